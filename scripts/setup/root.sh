@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The build root: a Debian 13 tree with the compilers, QEMU and the stock kernel.
+
+# The mirror that the host's apt uses for Debian, if it has one.
+host_mirror() {
+	# shellcheck disable=SC2016 # apt expands the format
+	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | head -n1
+}
+
+make_root() {
+	local mirror=${MIRROR:-$(host_mirror)} mode=unshare packages
+
+	((UID != 0)) || mode=root
+	packages=$(sed 's/#.*//' "$checkout/scripts/setup/packages" | xargs)
+	find "$root" -mindepth 1 -delete
+
+	# Through tar, so that the files belong to the caller and not to subordinate ids.
+	# shellcheck disable=SC2016 # mmdebstrap passes the new root as $1
+	mmdebstrap --mode=$mode --variant=apt --include="$packages" \
+		--aptopt='Acquire::Retries "3"' --dpkgopt=force-unsafe-io \
+		--setup-hook='sed -n "/ trixie main/{s//\ trixie-backports main/p;q}" \
+			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' \
+		--customize-hook="upload $checkout/scripts/setup/fetch-kernel /tmp/fetch-kernel" \
+		--customize-hook='chroot "$1" sh /tmp/fetch-kernel' \
+		trixie - ${mirror:+"$mirror"} |
+		tar -x -C "$root" --no-same-owner --no-same-permissions --exclude='./dev/*'
+}
+
+need_root() {
+	check_host
+	step "$root" "Making the Debian 13 build root (about 3 minutes)" make_root
+}
