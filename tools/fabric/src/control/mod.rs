@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The control socket of a running fabric: one JSON request per line, one reply to each.
+
+mod client;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+pub use client::Client;
+use serde::{Deserialize, Serialize};
+
+/// Where the fabric that serves `dir` takes control requests.
+pub fn control_socket(dir: &Path) -> PathBuf {
+    dir.join("fabric.control")
+}
+
+/// Where the fabric that serves `dir` offers the card of `node` over vfio-user.
+pub fn card_socket(dir: &Path, node: &str) -> PathBuf {
+    dir.join(format!("{node}.vfio"))
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub(crate) enum Request {
+    Link { node: String, port: u8, up: bool },
+    Stats { node: String },
+    Ports { node: String },
+    Violations,
+    Quit,
+}
+
+/// A card's totals since the fabric started. Resets do not clear them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stats {
+    /// Packets sent; each segment of an LSO send counts.
+    pub tx_packets: u64,
+    /// Packets written to a receive queue.
+    pub rx_packets: u64,
+    /// Packets that arrived and that no queue took.
+    pub rx_dropped: u64,
+    /// Writes to the doorbell pages: sends, and the arming of CQs and EQs.
+    pub doorbells: u64,
+    /// The part of `doorbells` that announced sends.
+    pub send_doorbells: u64,
+    /// Interrupts of both kinds.
+    pub interrupts: u64,
+    /// The part of `interrupts` that were MSI-X messages.
+    pub msix_interrupts: u64,
+    /// The part of `interrupts` that were assertions of INTx.
+    pub intx_interrupts: u64,
+    /// Sends that the card cut into segments.
+    pub lso_sends: u64,
+    /// Packets for which the card computed a TCP or UDP checksum.
+    pub checksum_sends: u64,
+    /// Firmware commands.
+    pub commands: u64,
+    /// Broken rules, repeats included.
+    pub violations: u64,
+}
+
+/// The logical state of a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PortState {
+    Down = 1,
+    Init = 2,
+    Armed = 3,
+    Active = 4,
+}
+
+/// The physical state of a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PhysicalState {
+    Polling = 2,
+    Disabled = 3,
+    LinkUp = 5,
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+impl fmt::Display for PhysicalState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+/// One port of a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortStatus {
+    /// Counts from 1.
+    pub port: u8,
+    pub guid: u64,
+    /// Zero until a subnet manager assigns one.
+    pub lid: u16,
+    pub state: PortState,
+    pub physical_state: PhysicalState,
+}
+
+/// A rule of the model that a driver broke.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Violation {
+    pub node: String,
+    /// A name from the table in `Documentation/fabric.md`.
+    pub rule: String,
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: {}", self.node, self.rule, self.detail)
+    }
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The cards that the fabric offers, and how they are spelled.
+
+use std::{fmt, str::FromStr};
+
+/// A modelled chip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chip {
+    /// ConnectX-3: 64-byte CQEs and EQEs, port-management events.
+    Cx3,
+    /// ConnectX-2: 32-byte entries; the driver snoops SMPs for its events.
+    Cx2,
+}
+
+impl Chip {
+    /// Every chip, in the order that help texts list them.
+    pub const ALL: [Self; 2] = [Self::Cx3, Self::Cx2];
+
+    /// The name on command lines.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cx3 => "cx3",
+            Self::Cx2 => "cx2",
+        }
+    }
+}
+
+/// A chip and its settings, spelled `CHIP[,portN=eth]...`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CardKind {
+    chip: Chip,
+    ethernet: [bool; 2],
+}
+
+impl CardKind {
+    /// The chip on the card.
+    pub fn chip(self) -> Chip {
+        self.chip
+    }
+
+    /// The number of ports, which count from 1.
+    pub fn ports(self) -> u8 {
+        2
+    }
+
+    /// Whether the firmware has `port` set to Ethernet. Such a port never gets a link.
+    pub fn is_ethernet(self, port: u8) -> bool {
+        matches!(port, 1 | 2) && self.ethernet[usize::from(port - 1)]
+    }
+}
+
+impl From<Chip> for CardKind {
+    fn from(chip: Chip) -> Self {
+        Self {
+            chip,
+            ethernet: [false; 2],
+        }
+    }
+}
+
+/// Says what is wrong with a card's spelling.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ParseCardError(String);
+
+impl fmt::Display for ParseCardError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ParseCardError {}
+
+impl FromStr for CardKind {
+    type Err = ParseCardError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut words = text.split(',');
+        let name = words.next().unwrap_or_default();
+        let chip = Chip::ALL
+            .into_iter()
+            .find(|chip| chip.name() == name)
+            .ok_or_else(|| {
+                let known = Chip::ALL.map(Chip::name).join(", ");
+                ParseCardError(format!("unknown card {name:?}; the cards are {known}"))
+            })?;
+        let mut kind = Self::from(chip);
+        for setting in words {
+            match setting {
+                "port1=eth" => kind.ethernet[0] = true,
+                "port2=eth" => kind.ethernet[1] = true,
+                _ => {
+                    return Err(ParseCardError(format!(
+                        "unknown card setting {setting:?}; the settings are port1=eth, port2=eth"
+                    )));
+                }
+            }
+        }
+        Ok(kind)
+    }
+}
+
+impl fmt::Display for CardKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.chip.name())?;
+        (1..=self.ports())
+            .filter(|&port| self.is_ethernet(port))
+            .try_for_each(|port| write!(f, ",port{port}=eth"))
+    }
+}
