@@ -33,7 +33,7 @@ need_modules() {
 check_modules() {
 	need_kernel "$1"
 	kbuild_modules "$out/$1/check-${kernel##*-}" IRONBAND_KUNIT=y IRONBAND_CHECK=y CLIPPY=1 W=e \
-		ironband-check/
+		modules
 }
 
 need_tools() {

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! InfiniBand's formats and protocol state machines.
+//!
+//! Nothing here does I/O, reads a clock or names a kernel type, so it also builds on the host.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod link;
+
+pub use address::*;
+pub use link::*;

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/dma-mapping.h>
+
+int kext_dma_map_single(struct device *dev, void *ptr, size_t size,
+			enum dma_data_direction dir, dma_addr_t *addr)
+{
+	*addr = dma_map_single(dev, ptr, size, dir);
+	return dma_mapping_error(dev, *addr);
+}
+
+void kext_dma_unmap_single(struct device *dev, dma_addr_t addr, size_t size,
+			   enum dma_data_direction dir)
+{
+	dma_unmap_single(dev, addr, size, dir);
+}
+
+void kext_dma_sync_single_for_cpu(struct device *dev, dma_addr_t addr,
+				  size_t size, enum dma_data_direction dir)
+{
+	dma_sync_single_for_cpu(dev, addr, size, dir);
+}
+
+void kext_dma_sync_single_for_device(struct device *dev, dma_addr_t addr,
+				     size_t size, enum dma_data_direction dir)
+{
+	dma_sync_single_for_device(dev, addr, size, dir);
+}

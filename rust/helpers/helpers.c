@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Callable forms of the inline functions and macros that kernel_ext needs.
+ * bindgen reads this file too, so its headers decide what Rust can see.
+ */
+
+#include <linux/cdev.h>
+#include <linux/completion.h>
+#include <linux/etherdevice.h>
+#include <linux/ethtool.h>
+#include <linux/if_arp.h>
+#include <linux/inetdevice.h>
+#include <linux/netdevice.h>
+#include <linux/pci.h>
+#include <linux/poll.h>
+#include <linux/rtnetlink.h>
+#include <linux/sysfs.h>
+
+#include "dma.c"
+#include "ratelimit.c"
+#include "workqueue.c"

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Streaming DMA: buffers that pass back and forth between the CPU and a device.
+//!
+//! Whoever lends a buffer to a device takes it by value and gives it back afterwards, so the CPU
+//! cannot touch or free it in between.
+
+use kernel::{device::Device, dma::DmaAddress, prelude::*};
+
+mod buffer;
+
+pub use buffer::{Bidirectional, Buffer, Direction, FromDevice, ToDevice};
+
+/// A contiguous range of a device's address space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    /// Where it starts.
+    pub address: DmaAddress,
+    /// Its length in bytes.
+    pub len: u32,
+}
+
+/// Memory that is mapped for a device.
+///
+/// # Safety
+///
+/// [`Self::segments`] must be mapped for [`Self::device`]. They must stay so, and stay the same,
+/// until the value is dropped or borrowed mutably for anything but the methods of this trait.
+/// Moving the value must not affect them.
+pub unsafe trait Mapped: Send + 'static {
+    /// The device whose addresses the segments hold.
+    fn device(&self) -> &Device;
+
+    /// The memory, in order. No segment is empty.
+    fn segments(&self) -> &[Segment];
+
+    /// Makes the CPU's writes visible to the device, before it is lent.
+    fn sync_for_device(&mut self);
+
+    /// Makes the first `len` bytes that the device wrote visible to the CPU, after the loan.
+    /// `len` comes from the device, and may exceed the buffer.
+    fn sync_for_cpu(&mut self, len: usize);
+}
+
+/// Memory that a device may read.
+///
+/// # Safety
+///
+/// The mapping must allow the device to read.
+pub unsafe trait Source: Mapped {
+    /// Bytes that go before the segments and are not mapped: a driver copies them into its
+    /// descriptor, as segmentation offload needs for the headers.
+    fn header(&self) -> &[u8] {
+        &[]
+    }
+}
+
+/// Memory that a device may write.
+///
+/// # Safety
+///
+/// The mapping must allow the device to write, any bytes must be valid there, and nothing but this
+/// value may reach the memory.
+pub unsafe trait Sink: Mapped {}
+
+/// A buffer that travels with a value of its user's.
+pub struct Tagged<B, T> {
+    /// The buffer.
+    pub buffer: B,
+    /// What its user wants back with it.
+    pub tag: T,
+}
+
+/// Implements the traits for a type that owns a `B` at `$buffer`.
+macro_rules! forward_to_buffer {
+    ($owner:ty, [$($generics:tt)*], |$this:ident| $buffer:expr) => {
+        // SAFETY: The owner holds the one `B`, and every method is `B`'s.
+        unsafe impl<B: Mapped, $($generics)*> Mapped for $owner {
+            #[inline]
+            fn device(&self) -> &Device {
+                let $this = self;
+                $buffer.device()
+            }
+
+            #[inline]
+            fn segments(&self) -> &[Segment] {
+                let $this = self;
+                $buffer.segments()
+            }
+
+            #[inline]
+            fn sync_for_device(&mut self) {
+                let $this = self;
+                $buffer.sync_for_device()
+            }
+
+            #[inline]
+            fn sync_for_cpu(&mut self, len: usize) {
+                let $this = self;
+                $buffer.sync_for_cpu(len)
+            }
+        }
+
+        // SAFETY: The mapping is `B`'s.
+        unsafe impl<B: Source, $($generics)*> Source for $owner {
+            #[inline]
+            fn header(&self) -> &[u8] {
+                let $this = self;
+                $buffer.header()
+            }
+        }
+
+        // SAFETY: The mapping is `B`'s, and the owner does not share it.
+        unsafe impl<B: Sink, $($generics)*> Sink for $owner {}
+    };
+}
+
+forward_to_buffer!(Tagged<B, T>, [T: Send + 'static], |this| this.buffer);
+forward_to_buffer!(KBox<B>, [], |this| (**this));

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A mapped buffer of bytes.
+
+use super::{Mapped, Segment, Sink, Source};
+use crate::{bindings, device::as_raw as raw};
+use core::{
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    slice,
+};
+use kernel::{alloc::Flags, device::Device, error::to_result, prelude::*, sync::aref::ARef};
+
+/// No cache line is larger on the machines that take these cards. Two mappings must not share one.
+const CACHE_LINE: usize = 128;
+
+mod private {
+    pub trait Sealed {
+        const RAW: crate::bindings::dma_data_direction;
+    }
+}
+
+/// Which way a [`Buffer`]'s bytes travel.
+pub trait Direction: private::Sealed + Send + Sync + 'static {}
+
+macro_rules! direction {
+    ($(#[$doc:meta])* $name:ident = $raw:ident) => {
+        $(#[$doc])*
+        pub enum $name {}
+
+        impl private::Sealed for $name {
+            const RAW: bindings::dma_data_direction = bindings::$raw;
+        }
+
+        impl Direction for $name {}
+    };
+}
+
+direction! {
+    /// The device reads.
+    ToDevice = dma_data_direction_DMA_TO_DEVICE
+}
+direction! {
+    /// The device writes.
+    FromDevice = dma_data_direction_DMA_FROM_DEVICE
+}
+direction! {
+    /// The device reads and writes.
+    Bidirectional = dma_data_direction_DMA_BIDIRECTIONAL
+}
+
+/// Bytes that stay mapped for a device until they are dropped, which any context may do.
+///
+/// Like a coherent allocation, it should be gone before the device's driver is unbound.
+///
+/// # Invariants
+///
+/// All of `bytes` is mapped for `device` at `segment.address`, and `bytes` is never resized.
+/// `segment.len` is between 1 and `bytes.len()`.
+pub struct Buffer<D: Direction> {
+    bytes: KVec<u8>,
+    segment: Segment,
+    device: ARef<Device>,
+    _direction: PhantomData<D>,
+}
+
+impl<D: Direction> Buffer<D> {
+    /// Allocates and maps `len` zeroed bytes.
+    pub fn new(device: &Device, len: usize, flags: Flags) -> Result<Self> {
+        let segment_len = u32::try_from(len).ok().filter(|&len| len > 0);
+        let segment_len = segment_len.ok_or(EINVAL)?;
+        let capacity = len.checked_next_multiple_of(CACHE_LINE).ok_or(EINVAL)?;
+        let mut bytes = KVec::with_capacity(capacity, flags)?;
+        bytes.extend_with(len, 0, flags)?;
+
+        let mut address = 0;
+        // SAFETY: `bytes` is `len` bytes from kmalloc, and `drop` unmaps it before it is freed.
+        to_result(unsafe {
+            let start = bytes.as_mut_ptr().cast();
+            bindings::kext_dma_map_single(raw(device), start, len, D::RAW, &mut address)
+        })?;
+        Ok(Self {
+            bytes,
+            segment: Segment {
+                address,
+                len: segment_len,
+            },
+            device: device.into(),
+            _direction: PhantomData,
+        })
+    }
+
+    /// Offers the device only the first `len` bytes. `len` is between 1 and the buffer's length.
+    pub fn set_segment_len(&mut self, len: usize) -> Result {
+        if len == 0 || len > self.bytes.len() {
+            return Err(EINVAL);
+        }
+        self.segment.len = u32::try_from(len)?;
+        Ok(())
+    }
+}
+
+impl<D: Direction> Deref for Buffer<D> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<D: Direction> DerefMut for Buffer<D> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+}
+
+impl<D: Direction> Drop for Buffer<D> {
+    fn drop(&mut self) {
+        let (address, len) = (self.segment.address, self.bytes.len());
+        // SAFETY: This is the mapping that `new` made.
+        unsafe { bindings::kext_dma_unmap_single(raw(&self.device), address, len, D::RAW) }
+    }
+}
+
+// SAFETY: By the type invariant the segment is mapped until `drop`, and it lies on the heap.
+unsafe impl<D: Direction> Mapped for Buffer<D> {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn segments(&self) -> &[Segment] {
+        slice::from_ref(&self.segment)
+    }
+
+    fn sync_for_device(&mut self) {
+        let (address, len) = (self.segment.address, self.segment.len as usize);
+        // SAFETY: The range lies within our mapping.
+        unsafe {
+            bindings::kext_dma_sync_single_for_device(raw(&self.device), address, len, D::RAW)
+        }
+    }
+
+    fn sync_for_cpu(&mut self, len: usize) {
+        let (address, len) = (self.segment.address, len.min(self.segment.len as usize));
+        if len > 0 {
+            // SAFETY: The range lies within our mapping.
+            unsafe {
+                bindings::kext_dma_sync_single_for_cpu(raw(&self.device), address, len, D::RAW)
+            }
+        }
+    }
+}
+
+// SAFETY: The direction lets the device read.
+unsafe impl Source for Buffer<ToDevice> {}
+// SAFETY: The direction lets the device read.
+unsafe impl Source for Buffer<Bidirectional> {}
+// SAFETY: The direction lets the device write, and the bytes are ours alone.
+unsafe impl Sink for Buffer<FromDevice> {}
+// SAFETY: The direction lets the device write, and the bytes are ours alone.
+unsafe impl Sink for Buffer<Bidirectional> {}

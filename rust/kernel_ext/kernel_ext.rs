@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for what the `kernel` crate lacks, laid out like that crate.
+//!
+//! This is the only user of raw bindings, and it knows nothing of InfiniBand.
+
+use kernel_ext_bindings as bindings;
+
+mod device;
+pub mod dma;
+pub mod print;
+pub mod sync;
+pub mod workqueue;
