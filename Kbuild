@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# All modules are built from this one file, so that a crate can wait for the
+# crates that it uses as for any other prerequisite.
+
+include $(src)/scripts/Kbuild.rust
+include $(src)/rust/Kbuild.bindings
+
+ib := drivers/infiniband
+
+# Each crate, by its root file, and the crates that it uses.
+$(call rust-crate,rust/bindings/kernel_ext_bindings)
+$(call rust-crate,rust/kernel_ext/kernel_ext,kernel_ext_bindings)
+$(call rust-crate,$(ib)/wire/ib_wire)
+$(call rust-crate,$(ib)/core/ib_core,kernel_ext ib_wire)
+
+# Each module, its crates, and its C objects.
+$(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext ib_wire ib_core,rust/helpers/helpers.o)
+
+# Each module that others link against, and the C file that exports for it.
+$(call rust-exports,ib_core_rs,$(ib)/core/exports)

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a device and its ports say of themselves.
+
+use ib_wire::{Guid, Lid, LinkSpeed, LinkWidth, Mtu, PortState, ServiceLevel};
+use kernel::str::CString;
+
+/// A node's description: bytes from outside, padded with zeros, and not always text.
+pub type NodeDescription = [u8; 64];
+
+/// The fixed facts of a device.
+pub struct DeviceAttr {
+    /// The node's GUID.
+    pub node_guid: Guid,
+    /// The GUID that all nodes of one system share.
+    pub system_image_guid: Guid,
+    /// The firmware's version as people read it, such as `2.42.5000`.
+    pub firmware_version: CString,
+    /// The chip's name, such as `MT4099`.
+    pub hca_type: CString,
+    /// The board's name.
+    pub board_id: CString,
+    /// The chip's revision.
+    pub hardware_revision: u32,
+    /// The most requests that one queue of a QP can hold.
+    pub max_queue_depth: u32,
+    /// The most segments in one send.
+    pub max_send_segments: u32,
+    /// The most segments in one receive.
+    pub max_recv_segments: u32,
+    /// The most entries in one CQ.
+    pub max_cq_entries: u32,
+    /// How many interrupt vectors CQs can be spread over; at least 1.
+    pub completion_vectors: u32,
+    /// The largest CQ moderation, if the device has any.
+    pub max_cq_moderation: Option<CqModeration>,
+    /// What the device can do beyond the mandatory.
+    pub features: Features,
+}
+
+/// Optional abilities of a device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    /// It computes and checks IP, TCP and UDP checksums of IPoIB datagrams.
+    pub checksum_offload: bool,
+    /// It cuts a TCP send into datagrams.
+    pub segmentation_offload: bool,
+    /// It can keep a QP's own multicast from coming back to it.
+    pub block_multicast_loopback: bool,
+    /// Its driver reports what a subnet manager changes. Otherwise the MAD layer watches for that.
+    pub management_events: bool,
+}
+
+/// Holds a CQ's event back until `count` completions have come, or `period_us` microseconds have
+/// passed since the first. All zero turns that off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CqModeration {
+    /// The number of completions.
+    pub count: u32,
+    /// The time in microseconds.
+    pub period_us: u32,
+}
+
+/// A port's present state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortAttr {
+    /// The logical state.
+    pub state: PortState,
+    /// The physical state, coded as in PortInfo.
+    pub physical_state: u8,
+    /// The base LID.
+    pub lid: Lid,
+    /// How many low bits of a LID are path bits.
+    pub lmc: u8,
+    /// Where the master subnet manager is.
+    pub sm_lid: Lid,
+    /// The service level on which it is reached.
+    pub sm_sl: ServiceLevel,
+    /// The capability mask, coded as in PortInfo.
+    pub capabilities: u32,
+    /// The largest MTU that the port can use.
+    pub max_mtu: Mtu,
+    /// The MTU of the link.
+    pub active_mtu: Mtu,
+    /// The width of the link.
+    pub width: LinkWidth,
+    /// The speed of the link's lanes.
+    pub speed: LinkSpeed,
+    /// A packet crosses the subnet within 4.096 µs times two to this power.
+    pub subnet_timeout: u8,
+    /// The number of entries in the GID table, which never changes.
+    pub gid_table_len: u16,
+    /// The number of entries in the P_Key table, which never changes.
+    pub pkey_table_len: u16,
+}

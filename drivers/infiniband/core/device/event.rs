@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Events of a device and its ports, on their way from the driver to listeners.
+
+use super::{Device, Port};
+use core::mem;
+use ib_wire::PortNum;
+use kernel::{
+    new_mutex, new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, Mutex, SpinLockIrq},
+    time::Delta,
+};
+use kernel_ext::{
+    new_worker,
+    print::may_log,
+    workqueue::{OrderedQueue, Trigger, Worker},
+};
+
+/// How long after a failed refresh of a port's cache it is tried again.
+const REFRESH_RETRY: Delta = Delta::from_secs(1);
+
+/// Something that happened to a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The card has failed.
+    Fatal,
+    /// A port has changed.
+    Port(PortNum, PortEvent),
+}
+
+/// Something that happened to a port.
+///
+/// Events that pile up are merged, and delivered in the order of this list. So an event says what
+/// to look at again, and [`Port::attr`] says how things stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortEvent {
+    /// The port has left the active state.
+    Down,
+    /// Its LID has changed.
+    LidChange,
+    /// Its GID table has changed.
+    GidChange,
+    /// Its P_Key table has changed.
+    PkeyChange,
+    /// Another subnet manager is in charge, or is reached differently.
+    SmChange,
+    /// The subnet manager has forgotten its clients' registrations.
+    ClientReregister,
+    /// The port has become active.
+    Active,
+}
+
+impl PortEvent {
+    const ALL: [Self; 7] = [
+        Self::Down,
+        Self::LidChange,
+        Self::GidChange,
+        Self::PkeyChange,
+        Self::SmChange,
+        Self::ClientReregister,
+        Self::Active,
+    ];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+/// Events that have not been delivered: a bit for each kind, so that they take bounded room.
+struct Pending {
+    fatal: bool,
+    ports: [u8; 256],
+    deliver: Option<Trigger>,
+}
+
+impl Pending {
+    fn of(&mut self, port: PortNum) -> &mut u8 {
+        &mut self.ports[usize::from(port.get())]
+    }
+}
+
+/// Takes a device's events. A driver creates it first, since its interrupts start before the
+/// device is registered. The lock is a leaf.
+#[derive(Clone)]
+pub struct EventSink(Arc<SpinLockIrq<Pending>>);
+
+impl EventSink {
+    /// Creates a sink, which keeps events until its device is registered.
+    pub fn new() -> Result<Self> {
+        let pending = Pending {
+            fatal: false,
+            ports: [0; 256],
+            deliver: None,
+        };
+        let pending = new_spinlock_irq!(pending, "ib_core::pending_events");
+        Ok(Self(Arc::pin_init(pending, GFP_KERNEL)?))
+    }
+
+    /// Reports `event`. Any context. An event of a port that the device lacks is ignored.
+    pub fn report(&self, event: Event) {
+        let mut pending = self.0.lock();
+        match event {
+            Event::Fatal => pending.fatal = true,
+            Event::Port(port, event) => *pending.of(port) |= event.bit(),
+        }
+        if let Some(deliver) = &pending.deliver {
+            deliver.schedule();
+        }
+    }
+}
+
+/// Hears of a device's events.
+pub trait EventListener: Send + Sync {
+    /// Called in process context, one event at a time, with the port's cache up to date. It holds
+    /// up the other listeners, so it should only take note, and must not subscribe or unsubscribe.
+    fn on_event(&self, event: Event);
+}
+
+/// A device's listeners, oldest first. The lock is held while they are called.
+#[pin_data]
+pub(super) struct Listeners {
+    #[pin]
+    list: Mutex<KVec<Arc<dyn EventListener>>>,
+}
+
+impl Listeners {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            list <- new_mutex!(KVec::new(), "ib_core::listeners"),
+        })
+    }
+
+    fn tell(&self, event: Event) {
+        for listener in self.list.lock().iter() {
+            listener.on_event(event);
+        }
+    }
+}
+
+/// Keeps a listener subscribed. Dropping it waits for a call that has begun.
+pub struct Subscription {
+    device: Arc<Device>,
+    listener: Arc<dyn EventListener>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut list = self.device.listeners.list.lock();
+        if let Some(index) = list.iter().position(|l| Arc::ptr_eq(l, &self.listener)) {
+            let _ = list.remove(index);
+        }
+    }
+}
+
+impl Device {
+    /// Tells `listener` of each event from now on, after those that subscribed earlier.
+    pub fn subscribe(self: &Arc<Self>, listener: Arc<dyn EventListener>) -> Result<Subscription> {
+        let mut list = self.listeners.list.lock();
+        list.push(listener.clone(), GFP_KERNEL)?;
+        Ok(Subscription {
+            device: self.clone(),
+            listener,
+        })
+    }
+
+    /// Starts the worker that delivers events.
+    pub(super) fn start_events(self: &Arc<Self>) -> Result<Worker> {
+        let mut worker = new_worker!(&OrderedQueue::new(c"ib_events")?, "ib_core::events")?;
+        let (device, again) = (self.clone(), worker.trigger().clone());
+        self.events.0.lock().deliver = Some(again.clone());
+        worker.start(move || {
+            if mem::take(&mut device.events.0.lock().fatal) {
+                device.listeners.tell(Event::Fatal);
+            }
+            for port in device.ports() {
+                if device.deliver_events_of(port).is_err() {
+                    again.schedule_after(REFRESH_RETRY);
+                }
+            }
+        })?;
+        Ok(worker)
+    }
+
+    /// Keeps the events back if the cache cannot be refreshed: listeners would act on stale state.
+    fn deliver_events_of(&self, port: &Port) -> Result {
+        let number = port.number();
+        let bits = mem::take(self.events.0.lock().of(number));
+        if bits == 0 {
+            return Ok(());
+        }
+        if let Err(error) = self.ops().and_then(|ops| port.refresh(&**ops)) {
+            if may_log() {
+                dev_warn!(
+                    self.parent(),
+                    "cannot read port {}: {error:?}\n",
+                    number.get()
+                );
+            }
+            *self.events.0.lock().of(number) |= bits;
+            return Err(error);
+        }
+        for event in PortEvent::ALL {
+            if bits & event.bit() != 0 {
+                self.listeners.tell(Event::Port(number, event));
+            }
+        }
+        Ok(())
+    }
+}

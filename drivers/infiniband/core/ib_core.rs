@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The InfiniBand core.
+//!
+//! A driver implements the traits of [`driver`] and holds a [`device::Registration`]. A
+//! [`client::Client`] is told of each [`device::Device`], and uses it through [`verbs`].
+
+#![deny(unsafe_code)]
+
+use kernel::prelude::*;
+
+pub mod client;
+pub mod device;
+pub mod driver;
+mod registry;
+mod services;
+pub mod verbs;
+
+module! {
+    type: CoreModule,
+    name: "ib_core_rs",
+    authors: ["The Ironband authors"],
+    description: "InfiniBand core",
+    license: "GPL",
+}
+
+/// Fields drop in order: devices and clients need the services' shared parts.
+struct CoreModule {
+    _registry: registry::Installed,
+}
+
+impl kernel::Module for CoreModule {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        Ok(Self {
+            _registry: registry::Installed::new()?,
+        })
+    }
+}

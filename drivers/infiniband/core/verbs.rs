@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs: the objects through which a client uses a device.
+//!
+//! An object holds whatever it was made from, and is destroyed by dropping it. That sleeps, except
+//! for an [`Ah`]. A posted request owns its buffer and its address handle until it completes.
+//!
+//! Lock order: the device's list of objects, an object's mutex, a CQ's spinlock, the device's
+//! table of address handles. No two CQs are locked at once.
+
+mod ah;
+mod completion;
+mod cq;
+mod mr;
+mod pd;
+mod qp;
+
+pub(crate) use ah::AhTable;
+pub use ah::{Ah, AhAttr, GlobalRoute, LinkAddress};
+pub use completion::*;
+pub use cq::{CompletionHandler, Cq, Notify};
+pub use mr::Mr;
+pub use pd::Pd;
+pub use qp::*;

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a card reports of a finished request.
+
+use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
+
+/// A finished request.
+pub struct Completion<T> {
+    /// What was posted, which is the CPU's again.
+    pub payload: T,
+    /// How it went.
+    pub work: WorkCompletion,
+}
+
+/// How a request went. The fields after `vendor_error` are those of a successful receive, and come
+/// from the card or the wire unchecked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WorkCompletion {
+    /// The QP, by the number that [`Qp::number`](super::Qp::number) gives.
+    pub qpn: Qpn,
+    /// Which of its queues.
+    pub queue: WorkQueue,
+    /// Whether it succeeded.
+    pub status: Status,
+    /// The card's own code for a failure.
+    pub vendor_error: u8,
+    /// The bytes received, with the room for a global route header.
+    pub len: u32,
+    /// The sender's QP.
+    pub source_qpn: Qpn,
+    /// The sender's LID.
+    pub source_lid: Lid,
+    /// The service level that it came on.
+    pub sl: ServiceLevel,
+    /// Which of the port's LIDs it was sent to.
+    pub dlid_path_bits: PathBits,
+    /// On QP1, the entry of the P_Key table that it matched.
+    pub pkey_index: u16,
+    /// Whether the buffer starts with a global route header.
+    pub has_grh: bool,
+    /// Whether the card found the IP and the TCP or UDP checksums right.
+    pub checksum_ok: bool,
+}
+
+/// One of a QP's two queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WorkQueue {
+    /// The receive queue, whose oldest request has finished.
+    #[default]
+    Recv,
+    /// The send queue.
+    Send {
+        /// The slot of the request. Bits beyond the queue's number of slots are ignored.
+        slot: u16,
+    },
+}
+
+/// The outcome of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    /// It was carried out.
+    #[default]
+    Success,
+    /// The message was too long for the path or the buffer.
+    LocalLength,
+    /// The request was malformed.
+    LocalQpOperation,
+    /// A segment's key or bounds were wrong.
+    LocalProtection,
+    /// The QP was in an error state, so the request was not tried.
+    Flushed,
+    /// Any other failure: see the vendor's code.
+    General,
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::Completion;
+use crate::{
+    device::{
+        objects::{Listed, Revoke},
+        CqModeration, Device,
+    },
+    driver::{CqOps, NewCq},
+};
+use kernel::{
+    new_mutex, new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, Mutex, SpinLockIrq, SpinLockIrqGuard},
+};
+use kernel_ext::dma::Mapped;
+
+pub(super) mod outstanding;
+pub(super) mod queues;
+
+use queues::{Queues, Unclaimed};
+
+/// Hears that an armed CQ has a completion.
+pub trait CompletionHandler: Send + Sync {
+    /// Called in hard interrupt context, once for each [`Cq::arm`]. It should only schedule the
+    /// polling.
+    fn on_completion(&self);
+}
+
+impl CompletionHandler for kernel_ext::workqueue::Trigger {
+    fn on_completion(&self) {
+        self.schedule();
+    }
+}
+
+/// Which completions raise an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notify {
+    /// Any.
+    Next,
+    /// A failure, or the receive of a solicited send.
+    Solicited,
+}
+
+/// A completion queue, for requests whose payload is a `T`. Clones name the same one.
+pub struct Cq<T: Mapped>(Arc<Listed<Shared<T>>>);
+
+impl<T: Mapped> Clone for Cq<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+#[pin_data]
+struct Shared<T> {
+    number: u32,
+    #[pin]
+    driver: Mutex<Option<KBox<dyn CqOps>>>,
+    /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
+    #[pin]
+    queues: SpinLockIrq<Queues<T>>,
+}
+
+impl<T: Mapped> Revoke for Shared<T> {
+    fn revoke(&self) {
+        let mut driver = self.driver.lock();
+        let ring = self.queues.lock().take_ring();
+        *driver = None;
+        drop(ring);
+    }
+}
+
+impl<T: Mapped> Cq<T> {
+    /// Creates a CQ that holds at least `entries` completions and starts unarmed.
+    ///
+    /// Any `vector` will do: it is taken modulo the device's number of completion vectors.
+    pub fn new(
+        device: &Arc<Device>,
+        entries: u32,
+        vector: u32,
+        handler: Arc<dyn CompletionHandler>,
+    ) -> Result<Self> {
+        let attr = device.attr();
+        if !(1..=attr.max_cq_entries).contains(&entries) {
+            return Err(EINVAL);
+        }
+        let vector = vector.checked_rem(attr.completion_vectors).ok_or(EINVAL)?;
+        let unclaimed = Unclaimed::new()?;
+        let registered = device.ops()?;
+        // The driver is asked once the memory is there, so that no failure can follow it.
+        let shared = pin_init::pin_init_scope(|| {
+            let NewCq { ops, ring } = registered.create_cq(entries, vector, handler)?;
+            Ok(try_pin_init!(Shared {
+                number: ops.number(),
+                driver <- new_mutex!(Some(ops), "ib_core::cq"),
+                queues <- new_spinlock_irq!(Queues::new(ring, unclaimed), "ib_core::cq_queues"),
+            }))
+        });
+        Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))
+    }
+
+    /// Appends up to `limit` finished requests to `batch`, as far as its capacity goes, and returns
+    /// how many. Any context.
+    ///
+    /// A send that was not signalled comes back just before the next one that was.
+    #[inline]
+    pub fn poll(&self, batch: &mut KVec<Completion<T>>, limit: usize) -> usize {
+        self.lock().poll(batch, limit)
+    }
+
+    /// Asks for one call of the handler when there is a completion to poll. Any context.
+    ///
+    /// Returns `false` if the caller must poll again instead, which cannot happen right after a
+    /// poll that returned less than it could.
+    #[inline]
+    #[must_use]
+    pub fn arm(&self, notify: Notify) -> bool {
+        self.lock().arm(notify)
+    }
+
+    /// Holds events back. Sleeps.
+    ///
+    /// Fails with `EOPNOTSUPP` if the device cannot, and with `EINVAL` beyond its maxima.
+    pub fn moderate(&self, moderation: CqModeration) -> Result {
+        let max = self.device().attr().max_cq_moderation.ok_or(EOPNOTSUPP)?;
+        if moderation.count > max.count || moderation.period_us > max.period_us {
+            return Err(EINVAL);
+        }
+        let driver = &mut *self.0.driver.lock();
+        driver.as_mut().ok_or(ENODEV)?.moderate(moderation)
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Arc<Device> {
+        self.0.device()
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> SpinLockIrqGuard<'_, Queues<T>> {
+        self.0.queues.lock()
+    }
+}

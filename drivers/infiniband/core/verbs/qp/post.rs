@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting: where a buffer passes from the CPU to the card.
+
+#![allow(unsafe_code)]
+
+use super::Qp;
+use crate::{
+    driver::{RawSend, SpecialRoute},
+    verbs::{
+        cq::{outstanding::Request, queues::SendQueue},
+        Ah,
+    },
+};
+use core::ptr;
+use ib_wire::{Qkey, Qpn};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::{Mapped, Segment, Sink, Source};
+
+/// The most receives that are given to the driver in one call.
+const RECV_BATCH: usize = 32;
+
+/// Where and how a datagram is sent.
+pub struct UdSend<'a> {
+    /// The destination, of the QP's own protection domain.
+    pub ah: &'a Ah,
+    /// The destination's QP.
+    pub remote_qpn: Qpn,
+    /// That QP's key. With the top bit set, it stands for the sending QP's own.
+    pub qkey: Qkey,
+    /// On QP0 and QP1, the entry of the P_Key table to send with. Other QPs use their own.
+    pub pkey_index: u16,
+    /// Whether success makes a completion. Without one, the payload comes back with a later send's.
+    pub signalled: bool,
+    /// Whether the receiver's CQ raises an event when it is armed for solicited ones.
+    pub solicited: bool,
+    /// What the card does to an IPoIB payload.
+    pub offload: Offload,
+}
+
+impl<'a> UdSend<'a> {
+    /// A signalled send with no options.
+    #[inline]
+    pub fn new(ah: &'a Ah, remote_qpn: Qpn, qkey: Qkey) -> Self {
+        Self {
+            ah,
+            remote_qpn,
+            qkey,
+            pkey_index: 0,
+            signalled: true,
+            solicited: false,
+            offload: Offload::None,
+        }
+    }
+}
+
+/// Work that the card does on an IPoIB payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offload {
+    /// Nothing.
+    None,
+    /// It fills in the IP and the TCP or UDP checksums.
+    Checksum,
+    /// It sends each `mss` bytes behind a copy of the payload's [`Source::header`], with lengths,
+    /// sequence numbers and checksums put right.
+    Segment {
+        /// The most bytes behind each header.
+        mss: u16,
+    },
+}
+
+/// When the card is told of a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doorbell {
+    /// At once, with all that was posted before it.
+    Now,
+    /// With a later send, by [`Qp::ring_doorbell`], or when the queue is full or refuses a send.
+    Later,
+}
+
+/// A send that was not posted.
+pub struct Rejected<T> {
+    /// Why: `ENOMEM` for a full queue, `ENODEV` for a device that is gone, else mostly `EINVAL`.
+    pub error: Error,
+    /// The payload.
+    pub payload: T,
+}
+
+impl<T> From<Rejected<T>> for Error {
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error
+    }
+}
+
+impl<T> SendQueue<T> {
+    #[inline]
+    fn settle_doorbell(&mut self) {
+        if self.is_open && core::mem::take(&mut self.owes_doorbell) {
+            self.ring.ring_doorbell();
+        }
+    }
+}
+
+impl<S: Source, R: Sink> Qp<S, R> {
+    /// Queues a datagram, and returns how many more the queue takes. Any context.
+    #[inline]
+    pub fn post_send(
+        &self,
+        send: &UdSend<'_>,
+        mut payload: S,
+        doorbell: Doorbell,
+    ) -> Result<u32, Rejected<S>> {
+        let mut queues = self.shared.send_cq.lock();
+        let Some(queue) = queues.sends.get_mut(&self.number()) else {
+            let error = ENODEV;
+            return Err(Rejected { error, payload });
+        };
+        if let Err(error) = self.write_send(queue, send, &mut payload) {
+            queue.settle_doorbell();
+            return Err(Rejected { error, payload });
+        }
+
+        // Sends complete in order, so of a run with one handle only the newest need hold it.
+        let previous = queue.requests.newest();
+        let address = previous
+            .and_then(|request| {
+                request
+                    .address
+                    .take_if(|held| Arc::ptr_eq(held, &send.ah.0))
+            })
+            .or_else(|| Some(send.ah.0.clone()));
+        queue.requests.push(Request { payload, address });
+
+        queue.owes_doorbell = true;
+        let room = queue.requests.room();
+        if doorbell == Doorbell::Now || room == 0 {
+            queue.settle_doorbell();
+        }
+        Ok(room)
+    }
+
+    /// Gives the driver a send. On success the caller must keep the payload and the address handle
+    /// in `queue` before it unlocks.
+    #[inline]
+    fn write_send(&self, queue: &mut SendQueue<S>, send: &UdSend<'_>, payload: &mut S) -> Result {
+        let address = &*send.ah.0;
+        let can_offload = match send.offload {
+            Offload::None => payload.header().is_empty(),
+            Offload::Checksum => {
+                payload.header().is_empty() && self.device().attr().features.checksum_offload
+            }
+            Offload::Segment { mss } => {
+                !payload.header().is_empty() && mss > 0 && self.spec.options.segmentation_offload
+            }
+        };
+        if !queue.is_open
+            || !can_offload
+            || !address.is_sibling_of(&self.parent)
+            || !self.takes(payload, self.spec.send.segments)
+        {
+            return Err(EINVAL);
+        }
+        if queue.requests.room() == 0 {
+            return Err(ENOMEM);
+        }
+        let route = match self.spec.kind.special_port() {
+            None => None,
+            Some(port) if port == address.attr.port => Some(SpecialRoute {
+                attr: &address.attr,
+                source_gid: address.source_gid,
+                pkey: self.device().port(port)?.pkey(send.pkey_index)?,
+            }),
+            Some(_) => return Err(EINVAL),
+        };
+
+        payload.sync_for_device();
+        let raw = RawSend {
+            request: send,
+            vector: &address.vector,
+            route: route.as_ref(),
+            header: payload.header(),
+            segments: payload.segments(),
+        };
+        // SAFETY: The queue has room, and the segments are mapped for this device to read. Our
+        // caller moves the payload and the handle into `queue.requests`, which gives them up only
+        // for a completion or after a reset, and leaks them otherwise.
+        unsafe { queue.ring.post(&raw) }
+    }
+
+    /// Tells the card of the sends that were posted with [`Doorbell::Later`]. Any context.
+    #[inline]
+    pub fn ring_doorbell(&self) {
+        if let Some(queue) = self.shared.send_cq.lock().sends.get_mut(&self.number()) {
+            queue.settle_doorbell();
+        }
+    }
+
+    /// How many more sends the queue takes. Any context.
+    #[inline]
+    pub fn send_room(&self) -> u32 {
+        let queues = self.shared.send_cq.lock();
+        let queue = queues.sends.get(&self.number());
+        queue.map_or(0, |queue| queue.requests.room())
+    }
+
+    /// Posts all of `buffers`, last first, and leaves the vector empty. Any context.
+    ///
+    /// On failure those that were not posted stay in the vector. A full queue is `ENOMEM`.
+    pub fn post_recv(&self, buffers: &mut KVec<R>) -> Result {
+        let mut queues = self.shared.recv_cq.lock();
+        let queue = queues.recvs.get_mut(&self.number()).ok_or(ENODEV)?;
+        if !queue.is_open {
+            return Err(EINVAL);
+        }
+
+        while !buffers.is_empty() {
+            let room = (queue.requests.room() as usize).min(RECV_BATCH);
+            let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
+            let mut count = 0;
+            for (list, buffer) in lists.iter_mut().zip(buffers.iter_mut().rev().take(room)) {
+                if !self.takes(buffer, self.spec.recv.segments) {
+                    break;
+                }
+                buffer.sync_for_device();
+                *list = buffer.segments();
+                count += 1;
+            }
+            if count == 0 {
+                return Err(if room == 0 { ENOMEM } else { EINVAL });
+            }
+
+            // SAFETY: The queue has room for `count` lists, none too long, and each is mapped for
+            // this device to write. Their owners move into `queue.requests` in the same order,
+            // which gives them up only for a completion or after a reset, and leaks them otherwise.
+            unsafe { queue.ring.post(&lists[..count]) };
+            for payload in core::iter::from_fn(|| buffers.pop()).take(count) {
+                let address = None;
+                queue.requests.push(Request { payload, address });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `payload` is mapped for this QP's device, in no more than `max_segments`.
+    #[inline]
+    fn takes(&self, payload: &impl Mapped, max_segments: u32) -> bool {
+        ptr::eq(payload.device(), self.device().parent())
+            && payload.segments().len() <= max_segments as usize
+    }
+}
