@@ -17,5 +17,6 @@
 #include <linux/sysfs.h>
 
 #include "dma.c"
+#include "kunit.c"
 #include "ratelimit.c"
 #include "workqueue.c"

@@ -8,6 +8,8 @@ use kernel_ext_bindings as bindings;
 
 mod device;
 pub mod dma;
+#[cfg(ironband_kunit)]
+pub mod kunit;
 pub mod print;
 pub mod sync;
 pub mod workqueue;

@@ -21,6 +21,8 @@ mod event;
 pub(crate) mod objects;
 mod port;
 mod registration;
+#[cfg(ironband_kunit)]
+mod tests;
 
 pub use attachment::{Attached, Attachment};
 pub use attr::*;

@@ -14,6 +14,8 @@ pub mod device;
 pub mod driver;
 mod registry;
 mod services;
+#[cfg(ironband_kunit)]
+pub mod testing;
 pub mod verbs;
 
 module! {

@@ -9,14 +9,18 @@
 //! table of address handles. No two CQs are locked at once.
 
 mod ah;
+mod ah_attr;
 mod completion;
 mod cq;
 mod mr;
 mod pd;
 mod qp;
+#[cfg(ironband_kunit)]
+mod tests;
 
+pub use ah::Ah;
 pub(crate) use ah::AhTable;
-pub use ah::{Ah, AhAttr, GlobalRoute, LinkAddress};
+pub use ah_attr::*;
 pub use completion::*;
 pub use cq::{CompletionHandler, Cq, Notify};
 pub use mr::Mr;

@@ -2,12 +2,12 @@
 
 //! Address handles: where a datagram goes, and how.
 
-use super::{pd::Child, Pd};
+use super::{pd::Child, AhAttr, Pd};
 use crate::{
     device::Device,
     driver::{AddressVector, AhOps, NewAh},
 };
-use ib_wire::{FlowLabel, Gid, Lid, PathBits, PortNum, Rate, ServiceLevel};
+use ib_wire::Gid;
 use kernel::{
     alloc::Flags,
     new_spinlock_irq,
@@ -15,77 +15,6 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::{Arc, SpinLockIrq, UniqueArc},
 };
-
-/// A destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AhAttr {
-    /// The port that packets leave by.
-    pub port: PortNum,
-    /// The next hop.
-    pub link: LinkAddress,
-    /// The service level.
-    pub sl: ServiceLevel,
-    /// The rate that the path can take.
-    pub static_rate: Rate,
-    /// The global route, which multicast and other subnets need.
-    pub grh: Option<GlobalRoute>,
-}
-
-/// The part of a destination that depends on the kind of link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LinkAddress {
-    /// An InfiniBand subnet.
-    InfiniBand {
-        /// The destination's LID.
-        dlid: Lid,
-        /// Which of the port's LIDs is the source.
-        src_path_bits: PathBits,
-    },
-}
-
-/// What goes into a global route header.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct GlobalRoute {
-    /// The destination's GID.
-    pub dgid: Gid,
-    /// The flow label.
-    pub flow_label: FlowLabel,
-    /// Which of the port's GIDs is the source.
-    pub sgid_index: u8,
-    /// How many routers the packet may cross.
-    pub hop_limit: u8,
-    /// The traffic class.
-    pub traffic_class: u8,
-}
-
-impl AhAttr {
-    /// A destination in `port`'s own subnet, at the port's rate.
-    pub fn local(port: PortNum, dlid: Lid, sl: ServiceLevel) -> Self {
-        Self {
-            port,
-            link: LinkAddress::InfiniBand {
-                dlid,
-                src_path_bits: PathBits::default(),
-            },
-            sl,
-            static_rate: Rate::PORT,
-            grh: None,
-        }
-    }
-
-    /// Checks what the types cannot, and returns the source GID.
-    fn resolve(&self, device: &Device) -> Result<Gid> {
-        let port = device.port(self.port)?;
-        let Some(grh) = self.grh else {
-            return Ok(Gid::default());
-        };
-        let gid = port.gid(grh.sgid_index.into())?;
-        if gid.guid().0 == 0 {
-            return Err(EINVAL);
-        }
-        Ok(gid)
-    }
-}
 
 /// An address handle. Every method, and dropping it, works in any context.
 ///

@@ -160,6 +160,7 @@ impl<S: Source, R: Sink> Shared<S, R> {
 
     pub(super) fn modify(&self, device: &Device, change: &QpChange) -> Result {
         let mut control = self.control.lock();
+        control.driver.as_ref().ok_or(ENODEV)?;
         let from = self.state_of(&control);
         change.check(self.kind, from)?;
         if change.state == QpState::Reset {

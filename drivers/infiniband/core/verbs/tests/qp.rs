@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting, the states of a QP, and who owns a buffer when.
+
+use super::*;
+use crate::{driver::GRH_LEN, testing::MAX_DEPTH};
+use ib_wire::{Gid, Psn, Qpn};
+use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueError};
+use Status::{Flushed, LocalLength, Success};
+
+#[kunit_tests(ironband_qp)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn a_datagram_arrives_in_the_oldest_buffer() -> Result {
+        let bench = Bench::new()?;
+        bench.qp.post_recv(&mut bench.receives(10..13)?)?;
+        bench.send(&bench.ah()?, 0x5a)?;
+
+        let batch = bench.poll(8)?;
+        let received = batch.iter().find(|c| c.work.queue == WorkQueue::Recv);
+        let Completion { payload, work } = received.ok_or(EIO)?;
+        assert_eq!((batch.len(), payload.tag.id), (2, 10));
+        assert_eq!(work.len as usize, GRH_LEN + 8);
+        assert_eq!(
+            (work.source_qpn, work.source_lid),
+            (bench.qp.number(), Lid(1))
+        );
+        assert_eq!(payload.buffer[GRH_LEN..][..9], *b"ZZZZZZZZ\n");
+        Ok(())
+    }
+
+    #[test]
+    fn limits_and_options_are_checked() -> Result {
+        let bench = Bench::new()?;
+        let create = |change: fn(&mut QpConfig<'_, Payload, Payload>)| {
+            let mut config = config(&bench.mr, &bench.cq);
+            change(&mut config);
+            Qp::new(config).err()
+        };
+        assert_eq!(create(|c| c.send.depth = 0), Some(EINVAL));
+        assert_eq!(create(|c| c.recv.depth = MAX_DEPTH + 1), Some(EINVAL));
+        assert_eq!(create(|c| c.recv.segments = 3), Some(EINVAL));
+        assert_eq!(
+            create(|c| c.options.segmentation_offload = true),
+            Some(EOPNOTSUPP)
+        );
+
+        let ah = bench.ah()?;
+        for offload in [Offload::Checksum, Offload::Segment { mss: 100 }] {
+            let send = UdSend {
+                offload,
+                ..bench.request(&ah)
+            };
+            assert_eq!(bench.post(&send, 1, Doorbell::Now), Err(EINVAL));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn objects_of_two_devices_do_not_mix() -> Result {
+        let (bench, other) = (Bench::new()?, Bench::new()?);
+        assert_eq!(Qp::new(config(&bench.mr, &other.cq)).err(), Some(EINVAL));
+        assert_eq!(bench.qp.post_recv(&mut other.receives(0..1)?), Err(EINVAL));
+
+        let (ah, foreign) = (bench.ah()?, other.payload(1, 8)?);
+        let outcome = bench
+            .qp
+            .post_send(&bench.request(&ah), foreign, Doorbell::Now);
+        assert_eq!(outcome.map_err(|rejected| rejected.error), Err(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn moves_need_their_attributes_and_no_others() -> Result {
+        let bench = Bench::new()?;
+        let (qp, ah) = (&bench.qp, bench.ah()?);
+        let init = QpChange {
+            port: Some(PortNum::FIRST),
+            pkey_index: Some(0),
+            qkey: Some(QKEY),
+            ..QpChange::to(Init)
+        };
+        let (send_psn, pkey_index) = (Some(Psn::default()), Some(4));
+        qp.modify(&QpChange::to(Reset))?;
+        assert_eq!(qp.post_recv(&mut bench.receives(0..1)?), Err(EINVAL));
+        for wrong in [
+            QpChange::to(ReadyToReceive),
+            QpChange { qkey: None, ..init },
+            QpChange { send_psn, ..init },
+            QpChange { pkey_index, ..init },
+        ] {
+            assert_eq!(qp.modify(&wrong), Err(EINVAL));
+            assert_eq!(qp.state(), Reset);
+        }
+
+        qp.modify(&init)?;
+        qp.post_recv(&mut bench.receives(0..1)?)?;
+        qp.modify(&QpChange::to(ReadyToReceive))?;
+        assert_eq!(bench.send(&ah, 1), Err(EINVAL));
+        assert_eq!(qp.modify(&QpChange::to(ReadyToSend)), Err(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn a_burst_takes_one_doorbell() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        let before = bench.card.doorbells();
+        for id in 0..3 {
+            bench.post(&bench.request(&ah), id, Doorbell::Later)?;
+        }
+        assert!(bench.yields(8, &[])?);
+        bench.qp.ring_doorbell();
+        bench.qp.ring_doorbell();
+        assert_eq!(bench.card.doorbells(), before + 1);
+        assert_eq!(bench.poll(8)?.len(), 3);
+        Ok(())
+    }
+
+    #[test]
+    fn a_full_queue_gives_the_buffer_back() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        for room in (0..DEPTH).rev() {
+            assert_eq!(
+                bench.post(&bench.request(&ah), 1, Doorbell::Later),
+                Ok(room)
+            );
+        }
+        let extra = bench.payload(99, 8)?;
+        let rejected = bench
+            .qp
+            .post_send(&bench.request(&ah), extra, Doorbell::Later);
+        assert_eq!(
+            rejected.map_err(|r| (r.error, r.payload.tag.id)),
+            Err((ENOMEM, 99))
+        );
+        // Nobody asked for the doorbell, but a full queue could never empty without it.
+        assert_eq!(bench.poll(16)?.len(), DEPTH as usize);
+        assert_eq!(bench.qp.send_room(), DEPTH);
+
+        let mut buffers = bench.receives(0..DEPTH as u8 + 2)?;
+        assert_eq!(bench.qp.post_recv(&mut buffers), Err(ENOMEM));
+        assert!(buffers.iter().map(|left| left.tag.id).eq([9, 8]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_failed_send_stops_the_queue_until_it_is_restarted() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        bench.card.set_faults(Faults {
+            fail_next_send: true,
+            ..Faults::default()
+        });
+        bench.send(&ah, 1)?;
+        bench.send(&ah, 2)?;
+        assert!(bench.yields(8, &[(1, LocalLength), (2, Flushed)])?);
+        assert_eq!(bench.qp.state(), SendQueueError);
+
+        bench.qp.modify(&QpChange::to(ReadyToSend))?;
+        bench.send(&ah, 3)?;
+        assert!(bench.yields(8, &[(3, Success)])?);
+        assert_eq!(bench.qp.state(), ReadyToSend);
+        Ok(())
+    }
+
+    #[test]
+    fn reset_hands_everything_back_and_starts_afresh() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        bench.qp.post_recv(&mut bench.receives(10..12)?)?;
+        bench.send(&ah, 1)?;
+        bench.card.set_faults(STALLED);
+        bench.send(&ah, 2)?;
+
+        let (mut unsent, mut unfilled) = (0, 0);
+        bench
+            .qp
+            .reset(|p| unsent += p.tag.id, |p| unfilled += p.tag.id)?;
+        assert_eq!((unsent, unfilled), (1 + 2, 10 + 11));
+
+        bench.card.set_faults(Faults::default());
+        bench.qp.make_ready(PortNum::FIRST, 0, QKEY)?;
+        bench.send(&ah, 3)?;
+        assert!(bench.yields(8, &[(3, Success)])?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_failed_reset_hands_nothing_back() -> Result {
+        let bench = Bench::new()?;
+        bench.qp.post_recv(&mut bench.receives(0..2)?)?;
+        bench.card.set_faults(Faults {
+            refuse_reset: true,
+            ..Faults::default()
+        });
+        assert_eq!(bench.qp.reset(drop, drop), Err(EIO));
+        assert_eq!((bench.drops.get(), bench.qp.state()), (0, ReadyToSend));
+
+        bench.card.set_faults(Faults::default());
+        bench.qp.modify(&QpChange::to(QpState::Error))?;
+        assert!(bench.yields(8, &[(0, Flushed), (1, Flushed)])?);
+        Ok(())
+    }
+
+    #[test]
+    fn multicast_arrives_while_attached() -> Result {
+        let bench = Bench::new()?;
+        let (dgid, lid) = (Gid([0xff; 16]), Lid(0xc001));
+        let mut attr = AhAttr::local(PortNum::FIRST, lid, ServiceLevel::default());
+        attr.grh = Some(GlobalRoute {
+            dgid,
+            ..GlobalRoute::default()
+        });
+        let ah = Ah::new(&bench.pd, &attr, GFP_KERNEL)?;
+        let send = UdSend::new(&ah, Qpn::MULTICAST, QKEY);
+        bench.qp.post_recv(&mut bench.receives(10..12)?)?;
+
+        assert_eq!(bench.qp.attach_multicast(dgid, Lid(1)), Err(EINVAL));
+        assert_eq!(bench.qp.attach_multicast(Gid([1; 16]), lid), Err(EINVAL));
+        bench.qp.attach_multicast(dgid, lid)?;
+        bench.qp.attach_multicast(dgid, lid)?;
+        bench.post(&send, 1, Doorbell::Now)?;
+        assert!(bench.yields(8, &[(10, Success), (1, Success)])?);
+
+        bench.qp.detach_multicast(dgid)?;
+        assert_eq!(bench.qp.detach_multicast(dgid), Err(EINVAL));
+        bench.post(&send, 2, Doorbell::Now)?;
+        assert!(bench.yields(8, &[(2, Success)])?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_qp_keeps_what_it_was_made_from() -> Result {
+        let Bench {
+            qp,
+            cq,
+            mr,
+            pd,
+            card,
+            ..
+        } = Bench::new()?;
+        let all = card.census();
+        drop((cq, mr, pd));
+        assert_eq!(card.census(), all);
+
+        drop(qp);
+        let left = card.census();
+        assert_eq!((left.qps + 1, left.cqs + 1), (all.qps, all.cqs));
+        assert_eq!((left.mrs + 1, left.pds + 1), (all.mrs, all.pds));
+        Ok(())
+    }
+
+    #[test]
+    fn handles_that_survive_their_device_give_enodev() -> Result {
+        let mut bench = Bench::new()?;
+        let ah = bench.ah()?;
+        bench.card.set_faults(STALLED);
+        bench.send(&ah, 1)?;
+        bench.qp.post_recv(&mut bench.receives(0..2)?)?;
+
+        bench.card.unregister();
+        assert_eq!(bench.card.census(), Census::default());
+        assert_eq!(bench.send(&ah, 2), Err(ENODEV));
+        assert_eq!(bench.qp.post_recv(&mut KVec::new()), Err(ENODEV));
+        assert_eq!(bench.qp.modify(&QpChange::to(Reset)), Err(ENODEV));
+        assert_eq!(ah.query(), Err(ENODEV));
+        assert_eq!(bench.ah().err(), Some(ENODEV));
+        assert_eq!(Mr::local(&bench.pd).err(), Some(ENODEV));
+        assert_eq!(Pd::new(bench.card.device()).err(), Some(ENODEV));
+        assert!(bench.yields(8, &[])?);
+
+        let Bench { qp, drops, .. } = bench;
+        drop(qp);
+        assert_eq!(drops.get(), 4);
+        Ok(())
+    }
+}
