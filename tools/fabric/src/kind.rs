@@ -108,3 +108,28 @@ impl fmt::Display for CardKind {
             .try_for_each(|port| write!(f, ",port{port}=eth"))
     }
 }
+
+/// A node of the fabric, spelled `NAME=CARD`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeSpec {
+    pub name: String,
+    pub card: CardKind,
+}
+
+impl FromStr for NodeSpec {
+    type Err = ParseCardError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // The name becomes part of a socket's path.
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        match text.split_once('=') {
+            Some((name, card)) if !name.is_empty() && name.chars().all(plain) => Ok(Self {
+                name: name.into(),
+                card: card.parse()?,
+            }),
+            _ => Err(ParseCardError(format!(
+                "{text:?} is not NAME=CARD with a name of letters, digits, - and _"
+            ))),
+        }
+    }
+}

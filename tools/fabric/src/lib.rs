@@ -1,8 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! A virtual InfiniBand fabric: register-level cards, cabled to one switch.
+//!
+//! From the wire up: `link` has packets and ports, `agent` the management agents behind every
+//! port, `switch` the switch, `engine` what all cards have in common, and `mlx4` the registers and
+//! layouts of ConnectX. `fabric` cables them together. None of these blocks or reads the time that
+//! it acts on; `server` adds the sockets, the threads and the clock.
 
+mod agent;
+mod capture;
 pub mod control;
+mod engine;
+mod fabric;
+mod fields;
 mod kind;
+mod link;
+mod mlx4;
+mod rules;
+mod server;
+mod switch;
 
-pub use kind::{CardKind, Chip, ParseCardError};
+pub use kind::{CardKind, Chip, NodeSpec, ParseCardError};
+pub use server::{Options, serve};

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A pcap file of the packets on the links.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, Write},
+    path::Path,
+    time::SystemTime,
+};
+
+use crate::{fields::Fields, link::Packet};
+
+const PCAP_MAGIC: u32 = 0xa1b2_c3d4;
+const LINKTYPE_ERF: u32 = 197;
+const ERF_TYPE_INFINIBAND: u8 = 21;
+const ERF_VARYING_LENGTH: u8 = 0x04;
+const ERF_HEADER: usize = 16;
+
+/// Packets are wrapped in ERF records, as in the captures that ibdump takes on real cards.
+pub struct Capture {
+    file: BufWriter<File>,
+    /// The first failure. It ends the capture, and [`Self::finish`] returns it.
+    outcome: io::Result<()>,
+}
+
+impl Capture {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut header = [0; 24];
+        header.put32(0, PCAP_MAGIC);
+        header.put16(4, 2);
+        header.put16(6, 4);
+        header.put32(16, u16::MAX.into());
+        header.put32(20, LINKTYPE_ERF);
+        let mut file = File::create(path)?;
+        file.write_all(&header)?;
+        Ok(Self {
+            file: BufWriter::with_capacity(1 << 17, file),
+            outcome: Ok(()),
+        })
+    }
+
+    pub fn record(&mut self, packet: &Packet) {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let fraction = (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
+        let bytes = packet.bytes();
+        let length = ERF_HEADER + bytes.len();
+        let mut record = vec![0; 16 + ERF_HEADER];
+        record.put32(0, time.as_secs() as u32);
+        record.put32(4, time.subsec_micros());
+        record.put32(8, length as u32);
+        record.put32(12, length as u32);
+        record.put(16, &(time.as_secs() << 32 | fraction).to_le_bytes());
+        record.put(24, &[ERF_TYPE_INFINIBAND, ERF_VARYING_LENGTH]);
+        record.put16(26, length as u16);
+        record.put16(30, bytes.len() as u16);
+        record.extend_from_slice(bytes);
+        if self.outcome.is_ok() {
+            self.outcome = self.file.write_all(&record);
+        }
+    }
+
+    /// Keeps the file readable while the fabric runs, and whole if it is killed.
+    pub fn flush(&mut self) {
+        if self.outcome.is_ok() {
+            self.outcome = self.file.flush();
+        }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush();
+        self.outcome
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The cards, the switch and the cables between them.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    Chip, NodeSpec,
+    capture::Capture,
+    control::{PortStatus, Stats, Violation},
+    engine::Card,
+    link::{Cable, Packet},
+    mlx4::Mlx4,
+    switch::{self, Switch},
+};
+
+/// Every card has this many switch ports set aside, so that cabling depends only on its position.
+const PORTS_PER_NODE: usize = 2;
+const MIN_SWITCH_PORTS: usize = 8;
+/// Bounds one `settle`, so that a guest that keeps posting cannot shut the others out.
+const MAX_ROUNDS: usize = 256;
+
+struct Slot {
+    card: Box<dyn Card>,
+    cables: Vec<Cable>,
+}
+
+pub struct Fabric {
+    slots: Vec<Slot>,
+    switch: Switch,
+    pub capture: Option<Capture>,
+}
+
+impl Fabric {
+    pub fn new(nodes: &[NodeSpec], seed: u64, now: Instant) -> Result<Self> {
+        let most = usize::from(switch::MAX_PORTS) / PORTS_PER_NODE;
+        ensure!(nodes.len() <= most, "the switch has room for {most} nodes");
+        let mut seeds = fastrand::Rng::with_seed(seed);
+        let mut slots = Vec::new();
+        for (index, node) in nodes.iter().enumerate() {
+            ensure!(
+                nodes[..index].iter().all(|other| other.name != node.name),
+                "two nodes are named {}",
+                node.name
+            );
+            let guid = 0x0002_c903_0000_0000 | (index as u64 + 1) << 8;
+            let card: Box<dyn Card> = match node.card.chip() {
+                Chip::Cx3 | Chip::Cx2 => Box::new(Mlx4::new(node, guid, seeds.fork(), now)),
+            };
+            let cables = (0..node.card.ports())
+                .map(|_| Cable { plugged: true })
+                .collect();
+            slots.push(Slot { card, cables });
+        }
+        let ports = (nodes.len() * PORTS_PER_NODE).max(MIN_SWITCH_PORTS);
+        Ok(Self {
+            slots,
+            switch: Switch::new(ports as u8),
+            capture: None,
+        })
+    }
+
+    /// The card of the node at `index`, ready for an access at `now`.
+    pub fn card(&mut self, index: usize, now: Instant) -> &mut dyn Card {
+        let card = self.slots[index].card.as_mut();
+        card.host().now = now;
+        card
+    }
+
+    /// Does all the work that can be done at `now`, and says when there will be more.
+    pub fn settle(&mut self, now: Instant) -> Option<Instant> {
+        let settled = (0..MAX_ROUNDS).any(|_| !self.move_packets(now) && !self.train_links());
+        if let Some(capture) = &mut self.capture {
+            capture.flush();
+        }
+        if !settled {
+            return Some(now);
+        }
+        self.slots
+            .iter()
+            .filter_map(|slot| slot.card.deadline())
+            .chain(self.switch.deadline())
+            .min()
+    }
+
+    fn move_packets(&mut self, now: Instant) -> bool {
+        let mut tap = |packet: &Packet| {
+            self.capture
+                .iter_mut()
+                .for_each(|capture| capture.record(packet))
+        };
+        let mut moved = self.switch.run(now);
+        for (index, Slot { card, .. }) in self.slots.iter_mut().enumerate() {
+            card.host().now = now;
+            moved |= card.run();
+            for (offset, near) in card.node().ports.iter_mut().enumerate() {
+                let far = self.switch.port(switch_port(index, offset));
+                moved |= Cable::carry(near, far, &mut tap) | Cable::carry(far, near, &mut tap);
+            }
+        }
+        moved
+    }
+
+    /// Runs once packets are at rest, so that the reply to a Set that takes a link down gets out.
+    fn train_links(&mut self) -> bool {
+        let mut changed = false;
+        for (index, Slot { card, cables }) in self.slots.iter_mut().enumerate() {
+            for (offset, (near, cable)) in card.node().ports.iter_mut().zip(cables).enumerate() {
+                changed |= cable.train(near, self.switch.port(switch_port(index, offset)));
+            }
+        }
+        changed
+    }
+
+    fn slot(&mut self, node: &str) -> Result<&mut Slot> {
+        let index = self
+            .slots
+            .iter_mut()
+            .position(|slot| slot.card.host().ledger.node() == node);
+        Ok(&mut self.slots[index.with_context(|| format!("no node is named {node:?}"))?])
+    }
+
+    pub fn plug(&mut self, node: &str, port: u8, plugged: bool) -> Result<()> {
+        let cable = self
+            .slot(node)?
+            .cables
+            .get_mut(usize::from(port).wrapping_sub(1));
+        cable
+            .with_context(|| format!("node {node} has no port {port}"))?
+            .plugged = plugged;
+        Ok(())
+    }
+
+    pub fn stats(&mut self, node: &str) -> Result<Stats> {
+        Ok(self.slot(node)?.card.host().totals())
+    }
+
+    pub fn ports(&mut self, node: &str) -> Result<Vec<PortStatus>> {
+        let ports = (1..).zip(&self.slot(node)?.card.node().ports);
+        Ok(ports
+            .map(|(number, port)| PortStatus {
+                port: number,
+                guid: port.guids[0],
+                lid: port.info.lid(),
+                state: port.state(),
+                physical_state: port.physical_state(),
+            })
+            .collect())
+    }
+
+    pub fn violations(&mut self) -> Vec<Violation> {
+        let ledgers = self.slots.iter_mut().map(|slot| &slot.card.host().ledger);
+        ledgers
+            .flat_map(|ledger| {
+                ledger.kept().iter().map(|fault| Violation {
+                    node: ledger.node().into(),
+                    rule: fault.rule.name().into(),
+                    detail: fault.detail.clone(),
+                })
+            })
+            .collect()
+    }
+}
+
+fn switch_port(node_index: usize, port_index: usize) -> u8 {
+    (node_index * PORTS_PER_NODE + port_index + 1) as u8
+}

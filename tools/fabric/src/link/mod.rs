@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The link layer: packets, the ports that exchange them, and the cables between ports.
+
+mod cable;
+mod counters;
+mod packet;
+mod port;
+mod port_info;
+
+pub use cable::Cable;
+pub use counters::{Counter, Counters};
+pub use packet::{
+    Datagram, FIRST_MULTICAST_LID, GRH_SIZE, Gid, Grh, MANAGEMENT_VL, MULTICAST_QPN,
+    PERMISSIVE_LID, Packet, is_multicast,
+};
+pub use port::{CREDITS, GUIDS, PKEYS, Port};
+pub use port_info::{PortInfo, capability};

@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! InfiniBand packets as they are on the wire, from the LRH to the VCRC.
+
+use crc::{Algorithm, Crc, Table};
+
+use crate::fields::{Fields, MASK_24, bit};
+
+pub type Gid = [u8; 16];
+
+pub const PERMISSIVE_LID: u16 = 0xffff;
+pub const FIRST_MULTICAST_LID: u16 = 0xc000;
+pub const MULTICAST_QPN: u32 = MASK_24;
+pub const MANAGEMENT_VL: u8 = 15;
+pub const GRH_SIZE: usize = 40;
+
+const LRH_SIZE: usize = 8;
+const BTH_SIZE: usize = 12;
+const DETH_SIZE: usize = 8;
+const ICRC_SIZE: usize = 4;
+const VCRC_SIZE: usize = 2;
+const NEXT_IS_BTH: u8 = 2;
+const NEXT_IS_GRH: u8 = 3;
+const GRH_NEXT_IS_BTH: u8 = 0x1b;
+const UD_SEND: u8 = 0x64;
+const UD_SEND_WITH_IMMEDIATE: u8 = 0x65;
+
+static VCRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
+    width: 16,
+    poly: 0x100b,
+    init: 0xffff,
+    refin: true,
+    refout: true,
+    xorout: 0xffff,
+    check: 0,
+    residue: 0,
+});
+
+pub fn is_multicast(lid: u16) -> bool {
+    (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&lid)
+}
+
+/// The global route header, less what follows from the rest of the packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grh {
+    /// The traffic class above the 20-bit flow label.
+    pub class_and_flow: u32,
+    pub hop_limit: u8,
+    pub source: Gid,
+    pub destination: Gid,
+}
+
+/// The headers of an unreliable datagram.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Datagram {
+    pub vl: u8,
+    pub sl: u8,
+    pub dlid: u16,
+    pub slid: u16,
+    pub grh: Option<Grh>,
+    pub solicited: bool,
+    pub pkey: u16,
+    pub destination_qp: u32,
+    pub psn: u32,
+    pub qkey: u32,
+    pub source_qp: u32,
+    pub immediate: Option<u32>,
+}
+
+impl Datagram {
+    /// The headers of a subnet management packet.
+    pub fn smp(slid: u16, dlid: u16) -> Self {
+        Self {
+            vl: MANAGEMENT_VL,
+            slid,
+            dlid,
+            pkey: 0xffff,
+            ..Self::default()
+        }
+    }
+
+    /// Splits the bytes from the LRH to the ICRC into headers and payload. It checks the length
+    /// fields, but no CRC.
+    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (lrh, mut rest) = bytes.split_at_checked(LRH_SIZE)?;
+        if usize::from(lrh.be16(4) & 0x7ff) * 4 != bytes.len() {
+            return None;
+        }
+        let grh = match lrh[1] & 3 {
+            NEXT_IS_BTH => None,
+            NEXT_IS_GRH => {
+                let grh;
+                (grh, rest) = rest.split_at_checked(GRH_SIZE)?;
+                if grh[0] >> 4 != 6
+                    || usize::from(grh.be16(4)) != rest.len()
+                    || grh[6] != GRH_NEXT_IS_BTH
+                {
+                    return None;
+                }
+                Some(Grh {
+                    class_and_flow: grh.be32(0) & 0xfff_ffff,
+                    hop_limit: grh[7],
+                    source: grh.array(8),
+                    destination: grh.array(24),
+                })
+            }
+            _ => return None,
+        };
+        let (bth, rest) = rest.split_at_checked(BTH_SIZE)?;
+        let (deth, rest) = rest.split_at_checked(DETH_SIZE)?;
+        let (immediate, rest) = match bth[0] {
+            UD_SEND => (None, rest),
+            UD_SEND_WITH_IMMEDIATE => {
+                let (immediate, rest) = rest.split_at_checked(4)?;
+                (Some(immediate.be32(0)), rest)
+            }
+            _ => return None,
+        };
+        let pad = usize::from(bth[1] >> 4 & 3);
+        let headers = Self {
+            vl: lrh[0] >> 4,
+            sl: lrh[1] >> 4,
+            dlid: lrh.be16(2),
+            slid: lrh.be16(6),
+            grh,
+            solicited: bit(bth[1], 7),
+            pkey: bth.be16(2),
+            destination_qp: bth.low24(4),
+            psn: bth.low24(8),
+            qkey: deth.be32(0),
+            source_qp: deth.low24(4),
+            immediate,
+        };
+        Some((headers, &rest[..rest.len().checked_sub(pad + ICRC_SIZE)?]))
+    }
+
+    /// Makes the packet that carries `payload`, which is at most 4096 bytes.
+    pub fn packet(&self, payload: &[u8]) -> Packet {
+        let padded = payload.len().next_multiple_of(4);
+        let bth = LRH_SIZE + self.grh.map_or(0, |_| GRH_SIZE);
+        let deth = bth + BTH_SIZE;
+        let body = deth + DETH_SIZE + self.immediate.map_or(0, |_| 4);
+        let icrc = body + padded;
+        let length = icrc + ICRC_SIZE;
+
+        let mut bytes = vec![0; length + VCRC_SIZE];
+        bytes[0] = self.vl << 4;
+        bytes[1] = self.sl << 4 | self.grh.map_or(NEXT_IS_BTH, |_| NEXT_IS_GRH);
+        bytes.put16(2, self.dlid);
+        bytes.put16(4, (length / 4) as u16);
+        bytes.put16(6, self.slid);
+        if let Some(grh) = &self.grh {
+            bytes.put32(LRH_SIZE, 6 << 28 | grh.class_and_flow);
+            bytes.put16(LRH_SIZE + 4, (length - bth) as u16);
+            bytes.put(LRH_SIZE + 6, &[GRH_NEXT_IS_BTH, grh.hop_limit]);
+            bytes.put(LRH_SIZE + 8, &grh.source);
+            bytes.put(LRH_SIZE + 24, &grh.destination);
+        }
+        bytes[bth] = self.immediate.map_or(UD_SEND, |_| UD_SEND_WITH_IMMEDIATE);
+        bytes[bth + 1] = u8::from(self.solicited) << 7 | ((padded - payload.len()) as u8) << 4;
+        bytes.put16(bth + 2, self.pkey);
+        bytes.put32(bth + 4, self.destination_qp);
+        bytes.put32(bth + 8, self.psn & MASK_24);
+        bytes.put32(deth, self.qkey);
+        bytes.put32(deth + 4, self.source_qp);
+        if let Some(immediate) = self.immediate {
+            bytes.put32(deth + DETH_SIZE, immediate);
+        }
+        bytes.put(body, payload);
+        let invariant = invariant_crc(&bytes[..icrc]);
+        bytes.put(icrc, &invariant);
+        let variant = VCRC.checksum(&bytes[..length]);
+        bytes.put(length, &variant.to_le_bytes());
+        Packet {
+            bytes,
+            travelled: false,
+        }
+    }
+}
+
+/// The CRC of a well-formed packet, with ones in the fields that switches and routers may change.
+fn invariant_crc(bytes: &[u8]) -> [u8; ICRC_SIZE] {
+    let global = bytes[1] & 3 == NEXT_IS_GRH;
+    let bth = if global {
+        LRH_SIZE + GRH_SIZE
+    } else {
+        LRH_SIZE
+    };
+    let (headers, rest) = bytes.split_at(bth + BTH_SIZE);
+    let mut masked = [0; LRH_SIZE + GRH_SIZE + BTH_SIZE];
+    masked.put(0, headers);
+    if global {
+        masked[..LRH_SIZE].fill(0xff);
+        masked.put32(LRH_SIZE, headers.be32(LRH_SIZE) | 0xfff_ffff);
+        masked[LRH_SIZE + 7] = 0xff;
+    } else {
+        masked[0] |= 0xf0;
+    }
+    masked[bth + 4] = 0xff;
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&masked[..headers.len()]);
+    crc.update(rest);
+    crc.finalize().to_le_bytes()
+}
+
+/// A whole packet.
+#[derive(Clone, Debug)]
+pub struct Packet {
+    bytes: Vec<u8>,
+    /// Whether it has crossed a cable, as opposed to being new or looped back inside a card.
+    pub travelled: bool,
+}
+
+impl Packet {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn is_management(&self) -> bool {
+        self.bytes[0] >> 4 == MANAGEMENT_VL
+    }
+
+    pub fn dlid(&self) -> u16 {
+        self.bytes.be16(2)
+    }
+
+    /// The length in the unit of the port counters: 4-byte words up to the VCRC.
+    pub fn words(&self) -> u64 {
+        (self.bytes.len() / 4) as u64
+    }
+
+    /// Where the GRH is, if the packet has one.
+    pub fn grh_bytes(&self) -> &[u8] {
+        &self.bytes[LRH_SIZE..LRH_SIZE + GRH_SIZE]
+    }
+
+    /// The headers and payload, if this is a datagram with a good ICRC.
+    pub fn datagram(&self) -> Option<(Datagram, &[u8])> {
+        let bytes = &self.bytes[..self.bytes.len() - VCRC_SIZE];
+        let parsed = Datagram::parse(bytes)?;
+        let (covered, icrc) = bytes.split_at(bytes.len() - ICRC_SIZE);
+        (invariant_crc(covered) == icrc).then_some(parsed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn global() -> Datagram {
+        let grh = Grh {
+            class_and_flow: 0x123_4567,
+            hop_limit: 9,
+            source: [1; 16],
+            destination: [2; 16],
+        };
+        Datagram {
+            grh: Some(grh),
+            immediate: Some(7),
+            qkey: 0xb1b,
+            psn: 5,
+            ..Datagram::smp(1, 2)
+        }
+    }
+
+    #[test]
+    fn packets_parse_back_at_every_padding() {
+        for headers in [Datagram::smp(1, 2), global()] {
+            for length in 0..8 {
+                let payload = vec![0xab; length];
+                assert_eq!(
+                    headers.packet(&payload).datagram(),
+                    Some((headers, &payload[..]))
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_icrc_covers_the_payload_but_not_the_variant_fields() {
+        let mut packet = global().packet(b"payload");
+        packet.bytes[0] = 0x30;
+        packet.bytes[LRH_SIZE + 7] -= 1;
+        assert!(packet.datagram().is_some());
+        packet.bytes[74] ^= 1;
+        assert!(packet.datagram().is_none());
+    }
+
+    #[test]
+    fn a_truncated_packet_does_not_parse() {
+        let packet = global().packet(b"payload");
+        for length in 0..packet.bytes.len() - VCRC_SIZE {
+            assert!(Datagram::parse(&packet.bytes[..length]).is_none());
+        }
+    }
+}

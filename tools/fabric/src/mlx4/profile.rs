@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What one card says about itself. Whatever real cards may vary, the seed does.
+
+use fastrand::Rng;
+
+use crate::{
+    CardKind, Chip,
+    engine::{PciLayout, hcr::Hcr},
+    fields::Fields,
+    link::{GUIDS, PKEYS},
+};
+
+pub const UAR_PAGE: u64 = 4096;
+pub const UAR_PAGES: u32 = 2048;
+/// The first pages hold the doorbells of the event queues.
+pub const EQ_UAR_PAGES: u32 = 128;
+pub const VECTORS: u16 = 128;
+pub const MSIX_PENDING: u32 = 0x7d000;
+pub const ERROR_BUFFER_WORDS: u32 = 16;
+pub const LOG_MAX_ENTRIES: u8 = 22;
+pub const LOG_MAX_WQES: u8 = 14;
+pub const LOG_MAX_EQS: u8 = 9;
+pub const MAX_ICM: u64 = 1 << 40;
+pub const MTT_ENTRY: u64 = 8;
+/// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
+pub const STATIC_RATES: u16 = 1 << 7 | 1 << 8 | 1 << 10 | 1 << 11 | 1 << 12;
+
+mod flag {
+    pub const UD: u64 = 1 << 2;
+    pub const SRQ: u64 = 1 << 6;
+    pub const IPOIB_CHECKSUM: u64 = 1 << 7;
+    pub const KEY_VIOLATION_COUNTERS: u64 = 3 << 8;
+    pub const MIXED_PORT_TYPES: u64 = 1 << 12;
+    pub const LONG_LSO_HEADERS: u64 = 1 << 15;
+    pub const AV_PORT_CHECK: u64 = 1 << 20;
+    pub const UD_MULTICAST: u64 = 1 << 21;
+    pub const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
+    pub const LARGE_EQES_AND_CQES: u64 = 3 << 61;
+}
+
+/// A context table: the size of its entries, and how many of the first are the firmware's.
+#[derive(Clone, Copy)]
+pub struct TableFormat {
+    pub entry_size: u16,
+    pub reserved: u32,
+}
+
+impl TableFormat {
+    fn log_reserved(self) -> u8 {
+        self.reserved.ilog2() as u8
+    }
+}
+
+pub struct Profile {
+    pub kind: CardKind,
+    pub guid: u64,
+    pub qps: TableFormat,
+    pub cqs: TableFormat,
+    pub srqs: TableFormat,
+    pub eqs: TableFormat,
+    pub mpts: TableFormat,
+    pub reserved_mtts: u32,
+    pub reserved_pds: u32,
+    pub auxc_size: u16,
+    pub altc_size: u16,
+    pub rdmarc_size: u16,
+    pub cmpt_size: u16,
+    /// ConnectX-2 offers none, so that drivers are also tried on a region of their own.
+    pub reserved_lkey: Option<u32>,
+    pub firmware_pages: u16,
+    pub interrupt_pin: u8,
+    /// Offsets in BAR 0.
+    pub clear_register: u64,
+    pub error_buffer: u64,
+    reserved_uars: u8,
+    log_max_commands: u8,
+}
+
+impl Profile {
+    pub fn new(kind: CardKind, guid: u64, random: &mut Rng) -> Self {
+        let mut table = |size: u16, log_reserved: u8| TableFormat {
+            entry_size: size << random.u8(0..=1),
+            reserved: 1 << random.u8(log_reserved..=log_reserved + 2),
+        };
+        Self {
+            kind,
+            guid,
+            qps: table(256, 5),
+            cqs: table(64, 5),
+            srqs: table(64, 4),
+            eqs: table(64, 2),
+            mpts: table(64, 4),
+            reserved_mtts: 1 << random.u8(4..=8),
+            reserved_pds: random.u32(1..=8),
+            auxc_size: 64 << random.u8(0..=1),
+            altc_size: 64 << random.u8(0..=1),
+            rdmarc_size: 16 << random.u8(0..=1),
+            cmpt_size: 64 << random.u8(0..=1),
+            reserved_lkey: (kind.chip() == Chip::Cx3).then(|| random.u32(2..16) << 8),
+            firmware_pages: random.u16(300..700),
+            interrupt_pin: random.u8(..64),
+            clear_register: 0xf0040 + 8 * random.u64(..16),
+            error_buffer: 0x1f000 + 0x40 * random.u64(..32),
+            reserved_uars: random.u8(1..=6),
+            log_max_commands: random.u8(3..=5),
+        }
+    }
+
+    pub fn is_cx3(&self) -> bool {
+        self.kind.chip() == Chip::Cx3
+    }
+
+    /// A reserved doorbell page takes its four event queues with it.
+    pub fn first_free_eq(&self) -> u32 {
+        self.eqs.reserved.max(u32::from(self.reserved_uars) * 4)
+    }
+
+    pub fn port_guid(&self, port: u8) -> u64 {
+        self.guid + u64::from(port)
+    }
+
+    pub fn pci(&self) -> PciLayout {
+        let (device, revision, class) = if self.is_cx3() {
+            (0x1003, 0x01, 0x0207)
+        } else {
+            (0x673c, 0xb0, 0x0c06)
+        };
+        PciLayout {
+            device,
+            revision,
+            class,
+            bars: [1 << 20, u64::from(UAR_PAGES) * UAR_PAGE, 0],
+            vectors: VECTORS,
+            msix_table: 0x7c000,
+            msix_pending: MSIX_PENDING,
+        }
+    }
+
+    pub fn hcr(&self) -> Hcr {
+        Hcr::new(true, 1 << self.log_max_commands)
+    }
+
+    pub fn query_firmware(&self) -> [u8; 256] {
+        const COMMAND_INTERFACE: u16 = 3;
+        let (major, minor, subminor) = if self.is_cx3() {
+            (2, 42, 5000)
+        } else {
+            (2, 9, 1000)
+        };
+        let mut out = [0; 256];
+        out.put16(0x00, self.firmware_pages);
+        out.put16(0x02, major);
+        out.put16(0x04, subminor);
+        out.put16(0x06, minor);
+        out.put16(0x0a, COMMAND_INTERFACE);
+        out[0x0f] = self.log_max_commands;
+        out.put64(0x20, self.clear_register);
+        out.put64(0x30, self.error_buffer);
+        out.put32(0x38, ERROR_BUFFER_WORDS);
+        out
+    }
+
+    pub fn query_adapter(&self) -> [u8; 256] {
+        let board: &[u8; 16] = if self.is_cx3() {
+            b"IRONBAND_CX3\0\0\0\0"
+        } else {
+            b"IRONBAND_CX2\0\0\0\0"
+        };
+        let mut out = [0; 256];
+        out[0x10] = self.interrupt_pin;
+        out.put(0xf0, board);
+        out[0xf0..].chunks_mut(4).for_each(<[u8]>::reverse);
+        out
+    }
+
+    pub fn query_port(&self, port: u8) -> [u8; 256] {
+        const INFINIBAND: u8 = 1;
+        const ETHERNET: u8 = 2;
+        const SUGGEST_ETHERNET: u8 = 8;
+        let mut out = [0; 256];
+        // Firmware has two ways to say what a port is set to; each chip shows one.
+        out[0x00] = match (self.is_cx3(), self.kind.is_ethernet(port)) {
+            (true, false) => INFINIBAND | ETHERNET,
+            (true, true) => INFINIBAND | ETHERNET | SUGGEST_ETHERNET,
+            (false, false) => INFINIBAND,
+            (false, true) => ETHERNET,
+        };
+        out[0x01] = 5; // an MTU of 4096
+        out.put16(0x02, 9600); // Ethernet's MTU
+        out[0x06] = 3; // 1x and 4x
+        out[0x07] = (GUIDS.ilog2() << 4 | PKEYS.ilog2()) as u8;
+        out[0x0a] = 0x77; // 128 VLANs and MACs
+        out[0x0b] = 8; // VLs
+        out.put64(0x10, 0x0002_c900_0000 | self.port_guid(port) & 0xff_ffff);
+        out
+    }
+
+    pub fn query_capabilities(&self) -> [u8; 256] {
+        let mut flags = flag::UD
+            | flag::SRQ
+            | flag::IPOIB_CHECKSUM
+            | flag::KEY_VIOLATION_COUNTERS
+            | flag::MIXED_PORT_TYPES
+            | flag::LONG_LSO_HEADERS
+            | flag::AV_PORT_CHECK
+            | flag::UD_MULTICAST;
+        if self.is_cx3() {
+            flags |= flag::PORT_MANAGEMENT_EVENTS | flag::LARGE_EQES_AND_CQES;
+        }
+        let mut out = [0; 256];
+        // Sizes and counts are logarithms, but for the reserved UARs and PDs.
+        out.put(0x10, &[LOG_MAX_WQES + 1, LOG_MAX_WQES]); // entries of an SRQ, of a QP
+        out.put(0x12, &[self.qps.log_reserved(), 24]);
+        out.put(0x14, &[self.srqs.log_reserved() << 4, 23]);
+        out.put(0x19, &[LOG_MAX_ENTRIES, self.cqs.log_reserved(), 24]);
+        out[0x1d] = 24; // MPTs
+        out.put(0x1e, &[self.eqs.log_reserved(), LOG_MAX_EQS]);
+        out.put(
+            0x20,
+            &[
+                (self.reserved_mtts.ilog2() as u8) << 4,
+                64,
+                self.mpts.log_reserved(),
+                32,
+            ],
+        );
+        out[0x29] = 7; // RDMA reads that a QP may issue
+        out[0x2b] = 7; // and answer
+        out[0x2d] = 17; // bytes of an LSO send
+        out[0x2f] = 26; // RDMA reads in all
+        out[0x35] = 15; // ACK delay
+        out.put(0x36, &[5 << 4 | 3, 8 << 4 | self.kind.ports()]); // MTU, width; VLs, ports
+        out[0x38] = 30; // bytes of a message
+        out[0x3b] = GUIDS.ilog2() as u8;
+        out.put16(0x3c, STATIC_RATES);
+        out[0x3f] = PKEYS.ilog2() as u8;
+        out.put64(0x40, flags);
+        out[0x48] = self.reserved_uars << 4;
+        out[0x49] = (u64::from(UAR_PAGES) * UAR_PAGE).ilog2() as u8 - 20;
+        out[0x4b] = 12; // the smallest page
+        out[0x51] = 62; // gather entries
+        out.put16(0x52, 1008); // bytes of a send WQE
+        out[0x55] = 32; // scatter entries
+        out.put16(0x56, 512); // bytes of a receive WQE
+        out.put(0x61, &[8, 0, 16]); // QPs in a group; reserved groups; groups
+        out.put(0x64, &[(self.reserved_pds as u8) << 4, 23]);
+        let entry_sizes = [
+            self.rdmarc_size,
+            self.qps.entry_size,
+            self.auxc_size,
+            self.altc_size,
+            self.eqs.entry_size,
+            self.cqs.entry_size,
+            self.srqs.entry_size,
+            self.cmpt_size,
+            MTT_ENTRY as u16,
+            self.mpts.entry_size,
+        ];
+        for (index, size) in entry_sizes.into_iter().enumerate() {
+            out.put16(0x80 + 2 * index, size);
+        }
+        if let Some(key) = self.reserved_lkey {
+            out.put32(0x94, 1 << 10);
+            out.put32(0x98, key);
+        }
+        out.put64(0xa0, MAX_ICM);
+        out
+    }
+}

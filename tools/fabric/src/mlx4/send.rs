@@ -1,0 +1,348 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The send queues: from doorbell to packets and completion.
+
+use super::{
+    cq::{Completion, Ending, Syndrome},
+    hca::{Hca, syndrome},
+    qp::{Qp, Service},
+    wqe::{OPCODE_LSO, OPCODE_NOP, OPCODE_SEND, OPCODE_SEND_WITH_IMMEDIATE, Piece, SendRequest},
+};
+use crate::{
+    agent::Node,
+    engine::{Host, datagram, offload, qp_state::QpState},
+    fields::{Fields, MASK_24, bit},
+    link::{Datagram, Grh, MANAGEMENT_VL, Packet, Port},
+    rules::{Checked, fault, require},
+};
+
+/// The WQEs that one QP may execute before the next has its turn.
+const BURST: usize = 16;
+/// The most that the headers and ICRC of a special QP's packet add to its payload.
+const MAX_HEADERS: usize = 76;
+
+/// What a WQE puts on the wire.
+#[derive(Default)]
+struct Message {
+    packets: Vec<Packet>,
+    force_loopback: bool,
+}
+
+impl Hca {
+    pub fn ring_send(&mut self, page: u32, qpn: u32) -> Checked {
+        let index = self
+            .find_qp(qpn)
+            .ok_or_else(|| fault!(DoorbellTarget, "QP {qpn:#x} does not exist"))?;
+        let Qp {
+            state,
+            doorbell_page,
+            ..
+        } = self.qps[&index];
+        require!(
+            page == doorbell_page,
+            DoorbellPage,
+            "QP {qpn:#x} was rung through UAR {page}"
+        );
+        require!(
+            !matches!(state, QpState::Init | QpState::ReadyToReceive),
+            DoorbellTarget,
+            "QP {qpn:#x} is in state {state:?}"
+        );
+        self.schedule(index);
+        Ok(())
+    }
+
+    pub(super) fn schedule(&mut self, index: u32) {
+        if !self.sending.contains(&index) {
+            self.sending.push_back(index);
+        }
+    }
+
+    /// Gives each scheduled QP a turn. Returns whether any executed a WQE.
+    pub(super) fn run_send_queues(&mut self, host: &mut Host, node: &mut Node) -> bool {
+        let mut worked = false;
+        for _ in 0..self.sending.len() {
+            let Some(index) = self.sending.pop_front() else {
+                break;
+            };
+            let before = self.qps[&index].sent;
+            match self.take_turn(host, node, index) {
+                Ok(true) => self.sending.push_back(index),
+                Ok(false) => {}
+                Err(fault) => self.break_qp(host, index, fault),
+            }
+            worked |= self.qps[&index].sent != before;
+        }
+        worked
+    }
+
+    /// Returns whether the queue may have more to do.
+    fn take_turn(&mut self, host: &mut Host, node: &mut Node, index: u32) -> Checked<bool> {
+        for _ in 0..BURST {
+            let Some(qp) = self
+                .qps
+                .get_mut(&index)
+                .filter(|qp| qp.state != QpState::SendDrained)
+            else {
+                return Ok(false);
+            };
+            let port = node.port(qp.port);
+            let live = qp.state == QpState::ReadyToSend;
+            if live && qp.service != Service::Special(0) && !datagram::can_send(port) {
+                return Ok(true);
+            }
+            let Some(slot) = qp.fetch_send(host)? else {
+                return Ok(false);
+            };
+            let (qpn, cqn, wqe) = (qp.qpn, qp.send_cq, qp.sent as u16);
+            qp.sent = qp.sent.wrapping_add(1);
+            let ending = if live {
+                self.execute(host, port, index, &slot)
+            } else {
+                Some(Ending::SendFailed(Syndrome::Flushed))
+            };
+            if let Some(ending) = ending {
+                self.complete(host, cqn, Completion { qpn, wqe, ending });
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns what to complete the WQE with, if anything.
+    fn execute(
+        &mut self,
+        host: &mut Host,
+        port: &mut Port,
+        index: u32,
+        slot: &[u8],
+    ) -> Option<Ending<'static>> {
+        let qp = &self.qps[&index];
+        let outcome = SendRequest::new(slot).and_then(|mut request| {
+            let message = match qp.service {
+                _ if request.opcode() == OPCODE_NOP => Message::default(),
+                Service::Datagram => self.datagram_message(host, port, qp, &mut request)?,
+                Service::Special(number) => {
+                    self.special_message(host, port, qp, number, &mut request)?
+                }
+            };
+            Ok((
+                message,
+                request.signalled().then_some(Ending::Sent {
+                    opcode: request.opcode(),
+                }),
+            ))
+        });
+        let qp = self.qps.get_mut(&index)?;
+        match outcome {
+            Ok((
+                Message {
+                    packets,
+                    force_loopback,
+                },
+                ending,
+            )) => {
+                qp.psn = (qp.psn + packets.len() as u32) & MASK_24;
+                host.stats.tx_packets += packets.len() as u64;
+                packets
+                    .into_iter()
+                    .for_each(|packet| datagram::send(port, packet, force_loopback));
+                ending
+            }
+            Err(fault) => {
+                let ending = Ending::SendFailed(syndrome(&fault));
+                host.ledger.report(qp.blame(fault));
+                (qp.state, qp.faulted) = (QpState::SendError, true);
+                Some(ending)
+            }
+        }
+    }
+
+    /// Reads the rest of the WQE's data. This is as late as a card could read it.
+    fn gather(
+        &self,
+        host: &Host,
+        qp: &Qp,
+        request: &mut SendRequest,
+        most: usize,
+    ) -> Checked<Vec<u8>> {
+        let mut data = Vec::new();
+        while let Some(piece) = request.next_piece()? {
+            let start = data.len();
+            let length = match piece {
+                Piece::Inline(bytes) => bytes.len(),
+                Piece::Gather(segment) => segment.length as usize,
+            };
+            require!(
+                start + length <= most,
+                SendLength,
+                "a message of more than {most} bytes"
+            );
+            match piece {
+                Piece::Inline(bytes) => data.extend_from_slice(bytes),
+                Piece::Gather(_) if length == 0 => {
+                    log::warn!(
+                        "{}: QP {:#x}: a gather length of 0 may mean 2 GiB to a real card",
+                        host.ledger.node(),
+                        qp.qpn
+                    );
+                }
+                Piece::Gather(segment) => {
+                    data.resize(start + length, 0);
+                    self.regions
+                        .grant(&self.layout, qp.domain, segment, false)?
+                        .read(host, &mut data[start..])?;
+                }
+            }
+        }
+        Ok(data)
+    }
+
+    fn datagram_message(
+        &self,
+        host: &mut Host,
+        port: &Port,
+        qp: &Qp,
+        request: &mut SendRequest,
+    ) -> Checked<Message> {
+        let opcode = request.opcode();
+        require!(
+            matches!(
+                opcode,
+                OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE | OPCODE_LSO
+            ),
+            WqeFormat,
+            "opcode {opcode:#x} on a UD QP"
+        );
+        let to = request.destination()?;
+        require!(
+            to.pd == qp.domain.pd,
+            AddressVector,
+            "PD {} in the address, {} in the QP",
+            to.pd,
+            qp.domain.pd
+        );
+        require!(
+            to.port == qp.port,
+            AddressVector,
+            "port {} in the address, {} in the QP",
+            to.port,
+            qp.port
+        );
+        let grh = to.global.map(|route| {
+            let source = port
+                .gid(route.gid_index.into())
+                .ok_or_else(|| fault!(AddressVector, "GID index {}", route.gid_index))?;
+            Ok(Grh {
+                class_and_flow: route.class_and_flow,
+                hop_limit: route.hop_limit,
+                source,
+                destination: route.gid,
+            })
+        });
+        let mut headers = Datagram {
+            vl: port.vl_for(to.sl),
+            sl: to.sl,
+            dlid: to.dlid,
+            slid: port.source_lid(to.path_bits.into()),
+            grh: grh.transpose()?,
+            solicited: request.solicited(),
+            pkey: port.pkeys[qp.pkey_index],
+            destination_qp: to.qpn,
+            psn: qp.psn,
+            // A Q_Key with its top bit set stands for the QP's own.
+            qkey: if bit(to.qkey, 31) { qp.qkey } else { to.qkey },
+            source_qp: qp.qpn,
+            immediate: request.immediate(),
+        };
+
+        let mtu = port.info.mtu();
+        let frames = if opcode == OPCODE_LSO {
+            let (header, mss) = request.lso()?;
+            require!(
+                header.len() + mss <= mtu,
+                SendLength,
+                "segments of {} bytes with an MTU of {mtu}",
+                header.len() + mss
+            );
+            host.stats.lso_sends += 1;
+            offload::segment(
+                header,
+                &self.gather(host, qp, request, qp.max_message)?,
+                mss,
+            )?
+        } else {
+            vec![self.gather(host, qp, request, mtu.min(qp.max_message))?]
+        };
+        let checksums = request.checksums();
+        let offloaded = checksums.ip || checksums.transport;
+        require!(
+            !offloaded || self.layout.checksums,
+            OffloadRequest,
+            "INIT_HCA did not enable checksum offload"
+        );
+        let mut packets = Vec::with_capacity(frames.len());
+        for mut frame in frames {
+            host.stats.checksum_sends += u64::from(offloaded && checksums.insert(&mut frame)?);
+            // A service level that is mapped to VL15 is discarded.
+            packets.extend((headers.vl != MANAGEMENT_VL).then(|| headers.packet(&frame)));
+            headers.psn += 1;
+        }
+        Ok(Message {
+            packets,
+            force_loopback: request.force_loopback() || to.force_loopback,
+        })
+    }
+
+    /// The driver has built the packet, with a placeholder for the ICRC.
+    fn special_message(
+        &self,
+        host: &Host,
+        port: &Port,
+        qp: &Qp,
+        number: u32,
+        request: &mut SendRequest,
+    ) -> Checked<Message> {
+        let opcode = request.opcode();
+        require!(
+            matches!(opcode, OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE),
+            WqeFormat,
+            "opcode {opcode:#x} on a special QP"
+        );
+        let mut bytes = self.gather(host, qp, request, port.info.mtu() + MAX_HEADERS)?;
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        let (mut headers, payload) = Datagram::parse(&bytes).ok_or_else(|| {
+            let words = bytes.get(4..6).map_or(0, |field| field.be16(0));
+            fault!(
+                SpecialHeader,
+                "{} bytes, {words} words by the LRH, are not a UD packet with room for its ICRC",
+                bytes.len()
+            )
+        })?;
+        let is_smp = number == 0;
+        require!(
+            request.uses_vl15() == is_smp && (headers.vl == MANAGEMENT_VL) == is_smp,
+            SpecialHeader,
+            "VL15 is for QP0, and QP0 for VL15"
+        );
+        require!(
+            request.remote_lid() == headers.dlid,
+            SpecialHeader,
+            "LID {:#x} in the WQE, {:#x} in the LRH",
+            request.remote_lid(),
+            headers.dlid
+        );
+        require!(
+            headers.source_qp == number,
+            SpecialHeader,
+            "QP{number} sends as QP {:#x}",
+            headers.source_qp
+        );
+        if !request.keeps_source_lid() {
+            headers.slid = port.source_lid(headers.slid);
+        }
+        Ok(Message {
+            packets: vec![headers.packet(payload)],
+            force_loopback: request.force_loopback(),
+        })
+    }
+}
