@@ -17,5 +17,5 @@ $(call rust-crate,$(ib)/core/ib_core,kernel_ext ib_wire)
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext ib_wire ib_core,rust/helpers/helpers.o)
 
-# Each module that others link against, and the C file that exports for it.
-$(call rust-exports,ib_core_rs,$(ib)/core/exports)
+# Each module that others link against.
+$(call rust-exports,ib_core_rs)

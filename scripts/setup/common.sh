@@ -21,6 +21,7 @@ for path in "$checkout" "$cache"; do
 		die "Kbuild cannot work in '$path': use a path without spaces or any of :,#\$%"
 done
 
+# shellcheck disable=SC2034 # not every script needs it
 root=$cache/root-$(cat "$checkout"/scripts/setup/{packages,fetch-kernel} | digest)
 # What is built from this checkout.
 out=$cache/out-$(digest <<<"$checkout")
@@ -42,11 +43,21 @@ show_progress() {
 	done
 }
 
+end_step() {
+	local dir=$1 title=$2 progress=$3
+
+	kill "$progress" 2>/dev/null || true
+	[[ ! -t 2 ]] || printf '\r\e[K' >&2
+	[[ ! -e $dir/.done ]] || return 0
+	tail -n30 "$dir.log" >&2
+	echo "Not finished: $title. The log is $dir.log, and the next run resumes." >&2
+}
+
 # step DIR TITLE COMMAND...: fills DIR with COMMAND, unless that was done.
 # DIR counts as done only once COMMAND has succeeded, so that an interrupted
 # step is run again, and two callers never run it at once.
 step() (
-	dir=$1 title=$2
+	dir=$1 title=$2 self=$BASHPID
 	shift 2
 	[[ ! -e $dir/.done ]] || exit 0
 
@@ -57,11 +68,9 @@ step() (
 
 	echo "==> $title" >&2
 	: >"$dir.log"
-	show_progress $BASHPID "$dir.log" 9>&- &
+	show_progress "$self" "$dir.log" 9>&- &
 	progress=$!
-	trap 'kill $progress; [[ -e $dir/.done ]] ||
-		{ echo; tail -n30 "$dir.log"; echo "Failed: $title. The log is $dir.log"; } >&2' EXIT
+	trap 'end_step "$dir" "$title" "$progress"' EXIT
 	("$@") >"$dir.log" 2>&1
 	touch "$dir/.done"
-	[[ ! -t 2 ]] || printf '\r\e[K' >&2
 )

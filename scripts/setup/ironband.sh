@@ -36,6 +36,17 @@ check_modules() {
 		modules
 }
 
+make_rust_project() {
+	local build
+
+	need_modules stock
+	build=$out/stock/build-${kernel##*-}
+	kbuild_modules "$build" rust-analyzer
+	"$in_root" perl "$checkout/scripts/setup/rust-project.pl" "$checkout" "$build" "$root" \
+		>"$checkout/rust-project.json"
+	echo "Wrote rust-project.json" >&2
+}
+
 need_tools() {
 	local quiet=()
 

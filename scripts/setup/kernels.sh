@@ -80,7 +80,7 @@ need_kernel() {
 		kernel=$cache/debug-$({ echo "$source $compilers" &&
 			grep CONFIG_ "$checkout/scripts/setup/debug.config"; } | digest)
 		toolchain=(LLVM=1)
-		step "$kernel" "Building the debug kernel (about 30 minutes on 2 cores)" \
+		step "$kernel" "Building the debug kernel (about 20 minutes on 2 cores)" \
 			make_debug_kernel
 		;;
 	*) die "There is no kernel '$1': choose stock or debug." ;;

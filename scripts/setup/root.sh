@@ -30,5 +30,5 @@ make_root() {
 
 need_root() {
 	check_host
-	step "$root" "Making the Debian 13 build root (about 3 minutes)" make_root
+	step "$root" "Making the Debian 13 build root (about 2 minutes)" make_root
 }

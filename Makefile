@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The commands that people type. Kbuild builds the modules.
+
+KERNEL ?= stock
+
+# Everything runs in the build root, with what the scripts have put in the cache.
+tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
+
+# What is typed after "make" stays text, and does not reach Kbuild.
+export FILTER JSON CARD
+unexport MAKEFLAGS
+
+.PHONY: help run test test-full bench lint format modules rust-analyzer clean tools
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+run: tools ## Boot two guests and send traffic between them
+	@scripts/prepare modules stock
+	@$(call tool,demo)
+
+test: ## Run the tests, or those whose names contain FILTER=TEXT
+test-full: ## The same, in every combination of stacks and cards
+test test-full: tools
+	@scripts/prepare modules stock
+	@scripts/prepare modules debug
+	@$(call tool,test) $(if $(filter test-full,$@),--full) $${FILTER:+-- "$$FILTER"}
+
+bench: tools ## Measure Ironband against the C stack; JSON=FILE saves the figures
+	@scripts/prepare modules stock
+	@$(call tool,bench) $${JSON:+--json "$$JSON"} $${CARD:+--card "$$CARD"}
+
+lint: ## Run rustfmt, clippy, checkpatch and shellcheck
+	@scripts/lint
+
+format: ## Run rustfmt and keep its changes
+	@scripts/lint format
+
+modules: ## Build the modules for KERNEL=stock or debug, and say where they are
+	@scripts/prepare modules "$(KERNEL)"
+	@ls "$$(scripts/prepare out)/$(KERNEL)"/modules/*.ko
+
+rust-analyzer: ## Write rust-project.json for the kernel code
+	@scripts/prepare rust-project
+
+clean: ## Remove what was built from this checkout; the build root and the kernels stay
+	@out=$$(scripts/prepare out) && rm -rf "$$out" rust-project.json
+
+tools:
+	@scripts/prepare tools
