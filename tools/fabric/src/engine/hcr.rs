@@ -27,7 +27,6 @@ pub enum Status {
     BadSystemState = 0x04,
     BadResource = 0x05,
     ResourceBusy = 0x06,
-    ExceedsLimit = 0x08,
     BadResourceState = 0x09,
     IcmError = 0x0c,
     BadQpState = 0x10,

@@ -112,7 +112,7 @@ impl Adapter {
         );
         // ConnectX-2 has too little buffer space for this.
         if self.kind.chip() == Chip::Cx2 && (mtu, lanes) == (Some(5), Some(8)) {
-            return Err(Status::ExceedsLimit.into());
+            return Err(Status::BadSize.into());
         }
 
         let info = &mut self.node.port(number).info;
