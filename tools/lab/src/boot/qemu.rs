@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! QEMU's command line. It runs in the lab's directory, with the agent's socket as its stdin.
+
+use std::path::Path;
+
+use anyhow::Result;
+use ironband_fabric::control::card_socket;
+use serde_json::json;
+
+use super::{
+    initramfs,
+    modules::{C_FOUNDATIONS, Modules},
+};
+use crate::{
+    config::{Config, Node, Stack},
+    lab,
+    protocol::PORT_NAME,
+};
+
+const KERNEL_ARGUMENTS: [&str; 5] = [
+    "console=ttyS0,115200 loglevel=8 log_buf_len=4M printk.devkmsg=on",
+    // A crash ends QEMU, and with it every command that would otherwise hang.
+    "oops=panic panic=-1",
+    // A busy host makes these checks of the timers fail.
+    "no_timer_check tsc=reliable",
+    // The instruction counter tells modules by their address.
+    "nokaslr",
+    "kunit.enable=0",
+];
+
+/// The name of the socket on which the plugin gives the instruction counts of `node`.
+pub fn counter_socket(node: &str) -> String {
+    format!("{node}.icount")
+}
+
+fn kernel_command_line(config: &Config, node: &Node) -> String {
+    let number = 1 + config.nodes.iter().take_while(|n| *n != node).count();
+    // The kernel hands init the words that it does not know as its environment.
+    let mut words = vec![
+        KERNEL_ARGUMENTS.join(" "),
+        format!("lab_name={} lab_number={number}", node.name),
+        format!("lab_stack={}", node.stack.name()),
+    ];
+    if config.share.is_some() {
+        words.push("lab_share=1".into());
+    }
+    if node.stack == Stack::Rust {
+        words.push(format!("module_blacklist={C_FOUNDATIONS}"));
+    }
+    words.extend(config.append.iter().cloned());
+    words.join(" ")
+}
+
+/// A path as the value of a property.
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
+pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
+    let modules = Modules::find(config)?;
+    let name = &node.name;
+    let mut arguments = vec!["-nodefaults".into(), "-no-reboot".into()];
+    let mut add = |option: &str, value: &str| arguments.extend([option.into(), value.into()]);
+
+    add("-name", name);
+    add("-display", "none");
+    add(
+        "-machine",
+        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+    );
+    if config.count_instructions {
+        let plugin = escaped(&lab::tool("libironband_icount.so")?);
+        add(
+            "-plugin",
+            &format!("{plugin},socket={}", counter_socket(name)),
+        );
+    } else {
+        add("-accel", "kvm");
+    }
+    add("-accel", "tcg");
+    // Wide vectors are slow to emulate. RDRAND seeds the kernel's generator at once.
+    add("-cpu", "qemu64,+rdrand,+smep,+smap");
+    add("-smp", &config.cpus.to_string());
+    // The fabric maps the guest's memory.
+    let memory = config.memory;
+    add(
+        "-object",
+        &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
+    );
+
+    add("-kernel", &modules.kernel.join("vmlinuz").to_string_lossy());
+    add("-initrd", initramfs::IMAGE);
+    add("-append", &kernel_command_line(config, node));
+    add("-serial", &format!("file:{name}.log"));
+    add("-chardev", "socket,id=agent,fd=0");
+    add("-device", "virtio-serial-pci,max_ports=2,addr=2");
+    add(
+        "-device",
+        &format!("virtserialport,chardev=agent,name={PORT_NAME}"),
+    );
+
+    let card = json!({
+        "driver": "vfio-user-pci",
+        "addr": "1",
+        "socket": { "type": "unix", "path": card_socket(Path::new("."), name) },
+        "x-no-posted-writes": config.no_posted_writes,
+        "x-msg-timeout": 60_000,
+    });
+    add("-device", &card.to_string());
+
+    let index = (node.stack != Stack::C).then(|| initramfs::INDEX.into());
+    let exports = [
+        ("root", Some(lab::build_root()?), "on"),
+        ("modules", Some(modules.tree()), "on"),
+        ("index", index, "on"),
+        ("share", config.share.clone(), "off"),
+    ];
+    for (slot, (tag, path, readonly)) in (3..).zip(exports) {
+        let Some(path) = path else { continue };
+        let access = format!("security_model=none,multidevs=remap,readonly={readonly}");
+        add(
+            "-fsdev",
+            &format!("local,id={tag},path={},{access}", escaped(&path)),
+        );
+        add(
+            "-device",
+            &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag},addr={slot}"),
+        );
+    }
+    Ok(arguments)
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `status`, `stats`, `log` and `link`.
+
+use std::{
+    io::{self, Write},
+    os::unix::net::UnixStream,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value};
+
+use crate::{boot::qemu, kernel_log::KernelLog, lab::Lab, session};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Prints a table with a row for each port.
+pub fn status(lab: &Lab) -> Result<()> {
+    let config = lab.config()?;
+    let mut fabric = lab.fabric()?;
+    let titles = [
+        "NODE",
+        "STACK",
+        "CARD",
+        "PORT",
+        "GUID",
+        "LID",
+        "STATE",
+        "LINK",
+        "ADDRESSES",
+    ];
+    let mut rows = vec![titles.map(String::from)];
+    for node in &config.nodes {
+        let listing = ["ip", "-brief", "address", "show", "scope", "global"];
+        let listing = session::output(lab, &node.name, &listing, Some(PATIENCE));
+        for port in fabric.ports(&node.name)? {
+            rows.push([
+                node.name.clone(),
+                node.stack.name().into(),
+                node.card.to_string(),
+                port.port.to_string(),
+                format!("{:#018x}", port.guid),
+                port.lid.to_string(),
+                port.state.to_string(),
+                port.physical_state.to_string(),
+                match &listing {
+                    Ok(listing) => addresses(listing, &format!("ib{}", port.port - 1)),
+                    Err(error) => format!("({error})"),
+                },
+            ]);
+        }
+    }
+    Ok(io::stdout().write_all(table(&rows).as_bytes())?)
+}
+
+/// Picks the addresses of one interface from what `ip -brief address` printed.
+fn addresses(listing: &str, interface: &str) -> String {
+    let mut lines = listing.lines().map(|line| line.split_whitespace());
+    let line = lines.find(|words| words.clone().next() == Some(interface));
+    let addresses: Vec<_> = line.into_iter().flatten().skip(2).collect();
+    addresses.join(" ")
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for row in rows {
+        let cells: [_; N] = std::array::from_fn(|i| format!("{:1$}", row[i], width(i)));
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
+}
+
+/// Prints a node's totals as JSON. The guest does nothing for this.
+pub fn stats(lab: &Lab, node: &str) -> Result<()> {
+    let config = lab.config()?;
+    config.node(node)?;
+    let stats = serde_json::to_value(lab.fabric()?.stats(node)?)?;
+    let mut totals: Map<String, Value> = serde_json::from_value(stats)?;
+    if config.count_instructions {
+        let counter = UnixStream::connect(lab.socket(&qemu::counter_socket(node)))
+            .with_context(|| format!("{node} has stopped"))?;
+        counter.set_read_timeout(Some(PATIENCE))?;
+        totals.append(&mut serde_json::from_reader(io::BufReader::new(counter))?);
+    }
+    Ok(writeln!(io::stdout(), "{:#}", Value::Object(totals))?)
+}
+
+/// Prints a node's kernel log, even after the node or the lab has stopped.
+pub fn log(lab: &Lab, node: &str) -> Result<()> {
+    lab.last_config()?.node(node)?;
+    let log = KernelLog::read(&lab.kernel_log(node));
+    Ok(io::stdout().write_all(log.text().as_bytes())?)
+}
+
+/// Plugs or pulls a cable.
+pub fn link(lab: &Lab, node: &str, port: u8, up: bool) -> Result<()> {
+    lab.config()?.node(node)?;
+    lab.fabric()?.link(node, port, up)
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The commands of `scripts/lab`.
+
+mod down;
+mod exec;
+mod inspect;
+mod up;
+
+pub use down::down;
+pub use exec::{exec, shell};
+pub use inspect::{link, log, stats, status};
+pub use up::{needs, up};

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What `up` is asked for.
+
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Args, ValueEnum};
+use ironband_fabric::CardKind;
+use serde::{Deserialize, Serialize};
+
+/// The drivers that a node loads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack {
+    Rust,
+    C,
+    None,
+}
+
+impl Stack {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::C => "c",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Kernel {
+    /// Debian's own
+    Stock,
+    /// With KUnit, KASAN, lockdep, DMA-API checks and kmemleak
+    Debug,
+}
+
+impl Kernel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stock => "stock",
+            Self::Debug => "debug",
+        }
+    }
+}
+
+/// A guest, spelled `NAME=STACK:CARD`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Node {
+    pub name: String,
+    pub stack: Stack,
+    pub card: CardKind,
+}
+
+/// Checks the name of a node or a lab, which becomes part of file names and command lines.
+pub fn check_name(name: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    ensure!(
+        (1..=48).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-'),
+        "{name:?} is not a name: use up to 48 letters, digits, '_' and inner '-'"
+    );
+    Ok(())
+}
+
+impl FromStr for Node {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, (stack, card)) = text
+            .split_once('=')
+            .and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
+            .context("a node is spelled NAME=STACK:CARD, as in a=rust:cx3")?;
+        check_name(name)?;
+        let stack = [Stack::Rust, Stack::C, Stack::None]
+            .into_iter()
+            .find(|known| known.name() == stack)
+            .ok_or_else(|| anyhow!("unknown stack {stack:?}; the stacks are rust, c, none"))?;
+        Ok(Self {
+            name: name.into(),
+            stack,
+            card: card.parse()?,
+        })
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}:{}", self.name, self.stack.name(), self.card)
+    }
+}
+
+impl TryFrom<String> for Node {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Node> for String {
+    fn from(node: Node) -> Self {
+        node.to_string()
+    }
+}
+
+/// The arguments of `up`, which the lab keeps for the other commands.
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
+pub struct Config {
+    /// The kernel that every node boots
+    #[arg(long, value_enum, default_value = "stock")]
+    pub kernel: Kernel,
+    /// CPUs per node
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
+    pub cpus: u8,
+    /// Memory per node
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u32).range(256..))]
+    pub memory: u32,
+    /// More for the kernel's command line
+    #[arg(long, value_name = "ARGS")]
+    pub append: Vec<String>,
+    /// The node that runs OpenSM [default: the first that loads a stack]
+    #[arg(long, value_name = "NAME", conflicts_with = "no_sm")]
+    pub sm: Option<String>,
+    /// Start no subnet manager, and wait for no carrier
+    #[arg(long)]
+    pub no_sm: bool,
+    /// Mount a host directory, writable, at /share
+    #[arg(long, value_name = "DIR")]
+    pub share: Option<PathBuf>,
+    /// Capture the fabric's packets for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Count kernel and module instructions for `stats`; rules out KVM
+    #[arg(long)]
+    pub count_instructions: bool,
+    /// Seed whatever the models vary
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Make each register write wait for the card, which lets it check more
+    #[arg(long)]
+    pub no_posted_writes: bool,
+    /// Leave the lab running if it fails to come up
+    #[arg(long)]
+    pub keep: bool,
+    /// How long a step may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
+    pub timeout: u32,
+    /// STACK is rust, c or none; CARD is cx3 or cx2
+    #[arg(value_name = "NAME=STACK:CARD", required = true)]
+    pub nodes: Vec<Node>,
+}
+
+impl Config {
+    /// Checks what no single argument shows, and makes the paths absolute.
+    pub fn checked(mut self) -> Result<Self> {
+        for (index, node) in self.nodes.iter().enumerate() {
+            if self.nodes[..index].iter().any(|n| n.name == node.name) {
+                bail!("two nodes are named {}", node.name);
+            }
+        }
+        if let Some(name) = &self.sm {
+            let stack = self.node(name)?.stack;
+            ensure!(stack != Stack::None, "{name} loads no stack for OpenSM");
+        }
+        if let Some(share) = &mut self.share {
+            ensure!(share.is_dir(), "{} is not a directory", share.display());
+            *share = share.canonicalize()?;
+        }
+        self.pcap = self.pcap.map(std::path::absolute).transpose()?;
+        Ok(self)
+    }
+
+    pub fn node(&self, name: &str) -> Result<&Node> {
+        self.nodes.iter().find(|n| n.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.nodes.iter().map(|n| n.name.as_str()).collect();
+            anyhow!("no node is named {name:?}; there are {}", names.join(", "))
+        })
+    }
+
+    /// The nodes on which `up` loads drivers.
+    pub fn driven_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.stack != Stack::None)
+    }
+
+    /// The node that runs OpenSM, if one does.
+    pub fn sm_node(&self) -> Option<&Node> {
+        let chosen = |node: &&Node| self.sm.as_ref().is_none_or(|name| *name == node.name);
+        self.driven_nodes().find(chosen).filter(|_| !self.no_sm)
+    }
+
+    pub fn needs_ironband(&self) -> bool {
+        self.nodes.iter().any(|node| node.stack != Stack::C)
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Finds the kernel's own reports of bugs in a guest's console output.
+
+use std::{fs, path::Path};
+
+/// How the first line of a report begins. Lockdep's, KASAN's and the DMA API's are among these.
+const REPORTS: [&str; 10] = [
+    "BUG:",
+    "WARNING:",
+    "UBSAN:",
+    "INFO: task ",
+    "INFO: trying to register non-static key",
+    "rcu: INFO:",
+    "watchdog: BUG:",
+    "kernel BUG at",
+    "DMA-API: debugging out of memory",
+    "DMA-API: cacheline tracking",
+];
+
+/// The same, for reports after which the kernel cannot go on.
+const FATAL: [&str; 3] = ["Oops", "Kernel panic", "rust_kernel: panicked"];
+
+/// How many lines of a report are shown.
+const REPORT_LINES: usize = 60;
+/// How many of those come from before it.
+const CONTEXT_LINES: usize = 8;
+
+pub struct KernelLog(String);
+
+impl KernelLog {
+    /// Reads the log so far, less any control characters.
+    pub fn read(path: &Path) -> Self {
+        Self::new(&fs::read(path).unwrap_or_default())
+    }
+
+    fn new(console: &[u8]) -> Self {
+        let unprintable = |c: char| c.is_control() && c != '\n' && c != '\t';
+        Self(String::from_utf8_lossy(console).replace(unprintable, ""))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub fn tail(&self, count: usize) -> String {
+        let lines: Vec<_> = self.0.lines().collect();
+        lines[lines.len().saturating_sub(count)..].join("\n")
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.0.lines().any(|line| begins_with(line, &FATAL))
+    }
+
+    /// The first report, which is the one to believe.
+    pub fn first_report(&self) -> Option<String> {
+        let first = self.0.lines().position(is_report)?;
+        let lines = self.0.lines().skip(first.saturating_sub(CONTEXT_LINES));
+        Some(lines.take(REPORT_LINES).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+/// A line without its time stamp.
+fn message(line: &str) -> &str {
+    let stamped = line.strip_prefix('[').and_then(|l| l.split_once("] "));
+    stamped.map_or(line, |(_, message)| message)
+}
+
+fn begins_with(line: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| message(line).starts_with(start))
+}
+
+fn is_report(line: &str) -> bool {
+    let says = |start, rest| message(line).starts_with(start) && line.contains(rest);
+    begins_with(line, &REPORTS)
+        || begins_with(line, &FATAL)
+        || says("kmemleak: ", "new suspected memory leaks")
+        || says("irq ", "nobody cared")
+}
