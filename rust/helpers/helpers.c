@@ -16,6 +16,7 @@
 #include <linux/rtnetlink.h>
 #include <linux/sysfs.h>
 
+#include "device.c"
 #include "dma.c"
 #include "kunit.c"
 #include "ratelimit.c"

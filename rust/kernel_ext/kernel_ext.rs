@@ -6,10 +6,13 @@
 
 use kernel_ext_bindings as bindings;
 
+pub mod chrdev;
+pub mod class;
 mod device;
 pub mod dma;
 #[cfg(ironband_kunit)]
 pub mod kunit;
 pub mod print;
 pub mod sync;
+pub mod sysfs;
 pub mod workqueue;

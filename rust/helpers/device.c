@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/device.h>
+
+void kext_dev_set_uevent_suppress(struct device *dev, bool suppress)
+{
+	dev_set_uevent_suppress(dev, suppress);
+}

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Device classes and their devices: `/sys/class`, uevents and the nodes in `/dev`.
+
+use crate::{
+    bindings, chrdev,
+    device::as_raw,
+    sysfs::{Added, Directory},
+};
+use core::ptr::{self, NonNull};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    str::CString,
+    sync::Arc,
+    types::Opaque,
+};
+
+/// A class. Its devices hold it, and dropping it sleeps.
+pub struct Class {
+    // Fields drop in order.
+    _attributes: Added,
+    raw: RawClass,
+}
+
+/// # Invariants
+///
+/// The pointer came from `class_create`, and each device of the class is an [`Inner`].
+struct RawClass(NonNull<bindings::class>);
+
+// SAFETY: The driver core does its own locking.
+unsafe impl Send for RawClass {}
+// SAFETY: As above.
+unsafe impl Sync for RawClass {}
+
+impl Class {
+    /// Creates `/sys/class/NAME`, with the files of `attributes`, or fails with `EEXIST`.
+    pub fn new(name: &'static CStr, attributes: Directory) -> Result<Arc<Self>> {
+        // SAFETY: `name` is a C string that outlives the class.
+        let class = from_err_ptr(unsafe { bindings::class_create(name.as_char_ptr()) })?;
+        let raw = RawClass(NonNull::new(class).ok_or(ENOMEM)?);
+        // SAFETY: These are read only for a device of the class, and it has none yet.
+        unsafe {
+            (*class).dev_uevent = Some(Inner::uevent);
+            (*class).devnode = Some(Inner::devnode);
+        }
+        let this = Self {
+            // SAFETY: `raw` is dropped later.
+            _attributes: unsafe { attributes.add_to_class(class) }?,
+            raw,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+}
+
+impl Drop for RawClass {
+    fn drop(&mut self) {
+        // SAFETY: The class came from `class_create`, and its devices, which held it, are gone.
+        unsafe { bindings::class_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// A character device's node.
+pub struct Node {
+    /// Its number.
+    pub number: chrdev::Number,
+    /// Its path below `/dev`.
+    pub path: CString,
+}
+
+/// What a new [`Device`] is like.
+pub struct Description<'a> {
+    /// The name of its directory.
+    pub name: &'a CStr,
+    /// The device that it is a function of.
+    pub parent: &'a kernel::device::Device,
+    /// Its node, if it has one.
+    pub node: Option<Node>,
+    /// What its uevents carry beyond the usual, each as `KEY=value`.
+    pub variables: KVec<CString>,
+    /// What its directory holds beyond the usual.
+    pub attributes: Directory,
+}
+
+/// `raw` comes first, so the pointer that a callback gets is one to the whole.
+#[repr(C)]
+struct Inner {
+    raw: Opaque<bindings::device>,
+    node_path: Option<CString>,
+    variables: KVec<CString>,
+}
+
+impl Inner {
+    /// # Safety
+    ///
+    /// `device` must be a live `Inner`, and `event` an event that is being built.
+    unsafe extern "C" fn uevent(
+        device: *const bindings::device,
+        event: *mut bindings::kobj_uevent_env,
+    ) -> c_int {
+        // SAFETY: By this function's contract.
+        let this = unsafe { &*device.cast::<Self>() };
+        let mut outcomes = this.variables.iter().map(|variable| {
+            // SAFETY: `event` is valid, and the format takes one C string.
+            unsafe { bindings::add_uevent_var(event, c"%s".as_char_ptr(), variable.as_char_ptr()) }
+        });
+        outcomes.find(|&errno| errno != 0).unwrap_or(0)
+    }
+
+    /// # Safety
+    ///
+    /// `device` must be a live `Inner`.
+    unsafe extern "C" fn devnode(
+        device: *const bindings::device,
+        _mode: *mut bindings::umode_t,
+    ) -> *mut c_char {
+        // SAFETY: By this function's contract.
+        let this = unsafe { &*device.cast::<Self>() };
+        this.node_path.as_ref().map_or(ptr::null_mut(), |path| {
+            // SAFETY: `path` is a C string. The caller frees the copy.
+            unsafe { bindings::kstrdup(path.as_char_ptr(), kernel::bindings::GFP_KERNEL) }
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `device` must be an `Inner` from [`KBox::into_raw`] that has lost its last reference.
+    unsafe extern "C" fn release(device: *mut bindings::device) {
+        // SAFETY: By this function's contract.
+        drop(unsafe { KBox::from_raw(device.cast::<Self>()) });
+    }
+}
+
+/// A device of a [`Class`]. Dropping it removes it, and waits for its attributes' closures.
+///
+/// # Invariants
+///
+/// `raw` is an initialised [`Inner`] of which we own a reference. It is in sysfs if `is_added`,
+/// and has `attributes` only then.
+pub struct Device {
+    raw: *mut bindings::device,
+    is_added: bool,
+    attributes: Option<Added>,
+    _class: Arc<Class>,
+}
+
+// SAFETY: Any thread may delete a device and put its reference.
+unsafe impl Send for Device {}
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// Adds a device, and tells user space of it once all its attributes are there.
+    pub fn new(class: &Arc<Class>, description: Description<'_>) -> Result<Self> {
+        let number = description.node.as_ref().map(|node| node.number);
+        let inner = Inner {
+            raw: Opaque::zeroed(),
+            node_path: description.node.map(|node| node.path),
+            variables: description.variables,
+        };
+        let raw = KBox::into_raw(KBox::new(inner, GFP_KERNEL)?).cast::<bindings::device>();
+        // SAFETY: `raw` is a zeroed device that nothing else knows. The result holds the class,
+        // and `device_add` takes a reference to the parent.
+        unsafe {
+            bindings::device_initialize(raw);
+            (*raw).release = Some(Inner::release);
+            (*raw).class = class.raw.0.as_ptr();
+            (*raw).parent = as_raw(description.parent);
+            (*raw).devt = number.map_or(0, chrdev::Number::as_raw);
+            bindings::kext_dev_set_uevent_suppress(raw, true);
+        }
+        let mut this = Self {
+            raw,
+            is_added: false,
+            attributes: None,
+            _class: class.clone(),
+        };
+
+        let name = description.name.as_char_ptr();
+        // SAFETY: The device is initialised, and the format takes one C string.
+        to_result(unsafe { bindings::dev_set_name(raw, c"%s".as_char_ptr(), name) })?;
+        // SAFETY: The device is initialised and has a name.
+        to_result(unsafe { bindings::device_add(raw) })?;
+        this.is_added = true;
+        // SAFETY: The device was added, and `drop` deletes it after the attributes.
+        this.attributes = Some(unsafe { description.attributes.add_to_device(raw) }?);
+
+        // SAFETY: The device was added. A lost uevent is no reason to take it away again.
+        unsafe {
+            bindings::kext_dev_set_uevent_suppress(raw, false);
+            bindings::kobject_uevent(&raw mut (*raw).kobj, bindings::kobject_action_KOBJ_ADD);
+        }
+        Ok(this)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.attributes = None;
+        if self.is_added {
+            // SAFETY: By the type invariant the device is in sysfs.
+            unsafe { bindings::device_del(self.raw) };
+        }
+        // SAFETY: By the type invariant the reference is ours.
+        unsafe { bindings::put_device(self.raw) };
+    }
+}
