@@ -44,6 +44,16 @@ pub trait DeviceOps: Send + Sync {
         Err(EOPNOTSUPP)
     }
 
+    /// Names the driver's own counters of a port, or of the whole device. They never change.
+    fn counter_names(&self, _port: Option<PortNum>) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Fills `values` with those counters, in the same order.
+    fn read_counters(&self, _port: Option<PortNum>, _values: &mut [u64]) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
     /// Offers a management datagram to the device's own agents.
     fn process_mad(
         &self,
