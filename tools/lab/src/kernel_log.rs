@@ -60,10 +60,15 @@ impl KernelLog {
     }
 }
 
-/// A line without its time stamp.
+/// What follows the time stamp. A program that writes to the console may have begun the line.
 fn message(line: &str) -> &str {
-    let stamped = line.strip_prefix('[').and_then(|l| l.split_once("] "));
-    stamped.map_or(line, |(_, message)| message)
+    let after_stamp = |(start, _): (usize, _)| {
+        let (stamp, message) = line[start + 1..].split_once("] ")?;
+        stamp.trim_start().parse::<f64>().ok().map(|_| message)
+    };
+    line.match_indices('[')
+        .find_map(after_stamp)
+        .unwrap_or(line)
 }
 
 fn begins_with(line: &str, starts: &[&str]) -> bool {

@@ -2,7 +2,7 @@
 
 //! QEMU's command line. It runs in the lab's directory, with the agent's socket as its stdin.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::Result;
 use ironband_fabric::control::card_socket;
@@ -52,6 +52,13 @@ fn kernel_command_line(config: &Config, node: &Node) -> String {
     words.join(" ")
 }
 
+/// Without it, a `/dev/kvm` that opens is a paravirtual one, which cannot run these kernels.
+fn has_hardware_virtualisation() -> bool {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpus.split_whitespace()
+        .any(|flag| matches!(flag, "vmx" | "svm"))
+}
+
 /// A path as the value of a property.
 fn escaped(path: &Path) -> String {
     path.to_string_lossy().replace(',', ",,")
@@ -75,7 +82,7 @@ pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
             "-plugin",
             &format!("{plugin},socket={}", counter_socket(name)),
         );
-    } else {
+    } else if has_hardware_virtualisation() {
         add("-accel", "kvm");
     }
     add("-accel", "tcg");

@@ -225,6 +225,10 @@ impl Boot {
             }
         }
         let log = KernelLog::read(&self.lab.kernel_log(node));
+        if log.text().is_empty() {
+            let said = KernelLog::read(&self.lab.file(HOST_LOG)).tail(30);
+            return anyhow!("node {node} failed before its kernel started: {reason}\n{said}");
+        }
         let excerpt = log.first_report().unwrap_or_else(|| log.tail(30));
         anyhow!(
             "node {node} failed while {step}: {reason}\n\
