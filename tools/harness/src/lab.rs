@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A lab that is taken down when it goes out of scope.
+
+use std::{
+    env, fmt, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{Node, Output, Process, checkout, out, run};
+
+/// For any one command: a boot, or a large transfer on the debug kernel.
+pub(crate) const COMMAND_LIMIT: Duration = Duration::from_secs(600);
+
+/// Which modules a node loads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack {
+    Rust,
+    C,
+    None,
+}
+
+impl fmt::Display for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rust => "rust",
+            Self::C => "c",
+            Self::None => "none",
+        })
+    }
+}
+
+/// A node, as `lab up` takes it.
+#[derive(Clone, Debug)]
+pub struct NodeSpec {
+    pub name: &'static str,
+    pub stack: Stack,
+    pub card: String,
+}
+
+impl NodeSpec {
+    pub fn new(name: &'static str, stack: Stack, card: &str) -> Self {
+        Self {
+            name,
+            stack,
+            card: card.into(),
+        }
+    }
+}
+
+impl fmt::Display for NodeSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}:{}", self.name, self.stack, self.card)
+    }
+}
+
+pub struct Lab {
+    name: String,
+    script: PathBuf,
+    share: PathBuf,
+    nodes: Vec<NodeSpec>,
+}
+
+impl Lab {
+    /// Claims the lab called `purpose`, behind the user's `LAB` if there is one. Nothing boots yet.
+    pub fn new(purpose: &str) -> Result<Self> {
+        let name = match env::var("LAB") {
+            Ok(prefix) if !prefix.is_empty() => format!("{prefix}-{purpose}"),
+            _ => purpose.into(),
+        };
+        let lab = Self {
+            script: checkout()?.join("scripts/lab"),
+            share: out()?.join("shares").join(&name),
+            name,
+            nodes: Vec::new(),
+        };
+        // A run that was killed outright leaves its lab up. That lab's verdict is of no interest.
+        lab.down()?;
+        fs::create_dir_all(&lab.share)?;
+        let load = env::current_exe()?.with_file_name("ironband-load");
+        fs::copy(&load, lab.share.join("ironband-load"))
+            .with_context(|| format!("cannot copy {}", load.display()))?;
+        Ok(lab)
+    }
+
+    /// The value of `LAB` that selects this lab.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The directory that guests see as `/share`. It is deleted with the lab.
+    pub fn share(&self) -> &Path {
+        &self.share
+    }
+
+    /// `scripts/lab` with `args`, for this lab.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.script);
+        command
+            .args(args)
+            .env("LAB", &self.name)
+            .env("LAB_PREPARED", "1");
+        command
+    }
+
+    /// Runs `scripts/lab` with `args`.
+    pub fn call(&self, args: &[&str]) -> Result<Output> {
+        run(&mut self.command(args), COMMAND_LIMIT)
+    }
+
+    /// Boots `nodes`. The caller has prepared the modules.
+    pub fn up(&mut self, options: &[&str], nodes: &[NodeSpec]) -> Result<()> {
+        let mut command = self.command(&["up"]);
+        command.args(options).arg("--share").arg(&self.share);
+        command.args(nodes.iter().map(NodeSpec::to_string));
+        run(&mut command, COMMAND_LIMIT)?.success()?;
+        self.nodes = nodes.to_vec();
+        Ok(())
+    }
+
+    /// Stops the guests. The output is the lab's verdict on their kernels and drivers.
+    pub fn down(&self) -> Result<Output> {
+        Process::start(&mut self.command(&["down"]))?
+            .uninterruptible()
+            .finish(COMMAND_LIMIT)
+    }
+
+    /// The nodes, in the order that `up` was given them.
+    pub fn nodes(&self) -> Vec<Node<'_>> {
+        (1..)
+            .zip(&self.nodes)
+            .map(|(number, spec)| Node::new(self, spec, number))
+            .collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if let Err(error) = self.down() {
+            eprintln!("The lab {} may still be up: {error:#}", self.name);
+        }
+        let _ = fs::remove_dir_all(&self.share);
+    }
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One guest of a lab.
+
+use std::{fmt, process::Command, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::{Lab, NodeSpec, Output, Stack, lab::COMMAND_LIMIT, run};
+
+/// The load generator in a guest, once [`Node::start_load_server`] has put it there.
+pub const LOAD: &str = "/tmp/ironband-load";
+
+/// The status of `lab exec` when it cannot reach the guest.
+const LAB_FAILED: i32 = 125;
+
+/// The part of `lab stats` that tests and the benchmark use.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Stats {
+    pub tx_packets: u64,
+    pub rx_packets: u64,
+    pub doorbells: u64,
+    pub interrupts: u64,
+    pub msix_interrupts: u64,
+    pub intx_interrupts: u64,
+    pub lso_sends: u64,
+    pub checksum_sends: u64,
+    pub commands: u64,
+    pub violations: u64,
+    pub kernel_instructions: Option<u64>,
+    pub module_instructions: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Node<'lab> {
+    lab: &'lab Lab,
+    pub name: &'static str,
+    pub stack: Stack,
+    pub card: &'lab str,
+    /// Counts from 1.
+    pub number: u8,
+}
+
+impl<'lab> Node<'lab> {
+    pub(crate) fn new(lab: &'lab Lab, spec: &'lab NodeSpec, number: u8) -> Self {
+        Self {
+            lab,
+            name: spec.name,
+            stack: spec.stack,
+            card: &spec.card,
+            number,
+        }
+    }
+
+    pub fn ipv4(&self) -> String {
+        format!("192.0.2.{}", self.number)
+    }
+
+    pub fn ipv6(&self) -> String {
+        format!("2001:db8::{}", self.number)
+    }
+
+    /// The command that runs a shell script in the guest. The script stops at its first error.
+    pub fn command(&self, script: &str) -> Command {
+        self.lab.command(&["exec", self.name, "sh", "-ec", script])
+    }
+
+    /// Runs a script that may fail.
+    pub fn attempt(&self, script: &str) -> Result<Output> {
+        let output = run(&mut self.command(script), COMMAND_LIMIT)?;
+        ensure!(output.code != Some(LAB_FAILED), "{output}");
+        Ok(output)
+    }
+
+    /// Runs a script that must succeed, and returns what it printed, trimmed.
+    pub fn sh(&self, script: &str) -> Result<String> {
+        Ok(self.attempt(script)?.success()?.trim().into())
+    }
+
+    /// Returns the contents of a file, trimmed.
+    pub fn read(&self, path: &str) -> Result<String> {
+        self.sh(&format!("exec cat {path}"))
+    }
+
+    /// Returns the number, decimal or hexadecimal, in a file.
+    pub fn read_number(&self, path: &str) -> Result<u64> {
+        let text = self.read(path)?;
+        let number = match text.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        number.with_context(|| format!("{path} on {self} holds {text:?}"))
+    }
+
+    /// Starts a command in the background.
+    pub fn daemon(&self, command: &str) -> Result<Daemon<'lab>> {
+        let pid = self.sh(&format!(
+            "setsid {command} </dev/null >/dev/null 2>&1 & echo $!"
+        ))?;
+        Ok(Daemon {
+            node: *self,
+            pid: pid.parse()?,
+        })
+    }
+
+    /// Starts the other end for the load generator. It runs until the lab goes down.
+    pub fn start_load_server(&self) -> Result<()> {
+        // The buffer takes a whole window of datagrams, however much memory each one pins.
+        self.sh(&format!(
+            "echo 8388608 >/proc/sys/net/core/rmem_default
+             cp /share/ironband-load {LOAD}
+             (setsid {LOAD} serve </dev/null 2>/tmp/load.log &) | read -r ready"
+        ))?;
+        Ok(())
+    }
+
+    pub fn stats(&self) -> Result<Stats> {
+        let json = self.lab.call(&["stats", self.name])?.success()?;
+        serde_json::from_str(&json).with_context(|| format!("lab stats printed {json}"))
+    }
+
+    /// Plugs or pulls the cable of `port`.
+    pub fn set_link(&self, port: u8, up: bool) -> Result<()> {
+        let state = if up { "up" } else { "down" };
+        self.lab
+            .call(&["link", self.name, &port.to_string(), state])?
+            .success()?;
+        Ok(())
+    }
+
+    /// The end of the kernel's log, which outlives the guest.
+    pub fn log_tail(&self) -> Result<String> {
+        let log = self.lab.call(&["log", self.name])?.success()?;
+        let lines: Vec<_> = log.lines().collect();
+        Ok(lines[lines.len().saturating_sub(20)..].join("\n"))
+    }
+}
+
+impl fmt::Display for Node<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}:{}", self.name, self.stack, self.card)
+    }
+}
+
+/// A process in a guest, which is killed with its children when this is dropped.
+pub struct Daemon<'lab> {
+    node: Node<'lab>,
+    pub pid: u32,
+}
+
+impl Drop for Daemon<'_> {
+    fn drop(&mut self) {
+        let mut kill = self.node.command(&format!("kill -KILL -{}", self.pid));
+        let _ = run(&mut kill, Duration::from_secs(20));
+    }
+}

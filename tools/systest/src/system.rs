@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The system tests: what users do, done in guests.
+
+mod capture;
+mod card;
+mod diagnostics;
+mod guest;
+mod interface;
+mod lab_commands;
+mod module_files;
+pub mod modules;
+mod plan;
+mod recovery;
+mod sysfs;
+mod traffic;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use ironband_harness::{Lab, Node, NodeSpec, Stack, interrupted};
+
+use crate::runner::{Runner, explain};
+
+/// What a test in a shared lab works with. A test that passes leaves it as it found it.
+#[derive(Clone, Copy)]
+pub struct Bed<'lab> {
+    pub lab: &'lab Lab,
+    /// The node under test.
+    pub subject: Node<'lab>,
+    pub peer: Node<'lab>,
+}
+
+impl<'lab> Bed<'lab> {
+    /// The first node, where OpenSM runs, and the second.
+    fn in_order(&self) -> [Node<'lab>; 2] {
+        let nodes = self.lab.nodes();
+        [nodes[0], nodes[1]]
+    }
+
+    /// Both pairs of a sender and a receiver.
+    fn both_ways(&self) -> [(Node<'lab>, Node<'lab>); 2] {
+        [(self.subject, self.peer), (self.peer, self.subject)]
+    }
+}
+
+/// A test that shares a lab, and its name.
+type Test = (&'static str, fn(Bed) -> Result<()>);
+
+/// A test that boots what it needs itself. It is told which stack is under test.
+type LoneTest = (&'static str, fn(Stack) -> Result<()>);
+
+/// A lab of two nodes, and the tests that share it.
+struct Group {
+    name: String,
+    options: &'static [&'static str],
+    nodes: [NodeSpec; 2],
+    /// An index into `nodes`.
+    subject: usize,
+    tests: Vec<Test>,
+}
+
+pub fn run(runner: &mut Runner, full: bool, witness: bool) {
+    for mut group in plan::groups(full) {
+        if witness {
+            group.hand_to_witness();
+        }
+        group.run(runner);
+    }
+    for (name, test) in plan::lone_tests(witness) {
+        if runner.selects(name) {
+            runner.run(name, || test(if witness { Stack::C } else { Stack::Rust }));
+        }
+    }
+}
+
+impl Group {
+    fn hand_to_witness(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.stack = Stack::C);
+        self.tests
+            .retain(|(name, _)| !plan::IRONBAND_ONLY.contains(name));
+    }
+
+    fn name_of(&self, test: &str) -> String {
+        format!("{}/{test}", self.name)
+    }
+
+    /// A failed test may leave anything behind, so the tests after it get a new lab.
+    fn run(&self, runner: &mut Runner) {
+        let selected = |name| runner.selects(&self.name_of(name));
+        let tests: Vec<_> = self
+            .tests
+            .iter()
+            .filter(|(name, _)| selected(name))
+            .collect();
+        if tests.is_empty() && !selected("up") && !selected("down") {
+            return;
+        }
+        let mut tests = tests.into_iter();
+        loop {
+            let mut lab = None;
+            runner.run(&self.name_of("up"), || {
+                self.boot().map(|booted| lab = Some(booted))
+            });
+            let Some(lab) = lab else {
+                for (name, _) in tests {
+                    runner.record(&self.name_of(name), Duration::ZERO, Err(anyhow!("no lab")));
+                }
+                return;
+            };
+            let nodes = lab.nodes();
+            let bed = Bed {
+                lab: &lab,
+                subject: nodes[self.subject],
+                peer: nodes[1 - self.subject],
+            };
+            if !tests.all(|(name, test)| runner.run(&self.name_of(name), || test(bed))) {
+                nodes.iter().filter(|_| !interrupted()).for_each(describe);
+            }
+            runner.run(&self.name_of("down"), || lab.down()?.success().map(drop));
+            if tests.len() == 0 || interrupted() {
+                return;
+            }
+        }
+    }
+
+    fn boot(&self) -> Result<Lab> {
+        let mut lab = Lab::new("test")?;
+        lab.up(self.options, &self.nodes)?;
+        lab.nodes().iter().try_for_each(Node::start_load_server)?;
+        Ok(lab)
+    }
+}
+
+fn describe(node: &Node) {
+    let stats = node.stats().map(|stats| format!("--- {node}: {stats:?}"));
+    for text in [stats, node.log_tail()] {
+        explain(&text.unwrap_or_else(|error| format!("{error:#}")));
+    }
+}

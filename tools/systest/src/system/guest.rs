@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Steps that tests of several topics take.
+
+use anyhow::Result;
+use ironband_harness::{LOAD, Node, wait_for};
+
+use super::Bed;
+use crate::check;
+
+pub const DEVICE: &str = "/sys/class/infiniband/mlx4_0";
+
+pub fn lid(node: Node, port: u8) -> Result<u64> {
+    node.read_number(&format!("{DEVICE}/ports/{port}/lid"))
+}
+
+/// The GUID that the fabric gives to a port, or for port 0 to the node.
+pub fn guid(node: Node, port: u8) -> u64 {
+    0x0002_c903_0000_0000 | u64::from(node.number) << 8 | u64::from(port)
+}
+
+/// A GUID as the diagnostics print it.
+pub fn guid_text(node: Node, port: u8) -> String {
+    format!("{:#018x}", guid(node, port))
+}
+
+/// Sends one echo request with `options`; it must be answered with the same data.
+pub fn ping(from: Node, address: &str, options: &str) -> Result<()> {
+    let output = from.sh(&format!("exec ping -c1 -W30 {options} {address}"))?;
+    check::contains(&output, " 1 received, 0% packet loss")?;
+    check::lacks(&output, "wrong data")
+}
+
+/// Runs a workload of the load generator, which fails if anything is lost.
+pub fn load(from: Node, to: Node, workload: &str, count: u32) -> Result<()> {
+    from.sh(&format!("exec {LOAD} {workload} {} {count}", to.ipv4()))
+        .map(drop)
+}
+
+/// Waits until IPv4 and IPv6 pass both ways, with no help.
+pub fn wait_for_traffic(bed: Bed) -> Result<()> {
+    for (from, to) in bed.both_ways() {
+        for address in [to.ipv4(), to.ipv6()] {
+            wait_for("traffic", || {
+                from.sh(&format!("exec ping -c1 -W1 {address}"))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub fn wait_for_file(node: Node, path: &str, contents: &str) -> Result<()> {
+    wait_for(&format!("{path} on {node}"), || {
+        check::equal("it", node.read(path)?, contents)
+    })
+}
+
+pub fn wait_for_port(node: Node, port: u8, state: &str) -> Result<()> {
+    wait_for_file(node, &format!("{DEVICE}/ports/{port}/state"), state)
+}
+
+pub fn wait_for_carrier(node: Node, interface: &str, present: bool) -> Result<()> {
+    let path = format!("/sys/class/net/{interface}/carrier");
+    wait_for_file(node, &path, if present { "1" } else { "0" })
+}
+
+/// Gives a new or stopped `ib0` the lab's addresses, and starts it.
+pub fn configure(node: Node) -> Result<()> {
+    node.sh("exec lab-addresses")?;
+    wait_for_carrier(node, "ib0", true)
+}
+
+pub fn wait_for_listener(node: Node, port: u16) -> Result<()> {
+    wait_for("a listener", || {
+        check::contains(&node.sh("exec ss -Hltun")?, &format!(":{port} "))
+    })
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `scripts/lab` itself. Every other test relies on what these check.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, wait_for};
+
+use super::{Bed, LoneTest, Test, guest};
+use crate::check;
+
+pub const TESTS: &[Test] = &[
+    ("lab-exec", exec),
+    ("lab-exec-at-once", exec_at_once),
+    ("lab-shell", shell),
+    ("lab-status", status),
+    ("lab-stats", stats),
+    ("lab-files", files),
+    ("lab-mistakes", mistakes),
+];
+
+pub const LONE_TESTS: &[LoneTest] = &[
+    ("lab/bad-nodes", |_| bad_nodes()),
+    ("lab/interrupted-up", |_| interrupted_up()),
+    ("lab/bare-node", |_| bare_node()),
+];
+
+fn exec(Bed { lab, subject, .. }: Bed) -> Result<()> {
+    let mut process = Process::start(&mut subject.command("tr a-z A-Z; echo oh >&2; exit 7"))?;
+    process.write("quiet\n")?;
+    let output = process.finish(PATIENCE)?;
+    let found = (output.code, &*output.stdout, &*output.stderr);
+    check::equal("the outcome", found, (Some(7), "QUIET\n", "oh\n"))?;
+    let words = lab.call(&[
+        "exec",
+        subject.name,
+        "printf",
+        "<%s>",
+        "a b",
+        "$HOME",
+        "",
+        "--help",
+    ])?;
+    check::equal("the arguments", words.success()?, "<a b><$HOME><><--help>")?;
+    check::equal("the user", subject.sh("id -u")?, "0")
+}
+
+fn exec_at_once(Bed { subject, .. }: Bed) -> Result<()> {
+    subject.sh("mkfifo /tmp/meeting")?;
+    let reader = Process::start(&mut subject.command("cat /tmp/meeting; rm /tmp/meeting"))?;
+    subject.sh("echo met >/tmp/meeting")?;
+    check::equal("the message", reader.finish(PATIENCE)?.success()?, "met\n")?;
+    let daemon = subject.daemon("sleep 1000")?;
+    wait_for("the daemon", || {
+        check::equal(
+            "its name",
+            subject.read(&format!("/proc/{}/comm", daemon.pid))?,
+            "sleep",
+        )
+    })
+}
+
+fn shell(Bed { lab, subject, .. }: Bed) -> Result<()> {
+    let mut shell = Process::start(&mut lab.command(&["shell", subject.name]))?;
+    shell.write("test -t 0 && echo answer-$((6 * 7)); exit\n")?;
+    check::contains(&shell.finish(PATIENCE)?.success()?, "answer-42")
+}
+
+fn status(bed: Bed) -> Result<()> {
+    let table = bed.lab.call(&["status"])?.success()?;
+    for node in bed.in_order() {
+        let row = table
+            .lines()
+            .find(|row| row.contains(&node.ipv4()))
+            .context(table.clone())?;
+        let cells: Vec<_> = row.split_whitespace().collect();
+        for cell in [
+            node.name,
+            node.card,
+            &guest::lid(node, 1)?.to_string(),
+            "Active",
+        ] {
+            ensure!(
+                cells.contains(&cell),
+                "the row of {node} lacks {cell}:\n{table}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn stats(Bed { subject, peer, .. }: Bed) -> Result<()> {
+    let before = subject.stats()?;
+    guest::load(subject, peer, "udp", 1000)?;
+    let after = subject.stats()?;
+    ensure!(
+        (1000..1500).contains(&(after.tx_packets - before.tx_packets))
+            && (8..500).contains(&(after.rx_packets - before.rx_packets))
+            && after.doorbells > before.doorbells
+            && after.interrupts > before.interrupts
+            && after.commands > 0
+            && after.violations == 0
+            && after.kernel_instructions.is_none(),
+        "1000 datagrams turned {before:?} into {after:?}"
+    );
+    Ok(())
+}
+
+fn files(Bed { lab, subject, peer }: Bed) -> Result<()> {
+    fs::write(lab.share().join("question"), "six")?;
+    subject.sh("tr a-z A-Z </share/question >/share/answer")?;
+    check::equal(
+        "the answer",
+        fs::read_to_string(lab.share().join("answer"))?,
+        "SIX",
+    )?;
+    for directory in ["/etc", "/run", "/tmp", "/var"] {
+        let path = format!("{directory}/written-by-a-guest");
+        subject.sh(&format!("echo private >{path}"))?;
+        peer.sh(&format!("test ! -e {path}"))?;
+        ensure!(!Path::new(&path).exists(), "{path} has reached the host");
+    }
+    check::equal(
+        "the interfaces",
+        subject.sh("ls /sys/class/net")?,
+        "ib0\nib1\nlo",
+    )
+}
+
+fn mistakes(bed @ Bed { lab, .. }: Bed) -> Result<()> {
+    for (args, complaint) in [
+        (&["exec", "nobody", "true"][..], "nobody"),
+        (&["exec", "a", "no-such-program"], "no-such-program"),
+        (&["stats", "nobody"], "nobody"),
+        (&["link", "a", "3", "down"], "port"),
+        (&["up", "a=c:cx3"], "already"),
+    ] {
+        check::contains(&lab.call(args)?.failure()?, complaint)?;
+    }
+    guest::ping(bed.subject, &bed.peer.ipv4(), "")
+}
+
+/// The command lines of the host's processes that were started for `lab`.
+fn processes(lab: &Lab) -> Result<Vec<String>> {
+    let mark = format!("LAB={}", lab.name());
+    let mut found = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        let path = entry?.path();
+        let read = |file| {
+            String::from_utf8_lossy(&fs::read(path.join(file)).unwrap_or_default()).into_owned()
+        };
+        let command = read("cmdline").replace('\0', " ");
+        let is_lab = ["qemu-system", "ironband-fabric", "ironband-lab"]
+            .iter()
+            .any(|name| command.contains(name));
+        if is_lab && read("environ").split('\0').any(|variable| variable == mark) {
+            found.push(command);
+        }
+    }
+    Ok(found)
+}
+
+fn nothing_runs(lab: &Lab) -> Result<()> {
+    check::equal("what still runs", processes(lab)?, [""; 0])?;
+    lab.call(&["exec", "a", "true"])?.failure().map(drop)
+}
+
+fn bad_nodes() -> Result<()> {
+    let lab = Lab::new("test")?;
+    for (args, complaint) in [
+        (&["up", "a=c:cx9"][..], "cx9"),
+        (&["up", "a=fortran:cx3"], "fortran"),
+        (&["up", "twin=c:cx3", "twin=c:cx2"], "twin"),
+        (&["up", "--kernel", "hurd", "a=c:cx3"], "hurd"),
+    ] {
+        check::contains(&lab.call(args)?.failure()?, complaint)?;
+    }
+    nothing_runs(&lab)
+}
+
+fn interrupted_up() -> Result<()> {
+    let lab = Lab::new("test")?;
+    let up = Process::start(&mut lab.command(&["up", "a=c:cx3"]))?;
+    wait_for("QEMU", || {
+        check::contains(&processes(&lab)?.join("\n"), "qemu-system")
+    })?;
+    up.interrupt()?;
+    let output = up.finish(PATIENCE)?;
+    ensure!(output.code != Some(0), "{output}");
+    wait_for("the clean-up", || nothing_runs(&lab))
+}
+
+/// One boot for three things: the stack `none`, counting, and a verdict that is not clean.
+fn bare_node() -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    lab.up(
+        &["--no-sm", "--count-instructions"],
+        &[NodeSpec::new("a", Stack::None, "cx3")],
+    )?;
+    let node = lab.nodes()[0];
+    check::lacks(&node.read("/proc/modules")?, "mlx4")?;
+
+    let before = node.stats()?;
+    // The root file system is 9p, which is a module.
+    node.sh("ls -l /usr/share")?;
+    let after = node.stats()?;
+    ensure!(
+        after.commands == 0
+            && before.module_instructions.is_some()
+            && after.module_instructions > before.module_instructions
+            && after.kernel_instructions
+                > before.kernel_instructions.max(after.module_instructions),
+        "listing a directory turned {before:?} into {after:?}"
+    );
+
+    node.sh("echo '<0>BUG: a report that a test wrote' >/dev/kmsg")?;
+    let verdict = lab.down()?;
+    check::equal("the status of down", verdict.code, Some(1))?;
+    check::contains(&verdict.to_string(), "a report that a test wrote")?;
+    nothing_runs(&lab)
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Loading and unloading.
+
+use anyhow::{Context, Result, ensure};
+use ironband_harness::{LOAD, Node, Stack, wait_for};
+
+use super::{Bed, Test, guest, recovery};
+use crate::check;
+
+pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load_order)];
+
+/// For the debug kernel, with OpenSM on the peer.
+pub const RELOAD: &[Test] = &[("reload-under-traffic", reload_under_traffic)];
+
+/// The orders of the three modules that need nothing of each other.
+const ORDERS: [[usize; 3]; 6] = [
+    [0, 1, 2],
+    [2, 1, 0],
+    [1, 0, 2],
+    [2, 0, 1],
+    [0, 2, 1],
+    [1, 2, 0],
+];
+
+/// The driver, umad and IPoIB.
+fn leaves(node: Node) -> [&'static str; 3] {
+    match node.stack {
+        Stack::C => ["mlx4_ib", "ib_umad", "ib_ipoib"],
+        Stack::Rust | Stack::None => ["mlx4_rs", "ib_umad_rs", "ib_ipoib_rs"],
+    }
+}
+
+/// The loaded RDMA modules, each before those that it needs.
+fn loaded(node: Node) -> Result<Vec<String>> {
+    let modules = node.read("/proc/modules")?;
+    let names = modules.lines().filter_map(|line| line.split(' ').next());
+    let is_rdma = |name: &&str| {
+        ["ib_", "iw_", "mlx", "rdma_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
+    Ok(names.filter(is_rdma).map(String::from).collect())
+}
+
+fn unload(node: Node, order: [usize; 3]) -> Result<()> {
+    node.sh(&format!(
+        "exec rmmod {}",
+        order.map(|index| leaves(node)[index]).join(" ")
+    ))?;
+    node.sh(&format!("exec rmmod {}", loaded(node)?.join(" ")))?;
+    node.sh("! ls -d /sys/class/infiniband* /sys/class/net/ib* /dev/infiniband/* | grep .")
+        .context("the modules left something behind")
+        .map(drop)
+}
+
+fn load(node: Node, order: [usize; 3]) -> Result<()> {
+    // The test at each step makes sure that no module has pulled in one that comes later.
+    let modules = order.map(|index| leaves(node)[index]).join(" ");
+    node.sh(&format!(
+        "for module in {modules}; do test ! -e /sys/module/$module; modprobe $module; done"
+    ))?;
+    wait_for("the device nodes", || {
+        node.sh("cd /dev/infiniband; ls umad0 umad1 issm0 issm1")
+    })?;
+    Ok(())
+}
+
+fn no_c_modules(Bed { subject, .. }: Bed) -> Result<()> {
+    subject.attempt("modprobe -a ib_core mlx4_core")?;
+    let modules = loaded(subject)?;
+    ensure!(
+        modules.len() >= 4 && modules.iter().all(|name| name.ends_with("_rs")),
+        "{modules:?}"
+    );
+    Ok(())
+}
+
+fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+    // OpenSM holds umad open, so it must not be on the subject.
+    let [manager, _] = bed.in_order();
+    let moves_sm = manager.number == subject.number;
+    if moves_sm {
+        recovery::replace_sm(bed, peer, "")?;
+    }
+    for order in ORDERS {
+        let round = || {
+            unload(subject, order)?;
+            load(subject, order)?;
+            guest::configure(subject)?;
+            wait_for("traffic", || {
+                subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
+            })?;
+            check::contains(&subject.sh("exec sminfo")?, "SMINFO_MASTER")
+        };
+        round().with_context(|| format!("in the order {:?}", order.map(|i| leaves(subject)[i])))?;
+    }
+    if moves_sm {
+        recovery::replace_sm(bed, manager, "")?;
+    }
+    guest::wait_for_traffic(bed)
+}
+
+fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+    let incoming = peer.daemon(&format!("ping -q -i 0.05 -s 8000 {}", subject.ipv4()))?;
+    for (round, order) in (1..=10).zip(ORDERS.into_iter().cycle()) {
+        let reload = || {
+            let before = subject.stats()?;
+            let outgoing = subject.daemon(&format!("{LOAD} tcp {} 1000000", peer.ipv4()))?;
+            wait_for("the stream to flow", || {
+                let sent = subject.stats()?.tx_packets - before.tx_packets;
+                ensure!(sent > 500, "{sent} packets were sent");
+                Ok(())
+            })?;
+            unload(subject, order)?;
+            drop(outgoing);
+            load(subject, order)?;
+            guest::configure(subject)?;
+            wait_for("traffic", || {
+                subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
+            })
+        };
+        reload().with_context(|| format!("in round {round}"))?;
+    }
+    guest::wait_for_traffic(bed)?;
+    drop(incoming);
+    unload(subject, ORDERS[0])?;
+    no_leak(subject)?;
+    load(subject, ORDERS[0])?;
+    guest::configure(subject)
+}
+
+/// Asks kmemleak. It reports an object only if that is five seconds old and unchanged since the
+/// scan before, hence the two scans and the pause.
+pub fn no_leak(node: Node) -> Result<()> {
+    let leaks = node.sh("cd /sys/kernel
+        mountpoint -q debug || mount -t debugfs none debug
+        sleep 5 & echo scan >debug/kmemleak
+        wait; echo scan >debug/kmemleak
+        cat debug/kmemleak")?;
+    ensure!(leaks.is_empty(), "kmemleak reports:\n{leaks}");
+    Ok(())
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! IP traffic, in both directions.
+
+use anyhow::Result;
+use ironband_harness::{Node, PATIENCE, Process, wait_for};
+
+use super::{Bed, Test, guest};
+use crate::check;
+
+pub const TESTS: &[Test] = &[
+    ("ping", |bed| ping_sizes(bed, |node| node.ipv4(), 2016)),
+    ("ping6", |bed| ping_sizes(bed, |node| node.ipv6(), 1996)),
+    ("broadcast", broadcast),
+    ("multicast", multicast),
+    ("multicast6", multicast6),
+    ("multicast-leave", multicast_leave),
+    ("udp-bursts", udp_bursts),
+    ("tcp-100mb", tcp_100mb),
+];
+
+pub const PINGS: &[Test] = TESTS.split_at(2).0;
+
+/// `largest_whole` is the largest payload that fits one packet.
+fn ping_sizes(bed: Bed, address: fn(Node) -> String, largest_whole: u32) -> Result<()> {
+    for (from, to) in bed.both_ways() {
+        for size in [56, 0, largest_whole, largest_whole + 1, 65000] {
+            guest::ping(from, &address(to), &format!("-s {size}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn broadcast(bed: Bed) -> Result<()> {
+    reaches_group(
+        bed,
+        "UDP4-RECV:5001",
+        "UDP4-DATAGRAM:192.0.2.255:5001,broadcast",
+    )
+}
+
+fn multicast(bed: Bed) -> Result<()> {
+    reaches_group(
+        bed,
+        "UDP4-RECV:5002,ip-add-membership=239.1.2.3:ib0",
+        "UDP4-DATAGRAM:239.1.2.3:5002,so-bindtodevice=ib0",
+    )
+}
+
+fn multicast6(bed: Bed) -> Result<()> {
+    reaches_group(
+        bed,
+        "UDP6-RECV:5003,ipv6-join-group=[ff05::1:2]:ib0",
+        "UDP6-DATAGRAM:[ff05::1:2]:5003,so-bindtodevice=ib0",
+    )
+}
+
+/// Takes socat's addresses for the two ends. A join takes effect when the SM has programmed the
+/// switch, which nothing announces, so the sender repeats itself until then.
+fn reaches_group(bed: Bed, listener: &str, sender: &str) -> Result<()> {
+    for (from, to) in bed.both_ways() {
+        to.sh(": >/tmp/heard")?;
+        let _listener = to.daemon(&format!("socat -u '{listener}' OPEN:/tmp/heard"))?;
+        let message = format!("greetings from {}", from.name);
+        wait_for("a datagram", || {
+            from.sh(&format!("echo {message} | socat -u - '{sender}'"))?;
+            check::contains(&to.read("/tmp/heard")?, &message)
+        })?;
+    }
+    Ok(())
+}
+
+/// The SA keeps a group for as long as it has a member.
+fn multicast_leave(bed: Bed) -> Result<()> {
+    const MGID: &str = "ff12:401b:ffff::f09:807";
+    let groups = || bed.peer.sh("exec saquery -g");
+    let member = bed
+        .subject
+        .daemon("socat -u UDP4-RECV:5004,ip-add-membership=239.9.8.7:ib0 /dev/null")?;
+    wait_for("the join", || check::contains(&groups()?, MGID))?;
+    drop(member);
+    wait_for("the leave", || check::lacks(&groups()?, MGID))
+}
+
+/// Many times round every ring, in bursts as long as the send queue.
+fn udp_bursts(bed: Bed) -> Result<()> {
+    bed.both_ways()
+        .into_iter()
+        .try_for_each(|(from, to)| guest::load(from, to, "udp", 8192))
+}
+
+fn tcp_100mb(bed: Bed) -> Result<()> {
+    bed.both_ways()
+        .into_iter()
+        .try_for_each(|(from, to)| transfer(from, to, 100_000_000))
+}
+
+/// Sends random bytes over TCP, and compares the checksums at the two ends.
+pub fn transfer(from: Node, to: Node, bytes: u64) -> Result<()> {
+    let receive = "socat -b 131072 -u TCP4-LISTEN:5005,reuseaddr - | cksum";
+    let receiver = Process::start(&mut to.command(receive))?;
+    guest::wait_for_listener(to, 5005)?;
+    let sent = from.sh(&format!(
+        "rm -f /tmp/copy; mkfifo /tmp/copy
+        cksum </tmp/copy &
+        head -c {bytes} /dev/urandom | tee /tmp/copy | socat -b 131072 -u - TCP4:{}:5005
+        wait",
+        to.ipv4()
+    ))?;
+    check::contains(&sent, &format!(" {bytes}"))?;
+    let received = receiver.finish(PATIENCE)?.success()?;
+    check::equal("the receiver's checksum and length", received.trim(), sent)
+}
