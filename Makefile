@@ -17,9 +17,8 @@ unexport MAKEFLAGS
 help: ## Show this list
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
-run: tools ## Boot two guests and send traffic between them
-	@scripts/prepare modules stock
-	@$(call tool,demo)
+run: ## Boot two guests and send traffic between them
+	@scripts/demo
 
 test: ## Run the tests, or those whose names contain FILTER=TEXT
 test-full: ## The same, in every combination of stacks and cards
