@@ -7,7 +7,13 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod grh;
 mod link;
+pub mod mad;
+pub mod rmpp;
+pub mod sa;
+pub mod smp;
 
 pub use address::*;
+pub use grh::Grh;
 pub use link::*;

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! PathRecord: how one port reaches another.
+
+use super::{answer, request, Refusal, Selected, DATA_LEN};
+use crate::{
+    mad::{Mad, Method},
+    FlowLabel, Gid, Lid, Mtu, Pkey, Rate, ServiceLevel,
+};
+use zerocopy::{
+    byteorder::big_endian::{U16, U32, U64},
+    transmute, transmute_ref, FromZeros as _,
+};
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+const ATTRIBUTE: u16 = 0x35;
+
+const DGID: u64 = 1 << 2;
+const SGID: u64 = 1 << 3;
+const TRAFFIC_CLASS: u64 = 1 << 10;
+const PATH_COUNT: u64 = 1 << 12;
+const PKEY: u64 = 1 << 13;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Layout {
+    service_id: U64,
+    dgid: [u8; 16],
+    sgid: [u8; 16],
+    dlid: U16,
+    slid: U16,
+    flow_label_and_hop_limit: U32,
+    traffic_class: u8,
+    reversible_and_path_count: u8,
+    pkey: U16,
+    qos_class_and_sl: U16,
+    mtu: Selected,
+    rate: Selected,
+    packet_lifetime: Selected,
+    rest: [u8; DATA_LEN - 57],
+}
+
+/// Asks for one path between two ports.
+#[derive(Clone, Copy, Debug)]
+pub struct PathRequest {
+    /// Where it starts.
+    pub sgid: Gid,
+    /// Where it ends.
+    pub dgid: Gid,
+    /// The partition that it lies in.
+    pub pkey: Pkey,
+    /// The traffic class that it is for.
+    pub traffic_class: u8,
+}
+
+impl PathRequest {
+    /// The datagram that asks.
+    pub fn to_mad(&self) -> Mad {
+        let record = Layout {
+            dgid: self.dgid.0,
+            sgid: self.sgid.0,
+            traffic_class: self.traffic_class,
+            reversible_and_path_count: 1,
+            pkey: U16::new(self.pkey.0),
+            ..Layout::new_zeroed()
+        };
+        let components = DGID | SGID | TRAFFIC_CLASS | PATH_COUNT | PKEY;
+        request(Method::GET, ATTRIBUTE, components, transmute!(record))
+    }
+}
+
+/// A path over InfiniBand links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IbPathRecord {
+    /// Where it ends.
+    pub dgid: Gid,
+    /// Where it starts.
+    pub sgid: Gid,
+    /// The destination, or the router towards it.
+    pub dlid: Lid,
+    /// Which of the source's LIDs to send from.
+    pub slid: Lid,
+    /// The flow label of its packets.
+    pub flow_label: FlowLabel,
+    /// Above 1 if it leaves the subnet.
+    pub hop_limit: u8,
+    /// The traffic class of its packets.
+    pub traffic_class: u8,
+    /// Whether it also works backwards.
+    pub reversible: bool,
+    /// The partition that it lies in.
+    pub pkey: Pkey,
+    /// The service level of its packets.
+    pub sl: ServiceLevel,
+    /// The smallest MTU along it.
+    pub mtu: Mtu,
+    /// The lowest rate along it.
+    pub rate: Rate,
+    /// A packet crosses it within 4.096 µs times two to this power.
+    pub packet_lifetime: u8,
+}
+
+impl IbPathRecord {
+    /// Reads the answer to a [`PathRequest`].
+    pub fn from_answer(mad: &Mad) -> Result<Self, Refusal> {
+        let record: &Layout = transmute_ref!(answer(mad, ATTRIBUTE)?);
+        let dlid = Lid(record.dlid.get());
+        if !dlid.is_unicast() && !dlid.is_multicast() {
+            return Err(Refusal::Malformed);
+        }
+        let route = record.flow_label_and_hop_limit.get();
+        Ok(Self {
+            dgid: Gid(record.dgid),
+            sgid: Gid(record.sgid),
+            dlid,
+            slid: Lid(record.slid.get()),
+            flow_label: FlowLabel::from_low_bits(route >> 8),
+            hop_limit: route as u8,
+            traffic_class: record.traffic_class,
+            reversible: record.reversible_and_path_count & 0x80 != 0,
+            pkey: Pkey(record.pkey.get()),
+            sl: ServiceLevel::from_low_bits(record.qos_class_and_sl.get() as u8),
+            mtu: record.mtu.mtu()?,
+            rate: record.rate.rate(),
+            packet_lifetime: record.packet_lifetime.value(),
+        })
+    }
+}
