@@ -12,7 +12,9 @@ use kernel::prelude::*;
 pub mod client;
 pub mod device;
 pub mod driver;
+pub mod mad;
 mod registry;
+pub mod sa;
 mod services;
 #[cfg(ironband_kunit)]
 pub mod testing;

@@ -2,14 +2,22 @@
 
 //! What the core itself runs on every device, before any client sees it.
 
-use crate::device::Device;
+use crate::{device::Device, mad, sa};
 use kernel::{prelude::*, sync::Arc};
 
 /// The services of one device. Fields drop in order, each before those that it uses.
-pub(crate) struct Services {}
+pub(crate) struct Services {
+    _sa: KVec<sa::Running>,
+    _mad: KVec<mad::Running>,
+}
 
 impl Services {
-    pub(crate) fn start(_device: &Arc<Device>) -> Result<Self> {
-        Ok(Self {})
+    pub(crate) fn start(device: &Arc<Device>) -> Result<Self> {
+        let (mut mad, mut sa) = (KVec::new(), KVec::new());
+        for port in device.ports() {
+            mad.push(mad::Running::start(device, port)?, GFP_KERNEL)?;
+            sa.push(sa::Running::start(device, port)?, GFP_KERNEL)?;
+        }
+        Ok(Self { _sa: sa, _mad: mad })
     }
 }

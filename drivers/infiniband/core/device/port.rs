@@ -2,8 +2,8 @@
 
 //! A port, and the cache of its state and tables.
 
-use super::PortAttr;
-use crate::driver::DeviceOps;
+use super::{Attachment, PortAttr};
+use crate::{driver::DeviceOps, mad, sa};
 use core::mem;
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
@@ -17,6 +17,9 @@ pub struct Port {
     number: PortNum,
     #[pin]
     cache: SpinLockIrq<Cache>,
+    pub(crate) mad: Attachment<mad::Service>,
+    pub(crate) paths: Attachment<sa::Paths>,
+    pub(crate) groups: Attachment<sa::Groups>,
 }
 
 struct Cache {
@@ -42,6 +45,9 @@ impl Port {
         let port = try_pin_init!(Self {
             number,
             cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
+            mad: Attachment::new()?,
+            paths: Attachment::new()?,
+            groups: Attachment::new()?,
         });
         KBox::pin_init(port, GFP_KERNEL)
     }

@@ -64,7 +64,7 @@ impl AhAttr {
     }
 
     /// Checks what the types cannot, and returns the source GID.
-    pub(super) fn resolve(&self, device: &Device) -> Result<Gid> {
+    pub(crate) fn resolve(&self, device: &Device) -> Result<Gid> {
         let port = device.port(self.port)?;
         let Some(grh) = self.grh else {
             return Ok(Gid::default());

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A user's share in a port's management QPs.
+
+use super::{directory::Mailbox, Filter, Interface, Outcome, Outgoing, Received, SendId, Service};
+use crate::device::Device;
+use ib_wire::PortNum;
+use kernel::{prelude::*, sync::Arc};
+
+/// Who cuts an agent's long messages into segments, and puts them together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rmpp {
+    /// Nobody: the agent sees each datagram as it is.
+    Off,
+    /// The core. The agent can then use only classes that have RMPP.
+    Kernel,
+    /// The agent itself, which needs a filter to hear acknowledgements.
+    User,
+}
+
+/// What an agent is to be.
+#[derive(Clone, Copy, Debug)]
+pub struct AgentConfig {
+    /// Its port.
+    pub port: PortNum,
+    /// The QP that it sends on.
+    pub interface: Interface,
+    /// The requests that it takes. Responses reach it without one.
+    pub filter: Option<Filter>,
+    /// Who runs RMPP for it.
+    pub rmpp: Rmpp,
+}
+
+/// Hears what an agent receives, and how its sends end.
+///
+/// It is called in process context, one call at a time, and holds up the whole port meanwhile. It
+/// may send and cancel, and take a lock that is held around those. It must not drop an agent.
+pub trait Handler: Send + Sync {
+    /// Takes a request that the filter matches. Unless the core runs RMPP for the agent, it also
+    /// takes the segments of a response that no send is waiting for.
+    fn on_receive(&self, mad: Received);
+
+    /// Takes back a send that was not cancelled, with the transaction id that it was given.
+    fn on_finish(&self, send: Outgoing, outcome: Outcome);
+}
+
+/// Sends and receives management datagrams on one port.
+///
+/// Every method sleeps, and none waits for a peer. Dropping it cancels its sends and waits for a
+/// call of its handler that has begun, so no lock that the handler takes may be held then.
+pub struct Agent {
+    service: Arc<Service>,
+    mailbox: Arc<Mailbox>,
+    id: u32,
+}
+
+impl Agent {
+    /// Registers an agent.
+    ///
+    /// Fails with `EINVAL` if the filter is out of range, does not go with the interface or with
+    /// RMPP, or has a method that is taken, and with `ENOMEM` past the port's limit of agents.
+    pub fn new(device: &Device, config: &AgentConfig, handler: Arc<dyn Handler>) -> Result<Self> {
+        let service = device.port(config.port)?.mad.get()?;
+        let mailbox = Mailbox::new(handler)?;
+        let id = service.enter()?.agents.add(config, &mailbox)?;
+        Ok(Self {
+            service,
+            mailbox,
+            id,
+        })
+    }
+
+    /// The upper half of the transaction id of its requests.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Queues a message. Unless it is a response, [`Self::id`] is written into it.
+    ///
+    /// Fails with `EINVAL` for a bad length, address, P_Key index or directed route, and for a
+    /// transaction that the agent has open already. Past a limit it fails with `ENOMEM`.
+    pub fn send(&self, mad: Outgoing) -> Result<SendId> {
+        self.service.check(&mad.to)?;
+        let id = self.service.enter()?.send(self.id, mad)?;
+        self.service.worker.schedule();
+        Ok(id)
+    }
+
+    /// Forgets a send, though datagrams that are queued still leave.
+    ///
+    /// Returns `false` if it is too late, and the handler is told of it.
+    pub fn cancel(&self, send: SendId) -> bool {
+        let is_cancelled = send.agent == self.id && self.service.exchange.lock().sends.cancel(send);
+        // Its place may have gone to a request that was held back.
+        self.service.worker.schedule();
+        is_cancelled
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.service.exchange.lock().remove_agent(self.id);
+        self.mailbox.close();
+    }
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a port's agents, their sends and what arrives for them meet. It does no I/O.
+
+use super::{
+    directory::{Directory, Mailbox},
+    message_of,
+    reassembly::{Gain, Key, Reassemblies},
+    transaction::{Step, Transaction},
+    transactions::Transactions,
+    Destination, Outcome, Outgoing, Received, Rmpp, SendId,
+};
+use ib_wire::{
+    mad::{Header, Mad},
+    rmpp::{self, Packet, Segment},
+};
+use kernel::{prelude::*, sync::Arc, time::Delta};
+
+/// What became of a datagram that has arrived.
+pub(super) enum Fate {
+    /// No agent wants it.
+    Unclaimed,
+    /// Nothing is left to do, but to report the sends that have finished.
+    Absorbed,
+    /// It is, or completes, a message for this agent's handler.
+    Deliver(Arc<Mailbox>, Received),
+}
+
+pub(super) struct Exchange {
+    pub(super) agents: Directory,
+    pub(super) sends: Transactions,
+    transfers: Reassemblies,
+    /// Whether the worker has stopped.
+    pub(super) is_closed: bool,
+}
+
+impl Exchange {
+    pub(super) fn new() -> Self {
+        Self {
+            agents: Directory::default(),
+            sends: Transactions::new(),
+            transfers: Reassemblies::default(),
+            is_closed: false,
+        }
+    }
+
+    pub(super) fn remove_agent(&mut self, agent: u32) {
+        self.agents.remove(agent);
+        self.sends.forget_agent(agent);
+        self.transfers.forget_agent(agent);
+    }
+
+    pub(super) fn send(&mut self, agent: u32, send: Outgoing) -> Result<SendId> {
+        let entry = self.agents.get(agent).ok_or(ENODEV)?;
+        let transaction = Transaction::new(entry, send, |header, to| {
+            let method = header.method.reversed();
+            let request = Key::new(agent, &Header { method, ..*header }, to);
+            self.transfers.response_window(request)
+        })?;
+        self.sends.start(agent, transaction)
+    }
+
+    /// Takes out a send that has finished. Once it is closed, the others fail with `ENODEV`.
+    pub(super) fn take_finished(&mut self) -> Option<(Arc<Mailbox>, Outgoing, Outcome)> {
+        let (agent, send, outcome) = self.sends.take_finished(self.is_closed)?;
+        Some((self.agents.get(agent)?.mailbox.clone(), send, outcome))
+    }
+
+    /// Acts on the timers that have ended, and returns the time until the next.
+    pub(super) fn expire(&mut self) -> Option<Delta> {
+        let now = self.sends.now();
+        let transfers = self.transfers.expire(now, &mut self.sends.outbox);
+        [transfers, self.sends.expire()].into_iter().flatten().min()
+    }
+
+    /// Takes a datagram that the device's own agents have declined.
+    pub(super) fn receive(&mut self, mad: &Mad, from: &Destination) -> Fate {
+        let Some(agent) = self.agents.addressee(mad).cloned() else {
+            return Fate::Unclaimed;
+        };
+        let is_segment = rmpp::is_active(mad);
+        let runs_rmpp = agent.rmpp == Rmpp::Kernel;
+        let message = if is_segment && runs_rmpp {
+            self.run_rmpp(agent.id, mad, from)
+        } else {
+            message_of(mad).ok()
+        };
+        let Some(bytes) = message else {
+            return Fate::Absorbed;
+        };
+        let received = Received { bytes, from: *from };
+
+        let header = Header::of(mad);
+        if let Some(request) = self.request_behind(agent.id, header, from) {
+            let answered = Step::Finish(Outcome::Answered(received));
+            self.sends.advance(request, |_, _| answered);
+            Fate::Absorbed
+        } else if !header.is_response() || (is_segment && !runs_rmpp) {
+            Fate::Deliver(agent.mailbox, received)
+        } else {
+            Fate::Absorbed
+        }
+    }
+
+    /// The request that waits for a response with `header`.
+    fn request_behind(&self, agent: u32, header: &Header, from: &Destination) -> Option<SendId> {
+        if !header.is_response() {
+            return None;
+        }
+        self.sends
+            .cause_of(agent, header, from, Transaction::awaits_response)
+    }
+
+    /// Takes a datagram of a transfer, and returns the message that it completes.
+    fn run_rmpp(&mut self, agent: u32, mad: &Mad, from: &Destination) -> Option<KVVec<u8>> {
+        let packet = Packet::parse(mad);
+        if let Ok(Packet::Data(segment)) = &packet {
+            return self.reassemble(agent, mad, segment, from);
+        }
+
+        let header = Header::of(mad);
+        let incoming = Key::new(agent, header, from);
+        let outgoing = self
+            .sends
+            .cause_of(agent, header, from, Transaction::is_transfer);
+        match (packet, outgoing) {
+            (Ok(Packet::Ack(ack)), Some(id)) => {
+                self.sends
+                    .advance(id, |send, outbox| send.on_ack(id, outbox, ack, mad));
+            }
+            (Ok(Packet::Ack(ack)), None) if ack.segment == 0 => {
+                self.transfers.grant_response(incoming, ack.window);
+            }
+            (Ok(Packet::Ack(_)), None) => {}
+            _ => {
+                if let Err(fault) = packet {
+                    self.sends.outbox.reply(fault.in_reply_to(mad), from);
+                }
+                if !self.transfers.is_complete(incoming) {
+                    self.transfers.remove(incoming);
+                }
+                if let Some(id) = outgoing {
+                    self.sends.advance(id, |send, _| send.on_abort());
+                }
+            }
+        }
+        None
+    }
+
+    fn reassemble(
+        &mut self,
+        agent: u32,
+        mad: &Mad,
+        segment: &Segment<'_>,
+        from: &Destination,
+    ) -> Option<KVVec<u8>> {
+        let header = Header::of(mad);
+        let key = Key::new(agent, header, from);
+        let request = self.request_behind(agent, header, from);
+        let is_complete = self.transfers.is_complete(key);
+        if request.is_some() && is_complete && segment.number == 1 {
+            // The agent has used the transaction id again.
+            self.transfers.remove(key);
+        } else if request.is_none() && header.is_response() && !is_complete {
+            // Nobody waits for it any longer.
+            self.transfers.remove(key);
+            return None;
+        }
+
+        let now = self.sends.now();
+        let outbox = &mut self.sends.outbox;
+        match self
+            .transfers
+            .on_segment(key, (mad, segment), from, now, outbox)
+        {
+            Gain::Whole(message) => return Some(message),
+            Gain::Part => {
+                // A long response may take longer than its request was willing to wait.
+                if let Some(id) = request {
+                    self.sends.advance(id, |send, _| send.wait());
+                }
+            }
+            Gain::Nothing => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RMPP transfers that a port is receiving.
+
+use super::{outbox::Outbox, Destination, MAX_MESSAGE_LEN};
+use ib_wire::{
+    mad::{Class, Header, Mad, Method},
+    rmpp::{Fault, Receiver, Segment},
+    Lid, Qpn,
+};
+use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, rbtree::RBTree, time::Delta};
+
+/// How many segments a sender is granted at a time: an eighth of a receive queue.
+pub(super) const WINDOW: u32 = 64;
+
+/// The most transfers at a time, with those that are complete and linger.
+const MAX_TRANSFERS: usize = 65_536;
+
+/// The most bytes in all incomplete requests, and in all incomplete responses. They are counted
+/// apart so that strangers cannot crowd out what was asked for.
+const MAX_BYTES: [usize; 2] = [64 << 20, MAX_MESSAGE_LEN];
+
+/// How long the next segment is waited for.
+const SEGMENT_TIMEOUT: Delta = Delta::from_secs(40);
+
+/// How long a complete transfer is remembered, in case its last acknowledgement was lost.
+const LINGER: Delta = Delta::from_secs(10);
+
+/// How often both are checked.
+const SWEEP_PERIOD: Delta = Delta::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    agent: u32,
+    tid: u64,
+    sender: (Lid, Qpn),
+    class: (Class, u8),
+    method: Method,
+}
+
+impl Key {
+    pub(super) fn new(agent: u32, header: &Header, sender: &Destination) -> Self {
+        Self {
+            agent,
+            tid: header.tid.get(),
+            sender: (sender.lid(), sender.qpn),
+            class: (header.class, header.class_version),
+            method: header.method,
+        }
+    }
+
+    /// Which of [`MAX_BYTES`] it counts against.
+    fn pool(&self) -> usize {
+        self.method.has_response_bit().into()
+    }
+}
+
+struct Transfer {
+    receiver: Receiver,
+    message: KVVec<u8>,
+    from: Destination,
+    deadline: Delta,
+    /// The window that a requester has granted the response.
+    response_window: u32,
+}
+
+/// What a segment did for its message.
+pub(super) enum Gain {
+    Nothing,
+    Part,
+    Whole(KVVec<u8>),
+}
+
+#[derive(Default)]
+pub(super) struct Reassemblies {
+    transfers: RBTree<Key, Transfer>,
+    len: usize,
+    bytes: [usize; 2],
+    next_sweep: Option<Delta>,
+}
+
+impl Reassemblies {
+    /// Takes in `segment`, which is part of `mad`, and answers it.
+    pub(super) fn on_segment(
+        &mut self,
+        key: Key,
+        (mad, segment): (&Mad, &Segment<'_>),
+        from: &Destination,
+        now: Delta,
+        outbox: &mut Outbox,
+    ) -> Gain {
+        let Ok(transfer) = self.open(key, segment, from, now) else {
+            if segment.number == 1 {
+                outbox.reply(Fault::NoResources.in_reply_to(mad), from);
+            }
+            return Gain::Nothing;
+        };
+        let verdict = transfer.receiver.on_segment(segment);
+        let mut gain = Gain::Nothing;
+        if verdict.append {
+            let Ok(appended) = self.append(key, segment, now) else {
+                self.remove(key);
+                outbox.reply(Fault::NoResources.in_reply_to(mad), from);
+                return Gain::Nothing;
+            };
+            gain = appended;
+        }
+        if let Some(ack) = verdict.ack {
+            outbox.reply(ack.in_reply_to(mad), from);
+        }
+        gain
+    }
+
+    /// Finds the transfer, or starts it with its first segment.
+    fn open(
+        &mut self,
+        key: Key,
+        segment: &Segment<'_>,
+        from: &Destination,
+        now: Delta,
+    ) -> Result<&mut Transfer> {
+        if segment.number == 1 && self.len < MAX_TRANSFERS && self.transfers.get(&key).is_none() {
+            let transfer = Transfer {
+                receiver: Receiver::new(WINDOW),
+                message: KVVec::new(),
+                from: *from,
+                deadline: now + SEGMENT_TIMEOUT,
+                response_window: 1,
+            };
+            self.transfers
+                .try_create_and_insert(key, transfer, GFP_KERNEL)?;
+            self.len += 1;
+        }
+        self.transfers.get_mut(&key).ok_or(ENOENT)
+    }
+
+    fn append(&mut self, key: Key, segment: &Segment<'_>, now: Delta) -> Result<Gain> {
+        let transfer = self.transfers.get_mut(&key).ok_or(ENOENT)?;
+        let used = &mut self.bytes[key.pool()];
+        if *used + segment.bytes.len() > MAX_BYTES[key.pool()] {
+            return Err(ENOMEM);
+        }
+        transfer
+            .message
+            .extend_from_slice(segment.bytes, GFP_KERNEL | __GFP_NOWARN)?;
+        *used += segment.bytes.len();
+        if !segment.is_last {
+            transfer.deadline = now + SEGMENT_TIMEOUT;
+            return Ok(Gain::Part);
+        }
+        transfer.deadline = now + LINGER;
+        *used -= transfer.message.len();
+        Ok(Gain::Whole(core::mem::take(&mut transfer.message)))
+    }
+
+    pub(super) fn is_complete(&self, key: Key) -> bool {
+        let transfer = self.transfers.get(&key);
+        transfer.is_some_and(|transfer| transfer.receiver.is_complete())
+    }
+
+    /// Notes the window that the sender of a complete request grants its response.
+    pub(super) fn grant_response(&mut self, key: Key, window: u32) {
+        if let Some(transfer) = self.transfers.get_mut(&key) {
+            transfer.response_window = window;
+        }
+    }
+
+    /// The window with which the response to a request starts.
+    pub(super) fn response_window(&self, request: Key) -> u32 {
+        let transfer = self.transfers.get(&request);
+        transfer.map_or(1, |transfer| transfer.response_window)
+    }
+
+    pub(super) fn remove(&mut self, key: Key) {
+        if let Some(transfer) = self.transfers.remove(&key) {
+            self.len -= 1;
+            self.bytes[key.pool()] -= transfer.message.len();
+        }
+    }
+
+    fn remove_if(&mut self, mut is_over: impl FnMut(&Key, &Transfer) -> bool) {
+        let mut next = self.transfers.cursor_front_mut();
+        while let Some(cursor) = next {
+            let (key, transfer) = cursor.current();
+            if !is_over(key, transfer) {
+                next = cursor.move_next();
+                continue;
+            }
+            self.len -= 1;
+            self.bytes[key.pool()] -= transfer.message.len();
+            // After the last node this steps back to one that has been kept, and is kept again.
+            next = cursor.remove_current().0;
+        }
+    }
+
+    pub(super) fn forget_agent(&mut self, agent: u32) {
+        self.remove_if(|key, _| key.agent == agent);
+    }
+
+    /// Ends the transfers whose time is up, and returns the time until it should be called again.
+    pub(super) fn expire(&mut self, now: Delta, outbox: &mut Outbox) -> Option<Delta> {
+        if self.next_sweep.is_none_or(|time| time <= now) {
+            self.next_sweep = Some(now + SWEEP_PERIOD);
+            self.remove_if(|_, transfer| {
+                let is_over = transfer.deadline <= now;
+                if is_over && !transfer.receiver.is_complete() {
+                    let first = ib_wire::mad::padded(&transfer.message);
+                    outbox.reply(Fault::TookTooLong.in_reply_to(&first), &transfer.from);
+                }
+                is_over
+            });
+        }
+        let next_sweep = self.next_sweep.filter(|_| self.len > 0);
+        next_sweep.map(|time| time - now)
+    }
+}

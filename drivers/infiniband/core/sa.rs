@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A client of the subnet administrator: paths, and membership of multicast groups.
+//!
+//! Nothing here waits for the administrator. A user holds a handle, gives it a [`Trigger`], and
+//! looks at the handle when that fires. Creating and dropping a handle sleep briefly, and looking
+//! at one works in any context. A port's events are acted on before any client hears of them.
+//!
+//! Lock order: the port's paths or groups, then the MAD layer's exchange or a handle's report.
+
+use crate::device::{Device, Port};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+};
+use kernel_ext::workqueue::Trigger;
+
+mod administrator;
+mod group;
+mod multicast;
+mod path;
+
+pub use ib_wire::sa::{
+    GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,
+};
+pub(crate) use multicast::Groups;
+pub use multicast::{JoinStatus, Membership};
+pub(crate) use path::Paths;
+pub use path::{PathQuery, PathRecord};
+
+/// Keeps a port's client running. Dropping it gives the handles that are left `ENODEV`.
+pub(crate) struct Running {
+    _paths: path::Running,
+    _groups: multicast::Running,
+}
+
+impl Running {
+    pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
+        Ok(Self {
+            _paths: path::Running::start(device, port)?,
+            _groups: multicast::Running::start(device, port)?,
+        })
+    }
+}
+
+/// What a handle shows its user. The lock is a leaf.
+#[pin_data]
+struct Report<T> {
+    #[pin]
+    latest: SpinLockIrq<T>,
+    notify: Trigger,
+}
+
+impl<T: Copy + PartialEq + Unpin> Report<T> {
+    fn new(first: T, notify: Trigger) -> Result<Arc<Self>> {
+        let report = pin_init!(Self {
+            latest <- new_spinlock_irq!(first, "ib_core::sa_report"),
+            notify,
+        });
+        Arc::pin_init(report, GFP_KERNEL)
+    }
+
+    fn get(&self) -> T {
+        *self.latest.lock()
+    }
+
+    /// Tells the user, if this is news.
+    fn set(&self, news: T) {
+        if core::mem::replace(&mut *self.latest.lock(), news) != news {
+            self.notify.schedule();
+        }
+    }
+}
