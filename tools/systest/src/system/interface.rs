@@ -36,7 +36,7 @@ fn ip_link(Bed { subject, .. }: Bed) -> Result<()> {
     let broadcast = "00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff";
     for part in [
         "<BROADCAST,MULTICAST,UP,LOWER_UP> mtu 2044 ",
-        " qlen 256",
+        " qlen 1000",
         "link/infiniband ",
         &format!(":{gid} brd {broadcast}"),
     ] {
