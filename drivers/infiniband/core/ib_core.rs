@@ -16,6 +16,7 @@ pub mod mad;
 mod registry;
 pub mod sa;
 mod services;
+mod sysfs;
 #[cfg(ironband_kunit)]
 pub mod testing;
 pub mod verbs;
@@ -31,11 +32,13 @@ module! {
 /// Fields drop in order: devices and clients need the services' shared parts.
 struct CoreModule {
     _registry: registry::Installed,
+    _sysfs: sysfs::Installed,
 }
 
 impl kernel::Module for CoreModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
+            _sysfs: sysfs::Installed::new()?,
             _registry: registry::Installed::new()?,
         })
     }

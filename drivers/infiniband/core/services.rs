@@ -2,11 +2,13 @@
 
 //! What the core itself runs on every device, before any client sees it.
 
-use crate::{device::Device, mad, sa};
+use crate::{device::Device, mad, sa, sysfs};
 use kernel::{prelude::*, sync::Arc};
+use kernel_ext::class;
 
 /// The services of one device. Fields drop in order, each before those that it uses.
 pub(crate) struct Services {
+    _sysfs: class::Device,
     _sa: KVec<sa::Running>,
     _mad: KVec<mad::Running>,
 }
@@ -18,6 +20,10 @@ impl Services {
             mad.push(mad::Running::start(device, port)?, GFP_KERNEL)?;
             sa.push(sa::Running::start(device, port)?, GFP_KERNEL)?;
         }
-        Ok(Self { _sa: sa, _mad: mad })
+        Ok(Self {
+            _sysfs: sysfs::add(device)?,
+            _sa: sa,
+            _mad: mad,
+        })
     }
 }

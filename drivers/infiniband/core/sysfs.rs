@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/sys/class/infiniband`, where programs find devices and read their state.
+
+use crate::device::{Device, NodeDescription};
+use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel_ext::{
+    class::{self, Class},
+    new_directory,
+    print::Shown,
+    sync::{Global, Published},
+    sysfs::Directory,
+};
+
+mod counters;
+mod hw_counters;
+mod port;
+#[cfg(ironband_kunit)]
+mod tests;
+
+static CLASS: Global<Class> = Global::empty();
+
+/// Keeps the class in place while the module is loaded.
+pub(crate) struct Installed {
+    _published: Published<Class>,
+}
+
+impl Installed {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            _published: CLASS.publish(Class::new(c"infiniband", new_directory!())?)?,
+        })
+    }
+}
+
+/// Shows `device` in the class until the result is dropped.
+pub(crate) fn add(device: &Arc<Device>) -> Result<class::Device> {
+    let mut variables = KVec::new();
+    let name = CString::try_from_fmt(fmt!("NAME={}", device.name()))?;
+    variables.push(name, GFP_KERNEL)?;
+    let description = class::Description {
+        name: device.name(),
+        parent: device.parent(),
+        node: None,
+        variables,
+        attributes: attributes(device)?,
+    };
+    class::Device::new(&CLASS.get().ok_or(ENODEV)?, description)
+}
+
+fn attributes(device: &Arc<Device>) -> Result<Directory> {
+    let attr = device.attr();
+    let mut top = new_directory!();
+    top.constant(fmt!("node_type"), fmt!("1: CA"))?;
+    top.constant(fmt!("node_guid"), fmt!("{}", Shown(attr.node_guid)))?;
+    let system = Shown(attr.system_image_guid);
+    top.constant(fmt!("sys_image_guid"), fmt!("{}", system))?;
+    top.constant(fmt!("fw_ver"), fmt!("{}", &*attr.firmware_version))?;
+    top.constant(fmt!("hw_rev"), fmt!("{:x}", attr.hardware_revision))?;
+    top.constant(fmt!("hca_type"), fmt!("{}", &*attr.hca_type))?;
+    top.constant(fmt!("board_id"), fmt!("{}", &*attr.board_id))?;
+
+    let (reader, writer) = (device.clone(), device.clone());
+    top.read_write(
+        fmt!("node_desc"),
+        move |out| out.raw_line(without_padding(&reader.node_description())),
+        move |text| writer.set_node_description(&padded(text)),
+    )?;
+
+    hw_counters::add(&mut top, device, None)?;
+    top.directory(fmt!("ports"), |ports| {
+        device.ports().try_for_each(|port| {
+            let name = port.number().get();
+            ports.directory(fmt!("{name}"), |files| port::fill(files, device, port))
+        })
+    })?;
+    Ok(top)
+}
+
+fn without_padding(description: &NodeDescription) -> &[u8] {
+    description.split(|&byte| byte == 0).next().unwrap_or(&[])
+}
+
+/// Cuts `text` to length. A final newline is part of it, which is why scripts use `echo -n`.
+fn padded(text: &[u8]) -> NodeDescription {
+    core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `hw_counters`: the counters that a driver defines, of a device or of a port.
+
+use crate::device::Device;
+use core::ops::RangeInclusive;
+use ib_wire::PortNum;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+    time::{Instant, Monotonic},
+};
+use kernel_ext::sysfs::Directory;
+
+const DEFAULT_LIFESPAN_MS: i64 = 10;
+const LIFESPANS_MS: RangeInclusive<i64> = 0..=10_000;
+
+/// The last reading, so that a program that reads every file costs the card one command.
+///
+/// Its lock is held while the driver is called.
+struct Reading {
+    device: Arc<Device>,
+    port: Option<PortNum>,
+    values: KVec<u64>,
+    taken: Option<Instant<Monotonic>>,
+    lifespan_ms: i64,
+}
+
+impl Reading {
+    fn value(&mut self, index: usize) -> Result<u64> {
+        let age_ms = self.taken.map(|taken| taken.elapsed().as_millis());
+        if age_ms.is_none_or(|age_ms| age_ms >= self.lifespan_ms) {
+            self.taken = None;
+            let ops = self.device.ops()?;
+            ops.read_counters(self.port, &mut self.values)?;
+            self.taken = Some(Instant::now());
+        }
+        self.values.get(index).copied().ok_or(EINVAL)
+    }
+}
+
+/// Adds nothing if the driver has no such counters.
+pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: Option<PortNum>) -> Result {
+    let names = device.ops()?.counter_names(port);
+    if names.is_empty() {
+        return Ok(());
+    }
+    let reading = Reading {
+        device: device.clone(),
+        port,
+        values: KVec::from_elem(0, names.len(), GFP_KERNEL)?,
+        taken: None,
+        lifespan_ms: DEFAULT_LIFESPAN_MS,
+    };
+    let reading: Arc<Mutex<Reading>> =
+        Arc::pin_init(new_mutex!(reading, "ib_core::hw_counters"), GFP_KERNEL)?;
+
+    parent.directory(fmt!("hw_counters"), |files| {
+        for (index, &name) in names.iter().enumerate() {
+            let reading = reading.clone();
+            files.read_only(fmt!("{name}"), move |out| {
+                out.line(fmt!("{}", reading.lock().value(index)?))
+            })?;
+        }
+        let writer = reading.clone();
+        files.read_write(
+            fmt!("lifespan"),
+            move |out| out.line(fmt!("{}", reading.lock().lifespan_ms)),
+            move |text| parse_lifespan(text).map(|ms| writer.lock().lifespan_ms = ms),
+        )
+    })
+}
+
+pub(super) fn parse_lifespan(text: &[u8]) -> Result<i64> {
+    let digits = core::str::from_utf8(text.strip_suffix(b"\n").unwrap_or(text))?;
+    let ms = digits.parse().ok();
+    ms.filter(|ms| LIFESPANS_MS.contains(ms)).ok_or(EINVAL)
+}

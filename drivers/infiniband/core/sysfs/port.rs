@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ports/N`: a port's state and tables.
+
+use super::{counters, hw_counters};
+use crate::device::{Device, Port, PortAttr};
+use ib_wire::{Gid, LinkSpeed, PortState};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::{
+    print::Shown,
+    sysfs::{Directory, Output},
+};
+
+type ShowState = fn(&PortAttr, &mut Output<'_>) -> Result;
+type ShowEntry = fn(&Port, u16, &mut Output<'_>) -> Result;
+
+/// These ask the card, since a port changes in ways that raise no event.
+const STATE_FILES: [(&str, ShowState); 8] = [
+    ("state", state),
+    ("phys_state", physical_state),
+    ("rate", rate),
+    ("lid", |port, out| out.line(fmt!("{:#x}", port.lid.0))),
+    ("lid_mask_count", |port, out| out.line(fmt!("{}", port.lmc))),
+    ("sm_lid", |port, out| out.line(fmt!("{:#x}", port.sm_lid.0))),
+    ("sm_sl", |port, out| out.line(fmt!("{}", port.sm_sl.get()))),
+    ("cap_mask", |port, out| {
+        out.line(fmt!("{:#010x}", port.capabilities))
+    }),
+];
+
+pub(super) fn fill(files: &mut Directory, device: &Arc<Device>, port: &Port) -> Result {
+    let number = port.number();
+    for (name, show) in STATE_FILES {
+        let device = device.clone();
+        files.read_only(fmt!("{name}"), move |out| {
+            show(&device.query_port(number)?, out)
+        })?;
+    }
+    files.constant(fmt!("link_layer"), fmt!("InfiniBand"))?;
+
+    let table = |parent: &mut Directory, name: &str, len: u16, show: ShowEntry| {
+        parent.directory(fmt!("{name}"), |entries| {
+            (0..len).try_for_each(|index| {
+                let device = device.clone();
+                entries.read_only(fmt!("{index}"), move |out| {
+                    show(device.port(number)?, index, out)
+                })
+            })
+        })
+    };
+    let attr = port.attr();
+    table(files, "gids", attr.gid_table_len, gid)?;
+    table(files, "pkeys", attr.pkey_table_len, pkey)?;
+    files.directory(fmt!("gid_attrs"), |gid_attrs| {
+        table(gid_attrs, "types", attr.gid_table_len, gid_type)?;
+        // Only a GID of an Ethernet port belongs to a network device.
+        table(gid_attrs, "ndevs", attr.gid_table_len, |_, _, _| {
+            Err(EINVAL)
+        })
+    })?;
+
+    counters::add(files, device, number)?;
+    hw_counters::add(files, device, Some(number))
+}
+
+fn state(port: &PortAttr, out: &mut Output<'_>) -> Result {
+    let name = match port.state {
+        PortState::Down => "DOWN",
+        PortState::Init => "INIT",
+        PortState::Armed => "ARMED",
+        PortState::Active => "ACTIVE",
+        PortState::ActiveDefer => "ACTIVE_DEFER",
+    };
+    out.line(fmt!("{}: {name}", port.state.code()))
+}
+
+fn physical_state(port: &PortAttr, out: &mut Output<'_>) -> Result {
+    let name = match port.physical_state {
+        1 => "Sleep",
+        2 => "Polling",
+        3 => "Disabled",
+        4 => "PortConfigurationTraining",
+        5 => "LinkUp",
+        6 => "LinkErrorRecovery",
+        7 => "Phy Test",
+        _ => "<unknown>",
+    };
+    out.line(fmt!("{}: {name}", port.physical_state))
+}
+
+fn rate(port: &PortAttr, out: &mut Output<'_>) -> Result {
+    let name = match port.speed {
+        LinkSpeed::Sdr => "SDR",
+        LinkSpeed::Ddr => "DDR",
+        LinkSpeed::Qdr => "QDR",
+        LinkSpeed::Fdr10 => "FDR10",
+        LinkSpeed::Fdr => "FDR",
+        LinkSpeed::Edr => "EDR",
+    };
+    let lanes = port.width.lanes();
+    let mbps = port.speed.mbps() * lanes;
+    let half = if mbps % 1000 == 0 { "" } else { ".5" };
+    out.line(fmt!("{}{half} Gb/sec ({lanes}X {name})", mbps / 1000))
+}
+
+/// An unused entry is all zeros.
+fn gid(port: &Port, index: u16, out: &mut Output<'_>) -> Result {
+    out.line(fmt!("{}", Shown(used_gid(port, index).unwrap_or_default())))
+}
+
+fn gid_type(port: &Port, index: u16, out: &mut Output<'_>) -> Result {
+    used_gid(port, index).ok_or(EINVAL)?;
+    out.line(fmt!("IB/RoCE v1"))
+}
+
+fn used_gid(port: &Port, index: u16) -> Option<Gid> {
+    port.gid(index).ok().filter(|gid| gid.guid().0 != 0)
+}
+
+fn pkey(port: &Port, index: u16, out: &mut Output<'_>) -> Result {
+    out.line(fmt!("{:#06x}", port.pkey(index)?.0))
+}
