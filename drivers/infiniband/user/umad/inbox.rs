@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What waits to be read from a file.
+
+use core::mem;
+use kernel::{
+    fs::File,
+    list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks},
+    new_mutex,
+    prelude::*,
+    static_lock_class,
+    sync::{
+        poll::{PollCondVarBox, PollTable},
+        Arc, Mutex,
+    },
+};
+use kernel_ext::chrdev::Readiness;
+use rdma_uapi::user_mad::Header;
+
+/// How much a file holds for a reader who falls behind.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// Past this many messages, received ones are dropped. Past this many timeouts, which are
+    /// never dropped, sends are refused.
+    pub(crate) messages: usize,
+    /// Past this many bytes, received messages are dropped.
+    pub(crate) bytes: usize,
+}
+
+impl Limits {
+    pub(crate) const DEFAULT: Self = Self {
+        messages: 200_000,
+        bytes: 256 << 20,
+    };
+}
+
+/// A received message or, if its header has a status, the start of a send that timed out.
+#[pin_data]
+pub(crate) struct Message {
+    pub(crate) header: Header,
+    pub(crate) bytes: KVVec<u8>,
+    #[pin]
+    links: ListLinks,
+}
+
+impl_list_arc_safe! {
+    impl ListArcSafe<0> for Message { untracked; }
+}
+impl_list_item! {
+    impl ListItem<0> for Message { using ListLinks { self.links }; }
+}
+
+impl Message {
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.header.status != 0
+    }
+}
+
+#[pin_data]
+pub(crate) struct Inbox {
+    limits: Limits,
+    /// `None` once the file is cut off.
+    #[pin]
+    queue: Mutex<Option<Queue>>,
+    changed: PollCondVarBox,
+}
+
+#[derive(Default)]
+struct Queue {
+    list: List<Message>,
+    messages: usize,
+    timeouts: usize,
+    bytes: usize,
+}
+
+impl Queue {
+    fn count_in(&mut self, message: &Message) {
+        self.messages += 1;
+        self.timeouts += usize::from(message.is_timeout());
+        self.bytes += message.bytes.len();
+    }
+
+    fn pop(&mut self) -> Option<ListArc<Message>> {
+        let message = self.list.pop_front()?;
+        self.messages -= 1;
+        self.timeouts -= usize::from(message.is_timeout());
+        self.bytes -= message.bytes.len();
+        Some(message)
+    }
+}
+
+impl Inbox {
+    pub(crate) fn new(limits: Limits) -> Result<Arc<Self>> {
+        let changed = PollCondVarBox::new(c"ib_umad::changed", static_lock_class!())?;
+        let inbox = pin_init!(Self {
+            limits,
+            queue <- new_mutex!(Some(Queue::default()), "ib_umad::inbox"),
+            changed,
+        });
+        Arc::pin_init(inbox, GFP_KERNEL)
+    }
+
+    /// Adds a message at the end, or fails with `ENOBUFS` past the limits.
+    pub(crate) fn push(&self, header: Header, bytes: KVVec<u8>) -> Result {
+        let message = try_pin_init!(Message {
+            header,
+            bytes,
+            links <- ListLinks::new(),
+        });
+        let message = ListArc::pin_init(message, GFP_KERNEL)?;
+        let mut guard = self.queue.lock();
+        let queue = (*guard).as_mut().ok_or(EIO)?;
+        let is_full = queue.messages >= self.limits.messages || queue.bytes >= self.limits.bytes;
+        if is_full && !message.is_timeout() {
+            return Err(ENOBUFS);
+        }
+        queue.count_in(&message);
+        queue.list.push_back(message);
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    /// Whether one more send may start, which could end in a timeout.
+    pub(crate) fn has_room_for_timeout(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.as_ref().map_or(0, |queue| queue.timeouts) < self.limits.messages
+    }
+
+    /// Takes the oldest message. Fails with `EIO` once the file is cut off.
+    pub(crate) fn pop(&self, may_wait: bool) -> Result<ListArc<Message>> {
+        let mut queue = self.queue.lock();
+        loop {
+            if let Some(message) = (*queue).as_mut().ok_or(EIO)?.pop() {
+                return Ok(message);
+            }
+            if !may_wait {
+                return Err(EAGAIN);
+            }
+            if self.changed.wait_interruptible(&mut queue) {
+                return Err(ERESTARTSYS);
+            }
+        }
+    }
+
+    /// Makes a message that could not be delivered the oldest again.
+    pub(crate) fn put_back(&self, message: ListArc<Message>) {
+        if let Some(queue) = &mut *self.queue.lock() {
+            queue.count_in(&message);
+            queue.list.push_front(message);
+            self.changed.notify_all();
+        }
+    }
+
+    pub(crate) fn poll(&self, file: &File, table: &PollTable<'_>) -> Readiness {
+        table.register_wait(file, &self.changed);
+        match &*self.queue.lock() {
+            None => Readiness::ERROR,
+            Some(queue) if queue.list.is_empty() => Readiness::WRITABLE,
+            Some(_) => Readiness::WRITABLE | Readiness::READABLE,
+        }
+    }
+
+    /// Drops the messages, refuses more, and wakes the readers.
+    pub(crate) fn close(&self) {
+        let unread = mem::take(&mut *self.queue.lock());
+        self.changed.notify_all();
+        drop(unread);
+    }
+}

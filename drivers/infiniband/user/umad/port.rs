@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port as its open files know it, which may be for longer than its device is there.
+
+use crate::agents::Agents;
+use ib_core::device::Device;
+use ib_wire::PortNum;
+use kernel::{
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{Arc, CondVar, Mutex},
+};
+
+/// The bit of a port's capability mask that says that a subnet manager runs there.
+pub(crate) const IS_SM: u32 = 1 << 1;
+
+#[pin_data]
+pub(crate) struct Port {
+    number: PortNum,
+    #[pin]
+    state: Mutex<State>,
+    /// Announces that the subnet manager or the device has gone.
+    #[pin]
+    vacated: CondVar,
+}
+
+struct State {
+    device: Option<Arc<Device>>,
+    files: KVVec<Arc<Agents>>,
+    has_sm: bool,
+}
+
+impl Port {
+    pub(crate) fn new(device: &Arc<Device>, number: PortNum) -> Result<Arc<Self>> {
+        let state = State {
+            device: Some(device.clone()),
+            files: KVVec::new(),
+            has_sm: false,
+        };
+        let port = pin_init!(Self {
+            number,
+            state <- new_mutex!(state, "ib_umad::port"),
+            vacated <- new_condvar!("ib_umad::vacated"),
+        });
+        Arc::pin_init(port, GFP_KERNEL)
+    }
+
+    /// Starts a file's set of agents, which must be given to [`Self::close`].
+    pub(crate) fn open(&self) -> Result<Arc<Agents>> {
+        let mut state = self.state.lock();
+        let agents = Agents::new(state.device.clone().ok_or(ENXIO)?, self.number)?;
+        state.files.push(agents.clone(), GFP_KERNEL)?;
+        Ok(agents)
+    }
+
+    pub(crate) fn close(&self, agents: &Arc<Agents>) {
+        // While it is still listed, so that no agent outlasts `disconnect`.
+        agents.disconnect();
+        let files = &mut self.state.lock().files;
+        files.retain(|open| !Arc::ptr_eq(open, agents));
+    }
+
+    /// Tells the subnet that a manager runs here. If one does already, waits or gives `EAGAIN`.
+    pub(crate) fn claim_for_sm(&self, may_wait: bool) -> Result {
+        let mut state = self.state.lock();
+        while state.has_sm && state.device.is_some() {
+            if !may_wait {
+                return Err(EAGAIN);
+            }
+            if self.vacated.wait_interruptible(&mut state) {
+                return Err(ERESTARTSYS);
+            }
+        }
+        let device = state.device.as_ref().ok_or(ENXIO)?;
+        device.modify_port_capabilities(self.number, IS_SM, 0)?;
+        state.has_sm = true;
+        Ok(())
+    }
+
+    pub(crate) fn release_from_sm(&self) {
+        let mut state = self.state.lock();
+        if let Some(device) = &state.device {
+            if let Err(error) = device.modify_port_capabilities(self.number, 0, IS_SM) {
+                let port = self.number.get();
+                dev_warn!(device.parent(), "port {port} still says IsSM: {error:?}\n");
+            }
+        }
+        state.has_sm = false;
+        self.vacated.notify_all();
+    }
+
+    /// Lets go of the device. Open files get errors from now on, and those that wait wake up.
+    pub(crate) fn disconnect(&self) {
+        let mut state = self.state.lock();
+        state.device = None;
+        state.files.iter().for_each(|agents| agents.disconnect());
+        self.vacated.notify_all();
+    }
+}

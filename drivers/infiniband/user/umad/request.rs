@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a program asks for when it registers an agent, in either of the two forms.
+
+use ib_core::mad::{AgentConfig, Filter, Interface, Rmpp};
+use ib_wire::{mad::Class, PortNum};
+use kernel::prelude::*;
+use rdma_uapi::user_mad::{Register, Register2};
+
+pub(crate) struct Request {
+    interface: Interface,
+    filter: Option<Filter>,
+    rmpp: Rmpp,
+    /// Whether, as a file's first, it chooses the header that has a P_Key index.
+    pub(crate) implies_pkey_index: bool,
+}
+
+impl Request {
+    pub(crate) fn config(&self, port: PortNum) -> AgentConfig {
+        AgentConfig {
+            port,
+            interface: self.interface,
+            filter: self.filter,
+            rmpp: self.rmpp,
+        }
+    }
+}
+
+impl TryFrom<&Register> for Request {
+    type Error = Error;
+
+    fn try_from(raw: &Register) -> Result<Self> {
+        Ok(Self {
+            interface: interface(raw.qpn.into())?,
+            filter: (raw.class != 0).then_some(Filter {
+                class: Class(raw.class),
+                class_version: raw.class_version,
+                methods: raw.methods.get(),
+                oui: raw.oui,
+            }),
+            rmpp: rmpp(raw.rmpp_version)?,
+            implies_pkey_index: false,
+        })
+    }
+}
+
+impl TryFrom<&Register2> for Request {
+    type Error = Error;
+
+    fn try_from(raw: &Register2) -> Result<Self> {
+        let filter = match (raw.class, raw.oui.to_be_bytes()) {
+            (0, _) => None,
+            (class, [0, oui @ ..]) => Some(Filter {
+                class: Class(class),
+                class_version: raw.class_version,
+                methods: raw.methods.get(),
+                oui,
+            }),
+            _ => return Err(EINVAL),
+        };
+        let mut rmpp = rmpp(raw.rmpp_version)?;
+        if raw.flags & Register2::USER_RMPP != 0 {
+            // Only a version makes it an error that the class has no RMPP.
+            if filter.ok_or(EINVAL)?.class.has_rmpp() || rmpp == Rmpp::Kernel {
+                rmpp = Rmpp::User;
+            }
+        }
+        Ok(Self {
+            interface: interface(raw.qpn)?,
+            filter,
+            rmpp,
+            implies_pkey_index: true,
+        })
+    }
+}
+
+fn interface(qpn: u32) -> Result<Interface> {
+    match qpn {
+        0 => Ok(Interface::Subnet),
+        1 => Ok(Interface::General),
+        _ => Err(EINVAL),
+    }
+}
+
+fn rmpp(version: u8) -> Result<Rmpp> {
+    match version {
+        0 => Ok(Rmpp::Off),
+        1 => Ok(Rmpp::Kernel),
+        _ => Err(EINVAL),
+    }
+}
