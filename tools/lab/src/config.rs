@@ -195,3 +195,65 @@ impl Config {
         self.nodes.iter().any(|node| node.stack != Stack::C)
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    pub fn parse(arguments: &str) -> Result<Config> {
+        #[derive(Parser)]
+        struct Up {
+            #[command(flatten)]
+            config: Config,
+        }
+        let words = ["up"].into_iter().chain(arguments.split(' '));
+        Up::try_parse_from(words)?.config.checked()
+    }
+
+    #[test]
+    fn nodes_survive_being_stored() {
+        let config = parse("a=rust:cx3 b-2=c:cx2 c=none:cx3,port2=eth").unwrap();
+        let json = serde_json::to_string(&config).unwrap();
+        let stored: Config = serde_json::from_str(&json).unwrap();
+        assert_eq!(stored.nodes, config.nodes);
+        assert_eq!(stored.nodes[1].stack, Stack::C);
+    }
+
+    #[test]
+    fn bad_arguments_are_explained() {
+        for (arguments, explanation) in [
+            ("a", "NAME=STACK:CARD"),
+            ("a=rust", "NAME=STACK:CARD"),
+            ("a=go:cx3", "unknown stack"),
+            ("a=c:cx9", "unknown card"),
+            ("=c:cx3", "not a name"),
+            ("../a=c:cx3", "not a name"),
+            ("a=c:cx3 a=c:cx2", "two nodes"),
+            ("--sm b a=c:cx3", "no node is named"),
+            ("--sm a a=none:cx3", "loads no stack"),
+            ("--sm a --no-sm a=c:cx3", "cannot be used with"),
+            ("--share /dev/null a=c:cx3", "not a directory"),
+            ("--cpus 0 a=c:cx3", "1..=8"),
+        ] {
+            let error = parse(arguments).unwrap_err().to_string();
+            assert!(error.contains(explanation), "{arguments}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_sm_runs_on_the_first_node_that_can_run_it() {
+        for (arguments, expected) in [
+            ("a=rust:cx3 b=c:cx3", Some("a")),
+            ("a=none:cx3 b=c:cx3", Some("b")),
+            ("--sm b a=rust:cx3 b=c:cx3", Some("b")),
+            ("--no-sm a=c:cx3", None),
+            ("a=none:cx3", None),
+        ] {
+            let config = parse(arguments).unwrap();
+            let chosen = config.sm_node().map(|node| node.name.as_str());
+            assert_eq!(chosen, expected, "{arguments}");
+        }
+    }
+}

@@ -64,7 +64,7 @@ impl KernelLog {
 fn message(line: &str) -> &str {
     let after_stamp = |(start, _): (usize, _)| {
         let (stamp, message) = line[start + 1..].split_once("] ")?;
-        stamp.trim_start().parse::<f64>().ok().map(|_| message)
+        (stamp.contains('.') && stamp.trim_start().parse::<f64>().is_ok()).then_some(message)
     };
     line.match_indices('[')
         .find_map(after_stamp)
@@ -81,4 +81,68 @@ fn is_report(line: &str) -> bool {
         || begins_with(line, &FATAL)
         || says("kmemleak: ", "new suspected memory leaks")
         || says("irq ", "nobody cared")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_with(message: &str) -> KernelLog {
+        KernelLog::new(format!("[    0.000000] Linux\r\n[   12.345678] {message}\r\n").as_bytes())
+    }
+
+    #[test]
+    fn reports_are_found() {
+        for (message, fatal) in [
+            (
+                "WARNING: kernel/dma/debug.c:998 at check_unmap+0x1/0x2",
+                false,
+            ),
+            (
+                "WARNING: possible circular locking dependency detected",
+                false,
+            ),
+            ("BUG: KASAN: slab-use-after-free in poll+0x1/0x2", false),
+            ("BUG: sleeping function called from invalid context", false),
+            (
+                "INFO: task rmmod:7 blocked for more than 120 seconds.",
+                false,
+            ),
+            ("kmemleak: 2 new suspected memory leaks", false),
+            ("irq 21: nobody cared", false),
+            ("Oops: general protection fault", true),
+            ("rust_kernel: panicked at core.rs:1:1:", true),
+            ("Kernel panic - not syncing: Fatal exception", true),
+        ] {
+            let log = log_with(message);
+            assert!(
+                log.first_report().is_some_and(|r| r.ends_with(message)),
+                "{message}"
+            );
+            assert_eq!(log.has_crashed(), fatal, "{message}");
+        }
+    }
+
+    #[test]
+    fn notices_are_not_reports() {
+        for message in [
+            "DMA-API: debugging enabled by kernel config",
+            "RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable",
+            "kmemleak: Kernel memory leak detector initialized",
+            "Kernel command line: oops=panic panic=-1",
+        ] {
+            assert_eq!(log_with(message).first_report(), None);
+        }
+    }
+
+    #[test]
+    fn a_program_on_the_console_hides_no_report() {
+        let log = KernelLog::new(b"OpenSM[157] Ent[    9.000001] BUG: bad page\n");
+        assert!(log.first_report().is_some());
+    }
+
+    #[test]
+    fn control_characters_do_not_reach_the_terminal() {
+        assert_eq!(KernelLog::new(b"a\x1b[2J\x07\tb\r\n").text(), "a[2J\tb\n");
+    }
 }

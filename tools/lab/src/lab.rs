@@ -177,3 +177,36 @@ impl Lab {
         self.last_config()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn sockets_work_in_a_deep_cache() {
+        let cache = tempfile::tempdir().unwrap();
+        let lab = Lab::open(&cache.path().join("deep".repeat(50)), "lab").unwrap();
+        let name = format!("{}.icount", "n".repeat(48));
+        let _listener = UnixListener::bind(lab.socket(&name)).unwrap();
+        UnixStream::connect(lab.socket(&name)).unwrap();
+        assert!(lab.file(&name).exists());
+    }
+
+    #[test]
+    fn a_lab_is_claimed_once_and_apart_from_others() {
+        let cache = tempfile::tempdir().unwrap();
+        let [one, other] = ["one", "other"].map(|name| Lab::open(cache.path(), name).unwrap());
+        assert!(!one.is_running().unwrap());
+        let _lock = one.claim().unwrap();
+        assert!(one.is_running().unwrap() && one.claim().is_err());
+        assert!(!other.is_running().unwrap());
+    }
+
+    #[test]
+    fn a_labs_name_is_no_path() {
+        let cache = tempfile::tempdir().unwrap();
+        assert!(Lab::open(&cache.path().join("labs"), "../out").is_err());
+    }
+}

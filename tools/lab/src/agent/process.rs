@@ -187,6 +187,11 @@ impl Output {
 
         // A daemon may keep the streams open and busy: only what they hold now is the command's.
         for (kind, stream) in &self.streams {
+            // Polling a terminal brings in what is still on its way through the line discipline.
+            let _ = poll(
+                &mut [PollFd::new(stream, PollFlags::IN)],
+                Some(&Default::default()),
+            );
             let mut rest = stream.take(ioctl_fionread(stream).unwrap_or(0));
             while self.forward(*kind, &mut rest, &mut buffer) {}
         }

@@ -19,14 +19,14 @@ use crate::{
 };
 
 const KERNEL_ARGUMENTS: [&str; 5] = [
-    "console=ttyS0,115200 loglevel=8 log_buf_len=4M printk.devkmsg=on",
+    "console=ttyS0,115200 ignore_loglevel log_buf_len=4M printk.devkmsg=on",
     // A crash ends QEMU, and with it every command that would otherwise hang.
     "oops=panic panic=-1",
     // A busy host makes these checks of the timers fail.
     "no_timer_check tsc=reliable",
     // The instruction counter tells modules by their address.
     "nokaslr",
-    "kunit.enable=0",
+    "kunit.enable=0 cryptomgr.notests",
 ];
 
 /// The name of the socket on which the plugin gives the instruction counts of `node`.
@@ -136,4 +136,19 @@ pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
         );
     }
     Ok(arguments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::parse;
+
+    #[test]
+    fn the_command_line_describes_the_node_and_ends_with_the_users_words() {
+        let config = parse("--append kunit.enable=1 a=c:cx3 b=rust:cx2").unwrap();
+        let [a, b] = [0, 1].map(|index| kernel_command_line(&config, &config.nodes[index]));
+        assert!(a.contains("lab_name=a lab_number=1") && !a.contains("blacklist"));
+        assert!(b.contains("lab_name=b lab_number=2") && b.contains("module_blacklist=ib_core,"));
+        assert!(b.contains("kunit.enable=0") && b.ends_with("kunit.enable=1"));
+    }
 }

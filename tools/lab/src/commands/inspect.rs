@@ -100,3 +100,21 @@ pub fn link(lab: &Lab, node: &str, port: u8, up: bool) -> Result<()> {
     lab.config()?.node(node)?;
     lab.fabric()?.link(node, port, up)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_interface_gets_its_own_addresses() {
+        let listing = "lo UNKNOWN\nib0   UP   192.0.2.1/24 2001:db8::1/64 \nib1 DOWN\n";
+        assert_eq!(addresses(listing, "ib0"), "192.0.2.1/24 2001:db8::1/64");
+        assert_eq!(addresses(listing, "ib1"), "");
+    }
+
+    #[test]
+    fn columns_line_up() {
+        let rows = [["NODE", "LID"], ["a", "1"], ["second", ""]].map(|row| row.map(String::from));
+        assert_eq!(table(&rows), "NODE    LID\na       1\nsecond\n");
+    }
+}

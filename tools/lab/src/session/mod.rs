@@ -2,6 +2,9 @@
 
 //! The host's end of one command in a guest.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
