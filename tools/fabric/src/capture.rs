@@ -50,7 +50,7 @@ impl Capture {
         record.put32(4, time.subsec_micros());
         record.put32(8, length as u32);
         record.put32(12, length as u32);
-        record.put(16, &(time.as_secs() << 32 | fraction).to_le_bytes());
+        record.put(16, &((time.as_secs() << 32) | fraction).to_le_bytes());
         record.put(24, &[ERF_TYPE_INFINIBAND, ERF_VARYING_LENGTH]);
         record.put16(26, length as u16);
         record.put16(30, bytes.len() as u16);

@@ -45,7 +45,7 @@ impl Fabric {
                 "two nodes are named {}",
                 node.name
             );
-            let guid = 0x0002_c903_0000_0000 | (index as u64 + 1) << 8;
+            let guid = 0x0002_c903_0000_0000 | ((index as u64 + 1) << 8);
             let card: Box<dyn Card> = match node.card.chip() {
                 Chip::Cx3 | Chip::Cx2 => Box::new(Mlx4::new(node, guid, seeds.fork(), now)),
             };

@@ -57,5 +57,5 @@ pub fn distance24(ahead: u32, behind: u32) -> u32 {
 
 /// Whether bit `number` of `value` is set.
 pub fn bit(value: impl Into<u64>, number: u32) -> bool {
-    value.into() >> number & 1 != 0
+    (value.into() >> number) & 1 != 0
 }

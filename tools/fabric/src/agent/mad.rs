@@ -2,7 +2,8 @@
 
 //! Management datagrams.
 
-use crate::fields::Fields;
+use super::Node;
+use crate::{fields::Fields, link::Port};
 
 pub mod class {
     pub const LID_ROUTED: u8 = 0x01;
@@ -55,13 +56,7 @@ impl Mad {
     }
 
     /// A generic trap. `details` is the part of the notice that depends on `number`.
-    pub fn trap(
-        issuer: &super::Node,
-        port: &crate::link::Port,
-        transaction: u64,
-        number: u16,
-        details: &[u8],
-    ) -> Self {
+    pub fn trap(issuer: &Node, port: &Port, transaction: u64, number: u16, details: &[u8]) -> Self {
         const GENERIC_URGENT: u8 = 0x81;
         const GENERIC_INFORMATIONAL: u8 = 0x84;
         let mut mad = [0; 256];

@@ -104,7 +104,7 @@ impl Node {
         data.put16(28, PKEYS as u16);
         data.put16(30, identity.device);
         data.put32(32, identity.revision.into());
-        data.put32(36, u32::from(arrival) << 24 | identity.vendor);
+        data.put32(36, (u32::from(arrival) << 24) | identity.vendor);
         data
     }
 

@@ -149,10 +149,10 @@ impl Hcr {
 
     fn post(&mut self, host: &mut Host, control: u32) -> Checked {
         let wide =
-            |word: usize| u64::from(self.words[word]) << 32 | u64::from(self.words[word + 1]);
+            |word: usize| (u64::from(self.words[word]) << 32) | u64::from(self.words[word + 1]);
         let command = Command {
             opcode: (control & 0xfff) as u16,
-            op_modifier: (control >> 12 & 0xf) as u8,
+            op_modifier: ((control >> 12) & 0xf) as u8,
             modifier: self.words[2],
             input: wide(0),
             output: wide(OUT_PARAMETER),
@@ -227,7 +227,7 @@ impl Hcr {
     pub fn complete(&mut self, status: u8, output: u64) {
         self.words[OUT_PARAMETER] = (output >> 32) as u32;
         self.words[OUT_PARAMETER + 1] = output as u32;
-        self.words[CONTROL] = u32::from(status) << 24 | self.words[CONTROL] & !(1 << GO);
+        self.words[CONTROL] = (u32::from(status) << 24) | self.words[CONTROL] & !(1 << GO);
     }
 }
 

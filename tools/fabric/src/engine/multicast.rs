@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     fields::Fields,
     link::Gid,
-    rules::{Checked, require},
+    rules::{Checked, fault, require},
 };
 
 /// So few that the handful of groups of one IPoIB interface already need the chains.
@@ -138,7 +138,7 @@ impl Groups {
                 _ if next == 0 => return Ok(()),
                 Some(linked) if next >= self.buckets && linked.count() > 0 => entry = linked,
                 _ => {
-                    return Err(crate::rules::fault!(
+                    return Err(fault!(
                         MulticastChain,
                         "bucket {bucket} links to {next}, which is no overflow entry in use"
                     ));

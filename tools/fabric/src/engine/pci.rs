@@ -68,14 +68,14 @@ impl ConfigSpace {
             bytes.put(offset, &value.to_le_bytes()[..size]);
             writable.put(offset, &mask.to_le_bytes()[..size]);
         };
-        let id = u64::from(layout.device) << 16 | u64::from(VENDOR_MELLANOX);
+        let id = (u64::from(layout.device) << 16) | u64::from(VENDOR_MELLANOX);
         field(0x00, 4, id, 0);
         field(COMMAND, 2, 0, 0x0546);
         field(STATUS, 2, 0x0010, 0); // has capabilities
         field(
             0x08,
             4,
-            u64::from(layout.class) << 16 | u64::from(layout.revision),
+            (u64::from(layout.class) << 16) | u64::from(layout.revision),
             0,
         );
         field(0x0c, 1, 0, 0xff); // cache line size
@@ -92,9 +92,9 @@ impl ConfigSpace {
         field(0x34, 1, POWER as u64, 0);
         field(0x3c, 2, 0x0100, 0x00ff); // INTA, and its line
 
-        field(POWER, 4, 0x0003_0001 | (EXPRESS as u64) << 8, 0);
+        field(POWER, 4, 0x0003_0001 | ((EXPRESS as u64) << 8), 0);
         field(POWER + 4, 2, 0x0008, 0x0003);
-        field(EXPRESS, 4, 0x0002_0010 | (MSIX as u64) << 8, 0); // a version 2 endpoint
+        field(EXPRESS, 4, 0x0002_0010 | ((MSIX as u64) << 8), 0); // a version 2 endpoint
         field(EXPRESS + 0x04, 4, 0x8001, 0);
         field(EXPRESS + 0x08, 2, 0x2000, 0x7fff);
         field(EXPRESS + 0x0c, 4, 0x82, 0); // 8 lanes at 5 GT/s
@@ -103,7 +103,7 @@ impl ConfigSpace {
         field(
             MSIX,
             4,
-            u64::from(layout.vectors - 1) << 16 | 0x11,
+            (u64::from(layout.vectors - 1) << 16) | 0x11,
             0xc000 << 16,
         );
         field(MSIX + 4, 4, layout.msix_table.into(), 0);
@@ -165,7 +165,7 @@ impl ConfigSpace {
     pub fn read(&self, offset: usize, data: &mut [u8], interrupt_pending: bool) {
         for (offset, byte) in (offset..).zip(data) {
             *byte = self.bytes.get(offset).copied().unwrap_or(0)
-                | u8::from(offset == STATUS && interrupt_pending) << 3;
+                | (u8::from(offset == STATUS && interrupt_pending) << 3);
         }
     }
 

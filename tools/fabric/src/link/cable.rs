@@ -17,11 +17,11 @@ impl Cable {
         match (a.state != PortState::Down, b.state != PortState::Down) {
             (true, true) if willing && !retrain => false,
             (false, false) => {
-                let Some(rate) = a.info.negotiate(&b.info).filter(|_| willing) else {
+                let Some(agreement) = a.info.negotiate(&b.info).filter(|_| willing) else {
                     return false;
                 };
-                a.link_up(rate);
-                b.link_up(rate);
+                a.link_up(agreement);
+                b.link_up(agreement);
                 true
             }
             _ => {

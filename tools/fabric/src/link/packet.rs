@@ -116,7 +116,7 @@ impl Datagram {
             }
             _ => return None,
         };
-        let pad = usize::from(bth[1] >> 4 & 3);
+        let pad = usize::from((bth[1] >> 4) & 3);
         let headers = Self {
             vl: lrh[0] >> 4,
             sl: lrh[1] >> 4,
@@ -145,19 +145,19 @@ impl Datagram {
 
         let mut bytes = vec![0; length + VCRC_SIZE];
         bytes[0] = self.vl << 4;
-        bytes[1] = self.sl << 4 | self.grh.map_or(NEXT_IS_BTH, |_| NEXT_IS_GRH);
+        bytes[1] = (self.sl << 4) | self.grh.map_or(NEXT_IS_BTH, |_| NEXT_IS_GRH);
         bytes.put16(2, self.dlid);
         bytes.put16(4, (length / 4) as u16);
         bytes.put16(6, self.slid);
         if let Some(grh) = &self.grh {
-            bytes.put32(LRH_SIZE, 6 << 28 | grh.class_and_flow);
+            bytes.put32(LRH_SIZE, (6 << 28) | grh.class_and_flow);
             bytes.put16(LRH_SIZE + 4, (length - bth) as u16);
             bytes.put(LRH_SIZE + 6, &[GRH_NEXT_IS_BTH, grh.hop_limit]);
             bytes.put(LRH_SIZE + 8, &grh.source);
             bytes.put(LRH_SIZE + 24, &grh.destination);
         }
         bytes[bth] = self.immediate.map_or(UD_SEND, |_| UD_SEND_WITH_IMMEDIATE);
-        bytes[bth + 1] = u8::from(self.solicited) << 7 | ((padded - payload.len()) as u8) << 4;
+        bytes[bth + 1] = (u8::from(self.solicited) << 7) | (((padded - payload.len()) as u8) << 4);
         bytes.put16(bth + 2, self.pkey);
         bytes.put32(bth + 4, self.destination_qp);
         bytes.put32(bth + 8, self.psn & MASK_24);

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Counter, Counters, Gid, Packet, PortInfo};
+use super::{Counter, Counters, Gid, Packet, PortInfo, port_info::Agreement};
 use crate::control::{PhysicalState, PortState};
 
 /// The data packets that a buffer takes before it holds back whoever fills it.
@@ -83,8 +83,8 @@ impl Port {
             state: PortState::Active,
             ..Self::new(guid, capabilities)
         };
-        if let Some(rate) = port.info.negotiate(&port.info) {
-            port.info.set_rate(rate);
+        if let Some(agreement) = port.info.negotiate(&port.info) {
+            port.info.adopt(agreement);
         }
         port
     }
@@ -121,8 +121,8 @@ impl Port {
         std::mem::take(&mut self.changed)
     }
 
-    pub(super) fn link_up(&mut self, rate: (u8, u8)) {
-        self.info.set_rate(rate);
+    pub(super) fn link_up(&mut self, agreement: Agreement) {
+        self.info.adopt(agreement);
         self.state = PortState::Init;
         self.changed = true;
     }
@@ -166,7 +166,7 @@ impl Port {
 
     pub fn gid(&self, index: usize) -> Option<Gid> {
         let guid = *self.guids.get(index)?;
-        Some((u128::from(self.info.gid_prefix()) << 64 | u128::from(guid)).to_be_bytes())
+        Some(((u128::from(self.info.gid_prefix()) << 64) | u128::from(guid)).to_be_bytes())
     }
 
     pub fn vl_for(&self, sl: u8) -> u8 {

@@ -15,7 +15,7 @@ pub mod capability {
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     /// Connection management, SNMP, device management and vendor classes.
-    pub const HOST_SERVICES: u32 = 1 << 16 | 1 << 17 | 1 << 19 | 1 << 20;
+    pub const HOST_SERVICES: u32 = 0b11011 << 16;
     pub const MASK_NOTICE: u32 = 1 << 22;
     pub const CLIENT_REREGISTER: u32 = 1 << 25;
     pub const LOCAL_CHANGE_NOTICE: u32 = 1 << 26;
@@ -62,6 +62,14 @@ pub struct Request {
     pub reregister: bool,
 }
 
+/// What the ends of a link start with. OpenSM would take a link down again to change its MTU.
+#[derive(Clone, Copy)]
+pub(super) struct Agreement {
+    width: u8,
+    speed: u8,
+    mtu: u8,
+}
+
 /// Kept in its wire format. The two states belong to the port, which passes them to `encode`.
 #[derive(Clone)]
 pub struct PortInfo([u8; 64]);
@@ -76,7 +84,7 @@ impl PortInfo {
         info[WIDTH_ACTIVE] = 2;
         info[SPEEDS_AND_STATE] = SPEEDS_SDR_TO_QDR << 4;
         info[PHYSICAL_AND_DEFAULT] = PhysicalState::Polling as u8;
-        info[SPEED_ACTIVE_AND_ENABLED] = 1 << 4 | SPEEDS_SDR_TO_QDR;
+        info[SPEED_ACTIVE_AND_ENABLED] = (1 << 4) | SPEEDS_SDR_TO_QDR;
         info[MTU_AND_SM_SL] = MTU_2048 << 4;
         info[VL_CAP] = 1 << 4;
         info.put(ARBITRATION_CAPS, &[8, 8]);
@@ -146,16 +154,21 @@ impl PortInfo {
         Some(request)
     }
 
-    /// The best width and speed that both ends have enabled.
-    pub(super) fn negotiate(&self, peer: &Self) -> Option<(u8, u8)> {
+    /// The best that both ends allow.
+    pub(super) fn negotiate(&self, peer: &Self) -> Option<Agreement> {
         let best =
             |offset: usize| Some(1 << (self.0[offset] & peer.0[offset] & 0xf).checked_ilog2()?);
-        best(WIDTH_ENABLED).zip(best(SPEED_ACTIVE_AND_ENABLED))
+        Some(Agreement {
+            width: best(WIDTH_ENABLED)?,
+            speed: best(SPEED_ACTIVE_AND_ENABLED)?,
+            mtu: self.0[MTU_CAP].min(peer.0[MTU_CAP]),
+        })
     }
 
-    pub(super) fn set_rate(&mut self, (width, speed): (u8, u8)) {
+    pub(super) fn adopt(&mut self, Agreement { width, speed, mtu }: Agreement) {
         self.0[WIDTH_ACTIVE] = width;
-        self.0[SPEED_ACTIVE_AND_ENABLED] = speed << 4 | self.0[SPEED_ACTIVE_AND_ENABLED] & 0xf;
+        self.0[SPEED_ACTIVE_AND_ENABLED] = (speed << 4) | self.0[SPEED_ACTIVE_AND_ENABLED] & 0xf;
+        self.0[MTU_AND_SM_SL] = (mtu << 4) | self.sm_sl();
     }
 
     pub fn m_key(&self) -> u64 {
@@ -203,7 +216,7 @@ impl PortInfo {
     /// `code` is 1 for 256 bytes, up to 5 for 4096.
     pub fn set_mtu_cap(&mut self, code: u8) {
         self.0[MTU_CAP] = code;
-        self.0[MTU_AND_SM_SL] = (self.0[MTU_AND_SM_SL] >> 4).min(code) << 4 | self.sm_sl();
+        self.0[MTU_AND_SM_SL] = ((self.0[MTU_AND_SM_SL] >> 4).min(code) << 4) | self.sm_sl();
     }
 
     /// `lanes` is 1, 2, 4 or 8.

@@ -213,7 +213,7 @@ impl Mlx4 {
             QUERY_PORT_GUID => {
                 let guid = self
                     .profile
-                    .port_guid(self.adapter.check_port(command.modifier >> 8 & 0xff)?);
+                    .port_guid(self.adapter.check_port((command.modifier >> 8) & 0xff)?);
                 let mut out = [0; 256];
                 out.put32(0x14, (guid >> 32) as u32);
                 out.put32(0x1c, guid as u32);

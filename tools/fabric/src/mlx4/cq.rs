@@ -19,7 +19,7 @@ use crate::{
         notify::{Moderation, Notifier},
         offload::{Transport, Verdict},
     },
-    fields::{Fields, MASK_24},
+    fields::{Fields, MASK_24, distance24},
     link::Datagram,
     rules::{Checked, Fault, fault, require},
 };
@@ -85,8 +85,8 @@ impl Completion<'_> {
                 entry.put32(4, headers.immediate.unwrap_or(*pkey_index as u32));
                 entry.put32(
                     8,
-                    u32::from(headers.grh.is_some()) << 31
-                        | u32::from(*path_bits) << 24
+                    (u32::from(headers.grh.is_some()) << 31)
+                        | (u32::from(*path_bits) << 24)
                         | headers.source_qp,
                 );
                 entry.put16(12, u16::from(headers.sl) << 12);
@@ -113,7 +113,7 @@ fn ip_status(verdict: &Verdict) -> u16 {
         Some(Transport::Udp) => 1 << 11,
         None => 0,
     };
-    IPV4 | u16::from(verdict.fragment) << 7 | transport | u16::from(verdict.header_ok) << 12
+    IPV4 | (u16::from(verdict.fragment) << 7) | transport | (u16::from(verdict.header_ok) << 12)
 }
 
 pub struct Cq {
@@ -138,9 +138,9 @@ impl Cq {
     /// arm at once can leave it one behind. But it cannot be blank, or lag twice running.
     fn check_record(&mut self, host: &Host, sequence: u32) -> Checked {
         let record = host.memory.acquire(self.record + 4)?;
-        let lags = record >> 28 & 3 != sequence;
+        let lags = (record >> 28) & 3 != sequence;
         let lags_again = std::mem::replace(&mut self.record_lagged, lags) && lags;
-        let written = matches!(record >> 24 & 7, ARM_SOLICITED | ARM_ANY);
+        let written = matches!((record >> 24) & 7, ARM_SOLICITED | ARM_ANY);
         require!(
             written && !lags_again,
             ArmRecord,
@@ -254,7 +254,7 @@ impl Cqs {
     }
 
     pub fn arm(&mut self, host: &mut Host, page: u32, request: u32, consumer: u32) -> Checked {
-        let (sequence, kind, cqn) = (request >> 28 & 3, request >> 24 & 7, request & MASK_24);
+        let (sequence, kind, cqn) = ((request >> 28) & 3, (request >> 24) & 7, request & MASK_24);
         let cq = self
             .queues
             .get_mut(&cqn)
@@ -273,7 +273,7 @@ impl Cqs {
         if cq.notifier.accepts(sequence).map_err(in_cq)? {
             cq.check_record(host, sequence).map_err(in_cq)?;
             // The index may be laps old by now, but it cannot be ahead.
-            let ahead = crate::fields::distance24(cq.ring.producer, consumer) > MASK_24 / 2;
+            let ahead = distance24(cq.ring.producer, consumer) > MASK_24 / 2;
             require!(
                 !ahead,
                 ConsumerIndex,

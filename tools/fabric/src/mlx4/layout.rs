@@ -80,7 +80,7 @@ impl Layout {
         );
         require!(!bit(flags, 6), InitHca, "flow steering was not offered");
         require!(
-            profile.is_cx3() || large >> 29 & 3 == 0,
+            profile.is_cx3() || (large >> 29) & 3 == 0,
             InitHca,
             "64-byte entries were not offered"
         );

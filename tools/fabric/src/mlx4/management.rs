@@ -240,7 +240,7 @@ fn info_change(old: &PortInfo, new: &PortInfo, reregister: bool) -> Option<[u8; 
     let mask = changes
         .into_iter()
         .rev()
-        .fold(0, |mask, changed| mask << 1 | u32::from(changed));
+        .fold(0, |mask, changed| (mask << 1) | u32::from(changed));
     let mut details = [0; 20];
     details.put16(0, new.sm_lid());
     details.put16(2, new.lid());

@@ -3,7 +3,7 @@
 //! ConnectX-2 and ConnectX-3, as a single physical function.
 
 mod boot;
-mod commands;
+pub mod commands;
 mod cq;
 mod eq;
 mod hca;
@@ -17,6 +17,7 @@ mod registers;
 mod ring;
 mod send;
 mod srq;
+mod transitions;
 mod wqe;
 
 use std::time::Instant;

@@ -24,7 +24,7 @@ pub const LOG_MAX_EQS: u8 = 9;
 pub const MAX_ICM: u64 = 1 << 40;
 pub const MTT_ENTRY: u64 = 8;
 /// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
-pub const STATIC_RATES: u16 = 1 << 7 | 1 << 8 | 1 << 10 | 1 << 11 | 1 << 12;
+pub const STATIC_RATES: u16 = (1 << 7) | (1 << 8) | (1 << 10) | (1 << 11) | (1 << 12);
 
 mod flag {
     pub const UD: u64 = 1 << 2;
@@ -189,7 +189,7 @@ impl Profile {
         out[0x01] = 5; // an MTU of 4096
         out.put16(0x02, 9600); // Ethernet's MTU
         out[0x06] = 3; // 1x and 4x
-        out[0x07] = (GUIDS.ilog2() << 4 | PKEYS.ilog2()) as u8;
+        out[0x07] = ((GUIDS.ilog2() << 4) | PKEYS.ilog2()) as u8;
         out[0x0a] = 0x77; // 128 VLANs and MACs
         out[0x0b] = 8; // VLs
         out.put64(0x10, 0x0002_c900_0000 | self.port_guid(port) & 0xff_ffff);
@@ -230,7 +230,7 @@ impl Profile {
         out[0x2d] = 17; // bytes of an LSO send
         out[0x2f] = 26; // RDMA reads in all
         out[0x35] = 15; // ACK delay
-        out.put(0x36, &[5 << 4 | 3, 8 << 4 | self.kind.ports()]); // MTU, width; VLs, ports
+        out.put(0x36, &[(5 << 4) | 3, (8 << 4) | self.kind.ports()]); // MTU, width; VLs, ports
         out[0x38] = 30; // bytes of a message
         out[0x3b] = GUIDS.ilog2() as u8;
         out.put16(0x3c, STATIC_RATES);

@@ -17,7 +17,7 @@ use crate::{
     },
     fields::{Fields, bit},
     link::PKEYS,
-    rules::{Checked, fault, require},
+    rules::{Checked, Fault, fault, require},
 };
 
 pub const CONTEXT_SIZE: usize = 248;
@@ -71,7 +71,7 @@ struct Shape {
 
 impl Shape {
     fn parse(field: u8, strides: std::ops::RangeInclusive<u32>) -> Checked<Self> {
-        let (log_size, stride) = (field >> 3 & 0xf, 16 << (field & 7));
+        let (log_size, stride) = ((field >> 3) & 0xf, 16 << (field & 7));
         require!(
             log_size <= LOG_MAX_WQES && strides.contains(&stride),
             QueueGeometry,
@@ -244,7 +244,7 @@ impl Qp {
             None => return Ok(()),
             Some(QpState::Init) if transition.to == QpState::ReadyToReceive => {
                 self.check_fresh_send_queue(host)?;
-                let port = (context[SCHEDULE] >> 6 & 1) + 1;
+                let port = ((context[SCHEDULE] >> 6) & 1) + 1;
                 let fixed = self.service != Service::Datagram;
                 require!(
                     !fixed || port == self.port,
@@ -389,7 +389,7 @@ impl Qp {
         })
     }
 
-    pub fn blame(&self, fault: crate::rules::Fault) -> crate::rules::Fault {
+    pub fn blame(&self, fault: Fault) -> Fault {
         fault.during(format_args!("QP {:#x}", self.qpn))
     }
 }

@@ -11,7 +11,10 @@ mod vfio;
 
 use std::{
     fs, io,
-    os::unix::net::{UnixListener, UnixStream},
+    os::unix::{
+        fs::FileTypeExt,
+        net::{UnixListener, UnixStream},
+    },
     path::PathBuf,
     sync::{Arc, Condvar, Mutex, MutexGuard, mpsc},
     thread,
@@ -96,7 +99,6 @@ impl Sockets {
         if UnixStream::connect(&path)
             .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         {
-            use std::os::unix::fs::FileTypeExt;
             ensure!(
                 fs::metadata(&path)?.file_type().is_socket(),
                 "{} is in the way",

@@ -61,7 +61,7 @@ impl Tables {
         data.put16(0, FIRST_MULTICAST_LID);
         data.put16(4, MULTICAST_LIDS as u16);
         data.put16(6, self.linear_top);
-        data[11] = self.lifetime << 3 | u8::from(self.port_state_changed) << 2;
+        data[11] = (self.lifetime << 3) | (u8::from(self.port_state_changed) << 2);
         Ok(data)
     }
 
@@ -88,7 +88,7 @@ impl Tables {
         for (index, ports) in block.iter_mut().enumerate() {
             if let Some(new) = new {
                 *ports = *ports & !(0xffff << first_port)
-                    | PortSet::from(new.be16(index * 2)) << first_port;
+                    | (PortSet::from(new.be16(index * 2)) << first_port);
             }
             data.put16(index * 2, (*ports >> first_port) as u16);
         }
