@@ -19,6 +19,8 @@ mod mlx4;
 mod rules;
 mod server;
 mod switch;
+#[cfg(test)]
+mod tests;
 
 pub use kind::{CardKind, Chip, NodeSpec, ParseCardError};
 pub use server::{Options, serve};

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Tests that drive a card through its registers, with no QEMU and on a clock of their own.
+
+mod datapath;
+mod events;
+mod rig;
+mod rules;
+mod subnet;
