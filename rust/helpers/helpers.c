@@ -19,5 +19,6 @@
 #include "device.c"
 #include "dma.c"
 #include "kunit.c"
+#include "net.c"
 #include "ratelimit.c"
 #include "workqueue.c"

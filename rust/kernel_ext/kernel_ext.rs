@@ -12,6 +12,7 @@ mod device;
 pub mod dma;
 #[cfg(ironband_kunit)]
 pub mod kunit;
+pub mod net;
 pub mod print;
 pub mod sync;
 pub mod sysfs;

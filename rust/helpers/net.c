@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/netdevice.h>
+#include <linux/skbuff.h>
+#include <linux/tcp.h>
+#include <net/page_pool/helpers.h>
+#include <net/pkt_sched.h>
+#include <net/rtnetlink.h>
+
+void kext_netdev_setup(struct net_device *dev)
+{
+	static const struct net_device_ops no_ops;
+
+	dev->netdev_ops = &no_ops;
+	dev->flags = IFF_BROADCAST | IFF_MULTICAST;
+	dev->priv_flags |= IFF_DISABLE_NETPOLL;
+	dev->tx_queue_len = DEFAULT_TX_QUEUE_LEN;
+}
+
+void kext_netdev_warn(const struct net_device *dev, const char *text, int len)
+{
+	netdev_warn(dev, "%.*s\n", len, text);
+}
+
+bool kext_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
+}
+
+bool kext_netif_carrier_ok(const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
+}
+
+void kext_netdev_set_addresses(struct net_device *dev, const u8 *own,
+			       const u8 *broadcast)
+{
+	netif_addr_lock_bh(dev);
+	dev_addr_set(dev, own);
+	memcpy(dev->broadcast, broadcast, dev->addr_len);
+	netif_addr_unlock_bh(dev);
+}
+
+bool kext_netdev_xmit_more(void)
+{
+	return netdev_xmit_more();
+}
+
+void kext_netif_tx_lock_bh(struct netdev_queue *txq)
+{
+	__netif_tx_lock_bh(txq);
+}
+
+void kext_netif_tx_unlock_bh(struct netdev_queue *txq)
+{
+	__netif_tx_unlock_bh(txq);
+}
+
+void kext_netif_tx_stop_queue(struct netdev_queue *txq)
+{
+	netif_tx_stop_queue(txq);
+}
+
+/* Only a device that is running is sure to have a qdisc to wake. */
+void kext_netif_tx_wake_queue(struct netdev_queue *txq)
+{
+	if (netif_running(txq->dev))
+		netif_tx_wake_queue(txq);
+	else
+		netif_tx_start_queue(txq);
+}
+
+void kext_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
+			 int (*poll)(struct napi_struct *, int), bool receives)
+{
+	if (receives)
+		netif_napi_add(dev, napi, poll);
+	else
+		netif_napi_add_tx(dev, napi, poll);
+}
+
+void kext_netif_napi_del(struct napi_struct *napi)
+{
+	netif_napi_del(napi);
+}
+
+void kext_napi_schedule(struct napi_struct *napi)
+{
+	napi_schedule(napi);
+}
+
+/* Polls once, for an interrupt that came while the instance was disabled. */
+void kext_napi_enable_and_poll(struct napi_struct *napi)
+{
+	napi_enable(napi);
+	local_bh_disable();
+	napi_schedule(napi);
+	local_bh_enable();
+}
+
+bool kext_skb_needs_checksum(const struct sk_buff *skb)
+{
+	return skb->ip_summed == CHECKSUM_PARTIAL;
+}
+
+/* 0 unless the TCP header's length can be read. */
+unsigned int kext_skb_tcp_all_headers(const struct sk_buff *skb)
+{
+	int offset;
+
+	if (!skb_transport_header_was_set(skb))
+		return 0;
+	offset = skb_transport_offset(skb);
+	if (offset < 0 || offset + sizeof(struct tcphdr) > skb_headlen(skb))
+		return 0;
+	return skb_tcp_all_headers(skb);
+}
+
+int kext_skb_linearize(struct sk_buff *skb)
+{
+	return skb_linearize(skb);
+}
+
+void kext_skb_orphan(struct sk_buff *skb)
+{
+	skb_orphan(skb);
+}
+
+int kext_skb_frag_dma_map(struct device *dev, const skb_frag_t *frag,
+			  dma_addr_t *addr)
+{
+	*addr = skb_frag_dma_map(dev, frag);
+	return dma_mapping_error(dev, *addr);
+}
+
+/* What a page must keep free behind a packet to become an skb. */
+enum {
+	KEXT_SKB_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info)),
+};
+
+struct page_pool *kext_page_pool_create(struct device *dev, unsigned int order,
+					unsigned int pool_size)
+{
+	struct page_pool_params params = {
+		.order = order,
+		.pool_size = pool_size,
+		.nid = NUMA_NO_NODE,
+		.dev = dev,
+		.dma_dir = DMA_FROM_DEVICE,
+		.flags = PP_FLAG_DMA_MAP,
+	};
+
+	return page_pool_create(&params);
+}
+
+/* Returns the page's address. Only a page that is new to the pool is zeroed. */
+void *kext_page_pool_alloc(struct page_pool *pool, bool may_sleep,
+			   dma_addr_t *addr)
+{
+	gfp_t gfp = may_sleep ? GFP_KERNEL : GFP_ATOMIC | __GFP_NOWARN;
+	struct page *page = page_pool_alloc_pages(pool, gfp | __GFP_ZERO);
+
+	if (!page)
+		return NULL;
+	*addr = page_pool_get_dma_addr(page);
+	return page_address(page);
+}
+
+void kext_page_pool_free(struct page_pool *pool, void *data)
+{
+	page_pool_put_full_page(pool, virt_to_page(data), false);
+}
+
+/*
+ * Passes up the len bytes at offset in a page of the pool, which start with
+ * the link header. It takes the page even when it fails.
+ */
+bool kext_page_pool_receive(struct page_pool *pool, struct napi_struct *napi,
+			    void *data, unsigned int offset, unsigned int len,
+			    __be16 protocol, u8 pkt_type, bool checksum_ok)
+{
+	struct net_device *dev = napi->dev;
+	struct sk_buff *skb = NULL;
+
+	if (likely(netif_running(dev) && len >= dev->hard_header_len))
+		skb = napi_build_skb(data, PAGE_SIZE << pool->p.order);
+	if (unlikely(!skb)) {
+		kext_page_pool_free(pool, data);
+		return false;
+	}
+
+	skb_mark_for_recycle(skb);
+	skb_reserve(skb, offset);
+	skb_reset_mac_header(skb);
+	skb_reserve(skb, dev->hard_header_len);
+	__skb_put(skb, len - dev->hard_header_len);
+	skb->dev = dev;
+	skb->protocol = protocol;
+	skb->pkt_type = pkt_type;
+	if (checksum_ok && (dev->features & NETIF_F_RXCSUM))
+		skb->ip_summed = CHECKSUM_UNNECESSARY;
+	napi_gro_receive(napi, skb);
+	return true;
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network devices with one transmit queue, and what their data paths need.
+//!
+//! A driver allocates a [`Device`], puts its sending state into the device's [`TxQueue`], and
+//! holds a [`Registration`] of its [`Operations`]. It receives in a [`napi::Napi`].
+
+mod device;
+pub mod ethtool;
+mod header;
+pub mod link;
+pub mod napi;
+mod queue;
+mod recv_buffer;
+mod registration;
+mod send_buffer;
+mod skb;
+mod stats;
+
+pub use device::{Config, Device, Features, Registered, RtnlGuard};
+pub use header::LinkLayer;
+pub use queue::{LockedQueue, Transmit, TxQueue};
+pub use recv_buffer::{Frame, PacketType, RecvBuffer, RecvPool};
+pub use registration::{Addresses, Operations, Registration};
+pub use send_buffer::SendBuffer;
+pub use skb::{Segmentation, SkBuff, SkbQueue};
+pub use stats::{Counter, Stats};
