@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hardware addresses, and the multicast groups that they stand for.
+
+use ib_wire::{Gid, Pkey, Qpn};
+use kernel::prelude::*;
+use zerocopy::byteorder::big_endian::U32;
+use zerocopy_derive::{Immutable, KnownLayout, Unaligned};
+
+/// A transient group of link-local scope.
+const MGID_PREFIX: [u8; 2] = [0xff, 0x12];
+const IPV4_SIGNATURE: [u8; 2] = [0x40, 0x1b];
+const IPV6_SIGNATURE: [u8; 2] = [0x60, 0x1b];
+
+/// A link-layer address.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct HardwareAddress {
+    /// The flags offer connected mode, so ours are 0 and a peer's are ignored.
+    flags_and_qpn: U32,
+    gid: [u8; 16],
+}
+
+static_assert!(size_of::<HardwareAddress>() == 20);
+
+impl HardwareAddress {
+    pub(crate) fn new(qpn: Qpn, gid: Gid) -> Self {
+        Self {
+            flags_and_qpn: qpn.get().into(),
+            gid: gid.0,
+        }
+    }
+
+    pub(crate) fn broadcast(pkey: Pkey) -> Self {
+        Self::new(Qpn::MULTICAST, broadcast_group(pkey))
+    }
+
+    #[inline]
+    pub(crate) fn qpn(&self) -> Qpn {
+        Qpn::from_low_bits(self.flags_and_qpn.get())
+    }
+
+    #[inline]
+    pub(crate) fn gid(&self) -> Gid {
+        Gid(self.gid)
+    }
+
+    /// Where a packet for this address goes from an interface in partition `pkey`.
+    #[inline]
+    pub(crate) fn destination(&self, pkey: Pkey) -> (Gid, Qpn) {
+        if self.gid().is_multicast() {
+            (in_partition(self.gid(), pkey), Qpn::MULTICAST)
+        } else {
+            (self.gid(), self.qpn())
+        }
+    }
+
+    /// The group that an entry of the multicast list names, if it is one of IP's.
+    pub(crate) fn ip_group(&self) -> Option<Gid> {
+        let [a, b, c, d, ..] = self.gid;
+        let is_ip = [a, b] == MGID_PREFIX && matches!([c, d], IPV4_SIGNATURE | IPV6_SIGNATURE);
+        (is_ip && self.qpn() == Qpn::MULTICAST).then(|| self.gid())
+    }
+}
+
+/// The same group in another partition. The stack takes the P_Key from the broadcast address when
+/// it first maps a group, and does not notice a change.
+#[inline]
+pub(crate) fn in_partition(mut group: Gid, pkey: Pkey) -> Gid {
+    [group.0[4], group.0[5]] = pkey.to_full_member().0.to_be_bytes();
+    group
+}
+
+/// The group that makes a partition one IP link.
+pub(crate) fn broadcast_group(pkey: Pkey) -> Gid {
+    let mut group = [0; 16];
+    group[..2].copy_from_slice(&MGID_PREFIX);
+    group[2..4].copy_from_slice(&IPV4_SIGNATURE);
+    group[12..].fill(0xff);
+    in_partition(Gid(group), pkey)
+}

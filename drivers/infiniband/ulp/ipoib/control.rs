@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The worker that owns an interface's state.
+//!
+//! Each run reads the facts afresh, and moves the interface towards the [`Level`] that they ask
+//! for. It waits for the card, but never for the subnet manager, and never takes RTNL.
+
+use crate::{
+    receive::{Receiver, Ring},
+    shared::{Shared, Status},
+    transmit::Transmitter,
+};
+use ib_wire::{Gid, PortState, Qkey};
+use kernel::{prelude::*, sync::Arc, time::Delta};
+use kernel_ext::{
+    net::{napi::Napi, TxQueue},
+    workqueue::Trigger,
+};
+
+mod group;
+mod groups;
+mod member;
+mod paths;
+pub(crate) mod plan;
+
+use member::Member;
+pub(crate) use plan::Identity;
+use plan::{Facts, Level, Step};
+
+/// How long after a failure the worker tries again, and the least time between two restarts.
+const RETRY: Delta = Delta::from_secs(1);
+
+/// A destination is forgotten after one to two idle periods of this length.
+const SWEEP_PERIOD: Delta = Delta::from_secs(60);
+
+/// What the worker's parts act on.
+pub(crate) struct Context {
+    shared: Arc<Shared>,
+    queue: Arc<TxQueue<Transmitter>>,
+}
+
+pub(crate) struct Control {
+    context: Context,
+    receiver: Napi<Receiver>,
+    publisher: Trigger,
+    /// Whom the QP has been started for.
+    started: Option<Identity>,
+    member: Option<Member>,
+    /// The groups that the stack listens to.
+    groups: KVVec<Gid>,
+    card_works: bool,
+    next_start: Delta,
+    next_sweep: Delta,
+}
+
+impl Control {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        queue: Arc<TxQueue<Transmitter>>,
+        receiver: Napi<Receiver>,
+        publisher: Trigger,
+    ) -> Self {
+        Self {
+            context: Context { shared, queue },
+            receiver,
+            publisher,
+            started: None,
+            member: None,
+            groups: KVVec::new(),
+            card_works: true,
+            next_start: Delta::ZERO,
+            next_sweep: Delta::ZERO,
+        }
+    }
+
+    pub(crate) fn run(&mut self) {
+        let shared = self.context.shared.clone();
+        let facts = self.read_facts();
+        let outcome = facts.and_then(|facts| self.converge(facts.goal()));
+
+        let mut status = shared.status.lock();
+        let reached = Status {
+            identity: facts.map_or(status.identity, |facts| facts.identity),
+            link: self.member.as_ref().and_then(Member::link_mtu),
+        };
+        if core::mem::replace(&mut *status, reached) != reached {
+            shared.set_pkey(reached.identity.pkey);
+            self.publisher.schedule();
+        }
+        drop(status);
+
+        if outcome.is_err() {
+            shared.control.schedule_after(RETRY);
+        } else if self.member.is_some() {
+            shared.control.schedule_after(SWEEP_PERIOD);
+        }
+    }
+
+    fn read_facts(&mut self) -> Result<Facts> {
+        let shared = &self.context.shared;
+        let mut wishes = shared.wishes.lock();
+        if let Some(groups) = wishes.groups.take() {
+            self.groups = groups;
+            self.member.iter_mut().for_each(Member::groups_have_changed);
+        }
+        self.card_works &= !shared.alarms.fatal.take();
+
+        let port = shared.port()?;
+        Ok(Facts {
+            is_up: wishes.is_up,
+            card_works: self.card_works,
+            port_is_active: matches!(
+                port.attr().state,
+                PortState::Active | PortState::ActiveDefer
+            ),
+            identity: Identity::of(port, wishes.guid)?,
+        })
+    }
+
+    /// A failure has been logged where it arose, and leaves a state from which to try again.
+    fn converge(&mut self, goal: Level) -> Result {
+        let now = self.context.shared.now();
+        if self.context.shared.alarms.stuck.take() && self.started.is_some() {
+            self.context
+                .shared
+                .warn(fmt!("the queues are stuck: resetting them"));
+            self.go_to(Level::Stopped)?;
+            self.next_start = now + RETRY;
+        }
+        if goal != Level::Stopped && now < self.next_start {
+            return Err(EAGAIN);
+        }
+        self.go_to(goal)?;
+
+        let Some(member) = &mut self.member else {
+            return Ok(());
+        };
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_PERIOD;
+            member.sweep(&self.context);
+        }
+        member.update(&self.context, &self.groups)
+    }
+
+    fn level(&self) -> Level {
+        match (self.started, &self.member) {
+            (None, _) => Level::Stopped,
+            (Some(identity), None) => Level::Started(identity),
+            (Some(identity), Some(_)) => Level::Member(identity),
+        }
+    }
+
+    fn go_to(&mut self, goal: Level) -> Result {
+        while let Some(step) = self.level().step_towards(goal) {
+            match step {
+                Step::Start(identity) => self.start(identity).inspect_err(|error| {
+                    self.context
+                        .shared
+                        .warn(fmt!("cannot start the queues: {error:?}"));
+                    self.stop();
+                })?,
+                Step::Join(identity) => self.member = Some(Member::new(&self.context, identity)?),
+                Step::Leave => self.leave(),
+                Step::Stop => self.stop(),
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, identity: Identity) -> Result {
+        let shared = &self.context.shared;
+        // The broadcast group will bring the Q_Key.
+        let (pkey_index, qkey) = (identity.pkey_index.ok_or(ENOENT)?, Qkey::default());
+        shared
+            .transport
+            .qp
+            .make_ready(shared.port, pkey_index, qkey)?;
+        *self.receiver.disable() = Some(Ring::post(shared, identity.pkey)?);
+        self.receiver.enable();
+        self.started = Some(identity);
+        Ok(())
+    }
+
+    fn leave(&mut self) {
+        if let Some(member) = self.member.take() {
+            member.leave(&self.context);
+        }
+    }
+
+    /// If the reset fails the QP keeps its buffers, and the next start fails and comes back here.
+    fn stop(&mut self) {
+        let Context { shared, queue } = &self.context;
+        self.started = None;
+        *self.receiver.disable() = None;
+        let unsent = |buffer| queue.with(|transmitter, queue| transmitter.abandon(queue, buffer));
+        if let Err(error) = shared.transport.qp.reset(unsent, drop) {
+            shared.warn(fmt!("cannot reset the queues: {error:?}"));
+        }
+    }
+}

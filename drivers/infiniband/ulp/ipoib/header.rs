@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The headers of a packet.
+
+use crate::address::HardwareAddress;
+use kernel::prelude::*;
+use kernel_ext::net::LinkLayer;
+use zerocopy::byteorder::big_endian::U16;
+use zerocopy_derive::{Immutable, KnownLayout, Unaligned};
+
+/// Ethernet types.
+pub(crate) mod protocol {
+    pub(crate) const IPV4: u16 = 0x0800;
+    pub(crate) const ARP: u16 = 0x0806;
+    pub(crate) const RARP: u16 = 0x8035;
+    pub(crate) const IPV6: u16 = 0x86dd;
+    pub(crate) const TIPC: u16 = 0x88ca;
+}
+
+/// The room for a global route header, with which every receive buffer starts.
+pub(crate) const GRH_LEN: usize = 40;
+
+/// The part of a [`LinkHeader`] that only the host sees.
+pub(crate) const ADDRESS_LEN: usize = size_of::<HardwareAddress>();
+
+/// The part of a [`LinkHeader`] that goes on the wire.
+pub(crate) const WIRE_LEN: usize = size_of::<LinkHeader>() - ADDRESS_LEN;
+
+/// The link header, as the stack and packet sockets know it.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct LinkHeader {
+    /// Zeros in a packet that was received.
+    pub(crate) destination: HardwareAddress,
+    pub(crate) protocol: U16,
+    reserved: U16,
+}
+
+static_assert!(size_of::<LinkHeader>() == 24);
+
+/// What an outgoing packet is to the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Content {
+    Data,
+    /// A question or an answer of ARP or neighbour discovery.
+    Probe,
+    /// A protocol that IPoIB does not carry.
+    Foreign,
+}
+
+impl LinkHeader {
+    /// Looks at the packet in which `payload` follows this header.
+    #[inline]
+    pub(crate) fn content(&self, payload: &[u8]) -> Content {
+        match self.protocol.get() {
+            protocol::IPV6 if is_neighbour_discovery(payload) => Content::Probe,
+            protocol::IPV4 | protocol::IPV6 | protocol::RARP | protocol::TIPC => Content::Data,
+            protocol::ARP => Content::Probe,
+            _ => Content::Foreign,
+        }
+    }
+}
+
+fn is_neighbour_discovery(ipv6: &[u8]) -> bool {
+    const NEXT_HEADER: usize = 6;
+    const ICMP_TYPE: usize = 40;
+    const ICMPV6: u8 = 58;
+    const SOLICITATION: u8 = 135;
+    const ADVERTISEMENT: u8 = 136;
+
+    ipv6.get(NEXT_HEADER) == Some(&ICMPV6)
+        && matches!(ipv6.get(ICMP_TYPE), Some(&(SOLICITATION | ADVERTISEMENT)))
+}
+
+/// The kind of link.
+pub(crate) enum InfiniBand {}
+
+impl LinkLayer for InfiniBand {
+    /// `ARPHRD_INFINIBAND`.
+    const HARDWARE_TYPE: u16 = 32;
+
+    type Address = HardwareAddress;
+    type Header = LinkHeader;
+
+    fn header(destination: HardwareAddress, protocol: u16) -> LinkHeader {
+        LinkHeader {
+            destination,
+            protocol: protocol.into(),
+            reserved: U16::ZERO,
+        }
+    }
+
+    fn readdress(header: &mut LinkHeader, destination: HardwareAddress) {
+        header.destination = destination;
+    }
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the parts of an interface share, and through which they talk.
+
+use crate::{control::Identity, mtu::MtuPolicy, transport::Transport};
+use ib_core::device::{Device, Event, EventListener, Port, PortEvent};
+use ib_wire::{Gid, Guid, Mtu, Pkey, PortNum};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Arc, Mutex,
+    },
+    time::{Delta, Instant, Monotonic},
+};
+use kernel_ext::{
+    net::{self, Counter},
+    print::may_log,
+    workqueue::Trigger,
+};
+
+/// The mutexes are leaves.
+#[pin_data]
+pub(crate) struct Shared {
+    pub(crate) transport: Transport,
+    pub(crate) port: PortNum,
+    pub(crate) netdev: Arc<net::Device>,
+    pub(crate) sent: SendCounters,
+    pub(crate) received: RecvCounters,
+    #[pin]
+    pub(crate) wishes: Mutex<Wishes>,
+    #[pin]
+    pub(crate) status: Mutex<Status>,
+    /// The P_Key in `status`, for readers that cannot sleep.
+    pub(crate) pkey: Atomic<u32>,
+    /// Changed only under RTNL, together with the device's MTU.
+    #[pin]
+    pub(crate) mtu: Mutex<MtuPolicy>,
+    pub(crate) alarms: Alarms,
+    /// Asks the control worker to look at everything again.
+    pub(crate) control: Trigger,
+    pub(crate) created: Instant<Monotonic>,
+}
+
+/// What the administrator has asked for.
+#[derive(Default)]
+pub(crate) struct Wishes {
+    pub(crate) is_up: bool,
+    /// Which of the port's GUIDs to use, if not the first.
+    pub(crate) guid: Option<Guid>,
+    /// The groups to receive, if they have changed since the control worker took them.
+    pub(crate) groups: Option<KVVec<Gid>>,
+}
+
+/// What the control worker has reached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Status {
+    pub(crate) identity: Identity,
+    /// The broadcast group's MTU, while the link can carry packets.
+    pub(crate) link: Option<Mtu>,
+}
+
+/// A flag that any context can raise for the control worker.
+pub(crate) struct Alarm(Atomic<bool>);
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self(Atomic::new(false))
+    }
+}
+
+impl Alarm {
+    pub(crate) fn take(&self) -> bool {
+        self.0.xchg(false, Full)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Alarms {
+    /// The QP has stopped working, and needs a reset.
+    pub(crate) stuck: Alarm,
+    /// The subnet has changed, so paths may have.
+    pub(crate) rerouted: Alarm,
+    /// The card has failed for good.
+    pub(crate) fatal: Alarm,
+}
+
+/// Written under the transmit queue's lock, and kept off the receiver's cache line.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct SendCounters {
+    pub(crate) packets: Counter,
+    pub(crate) bytes: Counter,
+    pub(crate) errors: Counter,
+    pub(crate) dropped: Counter,
+}
+
+/// Written while polling for receives.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct RecvCounters {
+    pub(crate) packets: Counter,
+    pub(crate) bytes: Counter,
+    pub(crate) multicast: Counter,
+    pub(crate) errors: Counter,
+    pub(crate) dropped: Counter,
+}
+
+impl Shared {
+    pub(crate) fn device(&self) -> &Arc<Device> {
+        self.transport.qp.device()
+    }
+
+    pub(crate) fn port(&self) -> Result<&Port> {
+        self.device().port(self.port)
+    }
+
+    pub(crate) fn pkey(&self) -> Pkey {
+        Pkey(self.pkey.load(Relaxed) as u16)
+    }
+
+    pub(crate) fn set_pkey(&self, pkey: Pkey) {
+        self.pkey.store(pkey.0.into(), Relaxed);
+    }
+
+    /// The interface's clock.
+    pub(crate) fn now(&self) -> Delta {
+        self.created.elapsed()
+    }
+
+    pub(crate) fn raise(&self, alarm: &Alarm) {
+        alarm.0.xchg(true, Full);
+        self.control.schedule();
+    }
+
+    /// Logs trouble, within the rate limit. Any context.
+    pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
+        if may_log() {
+            self.netdev.warn(message);
+        }
+    }
+}
+
+impl EventListener for Shared {
+    fn on_event(&self, event: Event) {
+        match event {
+            Event::Fatal => self.raise(&self.alarms.fatal),
+            Event::Port(port, _) if port != self.port => {}
+            Event::Port(_, PortEvent::GidChange | PortEvent::PkeyChange) => self.control.schedule(),
+            Event::Port(..) => self.raise(&self.alarms.rerouted),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of destinations, with numbers for routes.
+
+use super::peer;
+use crate::transmit::destinations::*;
+use kernel::{prelude::*, time::Delta};
+use kernel_ext::net::SkBuff;
+
+type Table = Destinations<u32>;
+
+const START: Delta = Delta::ZERO;
+const INSTANT: Delta = Delta::from_nanos(1);
+
+#[derive(Debug, PartialEq, Eq)]
+enum Fate {
+    Sent(u32),
+    Held,
+    Dropped,
+}
+
+/// Sends a packet of one byte, as the transmitter does.
+fn send_byte(table: &mut Table, to: u64, byte: u8, now: Delta) -> Result<Fate> {
+    if let Some(&route) = table.route(peer(to)) {
+        return Ok(Fate::Sent(route));
+    }
+    Ok(
+        match table.look_up(peer(to), SkBuff::from_bytes(&[byte])?, now) {
+            Verdict::Send(&route, _) => Fate::Sent(route),
+            Verdict::Held => Fate::Held,
+            Verdict::Dropped => Fate::Dropped,
+        },
+    )
+}
+
+fn send(table: &mut Table, to: u64, now: Delta) -> Result<Fate> {
+    send_byte(table, to, 0, now)
+}
+
+/// A table in which the route to each of `peers` is its number.
+fn resolved(peers: impl IntoIterator<Item = u32>) -> Result<Table> {
+    let mut table = Table::default();
+    for number in peers {
+        send(&mut table, number.into(), START)?;
+        table.take_requests();
+        table.resolve(peer(number.into()), number);
+        table.take_released();
+    }
+    Ok(table)
+}
+
+#[kunit_tests(ironband_ipoib_destinations)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn packets_wait_in_order_for_one_request() -> Result {
+        let mut table = Table::default();
+        for byte in 0..3 {
+            assert_eq!(send_byte(&mut table, 1, byte, START)?, Fate::Held);
+        }
+        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert!(table.take_released().is_none());
+
+        table.resolve(peer(1), 7);
+        for byte in 0..3 {
+            assert!(table
+                .take_released()
+                .is_some_and(|skb| skb.head() == [byte]));
+        }
+        assert_eq!(table.held(), 0);
+        assert_eq!(table.route(peer(1)), Some(&7));
+        assert!(!table.has_requests());
+        Ok(())
+    }
+
+    #[test]
+    fn waiting_packets_are_bounded() -> Result {
+        let mut table = Table::default();
+        let full = (MAX_HELD / MAX_HELD_EACH) as u64;
+        for to in 0..full {
+            for _ in 0..MAX_HELD_EACH {
+                assert_eq!(send(&mut table, to, START)?, Fate::Held);
+            }
+            assert_eq!(send(&mut table, to, START)?, Fate::Dropped);
+        }
+        assert_eq!(send(&mut table, full, START)?, Fate::Dropped);
+
+        assert_eq!(
+            table.fail(peer(0), Failure::Unreachable, START),
+            MAX_HELD_EACH
+        );
+        assert_eq!(send(&mut table, full, START)?, Fate::Held);
+        Ok(())
+    }
+
+    #[test]
+    fn a_full_table_refuses_until_it_has_been_swept() -> Result {
+        let mut table = resolved(0..MAX_DESTINATIONS as u32)?;
+        assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Dropped);
+        assert!(!table.has_requests());
+        assert_eq!(send(&mut table, 5, START)?, Fate::Sent(5));
+
+        table.sweep();
+        table.sweep();
+        assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Held);
+        Ok(())
+    }
+
+    #[test]
+    fn a_failure_holds_the_next_request_off() -> Result {
+        let mut table = Table::default();
+        send(&mut table, 1, START)?;
+        table.take_requests();
+        assert_eq!(table.fail(peer(1), Failure::Unanswered, START), 1);
+
+        assert_eq!(send(&mut table, 1, HOLD_OFF - INSTANT)?, Fate::Dropped);
+        assert!(!table.has_requests());
+        assert_eq!(send(&mut table, 1, HOLD_OFF)?, Fate::Held);
+        assert_eq!(*table.take_requests(), [peer(1)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_doubted_route_serves_until_it_is_replaced() -> Result {
+        let mut table = resolved([1, 2])?;
+        table.doubt_all();
+        assert!(!table.has_requests());
+        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
+        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
+        assert_eq!(*table.take_requests(), [peer(1)]);
+
+        table.resolve(peer(1), 9);
+        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(9));
+        Ok(())
+    }
+
+    #[test]
+    fn only_a_refusal_ends_a_route() -> Result {
+        let mut table = resolved([1, 2])?;
+        table.fail(peer(1), Failure::Unanswered, START);
+        table.fail(peer(2), Failure::Unreachable, START);
+        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
+        assert_eq!(send(&mut table, 2, START)?, Fate::Dropped);
+        Ok(())
+    }
+
+    #[test]
+    fn only_a_repeated_probe_asks_again() -> Result {
+        let mut table = resolved([1])?;
+        for now in [START, PROBE_REPEAT] {
+            table.note_probe(peer(1), now);
+            assert_eq!(table.route(peer(1)), Some(&1));
+        }
+        let now = PROBE_REPEAT + PROBE_REPEAT - INSTANT;
+        table.note_probe(peer(1), now);
+        assert_eq!(send(&mut table, 1, now)?, Fate::Sent(1));
+        assert_eq!(*table.take_requests(), [peer(1)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_withdrawn_route_is_asked_for_at_once() -> Result {
+        let mut table = resolved([1])?;
+        table.withdraw(peer(1));
+        assert_eq!(send(&mut table, 1, START)?, Fate::Held);
+        assert_eq!(*table.take_requests(), [peer(1)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_sweep_keeps_what_is_used_or_asked_for() -> Result {
+        for kept in 1..=3 {
+            let mut table = resolved(1..=3)?;
+            send(&mut table, 0, START)?;
+            table.sweep();
+            assert!((0..=3).all(|number| table.contains(peer(number))));
+
+            send(&mut table, kept, START)?;
+            table.sweep();
+            for number in 0..=3 {
+                assert_eq!(table.contains(peer(number)), number == 0 || number == kept);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn an_answer_that_nobody_asked_for_adds_nothing() {
+        let mut table = Table::default();
+        table.resolve(peer(1), 1);
+        assert_eq!(table.fail(peer(1), Failure::Unreachable, START), 0);
+        assert!(!table.contains(peer(1)));
+    }
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send path. All of it runs under the lock of the transmit queue, which the stack holds when
+//! it hands over a packet.
+//!
+//! A finished send raises no interrupt unless something waits for it. It is reaped by a later
+//! send, or else by a timer.
+
+use crate::{
+    header::{Content, LinkHeader},
+    shared::Shared,
+};
+use ib_core::verbs::{Ah, Doorbell, Notify};
+use ib_wire::{Gid, Mtu, Pkey, Qkey, Qpn};
+use kernel::{prelude::*, sync::Arc, time::Delta};
+use kernel_ext::{
+    net::{napi, LockedQueue, SkBuff, Transmit, TxQueue},
+    workqueue::Trigger,
+};
+
+pub(crate) mod destinations;
+mod ring;
+
+use destinations::{Destinations, Verdict};
+use ring::Ring;
+
+/// How long a finished send may keep its packet when no other follows.
+const REAP_DELAY: Delta = Delta::from_millis(50);
+
+/// What every datagram on the link shares.
+#[derive(Clone, Copy)]
+pub(crate) struct Link {
+    pub(crate) pkey: Pkey,
+    pub(crate) qkey: Qkey,
+    pub(crate) mtu: Mtu,
+}
+
+pub(crate) struct Transmitter {
+    shared: Arc<Shared>,
+    /// Without one, packets are dropped.
+    link: Option<Link>,
+    destinations: Destinations<Ah>,
+    ring: Ring,
+    is_stopped: bool,
+    is_armed: bool,
+    is_timer_set: bool,
+    timer: Trigger,
+    poller: napi::Scheduler,
+}
+
+impl Transmit for Transmitter {
+    fn transmit(&mut self, queue: &LockedQueue, skb: SkBuff, more: bool) {
+        if more {
+            self.send(skb, Doorbell::Later);
+        } else {
+            self.send(skb, Doorbell::Now);
+            self.ring.settle_doorbell();
+        }
+        if self.ring.is_due_for_reaping() {
+            self.ring.reap(queue);
+        }
+        self.await_completions(queue);
+    }
+}
+
+impl Transmitter {
+    /// `timer` must lead to [`Self::on_timer`], and `poller` to [`SendCompletions`].
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        timer: Trigger,
+        poller: napi::Scheduler,
+    ) -> Result<Self> {
+        Ok(Self {
+            ring: Ring::new(shared.clone())?,
+            shared,
+            link: None,
+            destinations: Destinations::default(),
+            is_stopped: false,
+            is_armed: false,
+            is_timer_set: false,
+            timer,
+            poller,
+        })
+    }
+
+    #[inline(always)]
+    fn send(&mut self, skb: SkBuff, doorbell: Doorbell) {
+        let (Some(link), Ok((header, payload))) =
+            (&self.link, LinkHeader::ref_from_prefix(skb.head()))
+        else {
+            return self.shared.sent.dropped.add(1);
+        };
+        let (gid, qpn) = header.destination.destination(link.pkey);
+        match header.content(payload) {
+            Content::Probe if !gid.is_multicast() => {
+                self.destinations.note_probe(gid, self.shared.now());
+            }
+            Content::Probe | Content::Data => {}
+            Content::Foreign => return self.shared.sent.dropped.add(1),
+        }
+        match self.destinations.route(gid) {
+            Some(ah) => self.ring.post(skb, link, ah, qpn, doorbell),
+            None => self.send_unrouted(skb, *link, gid, qpn),
+        }
+    }
+
+    #[cold]
+    fn send_unrouted(&mut self, skb: SkBuff, link: Link, gid: Gid, qpn: Qpn) {
+        match self.destinations.look_up(gid, skb, self.shared.now()) {
+            Verdict::Send(ah, skb) => self.ring.post(skb, &link, ah, qpn, Doorbell::Later),
+            Verdict::Held => {}
+            Verdict::Dropped => self.shared.sent.dropped.add(1),
+        }
+        if self.destinations.has_requests() {
+            self.shared.control.schedule();
+        }
+    }
+
+    /// Stops the queue if the ring is full, and makes sure that what is in the ring will be reaped.
+    #[inline]
+    fn await_completions(&mut self, queue: &LockedQueue) {
+        if self.ring.is_full() && !self.is_stopped {
+            self.is_stopped = true;
+            queue.stop();
+        }
+        if (self.is_stopped || self.ring.is_awaited()) && !self.is_armed {
+            self.is_armed = true;
+            if !self.shared.transport.send_cq.arm(Notify::Next) {
+                self.poller.schedule();
+            }
+        }
+        if !self.is_timer_set && !self.ring.is_idle() {
+            self.is_timer_set = true;
+            self.timer.schedule_after(REAP_DELAY);
+        }
+    }
+
+    /// Reaps, and gives the room first to the packets that have waited for a route.
+    fn make_progress(&mut self, queue: &LockedQueue) {
+        self.ring.reap(queue);
+        while !self.ring.is_full() {
+            let Some(skb) = self.destinations.take_released() else {
+                break;
+            };
+            self.send(skb, Doorbell::Later);
+        }
+        self.ring.settle_doorbell();
+        if self.is_stopped && self.ring.is_half_empty() {
+            self.is_stopped = false;
+            queue.wake();
+        }
+        self.await_completions(queue);
+    }
+
+    pub(crate) fn on_timer(&mut self, queue: &LockedQueue) {
+        self.is_timer_set = false;
+        self.make_progress(queue);
+    }
+
+    /// Starts or ends sending, with an empty table. Returns the old one, so that its routes need
+    /// not be dropped under the lock.
+    pub(crate) fn set_link(&mut self, link: Option<Link>) -> Destinations<Ah> {
+        self.link = link;
+        self.shared.sent.dropped.add(self.destinations.held());
+        core::mem::take(&mut self.destinations)
+    }
+
+    /// Sends to `gid` through `ah` from now on, and first what has waited.
+    pub(crate) fn resolve(&mut self, queue: &LockedQueue, gid: Gid, ah: Ah) {
+        self.destinations.resolve(gid, ah);
+        self.make_progress(queue);
+    }
+
+    /// Takes the news that no route to `gid` was found.
+    pub(crate) fn fail(&mut self, gid: Gid, failure: destinations::Failure) {
+        let dropped = self.destinations.fail(gid, failure, self.shared.now());
+        self.shared.sent.dropped.add(dropped);
+    }
+
+    pub(crate) fn destinations(&mut self) -> &mut Destinations<Ah> {
+        &mut self.destinations
+    }
+
+    /// Takes back a send that a reset has cut short.
+    pub(crate) fn abandon(
+        &mut self,
+        queue: &LockedQueue,
+        buffer: KBox<kernel_ext::net::SendBuffer>,
+    ) {
+        self.ring.recycle(queue, buffer);
+        self.make_progress(queue);
+    }
+}
+
+/// Polls for finished sends, when their CQ has been armed.
+pub(crate) struct SendCompletions(pub(crate) Arc<TxQueue<Transmitter>>);
+
+impl napi::Poll for SendCompletions {
+    const RECEIVES: bool = false;
+
+    type State = ();
+
+    fn poll(&self, _state: &mut (), _napi: &napi::Context, _budget: usize) -> usize {
+        self.0.with(|transmitter, queue| {
+            transmitter.is_armed = false;
+            transmitter.make_progress(queue);
+        });
+        0
+    }
+
+    /// The transmitter has done that, if it needs to.
+    fn arm(&self) -> bool {
+        true
+    }
+}
