@@ -8,8 +8,10 @@
 use kernel::{device::Device, dma::DmaAddress, prelude::*};
 
 mod buffer;
+mod coherent;
 
 pub use buffer::{Bidirectional, Buffer, Direction, FromDevice, ToDevice};
+pub use coherent::{read_barrier, write_barrier, Coherent, CACHE_LINE};
 
 /// A contiguous range of a device's address space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

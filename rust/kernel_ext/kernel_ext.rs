@@ -8,11 +8,13 @@ use kernel_ext_bindings as bindings;
 
 pub mod chrdev;
 pub mod class;
+pub mod cpu;
 mod device;
 pub mod dma;
 #[cfg(ironband_kunit)]
 pub mod kunit;
 pub mod net;
+pub mod pci;
 pub mod print;
 pub mod sync;
 pub mod sysfs;

@@ -2,8 +2,10 @@
 
 //! Synchronisation primitives.
 
+mod completion;
 mod global;
 mod revocable;
 
+pub use completion::Completion;
 pub use global::{Global, Published};
 pub use revocable::{SrcuGuard, SrcuRevocable};

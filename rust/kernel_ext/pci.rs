@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! PCI drivers that stop their device at shutdown, and own it instead of borrowing it.
+//!
+//! Mappings and interrupts keep their [`Function`] enabled, so they can live in reference-counted
+//! objects. A driver must have dropped them all by the time that its data is dropped.
+
+use crate::bindings;
+use core::{marker::PhantomData, mem, ptr};
+use kernel::{
+    error::{from_result, to_result},
+    pci,
+    prelude::*,
+    sync::Arc,
+    types::Opaque,
+};
+
+mod function;
+mod io;
+mod irq;
+
+pub use function::Function;
+pub use io::Mmio;
+pub use irq::Vectors;
+
+/// A driver, and its data for one device. Unbinding and shutdown both drop it.
+pub trait Driver: Send + Sized + 'static {
+    /// The name under `/sys/bus/pci/drivers`.
+    const NAME: &'static CStr;
+
+    /// The devices that it drives.
+    const ID_TABLE: pci::IdTable<()>;
+
+    /// Takes over a device that has been enabled as a bus master.
+    fn probe(function: Arc<Function>) -> Result<Self>;
+}
+
+/// Keeps a [`Driver`] registered.
+///
+/// # Invariants
+///
+/// `raw` is registered. The driver data of each device that is bound to it is null or came from
+/// `KBox::<T>::into_raw`.
+pub struct Registration<T: Driver> {
+    raw: Pin<KBox<Opaque<bindings::pci_driver>>>,
+    _driver: PhantomData<fn() -> T>,
+}
+
+// SAFETY: A driver may be unregistered from any thread.
+unsafe impl<T: Driver> Send for Registration<T> {}
+// SAFETY: It has no methods.
+unsafe impl<T: Driver> Sync for Registration<T> {}
+
+impl<T: Driver> Registration<T> {
+    /// Registers the driver, and probes the devices that are present.
+    pub fn new(module: &'static ThisModule) -> Result<Self> {
+        let name = T::NAME.as_char_ptr();
+        let driver = bindings::pci_driver {
+            name,
+            id_table: T::ID_TABLE.as_ptr().cast(),
+            probe: Some(Self::probe),
+            remove: Some(Self::stop),
+            shutdown: Some(Self::stop),
+            // SAFETY: The C struct is valid when zeroed.
+            ..unsafe { mem::zeroed() }
+        };
+        let raw = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
+        // SAFETY: `raw` stays in place until `drop` unregisters it, and points to static data.
+        to_result(unsafe {
+            bindings::__pci_register_driver(raw.get(), module.as_ptr().cast(), name)
+        })?;
+        Ok(Self {
+            raw,
+            _driver: PhantomData,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the PCI core may call it, for a device that it is binding to this driver.
+    unsafe extern "C" fn probe(
+        raw: *mut bindings::pci_dev,
+        _id: *const bindings::pci_device_id,
+    ) -> c_int {
+        from_result(|| {
+            // SAFETY: `pci::Device` is a transparent wrapper, and the device is being probed.
+            let function = unsafe { Function::enable(&*raw.cast::<pci::Device>(), T::NAME) }?;
+            let data = KBox::new(T::probe(function)?, GFP_KERNEL)?;
+            // SAFETY: The field is the bound driver's, and the device lock is held.
+            unsafe { (*raw).dev.driver_data = KBox::into_raw(data).cast() };
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the PCI core may call it, for a device that is bound to this driver.
+    unsafe extern "C" fn stop(raw: *mut bindings::pci_dev) {
+        // SAFETY: The field is the bound driver's, and the device lock is held.
+        let data = unsafe { ptr::replace(&raw mut (*raw).dev.driver_data, ptr::null_mut()) };
+        if !data.is_null() {
+            // SAFETY: By the type invariant it is our box, and nothing else points to it now.
+            drop(unsafe { KBox::from_raw(data.cast::<T>()) });
+        }
+    }
+}
+
+impl<T: Driver> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: It is registered by the type invariant.
+        unsafe { bindings::pci_unregister_driver(self.raw.get()) }
+    }
+}

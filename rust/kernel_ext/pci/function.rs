@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An enabled PCI function, and its configuration space.
+
+use crate::{bindings, device};
+use core::{ptr, sync::atomic::AtomicBool};
+use kernel::{
+    device::Device,
+    error::to_result,
+    pci,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// A PCI function that a driver has to itself. Dropping it disables the function.
+///
+/// # Invariants
+///
+/// The function is enabled, and its regions are claimed.
+pub struct Function {
+    pci: ARef<pci::Device>,
+    pub(super) has_vectors: AtomicBool,
+}
+
+impl Function {
+    /// # Safety
+    ///
+    /// The caller must be probing `pci`.
+    pub(super) unsafe fn enable(pci: &pci::Device, name: &'static CStr) -> Result<Arc<Self>> {
+        let raw = ptr::from_ref(pci).cast_mut().cast();
+        // SAFETY: The device is valid, and the caller's to enable.
+        to_result(unsafe { bindings::pci_enable_device(raw) })
+            .inspect_err(|error| dev_err!(pci.as_ref(), "cannot enable it: {error:?}\n"))?;
+        // SAFETY: As above, and `name` is static.
+        let claimed = to_result(unsafe { bindings::pci_request_regions(raw, name.as_char_ptr()) });
+        if let Err(error) = claimed {
+            dev_err!(pci.as_ref(), "cannot claim its regions: {error:?}\n");
+            // SAFETY: It was enabled above.
+            unsafe { bindings::pci_disable_device(raw) };
+            return Err(error);
+        }
+        let this = Self {
+            pci: pci.into(),
+            has_vectors: AtomicBool::new(false),
+        };
+
+        let device = device::as_raw(this.device());
+        // SAFETY: Nothing has been mapped for the device yet, so its masks may change.
+        to_result(unsafe { bindings::dma_set_mask(device, u64::MAX) })?;
+        // SAFETY: As above.
+        to_result(unsafe { bindings::dma_set_coherent_mask(device, u64::MAX) })?;
+        // SAFETY: The device is enabled.
+        unsafe { bindings::pci_set_master(raw) };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::pci_dev {
+        // CAST: `pci::Device` is a transparent wrapper of an `Opaque<struct pci_dev>`.
+        ptr::from_ref::<pci::Device>(&self.pci).cast_mut().cast()
+    }
+
+    /// The PCI device.
+    pub fn pci(&self) -> &pci::Device {
+        &self.pci
+    }
+
+    /// The generic device, for logging and DMA. It takes 64-bit addresses.
+    pub fn device(&self) -> &Device {
+        self.pci().as_ref()
+    }
+
+    /// Reads an aligned word of configuration space.
+    pub fn read_config(&self, offset: u8) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: The device is valid, and `value` is valid for writes.
+        check(unsafe {
+            bindings::pci_read_config_dword(self.as_raw(), offset.into(), &mut value)
+        })?;
+        Ok(value)
+    }
+
+    /// Writes an aligned word of configuration space.
+    pub fn write_config(&self, offset: u8, value: u32) -> Result {
+        // SAFETY: The device is valid.
+        check(unsafe { bindings::pci_write_config_dword(self.as_raw(), offset.into(), value) })
+    }
+
+    /// Reads a register of the PCI Express capability, or 0 if the function lacks it.
+    pub fn read_express(&self, offset: u8) -> Result<u16> {
+        let (raw, mut value) = (self.as_raw(), 0);
+        // SAFETY: The device is valid, and `value` is valid for writes.
+        check(unsafe { bindings::pcie_capability_read_word(raw, offset.into(), &mut value) })?;
+        Ok(value)
+    }
+
+    /// Writes a register of the PCI Express capability, if the function has it.
+    pub fn write_express(&self, offset: u8, value: u16) -> Result {
+        // SAFETY: The device is valid.
+        check(unsafe { bindings::pcie_capability_write_word(self.as_raw(), offset.into(), value) })
+    }
+
+    /// Forbids the function to reach memory, and waits for the writes that are on their way.
+    pub fn stop_dma(&self) {
+        // SAFETY: The device is valid.
+        unsafe { bindings::pci_clear_master(self.as_raw()) };
+        // The answer to a read cannot overtake them.
+        let _ = self.read_config(0);
+    }
+}
+
+/// Configuration accesses fail with codes of their own.
+fn check(code: c_int) -> Result {
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(ENODEV)
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant both are ours to undo. Disabling ends bus mastering too.
+        unsafe {
+            bindings::pci_disable_device(self.as_raw());
+            bindings::pci_release_regions(self.as_raw());
+        }
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Big-endian registers in a part of a BAR.
+
+use super::Function;
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::{prelude::*, sync::Arc};
+
+/// `LEN` bytes of registers. Accesses work in any context, and follow earlier writes to memory.
+///
+/// # Invariants
+///
+/// `base` is aligned for the widest access that fits, and `owner` keeps `LEN` bytes valid there.
+pub struct Mmio<const LEN: usize> {
+    base: NonNull<c_void>,
+    owner: Owner,
+}
+
+enum Owner {
+    Function(Arc<Function>),
+    #[cfg(ironband_kunit)]
+    Memory {
+        _words: KVec<u64>,
+    },
+}
+
+// SAFETY: Registers may be accessed and unmapped from any thread.
+unsafe impl<const LEN: usize> Send for Mmio<LEN> {}
+// SAFETY: As above.
+unsafe impl<const LEN: usize> Sync for Mmio<LEN> {}
+
+impl<const LEN: usize> Mmio<LEN> {
+    /// Maps from `offset` of `bar`, or fails with `EINVAL` if that is outside it or unaligned.
+    pub fn map(function: &Arc<Function>, bar: u8, offset: u64) -> Result<Self> {
+        let end = offset.checked_add(LEN as u64).ok_or(EINVAL)?;
+        let alignment = if LEN < 8 { 4 } else { 8 };
+        if end > function.pci().resource_len(bar.into())? || offset % alignment != 0 {
+            return Err(EINVAL);
+        }
+        let (raw, offset) = (function.as_raw(), offset.try_into()?);
+        // SAFETY: The device is valid, and has the BAR.
+        let base = unsafe { bindings::pci_iomap_range(raw, bar.into(), offset, LEN) };
+        Ok(Self {
+            base: NonNull::new(base).ok_or(ENOMEM)?,
+            owner: Owner::Function(function.clone()),
+        })
+    }
+
+    /// Plain memory in place of registers, from which a test reads back what was written.
+    #[cfg(ironband_kunit)]
+    pub fn without_device() -> Result<Self> {
+        let mut words = KVec::from_elem(0, LEN.div_ceil(8), GFP_KERNEL)?;
+        Ok(Self {
+            base: NonNull::new(words.as_mut_ptr()).ok_or(ENOMEM)?.cast(),
+            owner: Owner::Memory { _words: words },
+        })
+    }
+
+    #[inline]
+    fn at<const OFFSET: usize, const WIDTH: usize>(&self) -> *mut c_void {
+        const { assert!(OFFSET + WIDTH <= LEN && OFFSET % WIDTH == 0) };
+        self.base.as_ptr().wrapping_byte_add(OFFSET)
+    }
+
+    /// Reads a 32-bit register.
+    #[inline]
+    pub fn read32<const OFFSET: usize>(&self) -> u32 {
+        // SAFETY: `at` has checked bounds and alignment.
+        unsafe { kernel::bindings::readl(self.at::<OFFSET, 4>()) }.swap_bytes()
+    }
+
+    /// Writes a 32-bit register.
+    #[inline]
+    pub fn write32<const OFFSET: usize>(&self, value: u32) {
+        // SAFETY: `at` has checked bounds and alignment.
+        unsafe { kernel::bindings::writel(value.swap_bytes(), self.at::<OFFSET, 4>()) }
+    }
+
+    /// Writes a 64-bit register in one access.
+    #[cfg(CONFIG_64BIT)]
+    #[inline]
+    pub fn write64<const OFFSET: usize>(&self, value: u64) {
+        // SAFETY: `at` has checked bounds and alignment.
+        unsafe { kernel::bindings::writeq(value.swap_bytes(), self.at::<OFFSET, 8>()) }
+    }
+}
+
+impl<const LEN: usize> Drop for Mmio<LEN> {
+    fn drop(&mut self) {
+        match &self.owner {
+            // SAFETY: `map` made this mapping, and nothing uses it any more.
+            Owner::Function(function) => unsafe {
+                bindings::pci_iounmap(function.as_raw(), self.base.as_ptr());
+            },
+            #[cfg(ironband_kunit)]
+            Owner::Memory { .. } => {}
+        }
+    }
+}
