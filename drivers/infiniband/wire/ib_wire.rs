@@ -10,6 +10,7 @@ mod address;
 mod grh;
 mod link;
 pub mod mad;
+pub mod packet;
 pub mod pma;
 pub mod rmpp;
 pub mod sa;
