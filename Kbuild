@@ -14,14 +14,19 @@ $(call rust-crate,rust/kernel_ext/kernel_ext,kernel_ext_bindings)
 $(call rust-crate,rust/rdma_uapi/rdma_uapi)
 $(call rust-crate,$(ib)/wire/ib_wire)
 $(call rust-crate,$(ib)/core/ib_core,kernel_ext ib_wire)
+$(call rust-crate,$(ib)/hw/mellanox/ib_mellanox,kernel_ext ib_wire ib_core)
+$(call rust-crate,$(ib)/hw/mlx4/mlx4,kernel_ext ib_wire ib_core ib_mellanox)
 $(call rust-crate,$(ib)/user/umad/ib_umad,kernel_ext rdma_uapi ib_wire ib_core)
 $(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core)
 
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire ib_core,\
 	rust/helpers/helpers.o)
+$(call rust-module,ib_mellanox_rs,ib_mellanox)
+$(call rust-module,mlx4_rs,mlx4)
 $(call rust-module,ib_umad_rs,ib_umad)
 $(call rust-module,ib_ipoib_rs,ib_ipoib)
 
 # Each module that others link against.
 $(call rust-exports,ib_core_rs)
+$(call rust-exports,ib_mellanox_rs)

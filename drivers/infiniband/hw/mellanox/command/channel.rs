@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs commands one at a time, and stops a card that no longer obeys.
+
+use super::{
+    register::{Outcome, Posting, Register},
+    Command, Failure, Input, Reply, Request, Status, MAILBOX_LEN, TIMEOUT,
+};
+use crate::{commands, reset::reset, Family, Step};
+use ib_core::device::{Event, EventSink};
+use kernel::{
+    device::Device,
+    new_mutex, new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, Mutex, SpinLockIrq},
+    time::Delta,
+};
+use kernel_ext::{dma::Coherent, pci::Function, print::may_log, sync::Completion};
+
+/// How long the interrupt that ends a no-op may take.
+const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(10);
+
+commands! {
+    /// Does nothing, as soon as it can.
+    struct Nop = (0x031, "NOP") -> (), |_| Request::NONE.on(0x1f);
+}
+
+/// The way to a card's firmware. Only [`Self::on_event`] works in atomic context.
+#[pin_data]
+pub struct Commands {
+    function: Arc<Function>,
+    family: Family,
+    events: EventSink,
+    #[pin]
+    channel: Mutex<Channel>,
+    #[pin]
+    awaited: SpinLockIrq<Awaited>,
+    #[pin]
+    answered: Completion,
+}
+
+struct Channel {
+    register: Register,
+    input: Coherent,
+    output: Coherent,
+    /// Where layouts are encoded and decoded, out of the card's reach.
+    scratch: KVec<u8>,
+    uses_events: bool,
+    is_stopped: bool,
+}
+
+#[derive(Default)]
+struct Awaited {
+    token: u16,
+    outcome: Option<Outcome>,
+}
+
+impl Commands {
+    /// Resets the card and starts out polling. `events` hears if the card has to be stopped.
+    pub fn new(function: &Arc<Function>, family: Family, events: EventSink) -> Result<Arc<Self>> {
+        reset(function, family)?;
+        let channel = Channel {
+            register: Register::new(function, family)?,
+            input: Coherent::new(function, MAILBOX_LEN)?,
+            output: Coherent::new(function, MAILBOX_LEN)?,
+            scratch: KVec::from_elem(0, MAILBOX_LEN, GFP_KERNEL)?,
+            uses_events: false,
+            is_stopped: false,
+        };
+        let this = pin_init!(Self {
+            function: function.clone(),
+            family,
+            events,
+            channel <- new_mutex!(channel, "ib_mellanox::commands"),
+            awaited <- new_spinlock_irq!(Awaited::default(), "ib_mellanox::awaited"),
+            answered <- Completion::new(),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
+    }
+
+    /// The card's PCI function.
+    pub fn function(&self) -> &Arc<Function> {
+        &self.function
+    }
+
+    /// The card, for logging.
+    pub fn device(&self) -> &Device {
+        self.function.device()
+    }
+
+    /// Runs a command, and logs a failure.
+    pub fn execute<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        self.attempt(command)
+            .map_err(|failure| self.report(C::NAME, failure))
+    }
+
+    /// Runs a command that the firmware may well refuse.
+    pub fn attempt<C: Command>(&self, command: &C) -> Result<C::Reply, Failure> {
+        let channel = &mut *self.channel.lock();
+        let request = command.request();
+        let outcome = self.run(channel, C::OPCODE, request, C::Reply::IS_MAILBOX, TIMEOUT);
+        if outcome == Err(Failure::TimedOut) {
+            // Nobody can tell what the card has made of it, or when it will use the mailboxes.
+            self.stop(channel, C::NAME, Failure::TimedOut);
+        }
+        Ok(C::Reply::take(outcome?, &channel.scratch))
+    }
+
+    /// Logs the failure of an [`attempt`](Self::attempt) at the command `name`.
+    pub fn report(&self, name: &str, failure: Failure) -> Error {
+        if matches!(failure, Failure::Refused(_)) && may_log() {
+            dev_err!(self.device(), "{name} failed: {failure}\n");
+        }
+        failure.into()
+    }
+
+    /// Runs a command that takes memory back from the card, and stops the card if it fails. Either
+    /// way the card does not touch that memory again.
+    pub fn revoke<C: Command<Reply = ()>>(&self, command: &C) {
+        if let Err(failure) = self.attempt(command) {
+            self.stop(&mut self.channel.lock(), C::NAME, failure);
+        }
+    }
+
+    /// Has commands end with a call of [`Self::on_event`], if a trial shows that one comes.
+    pub fn use_events(&self) -> Result {
+        let channel = &mut *self.channel.lock();
+        channel.uses_events = true;
+        let trial = self.run(
+            channel,
+            Nop::OPCODE,
+            Nop.request(),
+            false,
+            INTERRUPT_TIMEOUT,
+        );
+        channel.uses_events = trial.is_ok();
+        trial.map(drop).map_err(|failure| match failure {
+            Failure::TimedOut => ETIMEDOUT,
+            _ => self.report(Nop::NAME, failure),
+        })
+    }
+
+    /// Goes back to polling.
+    pub fn use_polling(&self) {
+        self.channel.lock().uses_events = false;
+    }
+
+    /// Takes the event that ends a command. Any context.
+    pub fn on_event(&self, token: u16, status: Status, immediate: u64) {
+        let mut awaited = self.awaited.lock();
+        if awaited.token == token && awaited.outcome.is_none() {
+            awaited.outcome = Some(Outcome { status, immediate });
+            self.answered.complete();
+        }
+    }
+
+    /// Returns the immediate reply, and leaves a mailbox reply in `channel.scratch`.
+    fn run(
+        &self,
+        channel: &mut Channel,
+        opcode: u16,
+        request: Request<'_>,
+        has_mailbox_reply: bool,
+        timeout: Delta,
+    ) -> Result<u64, Failure> {
+        if channel.is_stopped {
+            return Err(Failure::Stopped);
+        }
+        // The copies cannot fail: the scratch space and the mailboxes are of one size.
+        channel.scratch.fill(0);
+        let mut output = 0;
+        if has_mailbox_reply {
+            let _ = channel.output.write(0, &channel.scratch);
+            output = channel.output.address();
+        }
+        let input = match request.input {
+            Input::Immediate(value) => value,
+            Input::Mailbox(contents) => {
+                contents.encode(&mut channel.scratch);
+                let _ = channel.input.write(0, &channel.scratch);
+                channel.input.address()
+            }
+        };
+
+        let token = channel.uses_events.then(|| self.expect_event());
+        channel.register.post(&Posting {
+            opcode,
+            variant: request.variant,
+            target: request.target,
+            input,
+            output,
+            token,
+        })?;
+        let outcome = match token {
+            Some(_) => self.wait_for_event(timeout),
+            None => channel.register.poll(timeout),
+        }?;
+
+        if outcome.status != Status::OK {
+            return Err(Failure::Refused(outcome.status));
+        }
+        if has_mailbox_reply {
+            let _ = channel.output.read(0, &mut channel.scratch);
+        }
+        Ok(outcome.immediate)
+    }
+
+    /// Returns a new token. All ones is left to polled commands.
+    fn expect_event(&self) -> u16 {
+        let mut awaited = self.awaited.lock();
+        awaited.token = (awaited.token + 1) % u16::MAX;
+        awaited.outcome = None;
+        awaited.token
+    }
+
+    fn wait_for_event(&self, timeout: Delta) -> Result<Outcome, Failure> {
+        // A trial that was answered late leaves one signal over.
+        loop {
+            let signal = self.answered.wait(timeout);
+            if let Some(outcome) = self.awaited.lock().outcome {
+                return Ok(outcome);
+            }
+            signal.map_err(|_| Failure::TimedOut)?;
+        }
+    }
+
+    fn stop(&self, channel: &mut Channel, name: &str, failure: Failure) {
+        if core::mem::replace(&mut channel.is_stopped, true) {
+            return;
+        }
+        dev_err!(
+            self.device(),
+            "{name} failed: {failure}; stopping the card\n"
+        );
+        // This alone keeps the card out of memory, even if it cannot be reset.
+        self.function.stop_dma();
+        let _ = reset(&self.function, self.family).step(self.device(), "reset the card");
+        self.events.report(Event::Fatal);
+    }
+}

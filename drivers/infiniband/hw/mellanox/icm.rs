@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Context memory (ICM): host memory in which a card keeps its firmware and its tables.
+//!
+//! The tables lie in an address space of the card's own, and get memory only where they are used.
+
+use crate::{
+    command::{Command, Commands, Immediate, Request, Undo, MAILBOX_LEN},
+    commands, layout,
+    layout::Layout,
+};
+use core::ops::Range;
+use kernel::{
+    new_mutex,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use kernel_ext::dma::Coherent;
+
+/// The unit in which the card counts memory.
+pub const CARD_PAGE: usize = 4096;
+
+/// The unit in which tables get memory, and the largest single allocation.
+const CHUNK: usize = 256 * 1024;
+
+/// More than any firmware needs for itself. It bounds what a broken one can ask for.
+const MAX_AREA: u64 = 1 << 30;
+
+layout! {
+    /// A piece of memory that is aligned to its size.
+    struct Mapping[16] {
+        0x0 => icm_address: u64,
+        /// The low bits hold the size, as a power of two of card pages.
+        0x8 => bus_address: u64,
+    }
+}
+
+fn list(mappings: &KVec<Mapping>) -> Request<'_> {
+    Request::mailbox(mappings).on(mappings.len() as u32)
+}
+
+commands! {
+    struct MapFirmware { mappings: KVec<Mapping> } = (0xfff, "MAP_FA") -> (),
+        |this| list(&this.mappings);
+    struct UnmapFirmware = (0xffe, "UNMAP_FA") -> (), |_| Request::NONE;
+    struct RunFirmware = (0xff6, "RUN_FW") -> (), |_| Request::NONE;
+
+    /// Replies with the number of auxiliary pages that the card needs to manage so much.
+    struct SetSize { bytes: u64 } = (0xffd, "SET_ICM_SIZE") -> Immediate,
+        |this| Request::immediate(this.bytes);
+    struct MapAuxiliary { mappings: KVec<Mapping> } = (0xffc, "MAP_ICM_AUX") -> (),
+        |this| list(&this.mappings);
+    struct UnmapAuxiliary = (0xffb, "UNMAP_ICM_AUX") -> (), |_| Request::NONE;
+
+    struct Map { mappings: KVec<Mapping> } = (0xffa, "MAP_ICM") -> (), |this| list(&this.mappings);
+    struct Unmap { address: u64, pages: u32 } = (0xff9, "UNMAP_ICM") -> (),
+        |this| Request::immediate(this.address).on(this.pages);
+}
+
+/// Memory in as few pieces as could be had, each a power of two long.
+struct Pieces(KVec<Coherent>);
+
+impl Pieces {
+    fn allocate(commands: &Commands, len: usize) -> Result<Self> {
+        let mut pieces = KVec::new();
+        let (mut left, mut size) = (len.next_multiple_of(PAGE_SIZE), CHUNK);
+        while left > 0 {
+            size = size.min(1 << left.ilog2());
+            match Coherent::new(commands.function(), size) {
+                Ok(piece) => {
+                    pieces.push(piece, GFP_KERNEL)?;
+                    left -= size;
+                }
+                Err(_) if size > PAGE_SIZE => size /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self(pieces))
+    }
+
+    fn for_card_pages(commands: &Commands, pages: u64) -> Result<Self> {
+        match pages.checked_mul(CARD_PAGE as u64) {
+            Some(len @ ..=MAX_AREA) => Self::allocate(commands, len as usize),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// Gives them to the card, at `icm_address` if they are part of a table.
+    fn map<C: Command<Reply = ()>>(
+        &self,
+        commands: &Commands,
+        mut icm_address: Option<u64>,
+        command: impl Fn(KVec<Mapping>) -> C,
+    ) -> Result {
+        let mut batch = KVec::new();
+        for piece in &self.0 {
+            let shift = (piece.address() | piece.size() as u64).trailing_zeros();
+            let log_pages = shift.checked_sub(CARD_PAGE.ilog2()).ok_or(EINVAL)?;
+            for offset in (0..piece.size() as u64).step_by(1 << shift) {
+                if batch.len() == MAILBOX_LEN / Mapping::LEN {
+                    commands.execute(&command(core::mem::take(&mut batch)))?;
+                }
+                let mapping = Mapping {
+                    icm_address: icm_address.unwrap_or(0),
+                    bus_address: (piece.address() + offset) | u64::from(log_pages),
+                };
+                batch.push(mapping, GFP_KERNEL)?;
+                icm_address = icm_address.map(|address| address + (1 << shift));
+            }
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+        commands.execute(&command(batch))
+    }
+
+    fn write(&mut self, mut offset: usize, bytes: &[u8]) -> Result {
+        for piece in &mut self.0 {
+            match offset.checked_sub(piece.size()) {
+                Some(rest) => offset = rest,
+                None => return piece.write(offset, bytes),
+            }
+        }
+        Err(EINVAL)
+    }
+}
+
+/// The memory in which the firmware runs.
+pub struct FirmwareArea {
+    _unmap: Undo<UnmapFirmware>,
+    pieces: Pieces,
+}
+
+impl FirmwareArea {
+    /// Gives the firmware the `pages` that it has asked for, and starts it.
+    pub fn start(commands: &Arc<Commands>, pages: u64) -> Result<Self> {
+        let this = Self {
+            pieces: Pieces::for_card_pages(commands, pages)?,
+            _unmap: Undo::new(commands, UnmapFirmware),
+        };
+        (this.pieces).map(commands, None, |mappings| MapFirmware { mappings })?;
+        commands.execute(&RunFirmware)?;
+        Ok(this)
+    }
+}
+
+/// The memory with which the card manages its ICM. It must outlive every [`Table`].
+pub struct AuxiliaryArea {
+    _unmap: Undo<UnmapAuxiliary>,
+    pieces: Pieces,
+}
+
+impl AuxiliaryArea {
+    /// Sets up an address space of `bytes`.
+    pub fn new(commands: &Arc<Commands>, bytes: u64) -> Result<Self> {
+        let Immediate(pages) = commands.execute(&SetSize { bytes })?;
+        let this = Self {
+            pieces: Pieces::for_card_pages(commands, pages)?,
+            _unmap: Undo::new(commands, UnmapAuxiliary),
+        };
+        (this.pieces).map(commands, None, |mappings| MapAuxiliary { mappings })?;
+        Ok(this)
+    }
+}
+
+/// Where a table lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    /// Its ICM address.
+    pub base: u64,
+    /// The size of an entry in bytes.
+    pub entry_size: u32,
+    /// The number of entries.
+    pub entries: u32,
+}
+
+impl Extent {
+    /// Its size in bytes, in whole pages.
+    pub fn bytes(&self) -> u64 {
+        self.offset_of(self.entries)
+            .next_multiple_of(PAGE_SIZE as u64)
+    }
+
+    /// Where an entry starts within the table.
+    pub fn offset_of(&self, entry: u32) -> u64 {
+        u64::from(entry) * u64::from(self.entry_size)
+    }
+}
+
+/// A table of which only the chunks in use have memory. Process context.
+#[pin_data]
+pub struct Table {
+    commands: Arc<Commands>,
+    extent: Extent,
+    #[pin]
+    chunks: Mutex<KVVec<Option<KBox<Chunk>>>>,
+}
+
+struct Chunk {
+    _unmap: Undo<Unmap>,
+    pieces: Pieces,
+    users: usize,
+}
+
+impl Table {
+    /// Creates a table without any memory.
+    pub fn new(commands: &Arc<Commands>, extent: Extent) -> Result<Arc<Self>> {
+        let count = usize::try_from(extent.bytes())?.div_ceil(CHUNK);
+        let mut chunks = KVVec::with_capacity(count, GFP_KERNEL)?;
+        while chunks.len() < count {
+            chunks.push(None, GFP_KERNEL)?;
+        }
+        let this = pin_init!(Self {
+            commands: commands.clone(),
+            extent,
+            chunks <- new_mutex!(chunks, "ib_mellanox::icm_table"),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
+    }
+
+    /// Where it lies.
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    /// Gives `entries` memory, which they keep until the result is dropped.
+    pub fn back(self: &Arc<Self>, entries: Range<u32>) -> Result<Backing> {
+        if entries.end > self.extent.entries {
+            return Err(EINVAL);
+        }
+        let first = self.extent.offset_of(entries.start) as usize / CHUNK;
+        let end = (self.extent.offset_of(entries.end) as usize).div_ceil(CHUNK);
+        let mut backing = Backing {
+            table: self.clone(),
+            chunks: first..first,
+        };
+        while backing.chunks.end < end {
+            self.hold(backing.chunks.end)?;
+            backing.chunks.end += 1;
+        }
+        Ok(backing)
+    }
+
+    /// Gives one entry memory.
+    pub fn back_one(self: &Arc<Self>, entry: u32) -> Result<Backing> {
+        self.back(entry..entry.checked_add(1).ok_or(EINVAL)?)
+    }
+
+    fn hold(&self, index: usize) -> Result {
+        let mut chunks = self.chunks.lock();
+        match chunks.get_mut(index).ok_or(EINVAL)? {
+            Some(chunk) => chunk.users += 1,
+            vacant => *vacant = Some(self.map_chunk(index)?),
+        }
+        Ok(())
+    }
+
+    fn map_chunk(&self, index: usize) -> Result<KBox<Chunk>> {
+        let offset = (index * CHUNK) as u64;
+        let len = (self.extent.bytes() - offset).min(CHUNK as u64) as usize;
+        let (address, pages) = (self.extent.base + offset, (len / CARD_PAGE) as u32);
+        let pieces = Pieces::allocate(&self.commands, len)?;
+        // A chunk fits in one command, so a failure leaves nothing mapped.
+        pieces.map(&self.commands, Some(address), |mappings| Map { mappings })?;
+        let chunk = Chunk {
+            _unmap: Undo::new(&self.commands, Unmap { address, pages }),
+            pieces,
+            users: 1,
+        };
+        Ok(KBox::new(chunk, GFP_KERNEL)?)
+    }
+
+    /// Writes within one page of an entry that has memory, and that the card is not using.
+    pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result {
+        let (mut chunks, offset) = (self.chunks.lock(), offset as usize);
+        let chunk = chunks.get_mut(offset / CHUNK).and_then(Option::as_mut);
+        chunk.ok_or(EINVAL)?.pieces.write(offset % CHUNK, bytes)
+    }
+}
+
+/// Keeps memory behind some entries of a [`Table`].
+pub struct Backing {
+    table: Arc<Table>,
+    chunks: Range<usize>,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        let mut chunks = self.table.chunks.lock();
+        for slot in &mut chunks[self.chunks.clone()] {
+            slot.take_if(|chunk| {
+                chunk.users -= 1;
+                chunk.users == 0
+            });
+        }
+    }
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The big-endian structures that firmware commands take and return.
+//!
+//! They are mostly reserved space, so [`layout!`](crate::layout!) names each field with its offset
+//! and leaves the rest zero.
+
+use kernel::prelude::*;
+
+/// Something that can be written for the firmware.
+pub trait Encode {
+    /// Writes it at the start of `bytes`, as far as they go.
+    fn encode(&self, bytes: &mut [u8]);
+}
+
+/// A structure or field of fixed size.
+pub trait Layout: Encode + Sized {
+    /// The size in bytes.
+    const LEN: usize;
+
+    /// The value whose bytes are all zero.
+    const ZERO: Self;
+
+    /// Reads it from the start of `bytes`. What lies beyond them is zero.
+    fn decode(bytes: &[u8]) -> Self;
+
+    /// Reads it from `offset`.
+    #[inline]
+    fn decode_at(bytes: &[u8], offset: usize) -> Self {
+        Self::decode(bytes.get(offset..).unwrap_or_default())
+    }
+
+    /// Writes it at `offset`.
+    #[inline]
+    fn encode_at(&self, bytes: &mut [u8], offset: usize) {
+        self.encode(bytes.get_mut(offset..).unwrap_or_default());
+    }
+}
+
+macro_rules! integers {
+    ($($int:ty),*) => {$(
+        impl Encode for $int {
+            #[inline]
+            fn encode(&self, bytes: &mut [u8]) {
+                if let Some(field) = bytes.first_chunk_mut() {
+                    *field = self.to_be_bytes();
+                }
+            }
+        }
+
+        impl Layout for $int {
+            const LEN: usize = size_of::<Self>();
+            const ZERO: Self = 0;
+
+            #[inline]
+            fn decode(bytes: &[u8]) -> Self {
+                bytes.first_chunk().map_or(0, |&field| Self::from_be_bytes(field))
+            }
+        }
+    )*};
+}
+
+integers!(u8, u16, u32, u64);
+
+fn encode_each<T: Layout>(items: &[T], bytes: &mut [u8]) {
+    for (item, field) in items.iter().zip(bytes.chunks_mut(T::LEN)) {
+        item.encode(field);
+    }
+}
+
+impl<T: Layout, const N: usize> Encode for [T; N] {
+    fn encode(&self, bytes: &mut [u8]) {
+        encode_each(self, bytes);
+    }
+}
+
+impl<T: Layout> Encode for KVec<T> {
+    fn encode(&self, bytes: &mut [u8]) {
+        encode_each(self, bytes);
+    }
+}
+
+impl<T: Layout, const N: usize> Layout for [T; N] {
+    const LEN: usize = N * T::LEN;
+    const ZERO: Self = [T::ZERO; N];
+
+    fn decode(bytes: &[u8]) -> Self {
+        core::array::from_fn(|index| T::decode_at(bytes, index * T::LEN))
+    }
+}
+
+/// Declares [`Layout`]s as `struct Name[SIZE] { OFFSET => field: Type, }`.
+///
+/// It fails to compile unless the fields are in order, apart, and within the size.
+#[macro_export]
+macro_rules! layout {
+    ($(
+        $(#[$meta:meta])*
+        $vis:vis struct $name:ident[$len:expr] {
+            $($(#[$field_meta:meta])* $offset:literal => $field:ident: $type:ty,)*
+        }
+    )*) => {$(
+        $(#[$meta])*
+        $vis struct $name {
+            $($(#[$field_meta])* $vis $field: $type,)*
+        }
+
+        const _: () = {
+            use $crate::layout::{Encode, Layout};
+
+            let mut end = 0;
+            $(
+                assert!(usize::checked_sub($offset, end).is_some());
+                end = $offset + <$type>::LEN;
+            )*
+            assert!(end <= $len);
+
+            impl Encode for $name {
+                fn encode(&self, bytes: &mut [u8]) {
+                    $(self.$field.encode_at(bytes, $offset);)*
+                }
+            }
+
+            impl Layout for $name {
+                const LEN: usize = $len;
+                const ZERO: Self = Self { $($field: <$type>::ZERO,)* };
+
+                fn decode(bytes: &[u8]) -> Self {
+                    Self { $($field: <$type>::decode_at(bytes, $offset),)* }
+                }
+            }
+        };
+    )*};
+}

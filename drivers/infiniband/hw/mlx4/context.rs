@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The card's context tables, and the command that puts it to work on them.
+
+use crate::{
+    caps::{Caps, Feature},
+    profile::{Profile, Queue, LOG_RDMA_PER_QP},
+};
+use ib_mellanox::{
+    command::{Commands, Request, Undo},
+    commands,
+    icm::{AuxiliaryArea, Backing, Extent, Table},
+    layout,
+    mtt::{Mtt, Translation},
+    Step,
+};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::CACHE_LINE;
+
+const CHECK_ADDRESS_PORT: u32 = 1 << 0;
+const BIG_ENDIAN_HOST: u32 = 1 << 1;
+const IPOIB_CHECKSUM: u32 = 1 << 3;
+const FLOW_COUNTERS: u32 = 1 << 4;
+
+const WIDE_EQ_ENTRIES: u32 = 1 << 29;
+const WIDE_CQ_ENTRIES: u32 = 1 << 30;
+
+const CACHE_LINE_IS_GIVEN: u8 = 1 << 4;
+const UNICAST_STEERING: u8 = 1 << 3;
+const MEMORY_WINDOWS: u8 = 1 << 7;
+
+/// In place of a number of EQs: the card shares them out itself.
+const SYSTEM_EQS: u32 = 0x1f;
+
+layout! {
+    /// Where a name ends in `_table`, the low bits of the address hold a power of two of entries.
+    struct Setup[0x200] {
+        0x000 => version: u8,
+        0x00e => cache_line: u8,
+        0x014 => flags: u32,
+        0x030 => qp_table: u64,
+        0x048 => srq_table: u64,
+        0x050 => cq_table: u64,
+        0x058 => entry_widths: u32,
+        0x060 => alternate_base: u64,
+        0x070 => auxiliary_base: u64,
+        0x080 => eq_table: u64,
+        0x08a => system_eqs: u16,
+        0x090 => rdma_table: u64,
+        0x0c0 => multicast_base: u64,
+        0x0d3 => log_multicast_entry_size: u8,
+        0x0d7 => log_multicast_heads: u8,
+        0x0d8 => steering: u8,
+        0x0db => log_multicast_entries: u8,
+        0x0f0 => mpt_base: u64,
+        0x0f8 => windows: u8,
+        0x0fb => log_mpts: u8,
+        0x100 => mtt_base: u64,
+        0x108 => control_base: u64,
+        0x12a => log_uar_pages: u8,
+    }
+}
+
+commands! {
+    struct Open { setup: Setup } = (0x007, "INIT_HCA") -> (), |this| Request::mailbox(&this.setup);
+    struct Close = (0x008, "CLOSE_HCA") -> (), |_| Request::NONE;
+}
+
+/// Returns `bits` if `condition` holds, and zero otherwise.
+pub(crate) fn flag<T: Default>(condition: bool, bits: T) -> T {
+    if condition {
+        bits
+    } else {
+        T::default()
+    }
+}
+
+impl Setup {
+    fn new(caps: &Caps, profile: &Profile) -> Self {
+        let log = |count: u32| count.ilog2() as u8;
+        let sized = |table: Extent| table.base | u64::from(log(table.entries));
+        let log_eqs = caps.system_eqs().map_or(caps.eqs().ilog2(), |_| SYSTEM_EQS);
+        let can_steer = caps.has(Feature::UnicastSteering) && caps.has(Feature::MulticastSteering);
+        Self {
+            version: 2,
+            cache_line: (log(CACHE_LINE as u32 / 16) << 5) | CACHE_LINE_IS_GIVEN,
+            flags: CHECK_ADDRESS_PORT
+                | flag(cfg!(target_endian = "big"), BIG_ENDIAN_HOST)
+                | flag(caps.has(Feature::IpoibChecksum), IPOIB_CHECKSUM)
+                | flag(caps.has(Feature::FlowCounters), FLOW_COUNTERS),
+            qp_table: sized(profile.qp),
+            srq_table: sized(profile.srq),
+            cq_table: sized(profile.cq),
+            entry_widths: flag(caps.has(Feature::WideEqEntries), WIDE_EQ_ENTRIES)
+                | flag(caps.has(Feature::WideCqEntries), WIDE_CQ_ENTRIES),
+            alternate_base: profile.alternate.base,
+            auxiliary_base: profile.auxiliary.base,
+            eq_table: profile.eq.base | u64::from(log_eqs),
+            system_eqs: caps.system_eqs().unwrap_or(0),
+            rdma_table: profile.rdma.base | u64::from(LOG_RDMA_PER_QP),
+            multicast_base: profile.multicast.base,
+            log_multicast_entry_size: log(profile.multicast.entry_size),
+            log_multicast_heads: log(profile.multicast.entries / 2),
+            steering: flag(can_steer, UNICAST_STEERING),
+            log_multicast_entries: log(profile.multicast.entries),
+            mpt_base: profile.mpt.base,
+            windows: flag(caps.has(Feature::MemoryWindows), MEMORY_WINDOWS),
+            log_mpts: log(profile.mpt.entries),
+            mtt_base: profile.mtt.base,
+            control_base: profile.control.base,
+            log_uar_pages: log(caps.uar_pages()),
+        }
+    }
+}
+
+/// The tables in each of which an object of one kind has an entry.
+pub(crate) struct Tables(KVec<Arc<Table>>);
+
+/// An object's entries in its [`Tables`].
+pub(crate) struct Entries {
+    _backings: KVec<Backing>,
+}
+
+impl Tables {
+    /// Gives the entries of object `number` memory.
+    pub(crate) fn back(&self, number: u32) -> Result<Entries> {
+        let mut backings = KVec::with_capacity(self.0.len(), GFP_KERNEL)?;
+        for table in &self.0 {
+            backings.push(table.back_one(number)?, GFP_KERNEL)?;
+        }
+        Ok(Entries {
+            _backings: backings,
+        })
+    }
+}
+
+/// The memory behind the tables.
+pub(crate) struct Icm {
+    pub(crate) qps: Tables,
+    pub(crate) cqs: Tables,
+    pub(crate) mpts: Tables,
+    pub(crate) mtt: Mtt,
+    _firmware_mtts: Translation,
+    _permanent: KVec<Backing>,
+    _auxiliary: AuxiliaryArea,
+}
+
+impl Icm {
+    fn map(commands: &Arc<Commands>, caps: &Caps, profile: &Profile) -> Result<Self> {
+        let auxiliary = AuxiliaryArea::new(commands, profile.bytes)?;
+        let mut permanent = KVec::new();
+        let mut tables = |extents: &[Extent], always_backed: u32| {
+            let mut tables = KVec::new();
+            for &extent in extents {
+                let table = Table::new(commands, extent)?;
+                permanent.push(table.back(0..always_backed)?, GFP_KERNEL)?;
+                tables.push(table, GFP_KERNEL)?;
+            }
+            Ok::<_, Error>(Tables(tables))
+        };
+
+        let control = |kind| profile.control_of(kind);
+        let qps = [
+            control(Queue::Qp),
+            profile.qp,
+            profile.auxiliary,
+            profile.alternate,
+            profile.rdma,
+        ];
+        let qps = tables(&qps, caps.reserved_qps())?;
+        let cqs = tables(&[control(Queue::Cq), profile.cq], caps.reserved_cqs())?;
+        let mpts = tables(&[profile.mpt], caps.reserved_mpts())?;
+        tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?;
+        tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?;
+        tables(&[profile.multicast], profile.multicast.entries)?;
+        let mtt = Table::new(commands, profile.mtt)?;
+        let (mtt, firmware_mtts) = Mtt::new(mtt, caps.reserved_mtts())?;
+        Ok(Self {
+            qps,
+            cqs,
+            mpts,
+            mtt,
+            _firmware_mtts: firmware_mtts,
+            _permanent: permanent,
+            _auxiliary: auxiliary,
+        })
+    }
+}
+
+/// A card that is ready for objects.
+pub(crate) struct Context {
+    _close: Undo<Close>,
+    pub(crate) icm: Icm,
+}
+
+impl Context {
+    pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self> {
+        let device = commands.device();
+        let profile = Profile::new(caps).step(device, "lay out the context tables")?;
+        let icm = Icm::map(commands, caps, &profile).step(device, "map the context tables")?;
+        let setup = Setup::new(caps, &profile);
+        Ok(Self {
+            _close: Undo::after(commands, &Open { setup }, Close)
+                .step(device, "initialise the card")?,
+            icm,
+        })
+    }
+}
+
+/// The word by which the context of a queue names its pages.
+pub(crate) fn pages_word(translation: &Translation) -> u64 {
+    (u64::from(Translation::LOG_PAGE_SIZE) << 56) | translation.offset()
+}

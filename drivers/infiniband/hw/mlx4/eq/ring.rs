@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The entries of an EQ, and what they have in common with those of a CQ.
+
+#![allow(unsafe_code)]
+
+use ib_mellanox::{
+    cells,
+    ring::{Be32, Byte, Cells, QueueMemory, Ring, Shape},
+};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::{dma::read_barrier, pci::Mmio};
+
+/// The card flips this bit of an entry's last byte on each lap, starting with it clear.
+pub(crate) const LAP: u8 = 0x80;
+
+/// The card knows a consumer's position only modulo this, plus one.
+pub(crate) const POSITION_MASK: u32 = 0xff_ffff;
+
+/// How many entries may have been consumed without the card being told.
+pub(crate) const SPARE_ENTRIES: u32 = 128;
+
+const ENTRY_LEN: usize = 32;
+const ARM: u32 = 1 << 31;
+
+/// The distance between entries. A wide one has its contents in the second half.
+#[derive(Clone, Copy)]
+pub(crate) enum Width {
+    Narrow = 32,
+    Wide = 64,
+}
+
+impl Width {
+    pub(crate) fn of(is_wide: bool) -> Self {
+        if is_wide {
+            Self::Wide
+        } else {
+            Self::Narrow
+        }
+    }
+
+    pub(crate) fn shape(self, entries: u32) -> Shape {
+        Shape {
+            start: 0,
+            entries,
+            stride: self as usize,
+        }
+    }
+
+    pub(crate) fn ring<T: Cells>(self, memory: &Arc<QueueMemory>, entries: u32) -> Result<Ring<T>> {
+        let stride = self as usize;
+        Ring::new(memory, self.shape(entries), stride - ENTRY_LEN..stride)
+    }
+}
+
+cells! {
+    pub(crate) struct Eqe[32] {
+        _reserved0: Byte,
+        kind: Byte,
+        _reserved2: Byte,
+        subtype: Byte,
+        data: [Be32; 6],
+        _reserved28: [Byte; 3],
+        owner: Byte,
+    }
+}
+
+impl Eqe {
+    /// The number of the CQ or QP that the event is about.
+    #[inline]
+    pub(crate) fn object(&self) -> u32 {
+        self.data[0].get() & 0xff_ffff
+    }
+}
+
+pub(crate) struct EventRing {
+    ring: Ring<Eqe>,
+    consumed: u32,
+    doorbell: Mmio<4>,
+}
+
+impl EventRing {
+    pub(crate) fn new(
+        memory: &Arc<QueueMemory>,
+        entries: u32,
+        width: Width,
+        doorbell: Mmio<4>,
+    ) -> Result<Self> {
+        let ring: Ring<Eqe> = width.ring(memory, entries)?;
+        (0..entries).for_each(|index| ring.first(index).owner.set(LAP));
+        Ok(Self {
+            ring,
+            consumed: 0,
+            doorbell,
+        })
+    }
+
+    /// Consumes every entry, asks for an interrupt at the next, and says if there were any.
+    #[inline]
+    pub(crate) fn drain(&mut self, mut handle: impl FnMut(&Eqe)) -> bool {
+        let start = self.consumed;
+        // A card that never stops must not keep the CPU. Arming brings it back for the rest.
+        for _ in 0..self.ring.entries() {
+            let eqe = self.ring.first(self.consumed);
+            if (eqe.owner.get() & LAP != 0) != self.ring.is_odd_lap(self.consumed) {
+                break;
+            }
+            read_barrier();
+            handle(eqe);
+            self.consumed = self.consumed.wrapping_add(1);
+            if self.consumed.wrapping_sub(start) % SPARE_ENTRIES == 0 {
+                self.publish(0);
+            }
+        }
+        self.publish(ARM);
+        self.consumed != start
+    }
+
+    #[inline]
+    fn publish(&self, arm: u32) {
+        read_barrier();
+        self.doorbell
+            .write32::<0>(arm | (self.consumed & POSITION_MASK));
+    }
+
+    #[cfg(ironband_kunit)]
+    pub(crate) fn last_doorbell(&self) -> u32 {
+        self.doorbell.read32::<0>()
+    }
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Claiming a card, and starting its firmware.
+
+use ib_mellanox::{
+    command::{Commands, Request},
+    commands,
+    icm::FirmwareArea,
+    layout,
+};
+use kernel::{
+    prelude::*,
+    str::CString,
+    sync::Arc,
+    time::{delay::fsleep, Delta},
+};
+use kernel_ext::pci::{Function, Mmio};
+
+const OWNER_SEMAPHORE: u64 = 0x8_069c;
+
+/// How long the card needs after it has been given up.
+const RELEASE_TIME: Delta = Delta::from_secs(1);
+
+/// The revision of the command interface before ports had commands of their own, and since.
+const OLD_INTERFACE: u16 = 2;
+const INTERFACE: u16 = 3;
+
+/// Keeps the card's other PCI functions from driving it.
+pub(crate) struct Ownership(Mmio<4>);
+
+impl Ownership {
+    /// Fails with `EBUSY` if someone else has it.
+    pub(crate) fn take(function: &Arc<Function>) -> Result<Self> {
+        let semaphore = Mmio::map(function, 0, OWNER_SEMAPHORE)?;
+        match semaphore.read32::<0>() {
+            0 => Ok(Self(semaphore)),
+            _ => Err(EBUSY),
+        }
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        self.0.write32::<0>(0);
+        fsleep(RELEASE_TIME);
+    }
+}
+
+layout! {
+    struct Info[0x100] {
+        0x00 => pages: u16,
+        0x02 => major: u16,
+        0x04 => subminor: u16,
+        0x06 => minor: u16,
+        0x0a => interface: u16,
+        0x20 => clear_interrupt_offset: u64,
+        /// In the top two bits, half the BAR's number.
+        0x28 => clear_interrupt_bar: u8,
+    }
+
+    struct StaticConfig[0x100] {
+        0x02 => sets_page_size: u8,
+        0x03 => log_page_size: u8,
+    }
+
+    /// Which subnet management packets the firmware keeps from the host.
+    struct Restrictions[0x100] {
+        0x00 => attributes: [u32; 64],
+    }
+}
+
+const SUBNET_CLASS: u32 = 1;
+
+commands! {
+    struct QueryFirmware = (0x004, "QUERY_FW") -> Info, |_| Request::NONE;
+    struct SetPageSize = (0x034, "MOD_STAT_CFG") -> (),
+        |_| Request::mailbox(&StaticConfig { sets_page_size: 1, log_page_size: 0 });
+    struct QueryRestrictions = (0x203, "MAD_DEMUX") -> Restrictions,
+        |_| Request::NONE.on(SUBNET_CLASS).variant(2);
+    struct ApplyRestrictions { restrictions: Restrictions } = (0x203, "MAD_DEMUX") -> (),
+        |this| Request::mailbox(&this.restrictions).on(SUBNET_CLASS);
+}
+
+/// Running firmware.
+pub(crate) struct Firmware {
+    info: Info,
+    _area: FirmwareArea,
+}
+
+impl Firmware {
+    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self> {
+        let info = commands.execute(&QueryFirmware)?;
+        let interface = info.interface;
+        if !(OLD_INTERFACE..=INTERFACE).contains(&interface) {
+            dev_err!(commands.device(), "unknown command interface {interface}\n");
+            return Err(ENODEV);
+        }
+        let area = FirmwareArea::start(commands, info.pages.into())?;
+        // If it is refused, the card's own minimum page size holds, which is checked later.
+        let _ = commands.execute(&SetPageSize);
+        Ok(Self { info, _area: area })
+    }
+
+    pub(crate) fn version(&self) -> Result<CString> {
+        let info = &self.info;
+        CString::try_from_fmt(fmt!("{}.{}.{}", info.major, info.minor, info.subminor))
+    }
+
+    pub(crate) fn has_old_port_commands(&self) -> bool {
+        self.info.interface == OLD_INTERFACE
+    }
+
+    /// The BAR and the offset of the 64-bit register that clears INTx.
+    pub(crate) fn clear_interrupt_register(&self) -> (u8, u64) {
+        let bar = (self.info.clear_interrupt_bar >> 6) * 2;
+        (bar, self.info.clear_interrupt_offset)
+    }
+}
+
+/// Lets firmware that is set up as a firewall answer the packets that it guards.
+pub(crate) fn apply_management_restrictions(commands: &Commands) -> Result {
+    let restrictions = commands.execute(&QueryRestrictions)?;
+    commands.execute(&ApplyRestrictions { restrictions })
+}

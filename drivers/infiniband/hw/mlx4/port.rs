@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The card's InfiniBand ports.
+
+use crate::{
+    caps::{Caps, Feature, MAX_PORTS},
+    firmware::Firmware,
+};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use ib_mellanox::{
+    command::{Command, Commands, Immediate, Request},
+    commands, layout,
+    layout::Layout,
+    management::Agent,
+};
+use ib_wire::{Mtu, PortNum, ServiceLevel};
+use kernel::prelude::*;
+
+const INFINIBAND: u8 = 1 << 0;
+const ETHERNET: u8 = 1 << 1;
+const PREFERS_ETHERNET: u8 = 1 << 3;
+const SENSES_BY_DEFAULT: u8 = 1 << 4;
+
+const CHANGE_LANES: u32 = 1 << 21;
+const CHANGE_MTU: u32 = 1 << 22;
+
+layout! {
+    struct Info[0x100] {
+        0x00 => link_types: u8,
+        0x07 => log_gids_and_pkeys: u8,
+    }
+
+    struct Settings[0x100] {
+        0x00 => changes: u32,
+        0x04 => capabilities: u32,
+        0x08 => old_capabilities: u32,
+    }
+
+    /// What old firmware must be told of a port, though it has just said so itself.
+    struct OldLimits[0x100] {
+        0x02 => width: u8,
+        0x03 => lanes: u8,
+        0x04 => mtu: u16,
+        0x06 => gids: u16,
+        0x0a => pkeys: u16,
+    }
+}
+
+commands! {
+    struct Query { port: u8 } = (0x043, "QUERY_PORT") -> Info,
+        |this| Request::NONE.on(this.port.into());
+    /// Replies with the type of link at the other end, or 0.
+    struct Sense { port: u8 } = (0x04d, "SENSE_PORT") -> Immediate,
+        |this| Request::NONE.on(this.port.into());
+    struct Set { port: u8, settings: Settings } = (0x00c, "SET_PORT") -> (),
+        |this| Request::mailbox(&this.settings).on(this.port.into());
+    struct Open { port: u8, limits: Option<OldLimits> } = (0x009, "INIT_PORT") -> (),
+        |this| match &this.limits {
+            Some(limits) => Request::mailbox(limits),
+            None => Request::NONE,
+        }.on(this.port.into());
+    struct Close { port: u8 } = (0x00a, "CLOSE_PORT") -> (),
+        |this| Request::NONE.on(this.port.into());
+}
+
+/// Each port's map from service levels to virtual lanes, which QP1's headers need. Any context.
+#[derive(Default)]
+pub(crate) struct Lanes([AtomicU64; MAX_PORTS]);
+
+impl Lanes {
+    /// Takes a map in the form of [`Agent::lanes`].
+    pub(crate) fn set(&self, port: PortNum, map: u64) {
+        if let Some(slot) = self.0.get(port.index()) {
+            slot.store(map, Relaxed);
+        }
+    }
+
+    pub(crate) fn get(&self, port: PortNum, sl: ServiceLevel) -> u8 {
+        let map = self.0.get(port.index()).map_or(0, |map| map.load(Relaxed));
+        (map >> (60 - 4 * sl.get())) as u8 & 0xf
+    }
+}
+
+pub(crate) struct Port {
+    pub(crate) number: PortNum,
+    pub(crate) gids: u16,
+    pub(crate) pkeys: u16,
+    has_old_commands: bool,
+}
+
+/// The ports that are not set to Ethernet; at least one.
+pub(crate) struct Ports(KVec<Port>);
+
+impl Ports {
+    pub(crate) fn find(commands: &Commands, firmware: &Firmware, caps: &Caps) -> Result<Self> {
+        let has_old_commands = firmware.has_old_port_commands();
+        let mut ports = KVec::new();
+        for port in 1..=caps.ports() {
+            let info = match has_old_commands {
+                true => Info {
+                    link_types: INFINIBAND,
+                    log_gids_and_pkeys: (caps.log_gids << 4) | (caps.log_pkeys & 0xf),
+                },
+                false => commands.execute(&Query { port })?,
+            };
+            if is_ethernet(commands, caps, port, info.link_types) {
+                dev_info!(
+                    commands.device(),
+                    "skipping port {port}, which is set to Ethernet\n"
+                );
+                continue;
+            }
+            let port = Port {
+                number: PortNum::new(port).ok_or(EINVAL)?,
+                gids: 1 << (info.log_gids_and_pkeys >> 4),
+                pkeys: 1 << (info.log_gids_and_pkeys & 0xf),
+                has_old_commands,
+            };
+            ports.push(port, GFP_KERNEL)?;
+        }
+        if ports.is_empty() {
+            return Err(ENODEV);
+        }
+        Ok(Self(ports))
+    }
+
+    pub(crate) fn configure(&self, commands: &Commands, lanes: &Lanes) -> Result {
+        for port in self.iter() {
+            port.offer_largest_mtu(commands)?;
+            lanes.set(port.number, port.agent(commands).lanes()?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Port> {
+        self.0.iter()
+    }
+
+    pub(crate) fn get(&self, number: PortNum) -> Result<&Port> {
+        self.iter().find(|port| port.number == number).ok_or(EINVAL)
+    }
+}
+
+fn is_ethernet(commands: &Commands, caps: &Caps, port: u8, link_types: u8) -> bool {
+    if link_types & INFINIBAND == 0 || link_types & ETHERNET == 0 {
+        return link_types & ETHERNET != 0;
+    }
+    // The older chips can sense without saying so.
+    let can_sense = caps.has(Feature::PortSensing)
+        || crate::is_before_connectx3(commands.function().pci().device_id());
+    if can_sense && caps.has(Feature::MixedPortTypes) && link_types & SENSES_BY_DEFAULT != 0 {
+        match commands
+            .execute(&Sense { port })
+            .map(|sensed| sensed.0.try_into())
+        {
+            Ok(Ok(INFINIBAND)) => return false,
+            Ok(Ok(ETHERNET)) => return true,
+            _ => {}
+        }
+    }
+    link_types & PREFERS_ETHERNET != 0
+}
+
+impl Port {
+    pub(crate) fn agent<'a>(&self, commands: &'a Commands) -> Agent<'a> {
+        let port = self.number;
+        Agent { commands, port }
+    }
+
+    /// The lanes share the port's buffer, so some chips take that MTU only with fewer of them.
+    fn offer_largest_mtu(&self, commands: &Commands) -> Result {
+        let mut command = Set {
+            port: self.number.get(),
+            settings: Settings::ZERO,
+        };
+        command.settings.capabilities = self.agent(commands).capabilities()?;
+        let (mtu, mut lanes) = (u32::from(Mtu::Bytes4096.code()), 8);
+        loop {
+            command.settings.changes = CHANGE_MTU | CHANGE_LANES | (mtu << 12) | (lanes << 4);
+            match commands.attempt(&command) {
+                Err(failure) if lanes > 1 && Error::from(failure) == ENOMEM => lanes /= 2,
+                outcome => return outcome.map_err(|failure| commands.report(Set::NAME, failure)),
+            }
+        }
+    }
+
+    pub(crate) fn set_capabilities(&self, commands: &Commands, mask: u32) -> Result {
+        let (port, mut settings) = (self.number.get(), Settings::ZERO);
+        match self.has_old_commands {
+            true => settings.old_capabilities = mask,
+            false => settings.capabilities = mask,
+        }
+        commands.execute(&Set { port, settings })
+    }
+
+    /// Lets the link come up.
+    pub(crate) fn open(&self, commands: &Commands, caps: &Caps) -> Result {
+        let limits = self.has_old_commands.then(|| OldLimits {
+            width: caps.mtu_and_width & 0xf,
+            lanes: caps.lanes_and_ports & 0xf0,
+            mtu: 128 << (caps.mtu_and_width >> 4),
+            gids: self.gids,
+            pkeys: self.pkeys,
+        });
+        let port = self.number.get();
+        commands.execute(&Open { port, limits })
+    }
+
+    /// Takes the link down.
+    pub(crate) fn close(&self, commands: &Commands) -> Result {
+        let port = self.number.get();
+        commands.execute(&Close { port })
+    }
+}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How many objects of each kind a card is set up for, and where their tables lie in ICM.
+
+use crate::{caps::Caps, multicast};
+use core::cmp::Reverse;
+use ib_mellanox::icm::Extent;
+use kernel::prelude::*;
+
+pub(crate) const QPS: u32 = 1 << 18;
+pub(crate) const CQS: u32 = 1 << 16;
+pub(crate) const MPTS: u32 = 1 << 19;
+pub(crate) const PDS: u32 = 1 << 15;
+pub(crate) const MULTICAST_ENTRIES: u32 = 1 << 13;
+const SRQS: u32 = 1 << 16;
+const MTTS: u32 = 1 << 20;
+
+/// How many RDMA reads a QP answers at a time, as a power of two.
+pub(crate) const LOG_RDMA_PER_QP: u32 = 4;
+
+/// The card keeps a control MPT for each queue, in one section of this size for each kind.
+const CONTROL_SECTION: u32 = 1 << 24;
+
+/// The sections of the control MPT table.
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    Qp = 0,
+    Srq = 1,
+    Cq = 2,
+    Eq = 3,
+}
+
+pub(crate) struct Profile {
+    pub(crate) control: Extent,
+    pub(crate) qp: Extent,
+    pub(crate) rdma: Extent,
+    pub(crate) alternate: Extent,
+    pub(crate) auxiliary: Extent,
+    pub(crate) srq: Extent,
+    pub(crate) cq: Extent,
+    pub(crate) eq: Extent,
+    pub(crate) mpt: Extent,
+    pub(crate) mtt: Extent,
+    pub(crate) multicast: Extent,
+    /// The size of them all.
+    pub(crate) bytes: u64,
+}
+
+impl Profile {
+    /// Fails with `EINVAL` for an impossible entry size, and with `ENOMEM` if the card lacks room.
+    pub(crate) fn new(caps: &Caps) -> Result<Self> {
+        let table = |entry_size: u16, entries| Extent {
+            base: 0,
+            entry_size: entry_size.into(),
+            entries,
+        };
+        let mut this = Self {
+            control: table(caps.control_mpt_entry_size, 4 * CONTROL_SECTION),
+            qp: table(caps.qp_entry_size, QPS),
+            rdma: table(caps.rdma_entry_size, QPS),
+            alternate: table(caps.alternate_entry_size, QPS),
+            auxiliary: table(caps.auxiliary_entry_size, QPS),
+            srq: table(caps.srq_entry_size, SRQS),
+            cq: table(caps.cq_entry_size, CQS),
+            eq: table(caps.eq_entry_size, caps.physical_eqs().next_power_of_two()),
+            mpt: table(caps.mpt_entry_size, MPTS),
+            mtt: table(caps.mtt_entry_size, MTTS),
+            multicast: table(multicast::ENTRY_SIZE, MULTICAST_ENTRIES),
+            bytes: 0,
+        };
+        this.rdma.entry_size <<= LOG_RDMA_PER_QP;
+
+        let mut tables = [
+            &mut this.control,
+            &mut this.qp,
+            &mut this.rdma,
+            &mut this.alternate,
+            &mut this.auxiliary,
+            &mut this.srq,
+            &mut this.cq,
+            &mut this.eq,
+            &mut this.mpt,
+            &mut this.mtt,
+            &mut this.multicast,
+        ];
+        // Each must be aligned to its size, which powers of two are if the largest come first.
+        tables.sort_unstable_by_key(|table| Reverse(table.bytes()));
+        for table in tables {
+            if !table.entry_size.is_power_of_two() {
+                return Err(EINVAL);
+            }
+            table.base = this.bytes;
+            this.bytes += table.bytes();
+        }
+        if this.bytes > caps.icm_size {
+            return Err(ENOMEM);
+        }
+        Ok(this)
+    }
+
+    /// The control MPTs of one kind of queue.
+    pub(crate) fn control_of(&self, kind: Queue) -> Extent {
+        let contexts = match kind {
+            Queue::Qp => self.qp,
+            Queue::Srq => self.srq,
+            Queue::Cq => self.cq,
+            Queue::Eq => self.eq,
+        };
+        Extent {
+            base: self.control.base + self.control.offset_of(kind as u32 * CONTROL_SECTION),
+            entry_size: self.control.entry_size,
+            entries: contexts.entries,
+        }
+    }
+}

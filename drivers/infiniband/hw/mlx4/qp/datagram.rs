@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sends of an ordinary datagram QP.
+
+#![allow(unsafe_code)]
+
+use super::send::{units_for_inline, write_inline, Head, SendQueue, Unit, OPCODE_SEND, SIGNALLED};
+use crate::context::flag;
+use ib_core::{
+    driver::{RawSend, SendRing},
+    verbs::Offload,
+};
+use ib_mellanox::{
+    cells,
+    ring::{copy_into, overlay, Be32},
+};
+use kernel::prelude::*;
+
+const OPCODE_SEGMENT: u32 = 0x0e;
+/// Beside that opcode: the header reaches into another chunk.
+const LONG_HEADER: u32 = 1 << 6;
+const SHORT_HEADER_UNITS: usize = 4;
+
+const SOLICITED: u32 = 1 << 1;
+const CHECKSUMS: u32 = 3 << 4;
+
+/// The room for the header of a segmented send. A longer one fits if there are fewer segments.
+const HEADER_ROOM: usize = 128;
+
+cells! {
+    struct Destination[48] {
+        vector: [Be32; 8],
+        qpn: Be32,
+        qkey: Be32,
+        _ethernet: [Be32; 2],
+    }
+}
+
+const DESTINATION_UNITS: usize = size_of::<Destination>() / size_of::<Unit>();
+
+/// The size of a request without its segments.
+pub(super) fn overhead(can_segment: bool) -> usize {
+    size_of::<Unit>() + size_of::<Destination>() + flag(can_segment, HEADER_ROOM)
+}
+
+pub(crate) struct DatagramRing(pub(crate) SendQueue);
+
+impl DatagramRing {
+    /// `None` means that the request is larger than its slot, which has then not been touched.
+    #[inline]
+    fn write(&self, send: &RawSend<'_>) -> Option<Head> {
+        let (queue, request) = (&self.0, send.request);
+        let (destination, rest) = overlay::<Destination, _>(queue.body())?;
+        let (opcode, used) = match request.offload {
+            Offload::Segment { mss } => self.write_segmented(rest, send, mss)?,
+            _ => {
+                queue.write_segments(rest.get(..send.segments.len())?, send.segments);
+                (OPCODE_SEND, send.segments.len())
+            }
+        };
+        copy_into(&destination.vector, 0, &send.vector.0)?;
+        destination.qpn.set(request.remote_qpn.get());
+        destination.qkey.set(request.qkey.0);
+        Some(Head {
+            opcode,
+            flags: flag(request.signalled, SIGNALLED)
+                | flag(request.solicited, SOLICITED)
+                | flag(!matches!(request.offload, Offload::None), CHECKSUMS),
+            operand: 0,
+            body_units: DESTINATION_UNITS.wrapping_add(used),
+        })
+    }
+
+    /// Returns the opcode, and how many units it has used.
+    #[inline(never)]
+    fn write_segmented(
+        &self,
+        units: &[Unit],
+        send: &RawSend<'_>,
+        mss: u16,
+    ) -> Option<(u32, usize)> {
+        let header_units = units_for_inline(send.header.len());
+        let used = header_units + send.segments.len();
+        let (header, data) = units.get(..used)?.split_at_checked(header_units)?;
+        self.0.write_segments(data, send.segments);
+        let sizes = (u32::from(mss) << 16) | send.header.len() as u32;
+        write_inline(header, sizes, send.header)?;
+        let is_long = header_units > SHORT_HEADER_UNITS;
+        Some((OPCODE_SEGMENT | flag(is_long, LONG_HEADER), used))
+    }
+}
+
+impl SendRing for DatagramRing {
+    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
+        let head = self.write(send).ok_or(EINVAL)?;
+        self.0.publish(head);
+        Ok(())
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.0.ring_doorbell();
+    }
+
+    fn reset(&mut self) {
+        self.0.reset();
+    }
+}

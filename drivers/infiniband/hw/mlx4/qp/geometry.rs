@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a QP's two queues and its doorbell record lie in its memory.
+
+use super::{datagram, send::Unit, special};
+use crate::caps::Caps;
+use ib_core::{driver::QpSpec, verbs::QpKind};
+use ib_mellanox::ring::Shape;
+use kernel::prelude::*;
+use kernel_ext::dma::CACHE_LINE;
+
+/// The card reads ahead in a send queue in pieces of this size, which is the least stride too.
+pub(super) const PREFETCH_CHUNK: usize = 64;
+
+/// How far it reads ahead.
+const PREFETCH_DISTANCE: usize = 2048;
+
+const UNIT: usize = size_of::<Unit>();
+
+/// A request gives its size in six bits.
+const MAX_SEND_LEN: usize = 63 * UNIT;
+
+/// How many slots of a send queue must stay unused.
+pub(super) const fn headroom(stride: usize) -> u32 {
+    (PREFETCH_DISTANCE / stride + 1) as u32
+}
+
+/// The most requests that a queue can be made for.
+pub(crate) fn max_depth(caps: &Caps) -> u32 {
+    caps.queue_size().saturating_sub(headroom(PREFETCH_CHUNK))
+}
+
+/// The most segments that a request can be made for.
+pub(crate) fn max_segments(caps: &Caps) -> u32 {
+    caps.send_segments.min(caps.recv_segments).into()
+}
+
+pub(crate) struct Geometry {
+    pub(crate) send: Shape,
+    /// How much of its stride a send may take.
+    pub(crate) send_len: usize,
+    pub(crate) recv: Shape,
+    pub(crate) record: usize,
+}
+
+impl Geometry {
+    /// Fails with `EINVAL` if the requests would be larger than the card's.
+    pub(crate) fn new(caps: &Caps, spec: &QpSpec) -> Result<Self> {
+        let (overhead, extra_segments) = match spec.kind {
+            QpKind::Datagram => (datagram::overhead(spec.options.segmentation_offload), 0),
+            _ => (special::OVERHEAD, 2),
+        };
+        let send_len = overhead + spec.send.segments as usize * UNIT;
+        let recv_len = spec.recv.segments as usize * UNIT;
+        let max_send_len = MAX_SEND_LEN.min(caps.send_request_size.into());
+        if send_len > max_send_len
+            || recv_len > caps.recv_request_size.into()
+            || spec.send.segments + extra_segments > caps.send_segments.into()
+        {
+            return Err(EINVAL);
+        }
+
+        let shape = |entries: u32, stride| Shape {
+            start: 0,
+            entries: entries.next_power_of_two(),
+            stride,
+        };
+        let stride = send_len.next_power_of_two();
+        let mut send = shape(spec.send.depth + headroom(stride), stride);
+        let mut recv = shape(spec.recv.depth, recv_len.next_power_of_two());
+        // The card expects the queue with the larger stride first.
+        if recv.stride > send.stride {
+            send.start = recv.end();
+        } else {
+            recv.start = send.end();
+        }
+        Ok(Self {
+            send,
+            send_len: stride.min(max_send_len),
+            recv,
+            record: send.end().max(recv.end()).next_multiple_of(CACHE_LINE),
+        })
+    }
+
+    pub(crate) fn memory_len(&self) -> usize {
+        self.record + size_of::<u32>()
+    }
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The slots of a send queue, whatever kind of request goes into them.
+//!
+//! The card reads ahead, in chunks, and may keep any chunk whose first word is not the stamp. So
+//! the slots that it may be reading are stamped, and the first word of each chunk is written last.
+//! In a request's first chunk that word holds the mark of the lap, which starts the request.
+
+#![allow(unsafe_code)]
+
+use super::geometry::{headroom, Geometry, PREFETCH_CHUNK};
+use crate::hca::Uar;
+use ib_mellanox::{
+    cells,
+    ring::{copy_into, overlay, Be32, Be64, QueueMemory, Ring},
+};
+use ib_wire::Qpn;
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::{write_barrier, Segment};
+
+pub(super) const OPCODE_SEND: u32 = 0x0a;
+pub(super) const SIGNALLED: u32 = 3 << 2;
+
+const ODD_LAP: u32 = 1 << 31;
+const STAMP: u32 = u32::MAX;
+const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / size_of::<Unit>();
+const DOORBELL: usize = 0x14;
+
+cells! {
+    /// What requests are made of. As it stands, it is one segment of a buffer.
+    pub(super) struct Unit[16] {
+        len: Be32,
+        key: Be32,
+        address: Be64,
+    }
+
+    struct Control[16] {
+        lap_and_opcode: Be32,
+        units: Be32,
+        flags: Be32,
+        operand: Be32,
+    }
+}
+
+/// What goes into the first unit of a request.
+pub(super) struct Head {
+    pub(super) opcode: u32,
+    pub(super) flags: u32,
+    pub(super) operand: u32,
+    /// How many units follow.
+    pub(super) body_units: usize,
+}
+
+pub(crate) struct SendQueue {
+    ring: Ring<Unit>,
+    posted: u32,
+    headroom: u32,
+    key: u32,
+    doorbell: u32,
+    uar: Arc<Uar>,
+}
+
+impl SendQueue {
+    pub(crate) fn new(
+        memory: &Arc<QueueMemory>,
+        geometry: &Geometry,
+        number: Qpn,
+        key: u32,
+        uar: &Arc<Uar>,
+    ) -> Result<Self> {
+        let mut this = Self {
+            ring: Ring::new(memory, geometry.send, 0..geometry.send_len)?,
+            posted: 0,
+            headroom: headroom(geometry.send.stride),
+            key,
+            doorbell: number.get() << 8,
+            uar: uar.clone(),
+        };
+        this.reset();
+        Ok(this)
+    }
+
+    /// Makes every slot look as if the lap before the first had filled it.
+    pub(super) fn reset(&mut self) {
+        self.posted = 0;
+        for slot in 0..self.ring.entries() {
+            let units = self.ring.units(slot);
+            if let Some((control, _)) = overlay::<Control, _>(units) {
+                control.lap_and_opcode.set(ODD_LAP);
+                control.units.set(units.len() as u32);
+            }
+            self.stamp(slot);
+        }
+    }
+
+    /// Stamps the chunks that the last request in a slot has used.
+    #[inline]
+    fn stamp(&self, slot: u32) {
+        let units = self.ring.units(slot);
+        let used = overlay::<Control, _>(units).map_or(0, |(control, _)| control.units.get());
+        let (mut chunk, end) = (UNITS_PER_CHUNK, units.len().min(used as usize));
+        while chunk < end {
+            units[chunk].len.set(STAMP);
+            chunk += UNITS_PER_CHUNK;
+        }
+    }
+
+    /// The units of the next slot behind the first.
+    #[inline]
+    pub(super) fn body(&self) -> &[Unit] {
+        self.ring.units(self.posted).get(1..).unwrap_or_default()
+    }
+
+    /// Writes `segments` into as many `units`, from the back.
+    #[inline]
+    pub(super) fn write_segments(&self, units: &[Unit], segments: &[Segment]) {
+        for (unit, segment) in units.iter().zip(segments).rev() {
+            unit.key.set(self.key);
+            unit.address.set(segment.address);
+            write_barrier();
+            unit.len.set(segment.len);
+        }
+    }
+
+    /// Hands the next slot to the card, once its body has been written.
+    #[inline]
+    pub(super) fn publish(&mut self, head: Head) {
+        self.stamp(self.posted.wrapping_add(self.headroom));
+        if let Some((control, _)) = overlay::<Control, _>(self.ring.units(self.posted)) {
+            control.units.set((head.body_units as u32).wrapping_add(1));
+            control.flags.set(head.flags);
+            control.operand.set(head.operand);
+            write_barrier();
+            let lap = u32::from(self.ring.is_odd_lap(self.posted)) * ODD_LAP;
+            control.lap_and_opcode.set(lap | head.opcode);
+        }
+        self.posted = self.posted.wrapping_add(1);
+    }
+
+    #[inline]
+    pub(super) fn ring_doorbell(&self) {
+        self.uar.write32::<DOORBELL>(self.doorbell);
+    }
+}
+
+/// How many units `len` bytes take behind the word that describes them.
+#[inline]
+pub(super) const fn units_for_inline(len: usize) -> usize {
+    (size_of::<u32>() + len).div_ceil(size_of::<Unit>())
+}
+
+/// Writes `bytes`, and then `first_word` before them. `None` means that they do not fit.
+#[inline]
+pub(super) fn write_inline(units: &[Unit], first_word: u32, bytes: &[u8]) -> Option<()> {
+    copy_into(units, size_of::<u32>(), bytes)?;
+    write_barrier();
+    units.first()?.len.set(first_word);
+    Some(())
+}
