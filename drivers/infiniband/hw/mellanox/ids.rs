@@ -43,7 +43,11 @@ impl Ids {
         let found = pool.taken.next_zero_bit(pool.next);
         let bit = found.or_else(|| pool.taken.next_zero_bit(0));
         let bit = bit.ok_or(ENOMEM)?;
-        pool.next = (bit + 1) % pool.taken.len();
+        pool.next = if bit + 1 < pool.taken.len() {
+            bit + 1
+        } else {
+            0
+        };
         Ok(self.mark(pool, bit))
     }
 

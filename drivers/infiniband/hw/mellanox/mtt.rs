@@ -59,7 +59,10 @@ impl Mtt {
     }
 
     fn allocate(&self, entries: u32) -> Result<Translation> {
-        let order = entries.checked_next_power_of_two().ok_or(ENOMEM)?.ilog2();
+        let order = entries
+            .checked_next_power_of_two()
+            .ok_or(ENOMEM)?
+            .trailing_zeros();
         let start = self.free.lock().allocate(order).ok_or(ENOMEM)?;
         let block = Block {
             free: self.free.clone(),

@@ -77,9 +77,11 @@ pub(crate) fn flag<T: Default>(condition: bool, bits: T) -> T {
 
 impl Setup {
     fn new(caps: &Caps, profile: &Profile) -> Self {
-        let log = |count: u32| count.ilog2() as u8;
+        let log = |count: u32| count.trailing_zeros() as u8;
         let sized = |table: Extent| table.base | u64::from(log(table.entries));
-        let log_eqs = caps.system_eqs().map_or(caps.eqs().ilog2(), |_| SYSTEM_EQS);
+        let log_eqs = caps
+            .system_eqs()
+            .map_or(caps.eqs().trailing_zeros(), |_| SYSTEM_EQS);
         let can_steer = caps.has(Feature::UnicastSteering) && caps.has(Feature::MulticastSteering);
         Self {
             version: 2,

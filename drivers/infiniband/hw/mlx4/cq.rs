@@ -89,7 +89,7 @@ pub(crate) fn create(
     let listening = eq.listen(number, events)?;
 
     let context = CqContext {
-        log_entries_and_uar: (size.ilog2() << 24) | KERNEL_UAR,
+        log_entries_and_uar: (size.trailing_zeros() << 24) | KERNEL_UAR,
         eq: eq.number.try_into()?,
         pages: pages_word(&translation),
         record: ring.record_address(),

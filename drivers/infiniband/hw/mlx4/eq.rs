@@ -139,7 +139,7 @@ impl Eq {
 
         let context = EqContext {
             flags: ARMED,
-            log_entries: spec.entries.ilog2() as u8,
+            log_entries: spec.entries.trailing_zeros() as u8,
             vector: spec.vector,
             pages: pages_word(&translation),
         };

@@ -99,7 +99,7 @@ pub(super) struct Fixed {
 }
 
 fn shape_byte(shape: Shape) -> u8 {
-    ((shape.entries.ilog2() << 3) | (shape.stride / 16).ilog2()) as u8
+    ((shape.entries.trailing_zeros() << 3) | (shape.stride / 16).trailing_zeros()) as u8
 }
 
 fn state_code(state: QpState) -> u32 {

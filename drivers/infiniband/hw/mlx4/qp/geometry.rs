@@ -20,9 +20,9 @@ const UNIT: usize = size_of::<Unit>();
 /// A request gives its size in six bits.
 const MAX_SEND_LEN: usize = 63 * UNIT;
 
-/// How many slots of a send queue must stay unused.
+/// How many slots of a send queue must stay unused. A stride is a power of two.
 pub(super) const fn headroom(stride: usize) -> u32 {
-    (PREFETCH_DISTANCE / stride + 1) as u32
+    (PREFETCH_DISTANCE >> stride.trailing_zeros()) as u32 + 1
 }
 
 /// The most requests that a queue can be made for.
