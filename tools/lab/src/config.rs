@@ -146,7 +146,7 @@ pub struct Config {
     #[arg(long)]
     pub keep: bool,
     /// How long a step may take
-    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u32,
     /// STACK is rust, c or none; CARD is cx3 or cx2
     #[arg(value_name = "NAME=STACK:CARD", required = true)]
