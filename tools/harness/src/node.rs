@@ -132,7 +132,7 @@ impl<'lab> Node<'lab> {
     /// The end of the kernel's log, which outlives the guest.
     pub fn log_tail(&self) -> Result<String> {
         let log = self.lab.call(&["log", self.name])?.success()?;
-        let lines: Vec<_> = log.lines().collect();
+        let lines: Vec<_> = log.lines().filter(|line| line.starts_with('[')).collect();
         Ok(lines[lines.len().saturating_sub(20)..].join("\n"))
     }
 }

@@ -18,7 +18,7 @@ mod traffic;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use ironband_harness::{Lab, Node, NodeSpec, Stack, interrupted};
+use ironband_harness::{Lab, Node, NodeSpec, Output, Stack, interrupted};
 
 use crate::runner::{Runner, explain};
 
@@ -115,7 +115,7 @@ impl Group {
                 peer: nodes[1 - self.subject],
             };
             if !tests.all(|(name, test)| runner.run(&self.name_of(name), || test(bed))) {
-                nodes.iter().filter(|_| !interrupted()).for_each(describe);
+                describe(&lab);
             }
             runner.run(&self.name_of("down"), || lab.down()?.success().map(drop));
             if tests.len() == 0 || interrupted() {
@@ -132,9 +132,17 @@ impl Group {
     }
 }
 
-fn describe(node: &Node) {
-    let stats = node.stats().map(|stats| format!("--- {node}: {stats:?}"));
-    for text in [stats, node.log_tail()] {
-        explain(&text.unwrap_or_else(|error| format!("{error:#}")));
+/// Shows the state that a failed test has left.
+fn describe(lab: &Lab) {
+    let show = |text: Result<String>| {
+        if !interrupted() {
+            explain(&text.unwrap_or_else(|error| format!("{error:#}")));
+        }
+    };
+    show(lab.call(&["status"]).and_then(Output::success));
+    for node in lab.nodes() {
+        show(node.stats().map(|stats| format!("--- {node}: {stats:?}")));
+        show(node.log_tail());
+        show(node.sh("! pidof -q opensm || tail -n 15 /var/log/opensm.log"));
     }
 }
