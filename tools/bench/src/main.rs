@@ -9,7 +9,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use ironband_harness::{Lab, NodeSpec, Stack, catch_interrupts, prepare_modules};
+use ironband_harness::{Lab, NodeSpec, Stack, catch_interrupts};
 
 use crate::{
     measure::{Station, Workload},
@@ -49,9 +49,6 @@ fn main() -> Result<()> {
     };
     let contender = if args.witness { Stack::C } else { Stack::Rust };
     catch_interrupts()?;
-    if !args.witness {
-        prepare_modules("stock")?;
-    }
 
     eprintln!("==> Booting a peer and the two nodes to compare");
     let mut lab = Lab::new("bench")?;

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{Node, Output, Process, checkout, out, run};
+use crate::{Node, Output, Process, checkout, out, prepare, run};
 
 /// For any one command: a boot, or a large transfer on the debug kernel.
 pub(crate) const COMMAND_LIMIT: Duration = Duration::from_secs(600);
@@ -112,8 +112,15 @@ impl Lab {
         run(&mut self.command(args), COMMAND_LIMIT)
     }
 
-    /// Boots `nodes`. The caller has prepared the modules.
+    /// Boots `nodes`.
     pub fn up(&mut self, options: &[&str], nodes: &[NodeSpec]) -> Result<()> {
+        let only_c = nodes.iter().all(|node| node.stack == Stack::C);
+        let kernel = if options.contains(&"debug") {
+            "debug"
+        } else {
+            "stock"
+        };
+        prepare(if only_c { "kernel" } else { "modules" }, kernel)?;
         let mut command = self.command(&["up"]);
         command.args(options).arg("--share").arg(&self.share);
         command.args(nodes.iter().map(NodeSpec::to_string));

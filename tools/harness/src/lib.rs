@@ -7,7 +7,13 @@ mod node;
 mod process;
 mod wait;
 
-use std::{env, path::PathBuf, process::Command, time::Duration};
+use std::{
+    env,
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 pub use lab::{Lab, NodeSpec, Stack};
@@ -33,11 +39,17 @@ fn path_from(variable: &str) -> Result<PathBuf> {
     Ok(path.into())
 }
 
-/// Builds the modules for `kernel`, and the kernel itself, if they are missing or stale.
-pub fn prepare_modules(kernel: &str) -> Result<()> {
-    let mut command = Command::new(checkout()?.join("scripts/prepare"));
-    Process::start_aloud(command.args(["modules", kernel]))?
-        .finish(BUILD_LIMIT)?
-        .success()?;
+/// Builds `what`, the "kernel" alone or the "modules" too, if it is missing or stale. A run looks
+/// only once.
+pub fn prepare(what: &'static str, kernel: &'static str) -> Result<()> {
+    static DONE: Mutex<Vec<[&str; 2]>> = Mutex::new(Vec::new());
+    let mut done = DONE.lock().unwrap_or_else(PoisonError::into_inner);
+    if !done.contains(&[what, kernel]) {
+        let mut command = Command::new(checkout()?.join("scripts/prepare"));
+        Process::start_aloud(command.args([what, kernel]))?
+            .finish(BUILD_LIMIT)?
+            .success()?;
+        done.push([what, kernel]);
+    }
     Ok(())
 }

@@ -10,7 +10,7 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack};
 use crate::{runner::Runner, system::modules};
 
 /// The modules that fail the run if none of their suites ran.
-const TESTED_MODULES: [&str; 3] = ["ib_core_rs", "ib_ipoib_rs", "mlx4_rs"];
+const TESTED_MODULES: [&str; 4] = ["ib_core_rs", "ib_ipoib_rs", "ib_umad_rs", "mlx4_rs"];
 
 pub fn run(runner: &mut Runner) {
     if !runner.selects_stage("kunit") {

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use ironband_harness::{catch_interrupts, prepare_modules};
+use ironband_harness::catch_interrupts;
 
 use crate::runner::Runner;
 
@@ -36,8 +36,6 @@ fn main() -> Result<ExitCode> {
     catch_interrupts()?;
     let mut runner = Runner::new(args.filters);
     if !args.witness {
-        prepare_modules("stock")?;
-        prepare_modules("debug")?;
         host::run(&mut runner);
         kunit::run(&mut runner);
     }

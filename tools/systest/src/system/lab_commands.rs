@@ -5,7 +5,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, wait_for};
+use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, prepare, wait_for};
 
 use super::{Bed, LoneTest, Test, guest};
 use crate::check;
@@ -180,6 +180,7 @@ fn bad_nodes() -> Result<()> {
 }
 
 fn interrupted_up() -> Result<()> {
+    prepare("kernel", "stock")?;
     let lab = Lab::new("test")?;
     let up = Process::start(&mut lab.command(&["up", "a=c:cx3"]))?;
     wait_for("QEMU", || {

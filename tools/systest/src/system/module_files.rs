@@ -5,7 +5,7 @@
 use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
-use ironband_harness::{PATIENCE, out, run};
+use ironband_harness::{PATIENCE, out, prepare, run};
 
 use super::LoneTest;
 
@@ -15,7 +15,8 @@ pub const TESTS: &[LoneTest] = &[("build/no-tests-for-users", |_| no_tests_for_u
 const TEST_MARKS: [&str; 3] = [".kunit_test_suites", "5tests", "7testing"];
 
 /// Each module's name and what it has of [`TEST_MARKS`].
-fn test_marks(kernel: &str) -> Result<Vec<(String, Vec<&'static str>)>> {
+fn test_marks(kernel: &'static str) -> Result<Vec<(String, Vec<&'static str>)>> {
+    prepare("modules", kernel)?;
     let mut modules = Vec::new();
     for entry in fs::read_dir(out()?.join(kernel).join("modules"))? {
         let path = entry?.path();

@@ -3,7 +3,7 @@
 //! Loading and unloading.
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{LOAD, Node, Stack, wait_for};
+use ironband_harness::{LOAD, Node, wait_for};
 
 use super::{Bed, Test, guest, recovery};
 use crate::check;
@@ -13,23 +13,21 @@ pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load
 /// For the debug kernel, with OpenSM on the peer.
 pub const RELOAD: &[Test] = &[("reload-under-traffic", reload_under_traffic)];
 
-/// The orders of the three modules that need nothing of each other.
-const ORDERS: [[usize; 3]; 6] = [
-    [0, 1, 2],
-    [2, 1, 0],
-    [1, 0, 2],
-    [2, 0, 1],
-    [0, 2, 1],
-    [1, 2, 0],
-];
+const DRIVER: &str = "mlx4_rs";
+const UMAD: &str = "ib_umad_rs";
+const IPOIB: &str = "ib_ipoib_rs";
 
-/// The driver, umad and IPoIB.
-fn leaves(node: Node) -> [&'static str; 3] {
-    match node.stack {
-        Stack::C => ["mlx4_ib", "ib_umad", "ib_ipoib"],
-        Stack::Rust | Stack::None => ["mlx4_rs", "ib_umad_rs", "ib_ipoib_rs"],
-    }
-}
+/// An order of the three modules that need nothing of each other.
+type Order = [&'static str; 3];
+
+const ORDERS: [Order; 6] = [
+    [DRIVER, UMAD, IPOIB],
+    [IPOIB, UMAD, DRIVER],
+    [UMAD, DRIVER, IPOIB],
+    [IPOIB, DRIVER, UMAD],
+    [DRIVER, IPOIB, UMAD],
+    [UMAD, IPOIB, DRIVER],
+];
 
 /// The loaded RDMA modules, each before those that it needs.
 fn loaded(node: Node) -> Result<Vec<String>> {
@@ -43,20 +41,17 @@ fn loaded(node: Node) -> Result<Vec<String>> {
     Ok(names.filter(is_rdma).map(String::from).collect())
 }
 
-fn unload(node: Node, order: [usize; 3]) -> Result<()> {
-    node.sh(&format!(
-        "exec rmmod {}",
-        order.map(|index| leaves(node)[index]).join(" ")
-    ))?;
+fn unload(node: Node, order: Order) -> Result<()> {
+    node.sh(&format!("exec rmmod {}", order.join(" ")))?;
     node.sh(&format!("exec rmmod {}", loaded(node)?.join(" ")))?;
     node.sh("! ls -d /sys/class/infiniband* /sys/class/net/ib* /dev/infiniband/* | grep .")
         .context("the modules left something behind")
         .map(drop)
 }
 
-fn load(node: Node, order: [usize; 3]) -> Result<()> {
+fn load(node: Node, order: Order) -> Result<()> {
     // The test at each step makes sure that no module has pulled in one that comes later.
-    let modules = order.map(|index| leaves(node)[index]).join(" ");
+    let modules = order.join(" ");
     node.sh(&format!(
         "for module in {modules}; do test ! -e /sys/module/$module; modprobe $module; done"
     ))?;
@@ -93,7 +88,7 @@ fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
             })?;
             check::contains(&subject.sh("exec sminfo")?, "SMINFO_MASTER")
         };
-        round().with_context(|| format!("in the order {:?}", order.map(|i| leaves(subject)[i])))?;
+        round().with_context(|| format!("in the order {order:?}"))?;
     }
     if moves_sm {
         recovery::replace_sm(bed, manager, "")?;
