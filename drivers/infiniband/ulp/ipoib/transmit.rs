@@ -14,7 +14,7 @@ use ib_core::verbs::{Ah, Doorbell, Notify};
 use ib_wire::{Gid, Mtu, Pkey, Qkey, Qpn};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::{
-    net::{napi, LockedQueue, SkBuff, Transmit, TxQueue},
+    net::{napi, LockedQueue, SendBuffer, SkBuff, Transmit, TxQueue},
     workqueue::Trigger,
 };
 
@@ -182,11 +182,7 @@ impl Transmitter {
     }
 
     /// Takes back a send that a reset has cut short.
-    pub(crate) fn abandon(
-        &mut self,
-        queue: &LockedQueue,
-        buffer: KBox<kernel_ext::net::SendBuffer>,
-    ) {
+    pub(crate) fn abandon(&mut self, queue: &LockedQueue, buffer: KBox<SendBuffer>) {
         self.ring.recycle(queue, buffer);
         self.make_progress(queue);
     }

@@ -7,8 +7,9 @@ use crate::transmit::destinations::*;
 use kernel::{prelude::*, time::Delta};
 use kernel_ext::net::SkBuff;
 
-type Table = Destinations<u32>;
+type Table = Destinations<u32, LIMIT>;
 
+const LIMIT: usize = 32;
 const START: Delta = Delta::ZERO;
 const INSTANT: Delta = Delta::from_nanos(1);
 
@@ -96,7 +97,7 @@ mod suite {
 
     #[test]
     fn a_full_table_refuses_until_it_has_been_swept() -> Result {
-        let mut table = resolved(0..MAX_DESTINATIONS as u32)?;
+        let mut table = resolved(0..LIMIT as u32)?;
         assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Dropped);
         assert!(!table.has_requests());
         assert_eq!(send(&mut table, 5, START)?, Fate::Sent(5));

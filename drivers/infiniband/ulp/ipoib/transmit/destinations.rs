@@ -14,7 +14,7 @@ use kernel::{
 };
 use kernel_ext::net::{SkBuff, SkbQueue};
 
-pub(crate) const MAX_DESTINATIONS: usize = 16384;
+const MAX_DESTINATIONS: usize = 16384;
 
 /// How many packets may wait for one route, which lets the largest datagram's fragments through.
 pub(crate) const MAX_HELD_EACH: usize = 64;
@@ -64,7 +64,8 @@ pub(crate) enum Failure {
     Unreachable,
 }
 
-pub(crate) struct Destinations<R> {
+/// Holds up to `LIMIT` destinations, whose routes are of type `R`.
+pub(crate) struct Destinations<R, const LIMIT: usize = MAX_DESTINATIONS> {
     entries: RBTree<u128, Destination<R>>,
     len: usize,
     /// Names each entry once at most.
@@ -75,7 +76,7 @@ pub(crate) struct Destinations<R> {
     held: usize,
 }
 
-impl<R> Default for Destinations<R> {
+impl<R, const LIMIT: usize> Default for Destinations<R, LIMIT> {
     fn default() -> Self {
         Self {
             entries: RBTree::new(),
@@ -93,7 +94,7 @@ fn key(gid: Gid) -> u128 {
     u128::from_ne_bytes(gid.0)
 }
 
-impl<R> Destinations<R> {
+impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
     /// The route to `gid`, if there is one and nothing else is to do.
     #[inline]
     pub(crate) fn route(&mut self, gid: Gid) -> Option<&R> {
@@ -133,7 +134,7 @@ impl<R> Destinations<R> {
     }
 
     fn add(&mut self, gid: Gid) -> Result {
-        if self.len >= MAX_DESTINATIONS {
+        if self.len >= LIMIT {
             return Err(ENOSPC);
         }
         let entry = Destination {
