@@ -28,6 +28,8 @@ mod queues;
 mod reassembly;
 mod service;
 mod snoop;
+#[cfg(ironband_kunit)]
+pub(crate) mod tests;
 mod transaction;
 mod transactions;
 

@@ -20,6 +20,8 @@ mod administrator;
 mod group;
 mod multicast;
 mod path;
+#[cfg(ironband_kunit)]
+mod tests;
 
 pub use ib_wire::sa::{
     GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,

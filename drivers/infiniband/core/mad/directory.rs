@@ -17,7 +17,7 @@ use kernel::{
 /// The most agents on one port.
 const MAX_AGENTS: usize = 16_384;
 
-/// The top byte of a transaction id stays zero, as virtualising cards put a function's number there.
+/// The top byte of a transaction id stays zero: virtualising cards put a function's number there.
 const ID_MASK: u32 = 0x00ff_ffff;
 
 /// Shared by all ports, so that a late response never meets a new agent with its number.

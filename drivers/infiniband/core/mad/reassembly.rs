@@ -16,9 +16,11 @@ pub(super) const WINDOW: u32 = 64;
 /// The most transfers at a time, with those that are complete and linger.
 const MAX_TRANSFERS: usize = 65_536;
 
-/// The most bytes in all incomplete requests, and in all incomplete responses. They are counted
-/// apart so that strangers cannot crowd out what was asked for.
-const MAX_BYTES: [usize; 2] = [64 << 20, MAX_MESSAGE_LEN];
+/// The most bytes in all incomplete requests, which anyone may send.
+pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+/// Responses are counted apart, so that strangers cannot crowd out what was asked for.
+const MAX_BYTES: [usize; 2] = [MAX_REQUEST_BYTES, MAX_MESSAGE_LEN];
 
 /// How long the next segment is waited for.
 const SEGMENT_TIMEOUT: Delta = Delta::from_secs(40);

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Timeouts, retries, cancelling, pacing, and errors of the card.
+
+use super::*;
+use crate::mad::transactions::MAX_ASKING;
+use kernel::time::{Delta, Instant, Monotonic};
+
+#[kunit_tests(ironband_mad_sends)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn a_send_without_a_timeout_ends_when_it_has_left() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let response = datagram(PLAIN, Method::GET_RESPONSE, u64::MAX);
+        agent.send(outgoing(PEER, &response[..24], 0)?)?;
+        assert!(matches!(inbox.next_outcome()?, Outcome::Sent));
+        assert!(*subnet.next_sent()?.bytes == response);
+        Ok(())
+    }
+
+    #[test]
+    fn a_request_is_tried_again_and_then_times_out() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let start = Instant::<Monotonic>::now();
+        agent.send(Outgoing {
+            retries: 2,
+            context: 42,
+            ..get(1, 20)?
+        })?;
+        let (send, outcome) = inbox.next_finished()?;
+        assert!(matches!(outcome, Outcome::TimedOut) && send.context == 42);
+        assert!(start.elapsed() >= Delta::from_millis(3 * 20));
+        for _ in 0..3 {
+            assert!(*send.bytes == subnet.next_mad()?);
+        }
+        subnet.deliver(PEER, &response_to(&padded(&send.bytes)))?;
+        assert!(subnet.is_quiet()? && inbox.is_empty());
+        Ok(())
+    }
+
+    #[test]
+    fn a_retry_can_be_answered() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let retries = u32::MAX;
+        agent.send(Outgoing {
+            retries,
+            ..get(1, 20)?
+        })?;
+        subnet.next_mad()?;
+        subnet.deliver(PEER, &response_to(&subnet.next_mad()?))?;
+        inbox.next_answer().map(drop)
+    }
+
+    #[test]
+    fn a_short_timeout_overtakes_a_long_one() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        agent.send(get(1, u32::MAX)?)?;
+        subnet.next_mad()?;
+        agent.send(get(2, 1)?)?;
+        assert_eq!(tid_of(&inbox.next_finished()?.0.bytes) as u32, 2);
+        Ok(())
+    }
+
+    #[test]
+    fn cancelled_sends_and_dropped_agents_hear_nothing() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (other, _) = subnet.agent(client(Interface::General))?;
+        let id = agent.send(get(1, PATIENT)?)?;
+        agent.send(get(2, PATIENT)?)?;
+        let requests = [subnet.next_mad()?, subnet.next_mad()?];
+        assert!(!other.cancel(id) && agent.cancel(id) && !agent.cancel(id));
+        subnet.deliver(PEER, &response_to(&requests[0]))?;
+        assert!(subnet.is_quiet()?);
+        drop(agent);
+        subnet.deliver(PEER, &response_to(&requests[1]))?;
+        assert!(subnet.is_quiet()? && inbox.is_empty());
+        Ok(())
+    }
+
+    #[test]
+    fn a_bad_send_is_refused() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let changes: [fn(&mut Outgoing); 4] = [
+            |send| send.bytes.truncate(23),
+            |send| send.bytes.push(0, GFP_KERNEL).unwrap_or(()),
+            |send| send.to.pkey_index = u16::MAX,
+            |send| send.to.address.port = PortNum::new(2).unwrap_or(PORT),
+        ];
+        for change in changes {
+            let mut send = get(1, PATIENT)?;
+            change(&mut send);
+            assert_eq!(agent.send(send), Err(EINVAL));
+        }
+        assert!(subnet.is_quiet()?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_transaction_is_open_once_for_each_requester() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let id = agent.send(get(1, PATIENT)?)?;
+        assert_eq!(agent.send(get(1, PATIENT)?), Err(EINVAL));
+        agent.cancel(id);
+        agent.send(get(1, PATIENT)?)?;
+
+        let response = datagram(PLAIN, Method::GET_RESPONSE, 1);
+        agent.send(outgoing(PEER, &response, PATIENT)?)?;
+        agent.send(outgoing(Lid(10), &response, PATIENT)?)?;
+        assert_eq!(agent.send(outgoing(PEER, &response, 0)?), Err(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn questions_to_the_administrator_take_turns() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let ask = |tid| {
+            let request = datagram(Class::SA, Method::GET, tid as u64);
+            agent.send(outgoing(PEER, &request, PATIENT)?)
+        };
+        let first = ask(0)?;
+        for tid in 1..MAX_ASKING + 3 {
+            ask(tid)?;
+        }
+        let mut last = [0; MAD_LEN];
+        for _ in 0..MAX_ASKING {
+            last = subnet.next_mad()?;
+        }
+        assert!(subnet.is_quiet()?);
+        subnet.deliver(PEER, &response_to(&last))?;
+        assert_eq!(tid_of(&subnet.next_mad()?), tid_of(&last) + 1);
+        agent.cancel(first);
+        assert_eq!(tid_of(&subnet.next_mad()?), tid_of(&last) + 2);
+        assert!(subnet.is_quiet()?);
+        Ok(())
+    }
+
+    #[test]
+    fn one_failed_send_costs_the_others_nothing() -> Result {
+        const SENDS: u64 = 300;
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let mut faults = Faults {
+            stall_sends: true,
+            ..Faults::default()
+        };
+        subnet.card.set_faults(faults);
+        let idle = subnet.card.census().ahs;
+        for tid in 0..SENDS {
+            agent.send(get(tid, 0)?)?;
+        }
+        assert!(eventually(|| subnet.card.census().ahs > idle + 100));
+        (faults.stall_sends, faults.fail_next_send) = (false, true);
+        subnet.card.set_faults(faults);
+
+        assert!(matches!(inbox.next_outcome()?, Outcome::Failed(e) if e == EIO));
+        for tid in 1..SENDS {
+            assert_eq!(tid_of(&subnet.next_mad()?) as u32, tid as u32);
+            assert!(matches!(inbox.next_outcome()?, Outcome::Sent));
+        }
+        assert_eq!(subnet.card.census().ahs, idle);
+        Ok(())
+    }
+
+    #[test]
+    fn a_send_fails_if_the_card_has_no_address_handle() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        subnet.card.set_faults(Faults {
+            refuse_ah: true,
+            ..Faults::default()
+        });
+        agent.send(get(1, PATIENT)?)?;
+        assert!(matches!(inbox.next_outcome()?, Outcome::Failed(_)));
+        Ok(())
+    }
+}

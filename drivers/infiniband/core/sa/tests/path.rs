@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Path queries.
+
+use super::*;
+use crate::verbs::LinkAddress;
+use ib_wire::PathBits;
+
+const PEER: Gid = Gid([2; 16]);
+
+impl Bench {
+    fn query(&self) -> Result<PathQuery> {
+        let device = self.subnet.card.device();
+        let request = PathRequest {
+            sgid: device.port(PORT)?.gid(1)?,
+            dgid: PEER,
+            pkey: Pkey::DEFAULT,
+            traffic_class: 0,
+        };
+        PathQuery::start(device, PORT, &request, self.notify())
+    }
+
+    /// Answers with a path from LID 7 to LID 9, of MTU 2048.
+    fn grant_path(&self, request: &Mad, hop_limit: u8) -> Result {
+        let mut answer = response_to(request);
+        answer[RECORD + 40..][..8].copy_from_slice(&[0, 9, 0, 7, 0, 0, 0, hop_limit]);
+        answer[RECORD + 54] = 0x84;
+        self.subnet.deliver(MANAGER, &answer)
+    }
+}
+
+#[kunit_tests(ironband_sa_paths)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn an_answer_becomes_an_address() -> Result {
+        let bench = Bench::new()?;
+        let card = &bench.subnet.card;
+        card.change_port(PORT, |port| port.attr.lmc = 2);
+        bench.set_state(PortState::ActiveDefer, PortEvent::LidChange)?;
+        for hop_limit in [1, 2] {
+            let query = bench.query()?;
+            bench.grant_path(&bench.next_mad()?, hop_limit)?;
+            assert!(eventually(|| bench.was_notified()));
+            let path = query.result().ok_or(EAGAIN)??;
+            assert_eq!(path.mtu(), Mtu::Bytes2048);
+
+            let address = path.to_ah_attr(card.device().port(PORT)?)?;
+            let link = LinkAddress::InfiniBand {
+                dlid: Lid(9),
+                src_path_bits: PathBits::from_low_bits(3),
+            };
+            assert_eq!(address.link, link);
+            let route = address.grh.map(|grh| (grh.dgid, grh.sgid_index));
+            assert_eq!(route, (hop_limit > 1).then_some((PEER, 1)));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_refusal_and_silence_are_errors() -> Result {
+        let bench = Bench::new()?;
+        for (status, error) in [(0x0300, ENOENT), (0x0200, EINVAL), (0, EIO)] {
+            let query = bench.query()?;
+            bench.refuse(&bench.next_mad()?, status)?;
+            assert_eq!(wait_for(|| query.result())?, Err(error));
+        }
+        let query = bench.query()?;
+        assert_eq!(wait_for(|| query.result())?, Err(ETIMEDOUT));
+        let manager = AhAttr::local(PORT, MANAGER, ServiceLevel::default());
+        assert_eq!(bench.next_sent()?.attr, manager);
+        Ok(())
+    }
+
+    #[test]
+    fn a_dropped_query_notifies_nobody() -> Result {
+        let bench = Bench::new()?;
+        drop(bench.query()?);
+        bench.grant_path(&bench.next_mad()?, 0)?;
+        assert!(bench.is_quiet()? && !bench.was_notified());
+        Ok(())
+    }
+
+    #[test]
+    fn a_query_needs_an_active_port() -> Result {
+        let bench = Bench::new()?;
+        let query = bench.query()?;
+        bench.set_state(PortState::Down, PortEvent::Down)?;
+        assert_eq!(wait_for(|| query.result())?, Err(EAGAIN));
+        assert_eq!(bench.query().err(), Some(EAGAIN));
+        Ok(())
+    }
+
+    #[test]
+    fn a_query_outlives_its_device() -> Result {
+        let mut bench = Bench::new()?;
+        let query = bench.query()?;
+        bench.subnet.card.unregister();
+        assert!(query.result() == Some(Err(ENODEV)) && bench.was_notified());
+        assert_eq!(bench.query().err(), Some(ENODEV));
+        Ok(())
+    }
+}
