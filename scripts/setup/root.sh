@@ -29,6 +29,8 @@ make_root() {
 }
 
 need_root() {
+	# From inside, the host cannot be checked, and apt would act on the host's /var.
+	[[ ${IRONBAND_ROOT:-} != "$root" ]] || return 0
 	check_host
 	step "$root" "Making the Debian 13 build root (about 2 minutes)" make_root
 }
