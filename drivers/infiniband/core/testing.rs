@@ -27,8 +27,8 @@ use card::Card;
 pub const GID_TABLE_LEN: usize = 4;
 /// The length of each port's P_Key table, of which entry 0 is in use.
 pub const PKEY_TABLE_LEN: usize = 4;
-/// The device's limit on the depth of a queue and the entries of a CQ.
-pub const MAX_DEPTH: u32 = 4096;
+/// The default of [`Options::max_depth`]. It is low because the core fills QP0 and QP1 up to it.
+pub const MAX_DEPTH: u32 = 32;
 
 /// Plays a device's own management agents.
 pub type Firmware = fn(&MadRequest<'_>, &mut [u8; MAD_LEN]) -> Result<MadOutcome>;
@@ -38,6 +38,8 @@ pub type Firmware = fn(&MadRequest<'_>, &mut [u8; MAD_LEN]) -> Result<MadOutcome
 pub struct Options {
     /// Whether it can query and modify address handles.
     pub optional_ah_verbs: bool,
+    /// Its limit on the depth of a queue and the entries of a CQ.
+    pub max_depth: u32,
     /// Its largest CQ moderation.
     pub max_cq_moderation: Option<CqModeration>,
     /// The features that it claims.
@@ -50,6 +52,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             optional_ah_verbs: false,
+            max_depth: MAX_DEPTH,
             max_cq_moderation: None,
             features: Features::default(),
             firmware: |_, _| Ok(MadOutcome::NotHandled),
@@ -134,10 +137,10 @@ impl TestDevice {
                 hca_type: text("test")?,
                 board_id: text("test")?,
                 hardware_revision: 0,
-                max_queue_depth: MAX_DEPTH,
+                max_queue_depth: options.max_depth,
                 max_send_segments: 32,
                 max_recv_segments: rings::MAX_RECV_SEGMENTS as u32,
-                max_cq_entries: MAX_DEPTH,
+                max_cq_entries: options.max_depth,
                 completion_vectors: 1,
                 max_cq_moderation: options.max_cq_moderation,
                 features: options.features,

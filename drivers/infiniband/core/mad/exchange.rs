@@ -16,6 +16,9 @@ use ib_wire::{
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
+/// The most bytes in all RMPP requests that are incomplete, which anyone may send.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
 /// What became of a datagram that has arrived.
 pub(super) enum Fate {
     /// No agent wants it.
@@ -39,7 +42,7 @@ impl Exchange {
         Self {
             agents: Directory::default(),
             sends: Transactions::new(),
-            transfers: Reassemblies::default(),
+            transfers: Reassemblies::new(MAX_REQUEST_BYTES),
             is_closed: false,
         }
     }

@@ -16,12 +16,6 @@ pub(super) const WINDOW: u32 = 64;
 /// The most transfers at a time, with those that are complete and linger.
 const MAX_TRANSFERS: usize = 65_536;
 
-/// The most bytes in all incomplete requests, which anyone may send.
-pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
-
-/// Responses are counted apart, so that strangers cannot crowd out what was asked for.
-const MAX_BYTES: [usize; 2] = [MAX_REQUEST_BYTES, MAX_MESSAGE_LEN];
-
 /// How long the next segment is waited for.
 const SEGMENT_TIMEOUT: Delta = Delta::from_secs(40);
 
@@ -51,7 +45,7 @@ impl Key {
         }
     }
 
-    /// Which of [`MAX_BYTES`] it counts against.
+    /// Which of [`Reassemblies::room`] it takes from.
     fn pool(&self) -> usize {
         self.method.has_response_bit().into()
     }
@@ -73,15 +67,25 @@ pub(super) enum Gain {
     Whole(KVVec<u8>),
 }
 
-#[derive(Default)]
 pub(super) struct Reassemblies {
     transfers: RBTree<Key, Transfer>,
     len: usize,
-    bytes: [usize; 2],
+    /// The bytes that incomplete requests, and incomplete responses, may still grow by. They are
+    /// counted apart so that strangers cannot crowd out what was asked for.
+    room: [usize; 2],
     next_sweep: Option<Delta>,
 }
 
 impl Reassemblies {
+    pub(super) fn new(room_for_requests: usize) -> Self {
+        Self {
+            transfers: RBTree::new(),
+            len: 0,
+            room: [room_for_requests, MAX_MESSAGE_LEN],
+            next_sweep: None,
+        }
+    }
+
     /// Takes in `segment`, which is part of `mad`, and answers it.
     pub(super) fn on_segment(
         &mut self,
@@ -138,20 +142,20 @@ impl Reassemblies {
 
     fn append(&mut self, key: Key, segment: &Segment<'_>, now: Delta) -> Result<Gain> {
         let transfer = self.transfers.get_mut(&key).ok_or(ENOENT)?;
-        let used = &mut self.bytes[key.pool()];
-        if *used + segment.bytes.len() > MAX_BYTES[key.pool()] {
+        let room = &mut self.room[key.pool()];
+        if segment.bytes.len() > *room {
             return Err(ENOMEM);
         }
         transfer
             .message
             .extend_from_slice(segment.bytes, GFP_KERNEL | __GFP_NOWARN)?;
-        *used += segment.bytes.len();
+        *room -= segment.bytes.len();
         if !segment.is_last {
             transfer.deadline = now + SEGMENT_TIMEOUT;
             return Ok(Gain::Part);
         }
         transfer.deadline = now + LINGER;
-        *used -= transfer.message.len();
+        *room += transfer.message.len();
         Ok(Gain::Whole(core::mem::take(&mut transfer.message)))
     }
 
@@ -176,7 +180,7 @@ impl Reassemblies {
     pub(super) fn remove(&mut self, key: Key) {
         if let Some(transfer) = self.transfers.remove(&key) {
             self.len -= 1;
-            self.bytes[key.pool()] -= transfer.message.len();
+            self.room[key.pool()] += transfer.message.len();
         }
     }
 
@@ -189,7 +193,7 @@ impl Reassemblies {
                 continue;
             }
             self.len -= 1;
-            self.bytes[key.pool()] -= transfer.message.len();
+            self.room[key.pool()] += transfer.message.len();
             // After the last node this steps back to one that has been kept, and is kept again.
             next = cursor.remove_current().0;
         }

@@ -3,7 +3,7 @@
 //! Registering agents, and which of them a datagram reaches.
 
 use super::*;
-use crate::testing::Census;
+use crate::testing::{Census, MAX_DEPTH};
 
 fn changed(mut config: AgentConfig, change: impl FnOnce(&mut Filter)) -> AgentConfig {
     config.filter.as_mut().map(change);
@@ -152,7 +152,7 @@ mod suite {
     #[test]
     fn receive_buffers_are_used_again() -> Result {
         let subnet = Subnet::new()?;
-        for _ in 0..1100 {
+        for _ in 0..3 * MAX_DEPTH {
             subnet.deliver(PEER, &datagram(PLAIN, Method::SEND, 1))?;
         }
         assert!(subnet.is_quiet()?);

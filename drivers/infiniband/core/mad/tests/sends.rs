@@ -3,7 +3,7 @@
 //! Timeouts, retries, cancelling, pacing, and errors of the card.
 
 use super::*;
-use crate::mad::transactions::MAX_ASKING;
+use crate::{mad::transactions::MAX_ASKING, testing::MAX_DEPTH};
 use kernel::time::{Delta, Instant, Monotonic};
 
 #[kunit_tests(ironband_mad_sends)]
@@ -146,7 +146,7 @@ mod suite {
 
     #[test]
     fn one_failed_send_costs_the_others_nothing() -> Result {
-        const SENDS: u64 = 300;
+        const SENDS: u64 = 3 * MAX_DEPTH as u64;
         let subnet = Subnet::new()?;
         let (agent, inbox) = subnet.agent(client(Interface::General))?;
         let mut faults = Faults {
@@ -158,7 +158,9 @@ mod suite {
         for tid in 0..SENDS {
             agent.send(get(tid, 0)?)?;
         }
-        assert!(eventually(|| subnet.card.census().ahs > idle + 100));
+        assert!(eventually(
+            || subnet.card.census().ahs == idle + MAX_DEPTH as usize
+        ));
         (faults.stall_sends, faults.fail_next_send) = (false, true);
         subnet.card.set_faults(faults);
 

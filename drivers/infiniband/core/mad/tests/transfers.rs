@@ -5,12 +5,13 @@
 use super::*;
 use crate::mad::{
     outbox::{Exit, Outbox},
-    reassembly::{Gain, Key, Reassemblies, MAX_REQUEST_BYTES, WINDOW},
+    reassembly::{Gain, Key, Reassemblies, WINDOW},
 };
 use ib_wire::rmpp::{Ack, Fault, Packet, Sender};
 use kernel::time::Delta;
 
 const DATA_OFFSET: usize = Class::SA.data_offset();
+const ROOM: usize = DATA_OFFSET + 100 * 200;
 const TABLE: Method = Method::GET_TABLE.reversed();
 
 fn with_rmpp(config: AgentConfig) -> AgentConfig {
@@ -84,7 +85,10 @@ mod suite {
 
     #[test]
     fn long_messages_cross_in_both_directions() -> Result {
-        let subnet = Subnet::new()?;
+        let subnet = Subnet::with(Options {
+            max_depth: 2 * WINDOW,
+            ..Options::default()
+        })?;
         let port = PortNum::new(2).ok_or(EINVAL)?;
         let (server, requests) = subnet.agent(AgentConfig {
             port,
@@ -210,7 +214,7 @@ mod suite {
 
     #[test]
     fn a_stalled_transfer_is_aborted() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::default(), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(ROOM), &mut Outbox::default());
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         feed(transfers, &segments[0], 0, outbox)?;
         feed(transfers, &segments[1], 30, outbox)?;
@@ -224,7 +228,7 @@ mod suite {
 
     #[test]
     fn an_endless_request_is_stopped() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::default(), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(ROOM), &mut Outbox::default());
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         let (mut next, mut taken) = (segments[0], 0u32);
         while matches!(feed(transfers, &next, 0, outbox)?, Gain::Part) {
@@ -233,7 +237,7 @@ mod suite {
             next[28..32].copy_from_slice(&(taken + 1).to_be_bytes());
             last_queued(outbox);
         }
-        assert_eq!(taken as usize, (MAX_REQUEST_BYTES - DATA_OFFSET) / 200);
+        assert_eq!(taken, 100);
         assert!(last_queued(outbox) == Some(Fault::NoResources.in_reply_to(&next)));
         let again = feed(transfers, &segments[0], 0, outbox)?;
         assert!(matches!(again, Gain::Part));
