@@ -21,6 +21,7 @@ pub const ERROR_BUFFER_WORDS: u32 = 16;
 pub const LOG_MAX_ENTRIES: u8 = 22;
 pub const LOG_MAX_WQES: u8 = 14;
 pub const LOG_MAX_EQS: u8 = 9;
+pub const LOG_MAX_LSO: u8 = 17;
 pub const MAX_ICM: u64 = 1 << 40;
 pub const MTT_ENTRY: u64 = 8;
 /// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
@@ -227,7 +228,7 @@ impl Profile {
         );
         out[0x29] = 7; // RDMA reads that a QP may issue
         out[0x2b] = 7; // and answer
-        out[0x2d] = 17; // bytes of an LSO send
+        out[0x2d] = LOG_MAX_LSO;
         out[0x2f] = 26; // RDMA reads in all
         out[0x35] = 15; // ACK delay
         out.put(0x36, &[(5 << 4) | 3, (8 << 4) | self.kind.ports()]); // MTU, width; VLs, ports

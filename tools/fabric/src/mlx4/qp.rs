@@ -4,7 +4,7 @@
 
 use super::{
     layout::{Layout, check_doorbell_page},
-    profile::LOG_MAX_WQES,
+    profile::{LOG_MAX_LSO, LOG_MAX_WQES},
     regions::Domain,
     ring::Buffer,
     wqe::ReceiveRequest,
@@ -253,7 +253,7 @@ impl Qp {
                     self.port
                 );
                 self.port = port;
-                self.max_message = 1 << (context[MTU_AND_MESSAGE_SIZE] & 0x1f);
+                self.max_message = 1 << (context[MTU_AND_MESSAGE_SIZE] & 0x1f).min(LOG_MAX_LSO);
                 self.context[SCHEDULE] = context[SCHEDULE];
                 self.context[MTU_AND_MESSAGE_SIZE] = context[MTU_AND_MESSAGE_SIZE];
             }

@@ -2,6 +2,8 @@
 
 //! The send queues: from doorbell to packets and completion.
 
+use std::sync::Once;
+
 use super::{
     cq::{Completion, Ending, Syndrome},
     hca::{Hca, syndrome},
@@ -180,11 +182,11 @@ impl Hca {
             match piece {
                 Piece::Inline(bytes) => data.extend_from_slice(bytes),
                 Piece::Gather(_) if length == 0 => {
-                    log::warn!(
-                        "{}: QP {:#x}: a gather length of 0 may mean 2 GiB to a real card",
-                        host.ledger.node(),
-                        qp.qpn
-                    );
+                    static WARNED: Once = Once::new();
+let (node, qpn) = (host.ledger.node(), qp.qpn);
+WARNED.call_once(|| {
+log::warn!("{node}: QP {qpn:#x}: a gather length of 0 may mean 2 GiB");
+});
                 }
                 Piece::Gather(segment) => {
                     data.resize(start + length, 0);
