@@ -108,7 +108,9 @@ impl Fabric {
         let mut changed = false;
         for (index, Slot { card, cables }) in self.slots.iter_mut().enumerate() {
             for (offset, (near, cable)) in card.node().ports.iter_mut().zip(cables).enumerate() {
-                changed |= cable.train(near, self.switch.port(switch_port(index, offset)));
+                if !(near.warming_up && self.switch.is_managed()) {
+                    changed |= cable.train(near, self.switch.port(switch_port(index, offset)));
+                }
             }
         }
         changed

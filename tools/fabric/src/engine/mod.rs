@@ -12,6 +12,7 @@ pub mod notify;
 pub mod offload;
 mod pci;
 pub mod qp_state;
+pub mod warm_up;
 
 use std::time::Instant;
 

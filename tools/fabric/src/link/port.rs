@@ -46,6 +46,8 @@ pub struct Port {
     pub outbound: Lanes,
     /// Whether the port's owner lets it train.
     pub open: bool,
+    /// It was opened just now, and should not yet meet a subnet manager.
+    pub warming_up: bool,
     pub(super) state: PortState,
     pub(super) disabled: bool,
     /// The link has to go down, even if it may come straight back.
@@ -66,6 +68,7 @@ impl Port {
             inbound: Lanes::default(),
             outbound: Lanes::default(),
             open: false,
+            warming_up: false,
             state: PortState::Down,
             disabled: false,
             retrain: false,

@@ -153,8 +153,8 @@ impl Mlx4 {
             QUERY_HCA => command.write_mailbox(host, &hca.layout.parameters)?,
             DIAG_RPRT => command.write_mailbox(host, &hca.diagnostics())?,
 
-            INIT_PORT => self.adapter.set_open(number, true)?,
-            CLOSE_PORT => self.adapter.set_open(number, false)?,
+            INIT_PORT => self.adapter.open_port(host, number)?,
+            CLOSE_PORT => self.adapter.close_port(number)?,
             SET_PORT => self.adapter.set_port(host, command)?,
             SET_NODE => self.adapter.set_description(command.read_mailbox(host)?),
             MAD_IFC => self.adapter.process_mad(host, command)?,

@@ -13,6 +13,7 @@ use crate::{
     engine::{
         Host,
         hcr::{Command, Outcome, Status},
+        warm_up::WarmUp,
     },
     fields::{Fields, bit},
     link::{Datagram, Port, PortInfo, capability},
@@ -29,6 +30,7 @@ const LOCAL_CHANGE_TRAP: u16 = 144;
 
 pub struct Adapter {
     pub node: Node,
+    pub warm_up: WarmUp,
     kind: CardKind,
     /// Whether each port was active when the driver was last told.
     reported_active: [bool; 2],
@@ -59,6 +61,7 @@ impl Adapter {
         Self {
             node: Node::new(identity, description, ports.collect()),
             kind: profile.kind,
+            warm_up: WarmUp::default(),
             reported_active: [false; 2],
             traps: 0,
         }
@@ -73,10 +76,20 @@ impl Adapter {
         Ok(number as u8)
     }
 
-    /// Closing a closed port is fine: drivers do.
-    pub fn set_open(&mut self, number: u32, open: bool) -> Checked {
+    pub fn open_port(&mut self, host: &Host, number: u32) -> Checked {
         let number = self.check_port(number)?;
-        self.node.port(number).open = open && !self.kind.is_ethernet(number);
+        let port = self.node.port(number);
+        if !port.open && !self.kind.is_ethernet(number) {
+            port.open = true;
+            self.warm_up.start(port, host.now);
+        }
+        Ok(())
+    }
+
+    /// Closing a closed port is fine: drivers do.
+    pub fn close_port(&mut self, number: u32) -> Checked {
+        let number = self.check_port(number)?;
+        self.node.port(number).open = false;
         Ok(())
     }
 

@@ -97,8 +97,11 @@ impl Card for Mlx4 {
         let mut worked = false;
         while let Some(command) = self.hcr.take_due(self.host.now) {
             self.run_command(&command);
+            self.adapter.warm_up.note_command(self.host.now);
             worked = true;
         }
+        let Adapter { warm_up, node, .. } = &mut self.adapter;
+        warm_up.run(&mut node.ports, self.host.now);
         if let Some(hca) = &mut self.hca {
             self.adapter.report_changes(&mut self.host, &mut hca.eqs);
             if self.host.config.bus_master() {
@@ -113,6 +116,7 @@ impl Card for Mlx4 {
         hca.and_then(|hca| hca.deadline(self.host.now))
             .into_iter()
             .chain(self.hcr.deadline())
+            .chain(self.adapter.warm_up.deadline())
             .min()
     }
 }

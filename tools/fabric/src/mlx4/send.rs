@@ -183,10 +183,10 @@ impl Hca {
                 Piece::Inline(bytes) => data.extend_from_slice(bytes),
                 Piece::Gather(_) if length == 0 => {
                     static WARNED: Once = Once::new();
-let (node, qpn) = (host.ledger.node(), qp.qpn);
-WARNED.call_once(|| {
-log::warn!("{node}: QP {qpn:#x}: a gather length of 0 may mean 2 GiB");
-});
+                    let (node, qpn) = (host.ledger.node(), qp.qpn);
+                    WARNED.call_once(|| {
+                        log::warn!("{node}: QP {qpn:#x}: a gather length of 0 may mean 2 GiB");
+                    });
                 }
                 Piece::Gather(segment) => {
                     data.resize(start + length, 0);

@@ -55,6 +55,11 @@ impl Switch {
         self.node.port(number)
     }
 
+    /// Whether a subnet manager has found the switch.
+    pub fn is_managed(&self) -> bool {
+        self.node.ports[0].info.sm_lid() != 0
+    }
+
     /// Forwards all that can move. Returns whether anything did.
     pub fn run(&mut self, now: Instant) -> bool {
         for number in 1..=self.node.port_count() {

@@ -81,6 +81,26 @@ fn a_pulled_cable_raises_an_event_and_a_trap_that_repeats_until_repressed() {
 }
 
 #[test]
+fn a_port_joins_a_managed_subnet_once_its_driver_is_quiet_or_runs_the_manager() {
+    let Subnet { rig, .. } = &mut Subnet::cx3();
+    let reopen = |rig: &mut Rig| {
+        rig.command(CLOSE_PORT, 2, 0);
+        rig.command(INIT_PORT, 2, 0);
+        for _ in 0..4 {
+            rig.wait(Duration::from_millis(400));
+            rig.command(NOP, 0, 0);
+        }
+        assert_eq!(states(rig, 2), (PortState::Down, PhysicalState::Polling));
+    };
+    reopen(rig);
+    rig.wait(Duration::from_millis(500));
+    assert_eq!(states(rig, 2).0, PortState::Init);
+    reopen(rig);
+    rig.command_with(SET_PORT, 2, &[0, 0, 0, 0, 0, 0, 0, 2]);
+    assert_eq!(states(rig, 2).0, PortState::Init);
+}
+
+#[test]
 fn no_data_passes_a_port_that_is_not_active() {
     let mut subnet = Subnet::cx3();
     subnet
