@@ -3,18 +3,17 @@
 //! `hw_counters`: the counters that a driver defines, of a device or of a port.
 
 use crate::device::Device;
-use core::ops::RangeInclusive;
 use ib_wire::PortNum;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
-    time::{Instant, Monotonic},
+    time::{msecs_to_jiffies, Instant, Monotonic},
 };
 use kernel_ext::sysfs::Directory;
 
-const DEFAULT_LIFESPAN_MS: i64 = 10;
-const LIFESPANS_MS: RangeInclusive<i64> = 0..=10_000;
+const DEFAULT_LIFESPAN_MS: u32 = 10;
+const MAX_LIFESPAN_MS: u32 = 10_000;
 
 /// The last reading, so that a program that reads every file costs the card one command.
 ///
@@ -51,7 +50,7 @@ pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: Option<Por
         port,
         values: KVec::from_elem(0, names.len(), GFP_KERNEL)?,
         taken: None,
-        lifespan_ms: DEFAULT_LIFESPAN_MS,
+        lifespan_ms: in_whole_ticks(DEFAULT_LIFESPAN_MS),
     };
     let reading: Arc<Mutex<Reading>> =
         Arc::pin_init(new_mutex!(reading, "ib_core::hw_counters"), GFP_KERNEL)?;
@@ -75,5 +74,12 @@ pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: Option<Por
 pub(super) fn parse_lifespan(text: &[u8]) -> Result<i64> {
     let digits = core::str::from_utf8(text.strip_suffix(b"\n").unwrap_or(text))?;
     let ms = digits.parse().ok();
-    ms.filter(|ms| LIFESPANS_MS.contains(ms)).ok_or(EINVAL)
+    let ms = ms.filter(|&ms| ms <= MAX_LIFESPAN_MS).ok_or(EINVAL)?;
+    Ok(in_whole_ticks(ms))
+}
+
+/// The file's value has always been rounded up to the timer's ticks.
+fn in_whole_ticks(ms: u32) -> i64 {
+    let [ticks, per_second] = [ms, 1000].map(|ms| msecs_to_jiffies(ms) as i64);
+    (1000 * ticks).checked_div(per_second).unwrap_or(0)
 }

@@ -103,18 +103,16 @@ fn rate(port: &PortAttr, out: &mut Output<'_>) -> Result {
     out.line(fmt!("{}{half} Gb/sec ({lanes}X {name})", mbps / 1000))
 }
 
-/// An unused entry is all zeros.
 fn gid(port: &Port, index: u16, out: &mut Output<'_>) -> Result {
-    out.line(fmt!("{}", Shown(used_gid(port, index).unwrap_or_default())))
+    out.line(fmt!("{}", Shown(port.gid(index)?)))
 }
 
+/// An entry that has only the subnet's prefix has a type too.
 fn gid_type(port: &Port, index: u16, out: &mut Output<'_>) -> Result {
-    used_gid(port, index).ok_or(EINVAL)?;
+    if port.gid(index)? == Gid::default() {
+        return Err(EINVAL);
+    }
     out.line(fmt!("IB/RoCE v1"))
-}
-
-fn used_gid(port: &Port, index: u16) -> Option<Gid> {
-    port.gid(index).ok().filter(|gid| gid.guid().0 != 0)
 }
 
 fn pkey(port: &Port, index: u16, out: &mut Output<'_>) -> Result {

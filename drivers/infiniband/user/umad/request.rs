@@ -59,11 +59,9 @@ impl TryFrom<&Register2> for Request {
             _ => return Err(EINVAL),
         };
         let mut rmpp = rmpp(raw.rmpp_version)?;
-        if raw.flags & Register2::USER_RMPP != 0 {
-            // Only a version makes it an error that the class has no RMPP.
-            if filter.ok_or(EINVAL)?.class.has_rmpp() || rmpp == Rmpp::Kernel {
-                rmpp = Rmpp::User;
-            }
+        // The flag needs a class, and means nothing for one without RMPP.
+        if raw.flags & Register2::USER_RMPP != 0 && filter.ok_or(EINVAL)?.class.has_rmpp() {
+            rmpp = Rmpp::User;
         }
         Ok(Self {
             interface: interface(raw.qpn)?,

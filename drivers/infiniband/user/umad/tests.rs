@@ -167,6 +167,23 @@ mod suite {
     }
 
     #[test]
+    fn a_class_without_rmpp_has_no_rmpp_version() -> Result {
+        let bench = Bench::new()?;
+        for flags in [0, Register2::USER_RMPP] {
+            let raw = Register2 {
+                qpn: 1,
+                class: CLASS,
+                rmpp_version: 1,
+                flags,
+                ..Register2::default()
+            };
+            let request = Request::try_from(&raw)?;
+            assert_eq!(bench.agents.register(&request), Err(EINVAL));
+        }
+        Ok(())
+    }
+
+    #[test]
     fn a_full_inbox_drops_messages_but_not_timeouts() -> Result {
         let (messages, bytes) = (2, 1000);
         let inbox = Inbox::new(Limits { messages, bytes })?;
