@@ -3,6 +3,7 @@
 //! `ib0`, as `ip` and `ethtool` see and change it.
 
 use anyhow::{Result, ensure};
+use ironband_harness::Node;
 
 use super::{
     Bed, Test,
@@ -186,20 +187,20 @@ struct Offloads {
 }
 
 /// The peer checks every checksum in software meanwhile.
-fn offloads_used(Bed { subject, peer, .. }: Bed) -> Result<Offloads> {
-    let counter = |node: ironband_harness::Node, name: &str| -> Result<u64> {
+fn offloads_used(Bed { lab, subject, peer }: Bed) -> Result<Offloads> {
+    let counter = |node: Node, name: &str| -> Result<u64> {
         Ok(node
             .sh(&format!("nstat -asz {name} | awk 'NR == 2 {{ print $2 }}'"))?
             .parse()?)
     };
     peer.sh("ethtool -K ib0 rx off")?;
     let start = subject.stats()?;
-    traffic::transfer(subject, peer, 4_000_000)?;
+    traffic::transfer(lab, subject, peer, 4_000_000)?;
     let sent = subject.stats()?;
     peer.sh("ethtool -K ib0 rx on")?;
 
     let handed_up_before = counter(subject, "IpInReceives")?;
-    traffic::transfer(peer, subject, 4_000_000)?;
+    traffic::transfer(lab, peer, subject, 4_000_000)?;
     let handed_up = counter(subject, "IpInReceives")? - handed_up_before;
     for node in [subject, peer] {
         check::equal("TcpInCsumErrors", counter(node, "TcpInCsumErrors")?, 0)?;

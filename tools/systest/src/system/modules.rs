@@ -3,7 +3,7 @@
 //! Loading and unloading.
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{LOAD, Node, wait_for};
+use ironband_harness::{LOAD, Node, Stack, wait_for};
 
 use super::{Bed, Test, guest, recovery};
 use crate::check;
@@ -13,12 +13,15 @@ pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load
 /// For the debug kernel, with OpenSM on the peer.
 pub const RELOAD: &[Test] = &[("reload-under-traffic", reload_under_traffic)];
 
-const DRIVER: &str = "mlx4_rs";
-const UMAD: &str = "ib_umad_rs";
-const IPOIB: &str = "ib_ipoib_rs";
+/// A module's names in Ironband and in the C stack.
+type Module = (&'static str, &'static str);
+
+const DRIVER: Module = ("mlx4_rs", "mlx4_ib");
+const UMAD: Module = ("ib_umad_rs", "ib_umad");
+const IPOIB: Module = ("ib_ipoib_rs", "ib_ipoib");
 
 /// An order of the three modules that need nothing of each other.
-type Order = [&'static str; 3];
+type Order = [Module; 3];
 
 const ORDERS: [Order; 6] = [
     [DRIVER, UMAD, IPOIB],
@@ -28,6 +31,10 @@ const ORDERS: [Order; 6] = [
     [DRIVER, IPOIB, UMAD],
     [UMAD, IPOIB, DRIVER],
 ];
+
+fn names(node: Node, order: Order) -> String {
+    order.map(|(rust, c)| if node.stack == Stack::C { c } else { rust }).join(" ")
+}
 
 /// The loaded RDMA modules, each before those that it needs.
 fn loaded(node: Node) -> Result<Vec<String>> {
@@ -42,7 +49,7 @@ fn loaded(node: Node) -> Result<Vec<String>> {
 }
 
 fn unload(node: Node, order: Order) -> Result<()> {
-    node.sh(&format!("exec rmmod {}", order.join(" ")))?;
+    node.sh(&format!("exec rmmod {}", names(node, order)))?;
     node.sh(&format!("exec rmmod {}", loaded(node)?.join(" ")))?;
     node.sh("! ls -d /sys/class/infiniband* /sys/class/net/ib* /dev/infiniband/* | grep .")
         .context("the modules left something behind")
@@ -51,7 +58,7 @@ fn unload(node: Node, order: Order) -> Result<()> {
 
 fn load(node: Node, order: Order) -> Result<()> {
     // The test at each step makes sure that no module has pulled in one that comes later.
-    let modules = order.join(" ");
+    let modules = names(node, order);
     node.sh(&format!(
         "for module in {modules}; do test ! -e /sys/module/$module; modprobe $module; done"
     ))?;
@@ -88,7 +95,7 @@ fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
             })?;
             check::contains(&subject.sh("exec sminfo")?, "SMINFO_MASTER")
         };
-        round().with_context(|| format!("in the order {order:?}"))?;
+        round().with_context(|| format!("in the order {}", names(subject, order)))?;
     }
     if moves_sm {
         recovery::replace_sm(bed, manager, "")?;

@@ -17,14 +17,8 @@ const DEBUG: &[&str] = &["--kernel", "debug"];
 const DEBUG_SMP: &[&str] = &["--kernel", "debug", "--cpus", "2"];
 const NO_MSI: &[&str] = &["--append", "pci=nomsi"];
 
-/// The tests that the C stack does not pass. The first two are of deliberate differences. In the
-/// others, `mlx4_ib` misses it when OpenSM activates a port before its probe has ended.
-pub const IRONBAND_ONLY: &[&str] = &[
-    "ethernet-port",
-    "no-c-modules",
-    "load-order",
-    "reload-under-traffic",
-];
+/// The tests of what Ironband does otherwise than the C stack, on purpose.
+pub const IRONBAND_ONLY: &[&str] = &["ethernet-port", "no-c-modules"];
 
 const FEATURES: &[&[Test]] = &[
     traffic::TESTS,

@@ -12,7 +12,33 @@ use super::{Bed, Test, guest};
 pub const TESTS: &[Test] = &[("sysfs", compare)];
 
 /// Where Ironband differs from the C stack, and why. A pattern covers all that is below it.
-const KNOWN_DIFFERENCES: &[(&str, &str)] = &[];
+const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
+    ("/dev/infiniband/rdma_cm", NO_CM),
+    ("/dev/infiniband/uverbs0", NO_UVERBS),
+    ("infiniband/mlx4_0/device/infiniband_verbs", NO_UVERBS),
+    ("infiniband/mlx4_0/device/mlx4_core.eth.0", ONE_MODULE),
+    ("infiniband/mlx4_0/device/mlx4_core.ib.0", ONE_MODULE),
+    ("infiniband/mlx4_0/device/mlx4_port1", NO_PORT_SETTINGS),
+    ("infiniband/mlx4_0/device/mlx4_port1_mtu", NO_PORT_SETTINGS),
+    ("infiniband/mlx4_0/device/mlx4_port2", NO_PORT_SETTINGS),
+    ("infiniband/mlx4_0/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
+    ("infiniband/mlx4_0/device/pools", "the driver uses no DMA pool"),
+    ("infiniband/mlx4_0/ports/*/cm_rx_duplicates", NO_CM),
+    ("infiniband/mlx4_0/ports/*/cm_rx_msgs", NO_CM),
+    ("infiniband/mlx4_0/ports/*/cm_tx_msgs", NO_CM),
+    ("infiniband/mlx4_0/ports/*/cm_tx_retries", NO_CM),
+    ("net/*/create_child", NO_CHILDREN),
+    ("net/*/delete_child", NO_CHILDREN),
+];
+const NO_CM: &str = "there is no connection manager";
+const NO_UVERBS: &str = "programs cannot use verbs";
+const NO_CHILDREN: &str = "there are no child interfaces for other partitions";
+const NO_PORT_SETTINGS: &str = "a port's type and largest MTU cannot be changed";
+const ONE_MODULE: &str = "one module drives the card, so there are no auxiliary devices";
+
+/// The bits of `cap_mask` that differ: only one node has the SM, and only the C stack a CM.
+const IS_SM: u32 = 1 << 1;
+const IS_CM_SUPPORTED: u32 = 1 << 16;
 
 /// Files in which any two nodes differ. Only the form of their values is compared.
 const OWN_VALUES: &[&str] = &[
@@ -64,7 +90,6 @@ fn snapshot(node: Node) -> Result<BTreeMap<String, String>> {
 }
 
 fn anonymous(node: Node, path: &str, value: &str) -> Result<String> {
-    const IS_SM: u32 = 1 << 1;
     if OWN_VALUES.iter().any(|pattern| matches(pattern, path)) {
         return Ok(value.replace(|c: char| c.is_ascii_digit(), ""));
     }
@@ -72,7 +97,7 @@ fn anonymous(node: Node, path: &str, value: &str) -> Result<String> {
         let mask = u32::from_str_radix(value.trim_start_matches("0x"), 16)?;
         return Ok(format!(
             "{:#x} in {} characters",
-            mask & !IS_SM,
+            mask & !(IS_SM | IS_CM_SUPPORTED),
             value.len()
         ));
     }
