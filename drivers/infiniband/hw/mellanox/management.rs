@@ -5,55 +5,34 @@
 use crate::{
     command::{Command, Commands, Failure, Request, Status},
     commands, layout,
-    layout::{Encode, Layout},
+    layout::Layout,
 };
 use ib_core::{
     device::NodeDescription,
-    driver::{MadOutcome, MadRequest, GRH_LEN, MAD_LEN},
+    driver::{MadOutcome, MadRequest, GRH_LEN},
 };
-use ib_wire::Lid;
+use ib_wire::{
+    mad::{Class, Header, Mad, Method, STATUS_RETURNING},
+    smp::{attribute::SM_INFO, Smp},
+    Lid,
+};
 use kernel::prelude::*;
 
 mod queries;
 
 pub use queries::{Agent, Node};
 
-const CLASS_SUBNET: u8 = 0x01;
-const CLASS_PERFORMANCE: u8 = 0x04;
-const CLASS_VENDOR_1: u8 = 0x09;
-const CLASS_VENDOR_2: u8 = 0x0a;
-const CLASS_CONGESTION: u8 = 0x21;
-const CLASS_SUBNET_DIRECTED: u8 = 0x81;
-
-const GET: u8 = 0x01;
-const SET: u8 = 0x02;
-const TRAP_REPRESS: u8 = 0x07;
-const GET_RESPONSE: u8 = 0x81;
+const MELLANOX_CLASS_1: Class = Class(0x09);
+const MELLANOX_CLASS_2: Class = Class(0x0a);
+const CONGESTION_CLASS: Class = Class(0x21);
 
 const NODE_DESCRIPTION: u16 = 0x10;
 const SL_TO_VL_TABLE: u16 = 0x17;
-const SM_INFO: u16 = 0x20;
-
-/// In the status of a directed-route packet: it is on its way back.
-const RETURNING: u16 = 0x8000;
-const SMP_DATA: usize = 64;
 
 const IGNORE_KEYS: u8 = 0b011;
 const HAS_ARRIVAL: u8 = 0b100;
 
-type Mad = [u8; MAD_LEN];
-
 layout! {
-    struct Header[24] {
-        0x00 => base_version: u8,
-        0x01 => class: u8,
-        0x02 => class_version: u8,
-        0x03 => method: u8,
-        0x04 => status: u16,
-        0x10 => attribute: u16,
-        0x14 => modifier: u32,
-    }
-
     /// A datagram, and how it arrived, from which the firmware makes a trap if its key is wrong.
     struct Delivery[0x200] {
         0x000 => mad: Mad,
@@ -74,26 +53,23 @@ commands! {
             .variant(this.flags);
 }
 
-impl Header {
-    fn is_subnet_management(&self) -> bool {
-        matches!(self.class, CLASS_SUBNET | CLASS_SUBNET_DIRECTED)
-    }
-
-    fn is_for_firmware(&self) -> bool {
-        match self.class {
-            CLASS_SUBNET | CLASS_SUBNET_DIRECTED => {
-                matches!(self.method, GET | SET | TRAP_REPRESS) && self.attribute != SM_INFO
-            }
-            CLASS_PERFORMANCE | CLASS_VENDOR_1 | CLASS_VENDOR_2 | CLASS_CONGESTION => {
-                matches!(self.method, GET | SET)
-            }
-            _ => false,
+fn is_for_firmware(header: &Header) -> bool {
+    let is_question = matches!(header.method, Method::GET | Method::SET);
+    match header.class {
+        Class::SM_LID_ROUTED | Class::SM_DIRECTED => {
+            (is_question || header.method == Method::TRAP_REPRESS)
+                && header.attribute.get() != SM_INFO
         }
+        Class::PERFORMANCE | MELLANOX_CLASS_1 | MELLANOX_CLASS_2 | CONGESTION_CLASS => is_question,
+        _ => false,
     }
+}
 
-    fn is_success(&self) -> bool {
-        self.status & !RETURNING == 0
-    }
+/// Whether `mad` is a subnet management packet of that kind.
+fn is_smp(mad: &Mad, method: Method, attribute: u16) -> bool {
+    let header = Header::of(mad);
+    header.class.is_subnet_management()
+        && (header.method, header.attribute.get()) == (method, attribute)
 }
 
 impl MadIfc {
@@ -112,7 +88,7 @@ impl MadIfc {
         let delivery = &mut this.delivery;
         delivery.mad = *request.mad;
         if let Some(work) = request.received {
-            delivery.local_qpn = u32::from(!header.is_subnet_management());
+            delivery.local_qpn = u32::from(!header.class.is_subnet_management());
             delivery.source_qpn = work.source_qpn.get();
             delivery.sl = work.sl.get() << 4;
             delivery.grh_and_path_bits = (u8::from(work.has_grh) << 7) | work.dlid_path_bits.get();
@@ -132,35 +108,29 @@ pub fn process(
     description: &NodeDescription,
     reply: &mut Mad,
 ) -> Result<MadOutcome> {
-    let question = Header::decode(request.mad);
-    if !question.is_for_firmware() {
+    let question = Header::of(request.mad);
+    if !is_for_firmware(question) {
         return Ok(MadOutcome::NotHandled);
     }
-    *reply = match commands.attempt(&MadIfc::new(request, &question)) {
-        Ok(_) if question.method == TRAP_REPRESS => return Ok(MadOutcome::Consumed),
+    *reply = match commands.attempt(&MadIfc::new(request, question)) {
+        Ok(_) if question.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
         Ok(answer) => answer,
         Err(Failure::Refused(Status::BAD_PACKET)) => return Ok(MadOutcome::Consumed),
         Err(failure) => return Err(commands.report(MadIfc::NAME, failure)),
     };
 
-    let mut answer = Header::decode(reply);
-    if answer.is_subnet_management()
-        && answer.is_success()
-        && (answer.method, answer.attribute) == (GET_RESPONSE, NODE_DESCRIPTION)
-    {
-        description.encode_at(reply, SMP_DATA);
+    if is_smp(reply, Method::GET_RESPONSE, NODE_DESCRIPTION) && Smp::of(reply).has_succeeded() {
+        Smp::of_mut(reply).data = *description;
     }
-    if question.class == CLASS_SUBNET_DIRECTED {
-        answer.status |= RETURNING;
-        answer.encode(reply);
+    if question.class == Class::SM_DIRECTED {
+        let status = &mut Header::of_mut(reply).status;
+        status.set(status.get() | STATUS_RETURNING);
     }
     Ok(MadOutcome::Replied)
 }
 
 /// The port's new virtual lanes, as in [`Agent::lanes`], if `request` has just set them.
 pub fn lanes_set_by(request: &Mad, reply: &Mad) -> Option<u64> {
-    let question = Header::decode(request);
-    let sets_lanes = question.is_subnet_management()
-        && (question.method, question.attribute) == (SET, SL_TO_VL_TABLE);
-    (sets_lanes && Header::decode(reply).is_success()).then(|| u64::decode_at(request, SMP_DATA))
+    let has_set = is_smp(request, Method::SET, SL_TO_VL_TABLE) && Smp::of(reply).has_succeeded();
+    has_set.then(|| u64::decode(&Smp::of(request).data))
 }

@@ -2,20 +2,20 @@
 
 //! What the host learns of its own node and ports by asking as a subnet manager would.
 
-use super::{Header, MadIfc, CLASS_SUBNET, GET, NODE_DESCRIPTION, SL_TO_VL_TABLE, SMP_DATA};
-use crate::{
-    command::Commands,
-    layout,
-    layout::{Encode, Layout},
-};
+use super::{MadIfc, NODE_DESCRIPTION, SL_TO_VL_TABLE};
+use crate::{command::Commands, layout, layout::Layout};
 use ib_core::device::{NodeDescription, PortAttr};
-use ib_wire::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, Pkey, PortNum, PortState, ServiceLevel};
+use ib_wire::{
+    mad::{Class, Header, Method},
+    smp::{
+        attribute::{GUID_INFO, PKEY_TABLE, PORT_INFO},
+        Smp, CLASS_VERSION,
+    },
+    Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, Pkey, PortNum, PortState, ServiceLevel,
+};
 use kernel::prelude::*;
 
 const NODE_INFO: u16 = 0x11;
-const GUID_INFO: u16 = 0x14;
-const PORT_INFO: u16 = 0x15;
-const PKEY_TABLE: u16 = 0x16;
 const MELLANOX_PORT_INFO: u16 = 0xff90;
 
 const HAS_EXTENDED_SPEEDS: u32 = 1 << 14;
@@ -73,19 +73,12 @@ impl Agent<'_> {
     /// `None` means that the agent does not have the attribute.
     fn get<T: Layout>(&self, attribute: u16, modifier: u32) -> Result<Option<T>> {
         let mut command = MadIfc::local(self.port.get());
-        let header = Header {
-            base_version: 1,
-            class: CLASS_SUBNET,
-            class_version: 1,
-            method: GET,
-            status: 0,
-            attribute,
-            modifier,
-        };
-        header.encode(&mut command.delivery.mad);
+        let mut header = Header::new(Class::SM_LID_ROUTED, CLASS_VERSION, Method::GET, attribute);
+        header.modifier.set(modifier);
+        command.delivery.mad = header.to_mad();
         let reply = self.commands.execute(&command)?;
-        let is_success = Header::decode(&reply).is_success();
-        Ok(is_success.then(|| T::decode_at(&reply, SMP_DATA)))
+        let reply = Smp::of(&reply);
+        Ok(reply.has_succeeded().then(|| T::decode(&reply.data)))
     }
 
     fn get_or_zero<T: Layout>(&self, attribute: u16, modifier: u32) -> Result<T> {
