@@ -24,6 +24,8 @@ pub mod mtt;
 pub mod multicast;
 mod reset;
 pub mod ring;
+#[cfg(ironband_kunit)]
+mod tests;
 
 module! {
     type: MellanoxModule,

@@ -31,6 +31,8 @@ mod multicast;
 mod port;
 mod profile;
 mod qp;
+#[cfg(ironband_kunit)]
+mod tests;
 
 module! {
     type: Mlx4Module,

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rings that the card fills: CQs and EQs.
+
+use super::{uar, Slots};
+use crate::{
+    cq::ring::CompletionRing,
+    eq::{
+        ring::{EventRing, Width},
+        CqEvents,
+    },
+    hca::Uar,
+};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use ib_core::{
+    driver::CqRing,
+    verbs::{CompletionHandler, Notify, Status, WorkCompletion, WorkQueue},
+};
+use ib_mellanox::ring::{Be32, QueueMemory, Record};
+use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::pci::Mmio;
+
+const ENTRIES: u32 = 8;
+const WIDTHS: [Width; 2] = [Width::Narrow, Width::Wide];
+
+/// The card's side of either ring.
+struct Producer {
+    slots: Slots,
+    written: u32,
+}
+
+impl Producer {
+    fn new(memory: &Arc<QueueMemory>, entries: u32, width: Width) -> Result<Self> {
+        let slots = Slots::new(memory, width.shape(entries))?;
+        Ok(Self { slots, written: 0 })
+    }
+
+    fn write(&mut self, mut words: [u32; 8]) {
+        words[7] |= u32::from(self.written & self.slots.0.entries() != 0) << 7;
+        let slot = self.slots.0.units(self.written);
+        for (cell, word) in slot[slot.len() - 8..].iter().zip(words) {
+            cell.set(word);
+        }
+        self.written += 1;
+    }
+}
+
+struct Unheard;
+
+impl CompletionHandler for Unheard {
+    fn on_completion(&self) {}
+}
+
+struct Cq {
+    ring: CompletionRing,
+    card: Producer,
+    record: Record<[Be32; 2]>,
+    events: Arc<CqEvents>,
+    uar: Arc<Uar>,
+}
+
+impl Cq {
+    fn new(width: Width) -> Result<Self> {
+        let memory = QueueMemory::without_card(CompletionRing::memory_len(ENTRIES, width))?;
+        let (count, handler) = (AtomicU32::new(0), Arc::new(Unheard, GFP_KERNEL)?);
+        let (events, uar) = (Arc::new(CqEvents { count, handler }, GFP_KERNEL)?, uar()?);
+        Ok(Self {
+            ring: CompletionRing::new(&memory, ENTRIES, width, 0x85, &events, &uar)?,
+            card: Producer::new(&memory, ENTRIES, width)?,
+            record: Record::new(&memory, width.shape(ENTRIES).end())?,
+            events,
+            uar,
+        })
+    }
+
+    fn receive(&mut self, qpn: u32, len: u32) {
+        self.card.write([qpn, 0, 0, 0, 0, len, 0, 0x01]);
+    }
+
+    fn next(&mut self) -> Option<WorkCompletion> {
+        let mut work = [WorkCompletion::default()];
+        (self.ring.poll(&mut work) == 1).then_some(work[0])
+    }
+
+    fn next_len(&mut self) -> Option<u32> {
+        self.next().map(|work| work.len)
+    }
+}
+
+#[kunit_tests(ironband_mlx4_completions)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn a_receive_is_decoded() -> Result {
+        for width in WIDTHS {
+            let mut cq = Cq::new(width)?;
+            cq.card.write([
+                0xee00_0208,
+                0xeeee_ee83,
+                0x8512_3456,
+                0x9eee_0042,
+                0,
+                296,
+                0xeeee_eeee,
+                0xeeee_ee01,
+            ]);
+            let expected = WorkCompletion {
+                qpn: Qpn::from_low_bits(0x208),
+                len: 296,
+                source_qpn: Qpn::from_low_bits(0x12_3456),
+                source_lid: Lid(0x42),
+                sl: ServiceLevel::from_low_bits(9),
+                dlid_path_bits: PathBits::from_low_bits(5),
+                pkey_index: 3,
+                has_grh: true,
+                ..WorkCompletion::default()
+            };
+            assert_eq!(cq.next(), Some(expected));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn checksums_are_good_only_if_the_card_says_so() -> Result {
+        let mut cq = Cq::new(Width::Narrow)?;
+        for (flags, sum, is_good) in [
+            (0x0000_0004, 0x1234, true),
+            (0x1400_0000, 0xffff, true),
+            (0x1800_0000, 0xffff, true),
+            (0x1400_0000, 0xfffe, false),
+            (0x0400_0000, 0xffff, false),
+            (0x1000_0000, 0xffff, false),
+        ] {
+            cq.card.write([1, 0, 0, 0, flags, 0, sum, 0x01]);
+            assert_eq!(cq.next().map(|work| work.checksum_ok), Some(is_good));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn sends_and_failures_are_decoded() -> Result {
+        let mut cq = Cq::new(Width::Wide)?;
+        let send = WorkQueue::Send { slot: 0x1234 };
+        for (word, opcode, expected) in [
+            (0x1234_7701, 0x4a, (send, Status::Success, 0)),
+            (0x1234_7701, 0x5e, (send, Status::LocalLength, 0x77)),
+            (0x1234_7702, 0x5e, (send, Status::LocalQpOperation, 0x77)),
+            (0x1234_7704, 0x5e, (send, Status::LocalProtection, 0x77)),
+            (0x1234_f905, 0x1e, (WorkQueue::Recv, Status::Flushed, 0xf9)),
+            (0x1234_0000, 0x1e, (WorkQueue::Recv, Status::General, 0)),
+        ] {
+            cq.card.write([1, 0, 0, 0, 0, 99, word, opcode]);
+            let work = cq.next().ok_or(ENOENT)?;
+            assert_eq!((work.queue, work.status, work.vendor_error), expected);
+            assert_eq!(work.len, 0);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn an_entry_is_taken_once_on_every_lap() -> Result {
+        for width in WIDTHS {
+            let mut cq = Cq::new(width)?;
+            let mut batch = [WorkCompletion::default(); 16];
+            for first in (0..40).step_by(5) {
+                assert_eq!(cq.ring.poll(&mut batch), 0);
+                (first..first + 5).for_each(|len| cq.receive(1, len));
+                assert_eq!(cq.ring.poll(&mut batch[..2]), 2);
+                assert_eq!(cq.record[0].get(), first + 2);
+                assert_eq!(cq.ring.poll(&mut batch[2..]), 3);
+                assert!(batch[..5].iter().map(|work| work.len).eq(first..first + 5));
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn arming_names_the_position_and_the_next_event() -> Result {
+        let mut cq = Cq::new(Width::Narrow)?;
+        cq.receive(1, 0);
+        cq.next();
+        for (events, notify, request) in [
+            (0, Notify::Next, 0x1200_0000),
+            (2, Notify::Solicited, 0x3100_0000),
+            (u32::MAX, Notify::Next, 0x0200_0000),
+        ] {
+            cq.events.count.store(events, Relaxed);
+            cq.ring.arm(notify);
+            assert_eq!(cq.record[1].get(), request | 1);
+            assert_eq!(cq.uar.read32::<0x20>(), request | 0x85);
+            assert_eq!(cq.uar.read32::<0x24>(), 1);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_purge_keeps_the_others_in_order_across_the_wrap() -> Result {
+        for (width, skipped) in WIDTHS
+            .into_iter()
+            .flat_map(|w| (0..16).map(move |n| (w, n)))
+        {
+            let mut cq = Cq::new(width)?;
+            for _ in 0..skipped {
+                cq.receive(1, 0);
+                cq.next();
+            }
+            for (qpn, len) in [1, 2, 1, 3, 2, 2, 1].into_iter().zip(10..) {
+                cq.receive(qpn, len);
+            }
+            cq.ring.purge(Qpn::from_low_bits(2));
+            assert_eq!(cq.record[0].get(), skipped + 3);
+            cq.receive(3, 17);
+            for len in [10, 12, 13, 16, 17] {
+                assert_eq!(cq.next_len(), Some(len));
+            }
+            assert_eq!(cq.next_len(), None);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn events_are_drained_once_and_the_eq_is_armed() -> Result {
+        for width in WIDTHS {
+            let memory = QueueMemory::without_card(width.shape(256).end())?;
+            let mut ring = EventRing::new(&memory, 256, width, Mmio::without_device()?)?;
+            let mut card = Producer::new(&memory, 256, width)?;
+            let (mut seen, mut in_order) = (0, true);
+            for end in [200, 400, 600] {
+                assert!(!ring.drain(|_| in_order = false));
+                (seen..end).for_each(|n| card.write([0, 0xee00_0000 | n, 0, 0, 0, 0, 0, 0]));
+                let found = ring.drain(|eqe| {
+                    in_order &= eqe.object() == seen;
+                    seen += 1;
+                });
+                assert!(found && in_order && seen == end);
+                assert_eq!(ring.last_doorbell(), 0x8000_0000 | end);
+            }
+        }
+        Ok(())
+    }
+}

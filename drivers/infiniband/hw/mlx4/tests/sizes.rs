@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How queues and context tables are laid out.
+
+use crate::{
+    caps::Caps,
+    profile::{Profile, Queue},
+    qp::geometry::Geometry,
+};
+use ib_core::{
+    driver::QpSpec,
+    verbs::{QpKind, QpOptions, QueueSize},
+};
+use ib_mellanox::{layout::Layout, ring::Shape};
+use kernel::prelude::*;
+
+pub(super) const CAPS: Caps = Caps {
+    send_segments: 62,
+    send_request_size: 1008,
+    recv_segments: 32,
+    recv_request_size: 512,
+    rdma_entry_size: 32,
+    qp_entry_size: 256,
+    auxiliary_entry_size: 128,
+    alternate_entry_size: 64,
+    eq_entry_size: 64,
+    cq_entry_size: 64,
+    srq_entry_size: 128,
+    control_mpt_entry_size: 64,
+    mtt_entry_size: 8,
+    mpt_entry_size: 64,
+    icm_size: 1 << 33,
+    ..Caps::ZERO
+};
+
+/// Each queue is given as its depth and its segments.
+pub(super) fn geometry(
+    kind: QpKind,
+    [send, recv]: [(u32, u32); 2],
+    segmentation_offload: bool,
+) -> Result<Geometry> {
+    let size = |(depth, segments)| QueueSize { depth, segments };
+    let spec = QpSpec {
+        kind,
+        pd: 0,
+        local_key: 0,
+        send_cq: 0,
+        recv_cq: 0,
+        send: size(send),
+        recv: size(recv),
+        options: QpOptions {
+            segmentation_offload,
+            block_multicast_loopback: false,
+        },
+    };
+    Geometry::new(&CAPS, &spec)
+}
+
+fn parts(shape: Shape) -> (usize, u32, usize) {
+    (shape.start, shape.entries, shape.stride)
+}
+
+#[kunit_tests(ironband_mlx4_sizes)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn a_send_queue_keeps_2_kib_and_a_slot_free() -> Result {
+        let sends = |depth| geometry(QpKind::Datagram, [(depth, 18), (1, 1)], true);
+        assert_eq!(parts(sends(123)?.send), (0, 128, 512));
+        assert_eq!(parts(sends(124)?.send), (0, 256, 512));
+        Ok(())
+    }
+
+    #[test]
+    fn the_larger_stride_comes_first() -> Result {
+        let equal = geometry(QpKind::Datagram, [(1, 1), (3, 8)], false)?;
+        assert_eq!(parts(equal.send), (0, 32, 128));
+        assert_eq!(parts(equal.recv), (4096, 4, 128));
+        assert_eq!(equal.record, 4608);
+        let larger = geometry(QpKind::Datagram, [(1, 1), (3, 9)], false)?;
+        assert_eq!(parts(larger.recv), (0, 4, 256));
+        assert_eq!(parts(larger.send), (1024, 32, 128));
+        assert_eq!(larger.record, 5120);
+        Ok(())
+    }
+
+    #[test]
+    fn requests_beyond_the_cards_size_are_refused() -> Result {
+        let with = |send, recv| geometry(QpKind::Datagram, [(1, send), (1, recv)], true);
+        assert_eq!(with(51, 32)?.send_len, 1008);
+        assert_eq!(with(52, 32).err(), Some(EINVAL));
+        assert_eq!(with(51, 33).err(), Some(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn tables_are_aligned_and_apart() -> Result {
+        let p = Profile::new(&CAPS)?;
+        let mut tables = [
+            p.control,
+            p.qp,
+            p.rdma,
+            p.alternate,
+            p.auxiliary,
+            p.srq,
+            p.cq,
+            p.eq,
+            p.mpt,
+            p.mtt,
+            p.multicast,
+        ];
+        tables.sort_unstable_by_key(|table| table.base);
+        let mut end = 0;
+        for table in tables {
+            assert_eq!(table.base, end);
+            assert_eq!(table.base & (table.bytes() - 1), 0);
+            end += table.bytes();
+        }
+        assert_eq!(p.bytes, end);
+        assert_eq!(p.control_of(Queue::Cq).base, 0x8000_0000);
+        Ok(())
+    }
+
+    #[test]
+    fn impossible_tables_are_refused() {
+        let error = |caps| Profile::new(&caps).err();
+        assert_eq!(
+            error(Caps {
+                icm_size: 1 << 32,
+                ..CAPS
+            }),
+            Some(ENOMEM)
+        );
+        assert_eq!(
+            error(Caps {
+                qp_entry_size: 0,
+                ..CAPS
+            }),
+            Some(EINVAL)
+        );
+        assert_eq!(
+            error(Caps {
+                cq_entry_size: 96,
+                ..CAPS
+            }),
+            Some(EINVAL)
+        );
+    }
+}
