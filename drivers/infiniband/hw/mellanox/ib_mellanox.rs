@@ -6,8 +6,8 @@
 //! does not give it back, [`command::Commands`] stops the card, so the memory can be freed either
 //! way.
 //!
-//! Lock order: the multicast table or the management state, an allocator or an ICM table, the
-//! command register, the awaited command.
+//! Lock order: the multicast table, an allocator or an ICM table, the command register, the
+//! awaited command.
 
 #![deny(unsafe_code)]
 
