@@ -45,7 +45,7 @@ rust-analyzer: ## Write rust-project.json for the kernel code
 	@scripts/prepare rust-project
 
 clean: ## Remove what was built from this checkout; the build root and the kernels stay
-	@out=$$(scripts/prepare out) && rm -rf "$$out" rust-project.json
+	@scripts/prepare clean
 
 tools:
 	@scripts/prepare tools

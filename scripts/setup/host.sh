@@ -65,3 +65,8 @@ check_host() {
 	echo "==> Installing ${packages[*]}" >&2
 	DEBIAN_FRONTEND=noninteractive sh -c "$command" >&2
 }
+
+check_sandbox() {
+	bwrap --dev-bind / / true || die \
+		"bubblewrap cannot make a sandbox here. In a container, allow it to create namespaces."
+}

@@ -59,3 +59,13 @@ need_tools() {
 	"$in_root" cargo build --manifest-path "$checkout/tools/Cargo.toml" --release --locked \
 		"${quiet[@]}" >&2
 }
+
+remove_builds() {
+	local lock lab
+
+	for lock in "$out"/labs/*.lock; do
+		lab=$(basename "$lock" .lock)
+		flock -n "$lock" true || die "A lab is running. Stop it: LAB=$lab scripts/lab down"
+	done
+	rm -rf "$out" "$checkout/rust-project.json"
+}

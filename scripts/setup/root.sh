@@ -3,10 +3,12 @@
 #
 # The build root: a Debian 13 tree with the compilers, QEMU and the stock kernel.
 
-# The mirror that the host's apt uses for Debian, if it has one.
+# The mirror that the host's apt uses for Debian, if it has one that the
+# new root can reach too, as it cannot a file or a disc.
 host_mirror() {
 	# shellcheck disable=SC2016 # apt expands the format
-	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | head -n1
+	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null |
+		grep -m1 -E '^https?://'
 }
 
 make_root() {
@@ -17,8 +19,9 @@ make_root() {
 	find "$root" -mindepth 1 -delete
 
 	# Through tar, so that the files belong to the caller and not to subordinate ids.
+	# Not in /tmp, which Debian 13 keeps in memory.
 	# shellcheck disable=SC2016 # mmdebstrap passes the new root as $1
-	mmdebstrap --mode=$mode --variant=apt --include="$packages" \
+	TMPDIR=${TMPDIR:-/var/tmp} mmdebstrap --mode=$mode --variant=apt --include="$packages" \
 		--aptopt='Acquire::Retries "3"' --dpkgopt=force-unsafe-io \
 		--setup-hook='sed -n "/ trixie main/{s//\ trixie-backports main/p;q}" \
 			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' \
@@ -32,5 +35,6 @@ need_root() {
 	# From inside, the host cannot be checked, and apt would act on the host's /var.
 	[[ ${IRONBAND_ROOT:-} != "$root" ]] || return 0
 	check_host
+	check_sandbox
 	step "$root" "Making the Debian 13 build root (about 2 minutes)" make_root
 }
