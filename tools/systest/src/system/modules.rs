@@ -33,7 +33,9 @@ const ORDERS: [Order; 6] = [
 ];
 
 fn names(node: Node, order: Order) -> String {
-    order.map(|(rust, c)| if node.stack == Stack::C { c } else { rust }).join(" ")
+    order
+        .map(|(rust, c)| if node.stack == Stack::C { c } else { rust })
+        .join(" ")
 }
 
 /// The loaded RDMA modules, each before those that it needs.

@@ -22,7 +22,10 @@ const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/mlx4_0/device/mlx4_port1_mtu", NO_PORT_SETTINGS),
     ("infiniband/mlx4_0/device/mlx4_port2", NO_PORT_SETTINGS),
     ("infiniband/mlx4_0/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
-    ("infiniband/mlx4_0/device/pools", "the driver uses no DMA pool"),
+    (
+        "infiniband/mlx4_0/device/pools",
+        "the driver uses no DMA pool",
+    ),
     ("infiniband/mlx4_0/ports/*/cm_rx_duplicates", NO_CM),
     ("infiniband/mlx4_0/ports/*/cm_rx_msgs", NO_CM),
     ("infiniband/mlx4_0/ports/*/cm_tx_msgs", NO_CM),

@@ -101,9 +101,17 @@ fn tcp_100mb(bed: Bed) -> Result<()> {
 /// sums the files, which an emulated CPU would take longer over than over the transfer.
 pub fn transfer(lab: &Lab, from: Node, to: Node, bytes: u64) -> Result<()> {
     let on_host = |script: &str| {
-        run(Command::new("sh").args(["-ec", script]).current_dir(lab.share()), PATIENCE)?.success()
+        run(
+            Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(lab.share()),
+            PATIENCE,
+        )?
+        .success()
     };
-    let sent = on_host(&format!("head -c {bytes} /dev/urandom >sent; sha256sum <sent"))?;
+    let sent = on_host(&format!(
+        "head -c {bytes} /dev/urandom >sent; sha256sum <sent"
+    ))?;
     let socat = "exec socat -b 262144 -u";
     let receive = format!("{socat} TCP4-LISTEN:5005,reuseaddr CREATE:/share/received");
     let receiver = Process::start(&mut to.command(&receive))?;
