@@ -2,6 +2,7 @@
 
 //! Synchronisation primitives.
 
+mod class;
 mod completion;
 mod global;
 mod revocable;

@@ -3,10 +3,10 @@
 //! How a service is found from the port that it runs on.
 
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     sync::{Arc, SpinLockIrq},
 };
+use kernel_ext::new_generic_lock;
 
 /// A place that holds a service while the matching [`Attached`] lives.
 ///
@@ -16,7 +16,7 @@ pub struct Attachment<T>(Arc<SpinLockIrq<Option<Arc<T>>>>);
 impl<T> Attachment<T> {
     /// Creates an empty place.
     pub fn new() -> Result<Self> {
-        let place = new_spinlock_irq!(None, "ib_core::attachment");
+        let place = new_generic_lock!(SpinLockIrq, None, c"ib_core::attachment");
         Ok(Self(Arc::pin_init(place, GFP_KERNEL)?))
     }
 

@@ -11,11 +11,10 @@ use crate::{
     driver::{CqOps, NewCq},
 };
 use kernel::{
-    new_mutex, new_spinlock_irq,
     prelude::*,
     sync::{Arc, Mutex, SpinLockIrq, SpinLockIrqGuard},
 };
-use kernel_ext::dma::Mapped;
+use kernel_ext::{dma::Mapped, new_generic_lock};
 
 pub(super) mod outstanding;
 pub(super) mod queues;
@@ -94,8 +93,12 @@ impl<T: Mapped> Cq<T> {
             let NewCq { ops, ring } = registered.create_cq(entries, vector, handler)?;
             Ok(try_pin_init!(Shared {
                 number: ops.number(),
-                driver <- new_mutex!(Some(ops), "ib_core::cq"),
-                queues <- new_spinlock_irq!(Queues::new(ring, unclaimed), "ib_core::cq_queues"),
+                driver <- new_generic_lock!(Mutex, Some(ops), c"ib_core::cq"),
+                queues <- new_generic_lock!(
+                    SpinLockIrq,
+                    Queues::new(ring, unclaimed),
+                    c"ib_core::cq_queues"
+                ),
             }))
         });
         Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))

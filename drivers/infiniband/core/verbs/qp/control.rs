@@ -16,12 +16,14 @@ use crate::{
 };
 use ib_wire::{Gid, Lid, PortNum, Qpn};
 use kernel::{
-    new_mutex,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::Mutex,
 };
-use kernel_ext::dma::{Sink, Source};
+use kernel_ext::{
+    dma::{Sink, Source},
+    new_generic_lock,
+};
 
 /// The part of a QP that its device can revoke. Its two queues live in their CQs.
 #[pin_data]
@@ -68,7 +70,8 @@ impl<S: Source, R: Sink> Shared<S, R> {
             Ok(try_pin_init!(Self {
                 number: driver.number(),
                 kind: spec.kind,
-                control <- new_mutex!(
+                control <- new_generic_lock!(
+                    Mutex,
                     Control {
                         driver: Some(driver),
                         state: QpState::Reset,
@@ -76,7 +79,7 @@ impl<S: Source, R: Sink> Shared<S, R> {
                         groups: RBTree::new(),
                         leftovers: None,
                     },
-                    "ib_core::qp"
+                    c"ib_core::qp"
                 ),
                 send_cq: send_cq.clone(),
                 recv_cq: recv_cq.clone(),
