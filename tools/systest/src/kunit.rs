@@ -9,9 +9,6 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack};
 
 use crate::{runner::Runner, system::modules};
 
-/// The modules that fail the run if none of their suites ran.
-const TESTED_MODULES: [&str; 4] = ["ib_core_rs", "ib_ipoib_rs", "ib_umad_rs", "mlx4_rs"];
-
 pub fn run(runner: &mut Runner) {
     if !runner.selects_stage("kunit") {
         return;
@@ -73,12 +70,7 @@ fn load_order(node: Node) -> Result<Vec<String>> {
             done
         done | tsort"#)?;
     let order: Vec<String> = list.lines().map(String::from).collect();
-    for module in TESTED_MODULES {
-        ensure!(
-            order.iter().any(|name| name == module),
-            "{module} is not among {order:?}"
-        );
-    }
+    ensure!(!order.is_empty(), "there are no modules");
     Ok(order)
 }
 
@@ -90,9 +82,6 @@ fn load(node: Node, module: &str, lines_seen: &mut usize) -> Result<Vec<ktap::Ca
     ))?;
     *lines_seen += log.lines().count();
     let cases = ktap::parse(&log)?;
-    ensure!(
-        !cases.is_empty() || !TESTED_MODULES.contains(&module),
-        "no suite ran:\n{log}"
-    );
+    ensure!(!cases.is_empty(), "no suite ran:\n{log}");
     Ok(cases)
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use ironband_harness::interrupted;
 
 /// Of a longer explanation, this many lines are shown from each end.
-const DETAIL_LINES: usize = 100;
+const DETAIL_LINES: usize = 40;
 
 pub struct Runner {
     filters: Vec<String>,

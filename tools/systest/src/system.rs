@@ -54,6 +54,8 @@ type LoneTest = (&'static str, fn(Stack) -> Result<()>);
 struct Group {
     name: String,
     options: &'static [&'static str],
+    /// For what the card models vary.
+    seed: usize,
     nodes: [NodeSpec; 2],
     /// An index into `nodes`.
     subject: usize,
@@ -126,7 +128,8 @@ impl Group {
 
     fn boot(&self) -> Result<Lab> {
         let mut lab = Lab::new("test")?;
-        lab.up(self.options, &self.nodes)?;
+        let seed = self.seed.to_string();
+        lab.up(&[self.options, &["--seed", &seed]].concat(), &self.nodes)?;
         lab.nodes().iter().try_for_each(Node::start_load_server)?;
         Ok(lab)
     }

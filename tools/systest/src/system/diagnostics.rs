@@ -24,7 +24,7 @@ pub const TESTS: &[Test] = &[
     ("ibping", ibping),
 ];
 
-fn every_port<'lab>(bed: Bed<'lab>) -> impl Iterator<Item = (Node<'lab>, u8)> {
+fn every_port(bed: Bed<'_>) -> impl Iterator<Item = (Node<'_>, u8)> {
     bed.in_order()
         .into_iter()
         .flat_map(|node| [(node, 1), (node, 2)])

@@ -16,7 +16,7 @@ pub fn lid(node: Node, port: u8) -> Result<u64> {
 
 /// The GUID that the fabric gives to a port, or for port 0 to the node.
 pub fn guid(node: Node, port: u8) -> u64 {
-    0x0002_c903_0000_0000 | u64::from(node.number) << 8 | u64::from(port)
+    0x0002_c903_0000_0000 | (u64::from(node.number) << 8) | u64::from(port)
 }
 
 /// A GUID as the diagnostics print it.
@@ -33,8 +33,12 @@ pub fn ping(from: Node, address: &str, options: &str) -> Result<()> {
 
 /// Runs a workload of the load generator, which fails if anything is lost.
 pub fn load(from: Node, to: Node, workload: &str, count: u32) -> Result<()> {
-    from.sh(&format!("exec {LOAD} {workload} {} {count}", to.ipv4()))
-        .map(drop)
+    // One round trip comes first, since few packets may wait for a path that is being resolved.
+    let to = to.ipv4();
+    from.sh(&format!(
+        "printf 'echo {to} 1\n{workload} {to} {count}\n' | {LOAD} batch"
+    ))
+    .map(drop)
 }
 
 /// Waits until IPv4 and IPv6 pass both ways, with no help.

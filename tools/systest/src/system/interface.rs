@@ -29,7 +29,7 @@ const MTU: &str = "/sys/class/net/ib0/mtu";
 
 fn ip_link(Bed { subject, .. }: Bed) -> Result<()> {
     let link = subject.sh("exec ip link show ib0")?;
-    let gid = 0xfe80 << 112 | u128::from(guest::guid(subject, 1));
+    let gid = (0xfe80 << 112) | u128::from(guest::guid(subject, 1));
     let gid = gid
         .to_be_bytes()
         .map(|byte| format!("{byte:02x}"))
@@ -158,16 +158,18 @@ fn coalesce_settings(Bed { subject, .. }: Bed) -> Result<()> {
 }
 
 fn moderation(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let interrupts_per_packet = || -> Result<f64> {
+    let interrupts_per_packet = |workload, count| -> Result<f64> {
         let before = subject.stats()?;
-        guest::load(peer, subject, "paced", 2048)?;
+        guest::load(peer, subject, workload, count)?;
         let after = subject.stats()?;
         let packets = after.rx_packets - before.rx_packets;
         Ok((after.interrupts - before.interrupts) as f64 / packets as f64)
     };
-    let plain = interrupts_per_packet()?;
+    // A guest that the host holds up takes many packets per interrupt even without moderation, so
+    // here the answers set the pace. Interrupts for those answers must not add to the gain.
+    let plain = interrupts_per_packet("echo", 512)?.min(1.0);
     subject.sh("ethtool -C ib0 rx-frames 32 rx-usecs 20000")?;
-    let moderated = interrupts_per_packet()?;
+    let moderated = interrupts_per_packet("paced", 2048)?;
     ensure!(
         moderated > 0.0 && plain >= 8.0 * moderated,
         "interrupts per packet went from {plain:.3} to {moderated:.3}"

@@ -2,10 +2,10 @@
 
 //! `scripts/lab` itself. Every other test relies on what these check.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, prepare, wait_for};
+use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, checkout, prepare, wait_for};
 
 use super::{Bed, LoneTest, Test, guest};
 use crate::check;
@@ -23,6 +23,7 @@ pub const TESTS: &[Test] = &[
 pub const LONE_TESTS: &[LoneTest] = &[
     ("lab/bad-nodes", |_| bad_nodes()),
     ("lab/interrupted-up", |_| interrupted_up()),
+    ("lab/failed-up", |_| failed_up()),
     ("lab/bare-node", |_| bare_node()),
 ];
 
@@ -62,9 +63,21 @@ fn exec_at_once(Bed { subject, .. }: Bed) -> Result<()> {
 }
 
 fn shell(Bed { lab, subject, .. }: Bed) -> Result<()> {
-    let mut shell = Process::start(&mut lab.command(&["shell", subject.name]))?;
+    // `script` gives it a terminal.
+    let mut command = Command::new("script");
+    command.args([
+        "-qec",
+        &format!("scripts/lab shell {}", subject.name),
+        "/dev/null",
+    ]);
+    command
+        .current_dir(checkout()?)
+        .env("LAB", lab.name())
+        .env("SHELL", "/bin/sh");
+    let mut shell = Process::start(&mut command)?;
     shell.write("test -t 0 && echo answer-$((6 * 7)); exit\n")?;
-    check::contains(&shell.finish(PATIENCE)?.success()?, "answer-42")
+    while !shell.read_line(PATIENCE)?.contains("answer-42") {}
+    shell.finish(PATIENCE)?.success().map(drop)
 }
 
 fn status(bed: Bed) -> Result<()> {
@@ -192,6 +205,23 @@ fn interrupted_up() -> Result<()> {
     wait_for("the clean-up", || nothing_runs(&lab))
 }
 
+fn failed_up() -> Result<()> {
+    prepare("kernel", "stock")?;
+    let lab = Lab::new("test")?;
+    let up = lab.call(&[
+        "up",
+        "--append",
+        "module_blacklist=mlx4_core",
+        "victim=c:cx3",
+    ])?;
+    let message = up.failure()?;
+    let (_progress, report) = message.split_once("lab: ").context(message.clone())?;
+    for part in ["victim", "loading the drivers", "mlx4_core is blacklisted"] {
+        check::contains(report, part)?;
+    }
+    nothing_runs(&lab)
+}
+
 /// One boot for three things: the stack `none`, counting, and a verdict that is not clean.
 fn bare_node() -> Result<()> {
     let mut lab = Lab::new("test")?;
@@ -216,8 +246,10 @@ fn bare_node() -> Result<()> {
     );
 
     node.sh("echo '<0>BUG: a report that a test wrote' >/dev/kmsg")?;
+    node.sh("setpci -d 15b3: 58.l=0")?;
     let verdict = lab.down()?;
     check::equal("the status of down", verdict.code, Some(1))?;
     check::contains(&verdict.to_string(), "a report that a test wrote")?;
+    check::contains(&verdict.to_string(), "config-reserved")?;
     nothing_runs(&lab)
 }

@@ -112,8 +112,9 @@ fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
             let before = subject.stats()?;
             let outgoing = subject.daemon(&format!("{LOAD} tcp {} 1000000", peer.ipv4()))?;
             wait_for("the stream to flow", || {
-                let sent = subject.stats()?.tx_packets - before.tx_packets;
-                ensure!(sent > 500, "{sent} packets were sent");
+                // The answers to the pings are not segmented, so this counts the stream alone.
+                let sends = subject.stats()?.lso_sends - before.lso_sends;
+                ensure!(sends >= 20, "it has made {sends} large sends");
                 Ok(())
             })?;
             unload(subject, order)?;

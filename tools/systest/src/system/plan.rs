@@ -42,6 +42,10 @@ pub fn groups(full: bool) -> Vec<Group> {
         [(Rust, "cx2"), (Rust, "cx3,port2=eth")],
         intx,
     ));
+    // Each lab's cards differ in what firmware may choose, and do so alike in every run.
+    for (seed, group) in groups.iter_mut().enumerate() {
+        group.seed = seed;
+    }
     groups
 }
 
@@ -129,6 +133,7 @@ fn group(
     Group {
         name: format!("{prefix}{}:{}+{}:{}", first.0, first.1, second.0, second.1),
         options,
+        seed: 0,
         nodes: [
             NodeSpec::new("a", first.0, first.1),
             NodeSpec::new("b", second.0, second.1),
