@@ -11,10 +11,16 @@ use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
     container_of,
     prelude::*,
-    sync::{Arc, LockClassKey},
+    sync::{
+        atomic::{Acquire, Atomic, Full, Release},
+        Arc, LockClassKey,
+    },
     time::{msecs_to_jiffies, Delta, Jiffies},
     types::Opaque,
 };
+
+#[cfg(ironband_kunit)]
+mod tests;
 
 /// A queue that runs one item at a time, in order. Dropping it waits for its items.
 ///
@@ -31,8 +37,19 @@ unsafe impl Sync for OrderedQueue {}
 impl OrderedQueue {
     /// Creates a queue.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
+        Self::create(name, false)
+    }
+
+    /// Creates a queue that has a thread in reserve, for work that writeback may depend on. Its
+    /// items must not wait for those of a queue that has none.
+    pub fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
+        Self::create(name, true)
+    }
+
+    fn create(name: &CStr, for_reclaim: bool) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, and is copied.
-        let raw = unsafe { bindings::kext_alloc_ordered_workqueue(name.as_char_ptr()) };
+        let raw =
+            unsafe { bindings::kext_alloc_ordered_workqueue(name.as_char_ptr(), for_reclaim) };
         let queue = Self(NonNull::new(raw).ok_or(ENOMEM)?);
         Ok(Arc::new(queue, GFP_KERNEL)?)
     }
@@ -59,17 +76,23 @@ impl Drop for OrderedQueue {
 
 type Handler = KBox<dyn FnMut() + Send>;
 
+/// It is not a `delayed_work`: hastening one takes it off its queue, past whoever is flushing it.
+///
 /// # Invariants
 ///
-/// `work` is enabled only while a started [`Worker`] lives, which keeps `queue` and this
-/// allocation valid. `handler` belongs to the work function while `work` is enabled, and to the
-/// worker otherwise.
+/// `work` is enabled only while a started [`Worker`] lives, and `timer` is shut down when a worker
+/// goes. The worker keeps `queue` and this allocation valid. `handler` belongs to the work function
+/// while `work` is enabled, and to the worker otherwise.
 #[pin_data]
 struct Shared {
     #[pin]
-    work: Opaque<bindings::delayed_work>,
+    work: Opaque<bindings::work_struct>,
+    #[pin]
+    timer: Opaque<bindings::timer_list>,
     queue: NonNull<bindings::workqueue_struct>,
     handler: UnsafeCell<Option<Handler>>,
+    runs_begun: Atomic<u64>,
+    runs_ended: Atomic<u64>,
 }
 
 // SAFETY: The handler is `Send`, and the C types may be used from any thread.
@@ -83,14 +106,27 @@ impl Shared {
     /// `work` must be the item of a `Shared`, being run by its queue.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
         // SAFETY: By this function's contract `work` lies within a live `Shared`.
-        let this = unsafe {
-            let delayed = container_of!(work, bindings::delayed_work, work);
-            &*container_of!(Opaque::cast_from(delayed), Shared, work)
-        };
+        let this = unsafe { &*container_of!(Opaque::cast_from(work), Shared, work) };
+        let earlier = this.runs_begun.fetch_add(1, Full);
         // SAFETY: The handler is ours by the type invariant, and an item never runs twice at once.
         if let Some(handler) = unsafe { &mut *this.handler.get() } {
             handler();
         }
+        this.runs_ended.store(earlier + 1, Release);
+    }
+
+    /// # Safety
+    ///
+    /// `timer` must be the timer of a `Shared`, and have expired.
+    unsafe extern "C" fn on_timer(timer: *mut bindings::timer_list) {
+        // SAFETY: By this function's contract `timer` lies within a live `Shared`.
+        unsafe { &*container_of!(Opaque::cast_from(timer), Shared, timer) }.enqueue();
+    }
+
+    #[inline]
+    fn enqueue(&self) {
+        // SAFETY: The queue is touched only if the work is enabled, and then it is valid.
+        unsafe { bindings::kext_queue_work(self.queue.as_ptr(), self.work.get()) }
     }
 }
 
@@ -125,16 +161,22 @@ impl Worker {
         let shared = pin_init!(Shared {
             // SAFETY: `work` is valid for writes, and `name` and `key` are static.
             work <- Opaque::ffi_init(|work| unsafe {
-                bindings::kext_init_delayed_work(
+                bindings::kext_init_work(
                     work,
                     Some(Shared::run),
                     name.as_char_ptr(),
                     key.as_ptr().cast(),
                 );
-                bindings::disable_delayed_work(work);
+                bindings::disable_work(work);
+            }),
+            // SAFETY: `timer` is valid for writes, and is a `Shared`'s as `on_timer` needs.
+            timer <- Opaque::ffi_init(|timer| unsafe {
+                bindings::kext_timer_setup(timer, Some(Shared::on_timer));
             }),
             queue: queue.0,
             handler: UnsafeCell::new(None),
+            runs_begun: Atomic::new(0),
+            runs_ended: Atomic::new(0),
         });
         Ok(Self {
             trigger: Trigger(Arc::pin_init(shared, GFP_KERNEL)?),
@@ -160,23 +202,37 @@ impl Worker {
         unsafe { *shared.handler.get() = Some(handler) };
         self.started = true;
         // SAFETY: The work is initialised, and `drop` disables it again.
-        unsafe { bindings::enable_delayed_work(shared.work.get()) };
+        unsafe { bindings::enable_work(shared.work.get()) };
         self.trigger.schedule();
         Ok(())
     }
 
-    /// Makes a run that has been asked for happen now, and waits for it.
+    /// Waits for a run that is queued or under way.
     pub fn flush(&self) {
         // SAFETY: The work is initialised, and `self` keeps its queue alive.
-        unsafe { bindings::flush_delayed_work(self.trigger.0.work.get()) };
+        unsafe { bindings::flush_work(self.trigger.0.work.get()) };
+    }
+
+    /// Asks for a run that sees all that the caller has done, and waits for its end.
+    pub fn run_and_wait(&self) {
+        let shared = &self.trigger.0;
+        let earlier = shared.runs_begun.fetch_add(0, Full);
+        self.trigger.schedule();
+        // A flush finds nothing while another CPU is half-way through queueing the work.
+        while self.started && shared.runs_ended.load(Acquire) <= earlier {
+            self.flush();
+        }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         let shared = &self.trigger.0;
-        // SAFETY: The work is initialised.
-        unsafe { bindings::disable_delayed_work_sync(shared.work.get()) };
+        // SAFETY: The work and the timer are initialised.
+        unsafe {
+            bindings::disable_work_sync(shared.work.get());
+            bindings::timer_shutdown_sync(shared.timer.get());
+        }
         // SAFETY: The work is disabled and not running, so the handler is ours.
         drop(unsafe { &mut *shared.handler.get() }.take());
     }
@@ -187,20 +243,18 @@ impl Drop for Worker {
 pub struct Trigger(Arc<Shared>);
 
 impl Trigger {
-    /// Asks for a run now, in place of a later one. Requests before a run starts count as one.
+    /// Asks for a run now. Requests before a run starts count as one.
     #[inline]
     pub fn schedule(&self) {
-        // SAFETY: The queue is touched only if the work is enabled, and then it is valid.
-        unsafe { bindings::kext_mod_delayed_work(self.0.queue.as_ptr(), self.0.work.get(), 0) }
+        self.0.enqueue();
     }
 
-    /// Asks for a run after `delay`, unless one has been asked for already.
+    /// Asks for a run after `delay`. Of the times that have been asked for, the earliest counts.
     ///
     /// A closure that ends with this call, for its earliest deadline, misses nothing.
     pub fn schedule_after(&self, delay: Delta) {
-        let (queue, work) = (self.0.queue.as_ptr(), self.0.work.get());
-        // SAFETY: The queue is touched only if the work is enabled, and then it is valid.
-        unsafe { bindings::kext_queue_delayed_work(queue, work, jiffies_at_least(delay)) }
+        // SAFETY: The timer is initialised, and cannot be started once it has been shut down.
+        unsafe { bindings::kext_timer_reduce_to_delay(self.0.timer.get(), jiffies_at_least(delay)) }
     }
 }
 

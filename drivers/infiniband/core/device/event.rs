@@ -166,7 +166,7 @@ impl Device {
 
     /// Starts the worker that delivers events.
     pub(super) fn start_events(self: &Arc<Self>) -> Result<Worker> {
-        let mut worker = new_worker!(&OrderedQueue::new(c"ib_events")?, "ib_core::events")?;
+        let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_events")?, "ib_core::events")?;
         let (device, again) = (self.clone(), worker.trigger().clone());
         self.events.0.lock().deliver = Some(again.clone());
         worker.start(move || {

@@ -62,7 +62,7 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
-        let mut worker = new_worker!(&OrderedQueue::new(c"ib_mad")?, "ib_core::mad")?;
+        let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_mad")?, "ib_core::mad")?;
         let trigger = worker.trigger().clone();
         let service = pin_init!(Service {
             device: device.clone(),
@@ -85,7 +85,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if let Some(worker) = self.worker.take() {
             // Gives the clients' last words, such as leaving a group, a chance to go out.
-            worker.flush();
+            worker.run_and_wait();
         }
         self.service.exchange.lock().is_closed = true;
         self.service.report_finished();

@@ -205,7 +205,10 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
-        let worker = new_worker!(&OrderedQueue::new(c"ib_mcast")?, "ib_core::sa_rejoin")?;
+        let worker = new_worker!(
+            &OrderedQueue::for_reclaim(c"ib_mcast")?,
+            "ib_core::sa_rejoin"
+        )?;
         let table = Table {
             administrator: None,
             groups: RBTree::new(),

@@ -70,8 +70,7 @@ impl Admin {
 
     /// Waits until the control worker has acted on the wishes, as far as the card alone decides.
     fn settle(&self) {
-        self.shared.control.schedule();
-        self.control.flush();
+        self.control.run_and_wait();
     }
 }
 

@@ -51,7 +51,7 @@ impl Interface {
     ) -> Result<Self> {
         // Closing waits for the control worker under RTNL, so it cannot queue behind the publisher.
         let (own_queue, rtnl_queue) = (
-            OrderedQueue::new(c"ipoib")?,
+            OrderedQueue::for_reclaim(c"ipoib")?,
             OrderedQueue::new(c"ipoib_rtnl")?,
         );
         let mut control = new_worker!(&own_queue, "ipoib::control")?;
