@@ -13,7 +13,7 @@ use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, rbtree::RBTree, time::Delta
 /// How many segments a sender is granted at a time: an eighth of a receive queue.
 pub(super) const WINDOW: u32 = 64;
 
-/// The most transfers at a time, with those that are complete and linger.
+/// The most requests at a time, and the most responses, with those that are complete and linger.
 const MAX_TRANSFERS: usize = 65_536;
 
 /// How long the next segment is waited for.
@@ -69,9 +69,10 @@ pub(super) enum Gain {
 
 pub(super) struct Reassemblies {
     transfers: RBTree<Key, Transfer>,
-    len: usize,
-    /// The bytes that incomplete requests, and incomplete responses, may still grow by. They are
-    /// counted apart so that strangers cannot crowd out what was asked for.
+    /// The number of requests, and of responses. They are counted apart so that strangers cannot
+    /// crowd out what was asked for.
+    len: [usize; 2],
+    /// The bytes that the incomplete ones of each may still grow by.
     room: [usize; 2],
     next_sweep: Option<Delta>,
 }
@@ -80,7 +81,7 @@ impl Reassemblies {
     pub(super) fn new(room_for_requests: usize) -> Self {
         Self {
             transfers: RBTree::new(),
-            len: 0,
+            len: [0; 2],
             room: [room_for_requests, MAX_MESSAGE_LEN],
             next_sweep: None,
         }
@@ -125,7 +126,8 @@ impl Reassemblies {
         from: &Destination,
         now: Delta,
     ) -> Result<&mut Transfer> {
-        if segment.number == 1 && self.len < MAX_TRANSFERS && self.transfers.get(&key).is_none() {
+        let has_room = self.len[key.pool()] < MAX_TRANSFERS;
+        if segment.number == 1 && has_room && self.transfers.get(&key).is_none() {
             let transfer = Transfer {
                 receiver: Receiver::new(WINDOW),
                 message: KVVec::new(),
@@ -135,7 +137,7 @@ impl Reassemblies {
             };
             self.transfers
                 .try_create_and_insert(key, transfer, GFP_KERNEL)?;
-            self.len += 1;
+            self.len[key.pool()] += 1;
         }
         self.transfers.get_mut(&key).ok_or(ENOENT)
     }
@@ -179,7 +181,7 @@ impl Reassemblies {
 
     pub(super) fn remove(&mut self, key: Key) {
         if let Some(transfer) = self.transfers.remove(&key) {
-            self.len -= 1;
+            self.len[key.pool()] -= 1;
             self.room[key.pool()] += transfer.message.len();
         }
     }
@@ -192,7 +194,7 @@ impl Reassemblies {
                 next = cursor.move_next();
                 continue;
             }
-            self.len -= 1;
+            self.len[key.pool()] -= 1;
             self.room[key.pool()] += transfer.message.len();
             // After the last node this steps back to one that has been kept, and is kept again.
             next = cursor.remove_current().0;
@@ -216,7 +218,7 @@ impl Reassemblies {
                 is_over
             });
         }
-        let next_sweep = self.next_sweep.filter(|_| self.len > 0);
+        let next_sweep = self.next_sweep.filter(|_| !self.transfers.is_empty());
         next_sweep.map(|time| time - now)
     }
 }
