@@ -92,12 +92,10 @@ pub struct MadRequest<'a> {
     pub port: PortNum,
     /// The datagram.
     pub mad: &'a [u8; MAD_LEN],
-    /// How it arrived, unless it was made on this host.
+    /// How it arrived. The kernel's own questions have no sender, and need no M_Key or B_Key.
     pub received: Option<&'a WorkCompletion>,
     /// Its global route header, if it came with one.
     pub grh: Option<&'a [u8; GRH_LEN]>,
-    /// Whether it is the kernel's own question, which needs no M_Key or B_Key.
-    pub ignore_keys: bool,
 }
 
 /// What a device's agents made of a management datagram.

@@ -132,7 +132,6 @@ pub fn ask_device(device: &Device, port: PortNum, request: &Mad) -> Result<Mad> 
         mad: request,
         received: None,
         grh: None,
-        ignore_keys: true,
     };
     let mut reply = [0; MAD_LEN];
     match device.ops()?.process_mad(&request, &mut reply)? {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     device::{Event, Port},
     driver::{MadOutcome, MadRequest},
-    verbs::{AhAttr, GlobalRoute, LinkAddress, Mr, Pd},
+    verbs::{AhAttr, GlobalRoute, LinkAddress, Mr, Pd, WorkCompletion},
 };
 use ib_wire::{
     mad::{refusal, Class, Header, Mad, Method, MAD_LEN},
@@ -194,12 +194,16 @@ impl Router {
             return Ok(MadOutcome::NotHandled);
         }
         let Service { device, port, .. } = &*self.service;
+        // A card checks the key only of what has a sender, and a program's SMP needs the key too.
+        let looped_back = WorkCompletion {
+            source_lid: Lid(Smp::of(mad).route_slid.get()),
+            ..WorkCompletion::default()
+        };
         let request = MadRequest {
             port: *port,
             mad,
-            received: arrival.map(|arrival| arrival.work),
+            received: Some(arrival.map_or(&looped_back, |arrival| arrival.work)),
             grh: arrival.and_then(|arrival| arrival.grh),
-            ignore_keys: false,
         };
         let outcome = device.ops()?.process_mad(&request, reply)?;
         if let (Some(snooper), MadOutcome::Replied) = (&mut self.snooper, outcome) {

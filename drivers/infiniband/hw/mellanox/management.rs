@@ -95,7 +95,7 @@ impl MadIfc {
             delivery.pkey_index = work.pkey_index;
             delivery.grh = request.grh.copied().unwrap_or(Layout::ZERO);
             this.source = work.source_lid;
-            this.flags = HAS_ARRIVAL | if request.ignore_keys { IGNORE_KEYS } else { 0 };
+            this.flags = HAS_ARRIVAL;
         }
         this
     }

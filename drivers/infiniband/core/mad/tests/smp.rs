@@ -25,7 +25,7 @@ fn firmware(request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
         _ if !header.class.is_subnet_management() => return Ok(MadOutcome::NotHandled),
         _ => *reply = answer(request.mad),
     }
-    let mark = 1 + u64::from(request.ignore_keys);
+    let mark = 1 + u64::from(request.received.is_none());
     Smp::of_mut(reply).m_key.set(mark);
     Ok(MadOutcome::Replied)
 }
