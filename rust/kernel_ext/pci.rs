@@ -3,7 +3,8 @@
 //! PCI drivers that stop their device at shutdown, and own it instead of borrowing it.
 //!
 //! Mappings and interrupts keep their [`Function`] enabled, so they can live in reference-counted
-//! objects. A driver must have dropped them all by the time that its data is dropped.
+//! objects. Should one outlive its driver's data, the function can no longer reach memory, and no
+//! other driver can claim it.
 
 use crate::bindings;
 use core::{marker::PhantomData, mem, ptr};
@@ -35,12 +36,27 @@ pub trait Driver: Send + Sized + 'static {
     fn probe(function: Arc<Function>) -> Result<Self>;
 }
 
+/// Ends a function's DMA when dropped.
+struct BusMaster(Arc<Function>);
+
+impl Drop for BusMaster {
+    fn drop(&mut self) {
+        self.0.stop_dma();
+    }
+}
+
+/// A bound device. Fields drop in order.
+struct Bound<T> {
+    _driver: T,
+    _bus_master: BusMaster,
+}
+
 /// Keeps a [`Driver`] registered.
 ///
 /// # Invariants
 ///
 /// `raw` is registered. The driver data of each device that is bound to it is null or came from
-/// `KBox::<T>::into_raw`.
+/// `KBox::<Bound<T>>::into_raw`.
 pub struct Registration<T: Driver> {
     raw: Pin<KBox<Opaque<bindings::pci_driver>>>,
     _driver: PhantomData<fn() -> T>,
@@ -85,7 +101,12 @@ impl<T: Driver> Registration<T> {
         from_result(|| {
             // SAFETY: `pci::Device` is a transparent wrapper, and the device is being probed.
             let function = unsafe { Function::enable(&*raw.cast::<pci::Device>(), T::NAME) }?;
-            let data = KBox::new(T::probe(function)?, GFP_KERNEL)?;
+            let bus_master = BusMaster(function.clone());
+            let bound = Bound {
+                _driver: T::probe(function)?,
+                _bus_master: bus_master,
+            };
+            let data = KBox::new(bound, GFP_KERNEL)?;
             // SAFETY: The field is the bound driver's, and the device lock is held.
             unsafe { (*raw).dev.driver_data = KBox::into_raw(data).cast() };
             Ok(0)
@@ -100,7 +121,7 @@ impl<T: Driver> Registration<T> {
         let data = unsafe { ptr::replace(&raw mut (*raw).dev.driver_data, ptr::null_mut()) };
         if !data.is_null() {
             // SAFETY: By the type invariant it is our box, and nothing else points to it now.
-            drop(unsafe { KBox::from_raw(data.cast::<T>()) });
+            drop(unsafe { KBox::from_raw(data.cast::<Bound<T>>()) });
         }
     }
 }

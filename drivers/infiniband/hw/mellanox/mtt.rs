@@ -28,6 +28,8 @@ pub struct Mtt {
 pub struct Translation {
     _backing: Backing,
     _block: Block,
+    /// The pages that the entries list, which must outlive them.
+    memory: Option<Arc<QueueMemory>>,
     offset: u64,
 }
 
@@ -72,13 +74,15 @@ impl Mtt {
         Ok(Translation {
             _backing: self.table.back(start..start + (1 << order))?,
             _block: block,
+            memory: None,
             offset: self.table.extent().offset_of(start),
         })
     }
 
     /// Lists the pages of `memory`.
-    pub fn translate(&self, memory: &QueueMemory) -> Result<Translation> {
-        let translation = self.allocate(memory.page_addresses().len().try_into()?)?;
+    pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
+        let mut translation = self.allocate(memory.page_addresses().len().try_into()?)?;
+        translation.memory = Some(memory.clone());
         let offsets = (translation.offset..).step_by(ADDRESS_LEN as usize);
         for (page, offset) in memory.page_addresses().zip(offsets) {
             self.table.write(offset, &(page | PRESENT).to_be_bytes())?;
