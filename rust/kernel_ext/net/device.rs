@@ -127,7 +127,11 @@ impl Device {
             (*raw).hw_features = config.optional_features.0;
             (*raw).watchdog_timeo = timeout;
             let (own, broadcast) = (config.address.as_bytes(), config.broadcast.as_bytes());
-            bindings::kext_netdev_set_addresses(raw, own.as_ptr(), broadcast.as_ptr());
+            // Without the lock of the address lists, which only registration initialises.
+            bindings::dev_addr_mod(raw, 0, own.as_ptr().cast(), own.len());
+            (&raw mut (*raw).broadcast)
+                .cast::<u8>()
+                .copy_from_nonoverlapping(broadcast.as_ptr(), broadcast.len());
             bindings::netif_carrier_off(raw);
         }
         Ok(Arc::new(this, GFP_KERNEL)?)
