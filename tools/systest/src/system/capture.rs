@@ -26,6 +26,7 @@ fn tshark(stack: Stack) -> Result<()> {
         ],
     )?;
     let (a, b) = (lab.nodes()[0], lab.nodes()[1]);
+    a.start_load_server()?;
     b.start_load_server()?;
     for options in ["", "-s 8000"] {
         guest::ping(a, &b.ipv4(), options)?;

@@ -11,7 +11,10 @@ use crate::check;
 pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load_order)];
 
 /// For the debug kernel, with OpenSM on the peer.
-pub const RELOAD: &[Test] = &[("unbind", unbind), ("reload-under-traffic", reload_under_traffic)];
+pub const RELOAD: &[Test] = &[
+    ("unbind", unbind),
+    ("reload-under-traffic", reload_under_traffic),
+];
 
 /// A module's names in Ironband and in the C stack.
 type Module = (&'static str, &'static str);
@@ -111,9 +114,16 @@ fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     let slot = subject.sh(&format!("basename $(readlink {}/device)", guest::DEVICE))?;
     let _reader = subject.daemon("ibping --Server")?;
     let ibping = format!("exec ibping -f -t 500 -c 1 {}", guest::lid(subject, 1)?);
-    wait_for("the server", || check::contains(&peer.sh(&ibping)?, " 1 received"))?;
-    subject.sh(&format!("echo {slot} >{DRIVER}/unbind; test ! -e {}", guest::DEVICE))?;
-    subject.sh(&format!("test ! -e /sys/class/net/ib0; echo {slot} >{DRIVER}/bind"))?;
+    wait_for("the server", || {
+        check::contains(&peer.sh(&ibping)?, " 1 received")
+    })?;
+    subject.sh(&format!(
+        "echo {slot} >{DRIVER}/unbind; test ! -e {}",
+        guest::DEVICE
+    ))?;
+    subject.sh(&format!(
+        "test ! -e /sys/class/net/ib0; echo {slot} >{DRIVER}/bind"
+    ))?;
     guest::configure(subject)?;
     guest::wait_for_traffic(bed)
 }
