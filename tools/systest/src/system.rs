@@ -2,6 +2,7 @@
 
 //! The system tests: what users do, done in guests.
 
+mod administration;
 mod capture;
 mod card;
 mod diagnostics;

@@ -8,8 +8,8 @@ use ironband_harness::{
 };
 
 use super::{
-    Group, LoneTest, Test, capture, card, diagnostics, interface, lab_commands, module_files,
-    modules, recovery, sysfs, traffic,
+    Group, LoneTest, Test, administration, capture, card, diagnostics, interface, lab_commands,
+    module_files, modules, recovery, sysfs, traffic,
 };
 
 const CARDS: [&str; 2] = ["cx3", "cx2"];
@@ -24,6 +24,7 @@ const FEATURES: &[&[Test]] = &[
     traffic::TESTS,
     card::TESTS,
     interface::TESTS,
+    administration::TESTS,
     diagnostics::TESTS,
     recovery::TESTS,
     modules::TESTS,
@@ -107,7 +108,12 @@ fn every_combination() -> Vec<Group> {
             ));
         }
     }
-    let stress = &[traffic::PINGS, recovery::TESTS, modules::RELOAD];
+    let stress = &[
+        traffic::PINGS,
+        recovery::TESTS,
+        administration::UNBIND,
+        modules::RELOAD,
+    ];
     groups.push(group(
         "debug/",
         DEBUG,
