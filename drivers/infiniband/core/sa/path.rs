@@ -33,11 +33,11 @@ pub enum PathRecord {
 impl PathRecord {
     /// The address that sends along the path from `port`. Any context.
     ///
-    /// Fails with `ENOENT` if the path leaves the subnet from a GID that the port does not have.
+    /// Fails with `ENOENT` if the path is a global one, from a GID that the port does not have.
     pub fn to_ah_attr(&self, port: &Port) -> Result<AhAttr> {
         let Self::InfiniBand(path) = self;
         let mut grh = None;
-        if path.hop_limit > 1 {
+        if path.hop_limit > 0 {
             grh = Some(GlobalRoute {
                 dgid: path.dgid,
                 flow_label: path.flow_label,

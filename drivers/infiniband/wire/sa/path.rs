@@ -82,7 +82,7 @@ pub struct IbPathRecord {
     pub slid: Lid,
     /// The flow label of its packets.
     pub flow_label: FlowLabel,
-    /// Above 1 if it leaves the subnet.
+    /// Above 0 if its packets need a global route header, and above 1 if it leaves the subnet.
     pub hop_limit: u8,
     /// The traffic class of its packets.
     pub traffic_class: u8,

@@ -39,7 +39,7 @@ mod suite {
         let card = &bench.subnet.card;
         card.change_port(PORT, |port| port.attr.lmc = 2);
         bench.set_state(PortState::ActiveDefer, PortEvent::LidChange)?;
-        for hop_limit in [1, 2] {
+        for hop_limit in [0, 1, 2] {
             let query = bench.query()?;
             bench.grant_path(&bench.next_mad()?, hop_limit)?;
             assert!(eventually(|| bench.was_notified()));
@@ -53,7 +53,7 @@ mod suite {
             };
             assert_eq!(address.link, link);
             let route = address.grh.map(|grh| (grh.dgid, grh.sgid_index));
-            assert_eq!(route, (hop_limit > 1).then_some((PEER, 1)));
+            assert_eq!(route, (hop_limit > 0).then_some((PEER, 1)));
         }
         Ok(())
     }
