@@ -16,6 +16,9 @@ use ib_wire::{
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
+/// The most RMPP requests at a time, and the most responses, with complete ones that linger.
+const MAX_TRANSFERS: usize = 65_536;
+
 /// The most bytes in all RMPP requests that are incomplete, which anyone may send.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
@@ -42,7 +45,7 @@ impl Exchange {
         Self {
             agents: Directory::default(),
             sends: Transactions::new(),
-            transfers: Reassemblies::new(MAX_REQUEST_BYTES),
+            transfers: Reassemblies::new(MAX_TRANSFERS, MAX_REQUEST_BYTES),
             is_closed: false,
         }
     }

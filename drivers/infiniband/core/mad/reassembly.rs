@@ -13,9 +13,6 @@ use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, rbtree::RBTree, time::Delta
 /// How many segments a sender is granted at a time: an eighth of a receive queue.
 pub(super) const WINDOW: u32 = 64;
 
-/// The most requests at a time, and the most responses, with those that are complete and linger.
-const MAX_TRANSFERS: usize = 65_536;
-
 /// How long the next segment is waited for.
 const SEGMENT_TIMEOUT: Delta = Delta::from_secs(40);
 
@@ -72,16 +69,18 @@ pub(super) struct Reassemblies {
     /// The number of requests, and of responses. They are counted apart so that strangers cannot
     /// crowd out what was asked for.
     len: [usize; 2],
+    max_len: usize,
     /// The bytes that the incomplete ones of each may still grow by.
     room: [usize; 2],
     next_sweep: Option<Delta>,
 }
 
 impl Reassemblies {
-    pub(super) fn new(room_for_requests: usize) -> Self {
+    pub(super) fn new(max_len: usize, room_for_requests: usize) -> Self {
         Self {
             transfers: RBTree::new(),
             len: [0; 2],
+            max_len,
             room: [room_for_requests, MAX_MESSAGE_LEN],
             next_sweep: None,
         }
@@ -126,7 +125,7 @@ impl Reassemblies {
         from: &Destination,
         now: Delta,
     ) -> Result<&mut Transfer> {
-        let has_room = self.len[key.pool()] < MAX_TRANSFERS;
+        let has_room = self.len[key.pool()] < self.max_len;
         if segment.number == 1 && has_room && self.transfers.get(&key).is_none() {
             let transfer = Transfer {
                 receiver: Receiver::new(WINDOW),

@@ -214,7 +214,7 @@ mod suite {
 
     #[test]
     fn a_stalled_transfer_is_aborted() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(ROOM), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         feed(transfers, &segments[0], 0, outbox)?;
         feed(transfers, &segments[1], 30, outbox)?;
@@ -227,8 +227,28 @@ mod suite {
     }
 
     #[test]
+    fn requests_cannot_crowd_out_a_response() -> Result {
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
+        let only_segment =
+            |method, tid| -> Result<Mad> { Ok(segments_of(&message(method, tid, 10)?)?[0]) };
+        for method in [Method::GET_TABLE, TABLE] {
+            let (first, second) = (only_segment(method, 1)?, only_segment(method, 2)?);
+            let taken = feed(transfers, &first, 0, outbox)?;
+            assert!(matches!(taken, Gain::Whole(_)));
+            feed(transfers, &second, 0, outbox)?;
+            assert!(last_queued(outbox) == Some(Fault::NoResources.in_reply_to(&second)));
+        }
+        assert!(transfers.expire(Delta::from_secs(10), outbox).is_none());
+        for method in [Method::GET_TABLE, TABLE] {
+            let taken = feed(transfers, &only_segment(method, 2)?, 10, outbox)?;
+            assert!(matches!(taken, Gain::Whole(_)));
+        }
+        Ok(())
+    }
+
+    #[test]
     fn an_endless_request_is_stopped() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(ROOM), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         let (mut next, mut taken) = (segments[0], 0u32);
         while matches!(feed(transfers, &next, 0, outbox)?, Gain::Part) {
