@@ -60,6 +60,8 @@ struct Shared<T> {
     /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
     #[pin]
     queues: SpinLockIrq<Queues<T>>,
+    /// Keeps a revocation from dropping the handler, which may own other objects.
+    _handler: Arc<dyn CompletionHandler>,
 }
 
 impl<T: Mapped> Revoke for Shared<T> {
@@ -90,7 +92,7 @@ impl<T: Mapped> Cq<T> {
         let registered = device.ops()?;
         // The driver is asked once the memory is there, so that no failure can follow it.
         let shared = pin_init::pin_init_scope(|| {
-            let NewCq { ops, ring } = registered.create_cq(entries, vector, handler)?;
+            let NewCq { ops, ring } = registered.create_cq(entries, vector, handler.clone())?;
             Ok(try_pin_init!(Shared {
                 number: ops.number(),
                 driver <- new_generic_lock!(Mutex, Some(ops), c"ib_core::cq"),
@@ -99,6 +101,7 @@ impl<T: Mapped> Cq<T> {
                     Queues::new(ring, unclaimed),
                     c"ib_core::cq_queues"
                 ),
+                _handler: handler,
             }))
         });
         Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))

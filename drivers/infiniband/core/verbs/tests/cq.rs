@@ -18,6 +18,16 @@ fn moderated() -> Result<Bench> {
     })
 }
 
+/// A handler that is the last owner of another object.
+struct Owner {
+    _pd: Pd,
+    _tag: Tag,
+}
+
+impl CompletionHandler for Owner {
+    fn on_completion(&self) {}
+}
+
 #[kunit_tests(ironband_cq_moderation)]
 mod moderation_suite {
     use super::*;
@@ -148,6 +158,28 @@ mod suite {
         }
         bench.card.set_faults(Faults::default());
         assert!(bench.yields(8, &[(1, Success)])?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_handler_goes_with_its_cq_not_with_the_device() -> Result {
+        let mut card = TestDevice::new(Options::default())?;
+        let drops = Counter::new()?;
+        let owner = Owner {
+            _pd: Pd::new(card.device())?,
+            _tag: Tag {
+                id: 0,
+                drops: drops.clone(),
+            },
+        };
+        let handler: Arc<Owner> = Arc::new(owner, GFP_KERNEL)?;
+        let cq = Cq::<Payload>::new(card.device(), DEPTH, 0, handler)?;
+
+        card.unregister();
+        assert_eq!(card.census(), Census::default());
+        assert_eq!(drops.get(), 0);
+        drop(cq);
+        assert_eq!(drops.get(), 1);
         Ok(())
     }
 
