@@ -17,7 +17,7 @@ use kernel_ext::{
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
-/// How long after a failed refresh of a port's cache it is tried again.
+/// How long after a failed refresh of a port's cache it is tried again, while the card works.
 const REFRESH_RETRY: Delta = Delta::from_secs(1);
 
 /// Something that happened to a device.
@@ -169,12 +169,14 @@ impl Device {
         let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_events")?, "ib_core::events")?;
         let (device, again) = (self.clone(), worker.trigger().clone());
         self.events.0.lock().deliver = Some(again.clone());
+        let mut has_failed = false;
         worker.start(move || {
             if mem::take(&mut device.events.0.lock().fatal) {
+                has_failed = true;
                 device.listeners.tell(Event::Fatal);
             }
             for port in device.ports() {
-                if device.deliver_events_of(port).is_err() {
+                if device.deliver_events_of(port).is_err() && !has_failed {
                     again.schedule_after(REFRESH_RETRY);
                 }
             }
