@@ -13,6 +13,7 @@ mod module_files;
 pub mod modules;
 mod plan;
 mod recovery;
+mod subnet_settings;
 mod sysfs;
 mod traffic;
 

@@ -2,7 +2,7 @@
 
 //! The memory of queues, which the CPU and the card use at the same time.
 //!
-//! It is reached only as [`Cells`], whose every access is volatile. Which accesses must be ordered
+//! It is reached only as [`Cells`], whose every read is volatile. Which accesses must be ordered
 //! is for each queue's own ring type to say.
 
 #![allow(unsafe_code)]

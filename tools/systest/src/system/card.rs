@@ -13,7 +13,7 @@ use crate::check;
 
 pub const TESTS: &[Test] = &[("msi-x", msi_x), ("second-port", second_port)];
 
-/// For a lab booted with `pci=nomsi`, whose subject has Ethernet on port 2.
+/// For a lab booted with `pci=nomsi`, with Ethernet on the subject's port 2 and the peer's port 1.
 pub const WITHOUT_MSI: &[Test] = &[("legacy-interrupt", intx), ("ethernet-port", ethernet_port)];
 
 /// Returns the MSI-X and the INTx interrupts that a hundred round trips cost `node`.
@@ -49,8 +49,17 @@ fn intx(bed: Bed) -> Result<()> {
     Ok(())
 }
 
-fn ethernet_port(Bed { subject, .. }: Bed) -> Result<()> {
-    check::equal("the ports", subject.sh(&format!("ls {DEVICE}/ports"))?, "1")?;
+fn ethernet_port(Bed { subject, peer, .. }: Bed) -> Result<()> {
+    skips_port(subject, "2", "1")?;
+    skips_port(peer, "1", "2")
+}
+
+fn skips_port(subject: Node, skipped: &str, kept: &str) -> Result<()> {
+    check::equal(
+        "the ports",
+        subject.sh(&format!("ls {DEVICE}/ports"))?,
+        kept,
+    )?;
     check::equal(
         "the interfaces",
         subject.sh("ls /sys/class/net")?,
@@ -62,7 +71,7 @@ fn ethernet_port(Bed { subject, .. }: Bed) -> Result<()> {
         .filter(|line| line.contains("ethernet"))
         .collect();
     ensure!(
-        matches!(lines[..], [line] if line.contains("port 2")),
+        matches!(lines[..], [line] if line.contains(&format!("port {skipped}"))),
         "one line should say so:\n{log}"
     );
     Ok(())

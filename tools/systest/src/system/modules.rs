@@ -3,12 +3,14 @@
 //! Loading and unloading.
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{LOAD, Node, Stack, wait_for};
+use ironband_harness::{LOAD, Lab, Node, NodeSpec, Stack, wait_for};
 
-use super::{Bed, Test, guest, recovery};
+use super::{Bed, LoneTest, Test, guest, recovery};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load_order)];
+
+pub const LONE_TESTS: &[LoneTest] = &[("modules/intx-and-power-off", intx_and_power_off)];
 
 /// For the debug kernel, with OpenSM on the peer.
 pub const RELOAD: &[Test] = &[
@@ -106,6 +108,30 @@ fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         recovery::replace_sm(bed, manager, "")?;
     }
     guest::wait_for_traffic(bed)
+}
+
+/// One boot for two things: the parameter `msi_x=0`, and closing the card at shutdown.
+fn intx_and_power_off(stack: Stack) -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    let parameters = "mlx4_rs.msi_x=0 mlx4_core.msi_x=0";
+    lab.up(
+        &["--append", parameters],
+        &[NodeSpec::new("a", stack, "cx3")],
+    )?;
+    let node = lab.nodes()[0];
+    let running = node.stats()?;
+    ensure!(
+        running.intx_interrupts > 0 && running.msix_interrupts == 0,
+        "{running:?}"
+    );
+
+    node.sh("setsid busybox poweroff -f -d 1 </dev/null >/dev/null 2>&1 &")?;
+    wait_for("the shutdown", || {
+        check::contains(&node.log_tail()?, "Power down")
+    })?;
+    let commands = node.stats()?.commands - running.commands;
+    ensure!(commands > 20, "{commands} commands cannot close a card");
+    lab.down()?.success().map(drop)
 }
 
 /// Removal waits for no program, not even one that sleeps in a read of umad.

@@ -9,7 +9,7 @@ use ironband_harness::{
 
 use super::{
     Group, LoneTest, Test, administration, capture, card, diagnostics, interface, lab_commands,
-    module_files, modules, recovery, sysfs, traffic,
+    module_files, modules, recovery, subnet_settings, sysfs, traffic,
 };
 
 const CARDS: [&str; 2] = ["cx3", "cx2"];
@@ -27,6 +27,7 @@ const FEATURES: &[&[Test]] = &[
     administration::TESTS,
     diagnostics::TESTS,
     recovery::TESTS,
+    subnet_settings::TESTS,
     modules::TESTS,
 ];
 
@@ -40,7 +41,7 @@ pub fn groups(full: bool) -> Vec<Group> {
     groups.push(group(
         "intx/",
         NO_MSI,
-        [(Rust, "cx2"), (Rust, "cx3,port2=eth")],
+        [(Rust, "cx2,port1=eth"), (Rust, "cx3,port2=eth")],
         intx,
     ));
     // Each lab's cards differ in what firmware may choose, and do so alike in every run.
@@ -51,7 +52,12 @@ pub fn groups(full: bool) -> Vec<Group> {
 }
 
 pub fn lone_tests(witness: bool) -> Vec<LoneTest> {
-    let mut tests = [capture::TESTS, lab_commands::LONE_TESTS].concat();
+    let mut tests = [
+        capture::TESTS,
+        modules::LONE_TESTS,
+        lab_commands::LONE_TESTS,
+    ]
+    .concat();
     if !witness {
         tests.extend(module_files::TESTS);
     }
