@@ -40,8 +40,14 @@ const SCRIPTS: [(&str, &str); 5] = [
     ),
 ];
 
-/// OpenSM's default of 200 ms is too short for an emulated CPU on a busy host.
-const OPENSM_CONF: &str = "transaction_timeout 2000\nforce_log_flush TRUE\n";
+const OPENSM_CONF: &str = "\
+# The default of 200 ms is too short for an emulated CPU on a busy host.
+transaction_timeout 2000
+# OpenSM ignores a switch that traps ten times in a row, as it does when a driver is reloaded
+# again and again. A link that then comes up during a sweep is found only by a heavy one.
+force_heavy_sweep TRUE
+force_log_flush TRUE
+";
 
 /// Fills the lab's directory with what its QEMUs need.
 pub fn prepare(lab: &Lab, modules: &Modules) -> Result<()> {
