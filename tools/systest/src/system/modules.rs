@@ -8,14 +8,22 @@ use ironband_harness::{LOAD, Lab, Node, NodeSpec, Stack, wait_for};
 use super::{Bed, LoneTest, Test, guest, recovery};
 use crate::check;
 
-pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules), ("load-order", load_order)];
+pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules)];
+
+pub const LOAD_ORDER: &[Test] = &[("load-order", load_order)];
 
 pub const LONE_TESTS: &[LoneTest] = &[("modules/intx-and-power-off", intx_and_power_off)];
 
 /// For the debug kernel, with OpenSM on the peer.
 pub const RELOAD: &[Test] = &[
     ("unbind", unbind),
-    ("reload-under-traffic", reload_under_traffic),
+    ("ten-reloads", |bed| reload_under_traffic(bed, 10)),
+];
+
+/// The same in a third of the time.
+pub const SHORT_RELOAD: &[Test] = &[
+    ("unbind", unbind),
+    ("two-reloads", |bed| reload_under_traffic(bed, 2)),
 ];
 
 /// A module's names in Ironband and in the C stack.
@@ -154,9 +162,9 @@ fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     guest::wait_for_traffic(bed)
 }
 
-fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u32) -> Result<()> {
     let incoming = peer.daemon(&format!("ping -q -i 0.05 -s 8000 {}", subject.ipv4()))?;
-    for (round, order) in (1..=10).zip(ORDERS.into_iter().cycle()) {
+    for (round, order) in (1..=rounds).zip(ORDERS.into_iter().cycle()) {
         let reload = || {
             let before = subject.stats()?;
             let outgoing = subject.daemon(&format!("{LOAD} tcp {} 1000000", peer.ipv4()))?;

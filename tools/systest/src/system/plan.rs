@@ -78,7 +78,7 @@ fn every_feature() -> Vec<Group> {
             "",
             &[],
             [(Rust, "cx3"), (Rust, "cx2")],
-            &[traffic::TESTS, recovery::TESTS],
+            &[traffic::TESTS, recovery::TESTS, modules::LOAD_ORDER],
         ),
         group("", &[], [(Rust, "cx2"), (C, "cx2")], against_c),
         group("", &[], [(C, "cx3"), (Rust, "cx3")], against_c),
@@ -86,7 +86,7 @@ fn every_feature() -> Vec<Group> {
             "debug/",
             DEBUG,
             [(Rust, "cx2"), (Rust, "cx3")],
-            &[traffic::PINGS, modules::RELOAD],
+            &[traffic::PINGS, modules::SHORT_RELOAD],
         ),
     ]
 }
@@ -103,8 +103,8 @@ fn every_combination() -> Vec<Group> {
                 (C, C) if cards == ("cx3", "cx2") => vec![traffic::TESTS, lab_commands::TESTS],
                 (C, C) => vec![traffic::TESTS],
                 _ if cards.0 != cards.1 => vec![traffic::TESTS],
-                (Rust, Rust) => FEATURES.to_vec(),
-                _ => [&[sysfs::TESTS], FEATURES].concat(),
+                (Rust, Rust) => [FEATURES, &[modules::LOAD_ORDER]].concat(),
+                _ => [&[sysfs::TESTS], FEATURES, &[modules::LOAD_ORDER]].concat(),
             };
             groups.push(group(
                 "",
