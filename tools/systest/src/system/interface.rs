@@ -49,7 +49,7 @@ fn ip_link(Bed { subject, .. }: Bed) -> Result<()> {
 fn down_and_up(bed: Bed) -> Result<()> {
     let _traffic = bed
         .peer
-        .daemon(&format!("ping -q -i 0.01 {}", bed.subject.ipv4()))?;
+        .daemon(&format!("ping -q -i 0.05 {}", bed.subject.ipv4()))?;
     // Without a pause, so that the interface stops in the middle of its joins.
     bed.subject
         .sh("for state in down up down up down up down; do ip link set ib0 $state; done")?;

@@ -20,7 +20,7 @@ pub const TESTS: &[Test] = &[
 
 fn cable_pull(bed: Bed) -> Result<()> {
     for (node, other) in bed.both_ways() {
-        let _traffic = node.daemon(&format!("ping -q -i 0.01 -s 8000 {}", other.ipv4()))?;
+        let _traffic = node.daemon(&format!("ping -q -i 0.05 -s 8000 {}", other.ipv4()))?;
         node.set_link(1, false)?;
         guest::wait_for_port(node, 1, "1: DOWN")?;
         guest::wait_for_carrier(node, "ib0", false)?;
@@ -37,7 +37,7 @@ fn cable_pull(bed: Bed) -> Result<()> {
 fn sm_restart(bed: Bed) -> Result<()> {
     let _traffic = bed
         .subject
-        .daemon(&format!("ping -q -i 0.01 {}", bed.peer.ipv4()))?;
+        .daemon(&format!("ping -q -i 0.05 {}", bed.peer.ipv4()))?;
     replace_sm(bed, bed.in_order()[0], "")?;
     resolves_afresh(bed)
 }
