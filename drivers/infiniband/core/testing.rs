@@ -12,7 +12,7 @@ use crate::{
         Registration,
     },
     driver::{MadOutcome, MadRequest, MAD_LEN},
-    verbs::{AhAttr, QpKind, WorkCompletion},
+    verbs::{AhAttr, Offload, QpKind, WorkCompletion},
 };
 use ib_wire::{Gid, Guid, Pkey, PortNum, Qkey, Qpn};
 use kernel::{prelude::*, str::CString, sync::Arc};
@@ -111,6 +111,14 @@ pub struct Sent {
     pub qkey: Qkey,
     /// The P_Key index that it asked for.
     pub pkey_index: u16,
+    /// Whether it asked for an event at the receiver.
+    pub solicited: bool,
+    /// Whether it asked to wait for earlier requests.
+    pub fenced: bool,
+    /// Its immediate data.
+    pub immediate: Option<[u8; 4]>,
+    /// What it asked the card to do to its payload.
+    pub offload: Offload,
     /// Its payload.
     pub bytes: KVec<u8>,
 }

@@ -72,6 +72,10 @@ pub(super) struct Send {
     pub(super) qkey: Qkey,
     pub(super) pkey_index: u16,
     pub(super) signalled: bool,
+    pub(super) solicited: bool,
+    pub(super) fenced: bool,
+    pub(super) immediate: Option<[u8; 4]>,
+    pub(super) offload: Offload,
     pub(super) segments: KVec<Segment>,
 }
 
@@ -227,6 +231,7 @@ impl State {
             source_lid: lids[attr.port.index()],
             sl: attr.sl,
             pkey_index: send.pkey_index,
+            immediate: send.immediate,
             ..WorkCompletion::default()
         };
         self.receive(bus, accepts, from, &bytes);
@@ -240,6 +245,10 @@ impl State {
             remote_qpn: send.remote_qpn,
             qkey: send.qkey,
             pkey_index: send.pkey_index,
+            solicited: send.solicited,
+            fenced: send.fenced,
+            immediate: send.immediate,
+            offload: send.offload,
             bytes,
         };
         Ok(self.sent.push(sent, GFP_ATOMIC)?)

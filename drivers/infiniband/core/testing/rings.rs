@@ -152,6 +152,10 @@ impl SendRing for Handle {
             qkey: send.request.qkey,
             pkey_index: send.request.pkey_index,
             signalled: send.request.signalled,
+            solicited: send.request.solicited,
+            fenced: send.request.fenced,
+            immediate: send.request.immediate,
+            offload: send.request.offload,
             segments,
         };
         self.with_qp(|qp| Ok(qp.sends.push(send, GFP_ATOMIC)?))?;

@@ -36,6 +36,8 @@ pub struct WorkCompletion {
     pub dlid_path_bits: PathBits,
     /// On QP1, the entry of the P_Key table that it matched.
     pub pkey_index: u16,
+    /// The send's immediate data, in wire order.
+    pub immediate: Option<[u8; 4]>,
     /// Whether the buffer starts with a global route header.
     pub has_grh: bool,
     /// Whether the card found the IP and the TCP or UDP checksums right.

@@ -34,6 +34,10 @@ pub struct UdSend<'a> {
     pub signalled: bool,
     /// Whether the receiver's CQ raises an event when it is armed for solicited ones.
     pub solicited: bool,
+    /// Whether it waits for the QP's earlier reads and atomics.
+    pub fenced: bool,
+    /// Bytes for the receiver's completion, in wire order. A segmented send cannot have them.
+    pub immediate: Option<[u8; 4]>,
     /// What the card does to an IPoIB payload.
     pub offload: Offload,
 }
@@ -49,6 +53,8 @@ impl<'a> UdSend<'a> {
             pkey_index: 0,
             signalled: true,
             solicited: false,
+            fenced: false,
+            immediate: None,
             offload: Offload::None,
         }
     }
@@ -150,7 +156,10 @@ impl<S: Source, R: Sink> Qp<S, R> {
                 payload.header().is_empty() && self.device().attr().features.checksum_offload
             }
             Offload::Segment { mss } => {
-                !payload.header().is_empty() && mss > 0 && self.spec.options.segmentation_offload
+                !payload.header().is_empty()
+                    && mss > 0
+                    && send.immediate.is_none()
+                    && self.spec.options.segmentation_offload
             }
         };
         if !queue.is_open

@@ -32,6 +32,24 @@ mod suite {
     }
 
     #[test]
+    fn immediate_data_reaches_the_completion() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        for immediate in [Some([1, 2, 3, 4]), Some([0; 4]), None] {
+            bench.qp.post_recv(&mut bench.receives(0..1)?)?;
+            let send = UdSend {
+                immediate,
+                ..bench.request(&ah)
+            };
+            bench.post(&send, 1, Doorbell::Now)?;
+            let batch = bench.poll(8)?;
+            let received = batch.iter().find(|c| c.work.queue == WorkQueue::Recv);
+            assert_eq!(received.ok_or(EIO)?.work.immediate, immediate);
+        }
+        Ok(())
+    }
+
+    #[test]
     fn limits_and_options_are_checked() -> Result {
         let bench = Bench::new()?;
         let create = |change: fn(&mut QpConfig<'_, Payload, Payload>)| {
