@@ -158,7 +158,8 @@ pub trait SendRing: Send {
 
 /// A QP's receive queue. Its requests complete in order.
 pub trait RecvRing: Send {
-    /// Posts one request for each list, and announces them.
+    /// Posts one request for each list. The card may use them at once, but need not before
+    /// [`Self::ring_doorbell`].
     ///
     /// # Safety
     ///
@@ -166,6 +167,10 @@ pub trait RecvRing: Send {
     /// depth may be outstanding. The segments must be the card's to write until their request has
     /// completed or the QP has been reset.
     unsafe fn post(&mut self, requests: &[&[Segment]]);
+
+    /// Announces what has been posted since the last call, which is at least one request. A ring
+    /// whose [`Self::post`] announces them has nothing to do.
+    fn ring_doorbell(&mut self) {}
 
     /// Returns to the state after creation. Called each time that the QP has been reset.
     fn reset(&mut self);

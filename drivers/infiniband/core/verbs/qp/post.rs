@@ -8,7 +8,10 @@ use super::Qp;
 use crate::{
     driver::{RawSend, SpecialRoute},
     verbs::{
-        cq::{outstanding::Request, queues::SendQueue},
+        cq::{
+            outstanding::Request,
+            queues::{RecvQueue, SendQueue},
+        },
         Ah,
     },
 };
@@ -216,12 +219,27 @@ impl<S: Source, R: Sink> Qp<S, R> {
     ///
     /// On failure those that were not posted stay in the vector. A full queue is `ENOMEM`.
     pub fn post_recv(&self, buffers: &mut KVec<R>) -> Result {
+        self.fill_recv_queue(|queue| self.write_recvs(queue, buffers))
+    }
+
+    /// Lets `fill` post receives, and announces them whether or not it fails.
+    #[inline]
+    fn fill_recv_queue(&self, fill: impl FnOnce(&mut RecvQueue<R>) -> Result) -> Result {
         let mut queues = self.shared.recv_cq.lock();
         let queue = queues.recvs.get_mut(&self.number()).ok_or(ENODEV)?;
         if !queue.is_open {
             return Err(EINVAL);
         }
+        let before = queue.requests.len();
+        let outcome = fill(queue);
+        if queue.requests.len() != before {
+            queue.ring.ring_doorbell();
+        }
+        outcome
+    }
 
+    #[inline]
+    fn write_recvs(&self, queue: &mut RecvQueue<R>, buffers: &mut KVec<R>) -> Result {
         while !buffers.is_empty() {
             let room = (queue.requests.room() as usize).min(RECV_BATCH);
             let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
