@@ -15,6 +15,8 @@ pub enum Stack {
     Rust,
     C,
     None,
+    /// No Linux, and so no commands.
+    Ipxe,
 }
 
 impl Stack {
@@ -23,7 +25,13 @@ impl Stack {
             Self::Rust => "rust",
             Self::C => "c",
             Self::None => "none",
+            Self::Ipxe => "ipxe",
         }
+    }
+
+    /// Whether `up` loads Linux drivers.
+    fn is_driven(self) -> bool {
+        matches!(self, Self::Rust | Self::C)
     }
 }
 
@@ -72,10 +80,12 @@ impl FromStr for Node {
             .and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
             .context("a node is spelled NAME=STACK:CARD, as in a=rust:cx3")?;
         check_name(name)?;
-        let stack = [Stack::Rust, Stack::C, Stack::None]
+        let stack = [Stack::Rust, Stack::C, Stack::None, Stack::Ipxe]
             .into_iter()
             .find(|known| known.name() == stack)
-            .ok_or_else(|| anyhow!("unknown stack {stack:?}; the stacks are rust, c, none"))?;
+            .ok_or_else(|| {
+                anyhow!("unknown stack {stack:?}; the stacks are rust, c, none, ipxe")
+            })?;
         Ok(Self {
             name: name.into(),
             stack,
@@ -148,7 +158,7 @@ pub struct Config {
     /// How long a step may take
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u32,
-    /// STACK is rust, c or none; CARD is cx3 or cx2
+    /// STACK is rust, c, none or ipxe; CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai
     #[arg(value_name = "NAME=STACK:CARD", required = true)]
     pub nodes: Vec<Node>,
 }
@@ -163,7 +173,7 @@ impl Config {
         }
         if let Some(name) = &self.sm {
             let stack = self.node(name)?.stack;
-            ensure!(stack != Stack::None, "{name} loads no stack for OpenSM");
+            ensure!(stack.is_driven(), "{name} loads no stack for OpenSM");
         }
         if let Some(share) = &mut self.share {
             ensure!(share.is_dir(), "{} is not a directory", share.display());
@@ -180,9 +190,24 @@ impl Config {
         })
     }
 
+    /// The nodes that can run commands.
+    pub fn linux_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.stack != Stack::Ipxe)
+    }
+
+    /// Fails unless `name` is one of [`Self::linux_nodes`].
+    pub fn check_runs_commands(&self, name: &str) -> Result<()> {
+        let stack = self.node(name)?.stack;
+        ensure!(
+            stack != Stack::Ipxe,
+            "{name} runs iPXE, which takes no commands"
+        );
+        Ok(())
+    }
+
     /// The nodes on which `up` loads drivers.
     pub fn driven_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| node.stack != Stack::None)
+        self.nodes.iter().filter(|node| node.stack.is_driven())
     }
 
     /// The node that runs OpenSM, if one does.
@@ -192,7 +217,7 @@ impl Config {
     }
 
     pub fn needs_ironband(&self) -> bool {
-        self.nodes.iter().any(|node| node.stack != Stack::C)
+        self.linux_nodes().any(|node| node.stack != Stack::C)
     }
 }
 
@@ -233,6 +258,7 @@ pub(crate) mod tests {
             ("a=c:cx3 a=c:cx2", "two nodes"),
             ("--sm b a=c:cx3", "no node is named"),
             ("--sm a a=none:cx3", "loads no stack"),
+            ("--sm a a=ipxe:cx3", "loads no stack"),
             ("--sm a --no-sm a=c:cx3", "cannot be used with"),
             ("--share /dev/null a=c:cx3", "not a directory"),
             ("--cpus 0 a=c:cx3", "1..=8"),
@@ -247,6 +273,7 @@ pub(crate) mod tests {
         for (arguments, expected) in [
             ("a=rust:cx3 b=c:cx3", Some("a")),
             ("a=none:cx3 b=c:cx3", Some("b")),
+            ("a=ipxe:cx3 b=c:cx3", Some("b")),
             ("--sm b a=rust:cx3 b=c:cx3", Some("b")),
             ("--no-sm a=c:cx3", None),
             ("a=none:cx3", None),

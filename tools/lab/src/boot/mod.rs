@@ -3,6 +3,7 @@
 //! What a guest boots from.
 
 pub mod initramfs;
+pub mod ipxe;
 pub mod modules;
 pub mod qemu;
 

@@ -57,6 +57,12 @@ impl Modules {
         })
     }
 
+    /// The names of the modules that make up Ironband, without examples and tests.
+    pub fn stack(&self) -> impl Iterator<Item = String> {
+        let names = self.ironband.iter().map(|path| name(path));
+        names.filter(|name| name.ends_with("_rs"))
+    }
+
     fn tree_in(&self, base: &Path) -> PathBuf {
         base.join("lib/modules").join(&self.release)
     }

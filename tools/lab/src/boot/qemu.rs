@@ -9,7 +9,7 @@ use ironband_fabric::control::card_socket;
 use serde_json::json;
 
 use super::{
-    initramfs,
+    initramfs, ipxe,
     modules::{C_FOUNDATIONS, Modules},
 };
 use crate::{
@@ -65,10 +65,22 @@ fn escaped(path: &Path) -> String {
 }
 
 pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
-    let modules = Modules::find(config)?;
-    let name = &node.name;
-    let mut arguments = vec!["-nodefaults".into(), "-no-reboot".into()];
-    let mut add = |option: &str, value: &str| arguments.extend([option.into(), value.into()]);
+    let mut options = machine_options(config, &node.name)?;
+    options.extend(match node.stack {
+        Stack::Ipxe => ipxe::options()?,
+        _ => linux_options(config, node)?,
+    });
+    let flags = ["-nodefaults", "-no-reboot"].map(String::from);
+    let words = options
+        .into_iter()
+        .flat_map(|(option, value)| [option.into(), value]);
+    Ok(flags.into_iter().chain(words).collect())
+}
+
+/// A computer with a card and a serial line.
+fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, String)>> {
+    let mut options = Vec::new();
+    let mut add = |option, value: &str| options.push((option, value.into()));
 
     add("-name", name);
     add("-display", "none");
@@ -96,17 +108,7 @@ pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
         &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
     );
 
-    add("-kernel", &modules.kernel.join("vmlinuz").to_string_lossy());
-    add("-initrd", initramfs::IMAGE);
-    add("-append", &kernel_command_line(config, node));
     add("-serial", &format!("file:{name}.log"));
-    add("-chardev", "socket,id=agent,fd=0");
-    add("-device", "virtio-serial-pci,max_ports=2,addr=2");
-    add(
-        "-device",
-        &format!("virtserialport,chardev=agent,name={PORT_NAME}"),
-    );
-
     let card = json!({
         "driver": "vfio-user-pci",
         "addr": "1",
@@ -115,6 +117,25 @@ pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
         "x-msg-timeout": 60_000,
     });
     add("-device", &card.to_string());
+
+    Ok(options)
+}
+
+/// The kernel, its file systems, and the agent's port.
+fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, String)>> {
+    let modules = Modules::find(config)?;
+    let mut options = Vec::new();
+    let mut add = |option, value: &str| options.push((option, value.into()));
+
+    add("-kernel", &modules.kernel.join("vmlinuz").to_string_lossy());
+    add("-initrd", initramfs::IMAGE);
+    add("-append", &kernel_command_line(config, node));
+    add("-chardev", "socket,id=agent,fd=0");
+    add("-device", "virtio-serial-pci,max_ports=2,addr=2");
+    add(
+        "-device",
+        &format!("virtserialport,chardev=agent,name={PORT_NAME}"),
+    );
 
     let index = (node.stack != Stack::C).then(|| initramfs::INDEX.into());
     let exports = [
@@ -135,7 +156,7 @@ pub fn arguments(config: &Config, node: &Node) -> Result<Vec<String>> {
             &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag},addr={slot}"),
         );
     }
-    Ok(arguments)
+    Ok(options)
 }
 
 #[cfg(test)]

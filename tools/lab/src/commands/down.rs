@@ -18,7 +18,7 @@ pub fn down(lab: &Lab) -> Result<()> {
     if was_up && lab.is_running()? {
         let config = lab.last_config()?;
         thread::scope(|scope| {
-            for node in &config.nodes {
+            for node in config.linux_nodes() {
                 // A guest that has stopped has no more to say.
                 scope.spawn(|| verdict::flush_log(lab, &node.name).ok());
             }

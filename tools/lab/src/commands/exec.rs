@@ -28,7 +28,7 @@ use crate::{
 
 /// Runs a command on our standard streams, and returns its exit status.
 pub fn exec(lab: &Lab, node: &str, argv: &[OsString]) -> Result<u8> {
-    lab.config()?.node(node)?;
+    lab.config()?.check_runs_commands(node)?;
     let run = || {
         let session = Session::start(lab, node, argv, None)?;
         session.feed(ForegroundStdin);
@@ -42,7 +42,7 @@ pub fn shell(lab: &Lab, node: &str) -> Result<u8> {
     if !io::stdin().is_terminal() {
         return exec(lab, node, &["bash".into()]);
     }
-    lab.config()?.node(node)?;
+    lab.config()?.check_runs_commands(node)?;
     interact(lab, node).with_context(|| node.to_owned())
 }
 

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use crate::{boot::qemu, kernel_log::KernelLog, lab::Lab, session};
+use crate::{boot::qemu, config::Stack, kernel_log::KernelLog, lab::Lab, session};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -33,7 +33,10 @@ pub fn status(lab: &Lab) -> Result<()> {
     let mut rows = vec![titles.map(String::from)];
     for node in &config.nodes {
         let listing = ["ip", "-brief", "address", "show", "scope", "global"];
-        let listing = session::output(lab, &node.name, &listing, Some(PATIENCE));
+        let listing = match node.stack {
+            Stack::Ipxe => Ok(String::new()),
+            _ => session::output(lab, &node.name, &listing, Some(PATIENCE)),
+        };
         for port in fabric.ports(&node.name)? {
             rows.push([
                 node.name.clone(),

@@ -20,17 +20,21 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::{
-    boot::{
-        initramfs,
-        modules::{self, Modules},
-    },
+    boot::{initramfs, ipxe, modules::Modules},
     config::{Config, Node, Stack},
     kernel_log::KernelLog,
     lab::{CRASHES, HOST_LOG, Lab, UNJUDGED},
     session, verdict,
 };
 
-const C_MODULES: [&str; 5] = ["mlx4_ib", "ib_umad", "ib_uverbs", "rdma_ucm", "ib_ipoib"];
+const C_MODULES: [&str; 6] = [
+    "mlx4_ib",
+    "ib_mthca",
+    "ib_umad",
+    "ib_uverbs",
+    "rdma_ucm",
+    "ib_ipoib",
+];
 const POLL: Duration = Duration::from_millis(50);
 
 /// Refuses what `up` would refuse, and prints what `scripts/prepare` must build for it.
@@ -58,6 +62,7 @@ pub fn up(lab: Lab, config: Config) -> Result<()> {
     let lock = lab.claim()?;
     lab.reset(&config)?;
     let supervisor = initramfs::prepare(&lab, &modules)
+        .and_then(|()| ipxe::prepare(&lab))
         .and_then(|()| start_supervisor(&lab, lock))
         .inspect_err(|_| drop(lab.remove_all_but_logs()))?;
     let mut boot = Boot {
@@ -124,13 +129,13 @@ impl Boot {
             let mut argv = vec!["lab-load".to_owned()];
             match node.stack {
                 Stack::C => argv.extend(C_MODULES.map(String::from)),
-                _ => argv.extend(modules.ironband.iter().map(|path| modules::name(path))),
+                _ => argv.extend(modules.stack()),
             }
             job(node, &argv)
         };
 
         self.wait_for_qemus()?;
-        let everywhere = config.nodes.iter().map(|node| job(node, &["true"]));
+        let everywhere = config.linux_nodes().map(|node| job(node, &["true"]));
         self.step("booting", everywhere.collect())?;
         self.step(
             "loading the drivers",
