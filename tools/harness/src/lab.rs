@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{Node, Output, Process, checkout, out, prepare, run};
+use crate::{Card, Node, Output, Process, checkout, out, prepare, run};
 
 /// For any one command: a boot, or a large transfer on the debug kernel.
 pub(crate) const COMMAND_LIMIT: Duration = Duration::from_secs(600);
@@ -22,6 +22,7 @@ pub enum Stack {
     Rust,
     C,
     None,
+    Ipxe,
 }
 
 impl fmt::Display for Stack {
@@ -30,6 +31,7 @@ impl fmt::Display for Stack {
             Self::Rust => "rust",
             Self::C => "c",
             Self::None => "none",
+            Self::Ipxe => "ipxe",
         })
     }
 }
@@ -62,7 +64,7 @@ pub struct Lab {
     name: String,
     script: PathBuf,
     share: PathBuf,
-    nodes: Vec<NodeSpec>,
+    nodes: Vec<(NodeSpec, &'static Card)>,
 }
 
 impl Lab {
@@ -114,7 +116,9 @@ impl Lab {
 
     /// Boots `nodes`.
     pub fn up(&mut self, options: &[&str], nodes: &[NodeSpec]) -> Result<()> {
-        let only_c = nodes.iter().all(|node| node.stack == Stack::C);
+        let only_c = nodes
+            .iter()
+            .all(|node| matches!(node.stack, Stack::C | Stack::Ipxe));
         let kernel = if options.contains(&"debug") {
             "debug"
         } else {
@@ -125,7 +129,9 @@ impl Lab {
         command.args(options).arg("--share").arg(&self.share);
         command.args(nodes.iter().map(NodeSpec::to_string));
         run(&mut command, COMMAND_LIMIT)?.success()?;
-        self.nodes = nodes.to_vec();
+        let known = |spec: &NodeSpec| Some((spec.clone(), Card::spelled(&spec.card)?));
+        let nodes = nodes.iter().map(known).collect::<Option<_>>();
+        self.nodes = nodes.context("the lab has a card that its users do not know")?;
         Ok(())
     }
 
@@ -140,7 +146,7 @@ impl Lab {
     pub fn nodes(&self) -> Vec<Node<'_>> {
         (1..)
             .zip(&self.nodes)
-            .map(|(number, spec)| Node::new(self, spec, number))
+            .map(|(number, (spec, card))| Node::new(self, spec, card, number))
             .collect()
     }
 }

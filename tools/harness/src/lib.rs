@@ -2,6 +2,7 @@
 
 //! Drives guests through the `scripts/lab` command line, as a user's script would.
 
+mod card;
 mod lab;
 mod node;
 mod process;
@@ -16,6 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use card::{CARDS, Card, Family, MLX4, MTHCA};
 pub use lab::{Lab, NodeSpec, Stack};
 pub use node::{Daemon, LOAD, Node, Stats};
 pub use process::{Output, Process, run};

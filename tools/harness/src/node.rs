@@ -7,7 +7,7 @@ use std::{fmt, process::Command, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::{Lab, NodeSpec, Output, Stack, lab::COMMAND_LIMIT, run};
+use crate::{Card, Lab, NodeSpec, Output, Stack, lab::COMMAND_LIMIT, run};
 
 /// The load generator in a guest, once [`Node::start_load_server`] has put it there.
 pub const LOAD: &str = "/tmp/ironband-load";
@@ -37,18 +37,18 @@ pub struct Node<'lab> {
     lab: &'lab Lab,
     pub name: &'static str,
     pub stack: Stack,
-    pub card: &'lab str,
+    pub card: &'static Card,
     /// Counts from 1.
     pub number: u8,
 }
 
 impl<'lab> Node<'lab> {
-    pub(crate) fn new(lab: &'lab Lab, spec: &'lab NodeSpec, number: u8) -> Self {
+    pub(crate) fn new(lab: &'lab Lab, spec: &NodeSpec, card: &'static Card, number: u8) -> Self {
         Self {
             lab,
             name: spec.name,
             stack: spec.stack,
-            card: &spec.card,
+            card,
             number,
         }
     }
@@ -59,6 +59,11 @@ impl<'lab> Node<'lab> {
 
     pub fn ipv6(&self) -> String {
         format!("2001:db8::{}", self.number)
+    }
+
+    /// The card's directory in sysfs.
+    pub fn device_path(&self) -> String {
+        format!("/sys/class/infiniband/{}", self.card.family.device)
     }
 
     /// The command that runs a shell script in the guest. The script stops at its first error.
@@ -139,7 +144,7 @@ impl<'lab> Node<'lab> {
 
 impl fmt::Display for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}:{}", self.name, self.stack, self.card)
+        write!(f, "{}={}:{}", self.name, self.stack, self.card.name)
     }
 }
 

@@ -9,8 +9,10 @@ mod diagnostics;
 mod guest;
 mod interface;
 mod lab_commands;
+mod many_nodes;
 mod module_files;
 pub mod modules;
+mod offloads;
 mod plan;
 mod recovery;
 mod subnet_settings;
@@ -53,6 +55,7 @@ type Test = (&'static str, fn(Bed) -> Result<()>);
 type LoneTest = (&'static str, fn(Stack) -> Result<()>);
 
 /// A lab of two nodes, and the tests that share it.
+#[derive(Clone)]
 struct Group {
     name: String,
     options: &'static [&'static str],

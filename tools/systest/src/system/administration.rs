@@ -7,11 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ironband_harness::{Process, wait_for};
 
-use super::{
-    Bed, Test,
-    guest::{self, DEVICE},
-    recovery,
-};
+use super::{Bed, Test, guest, recovery};
 use crate::check;
 
 pub const TESTS: &[Test] = &[
@@ -101,21 +97,23 @@ fn tcpdump(Bed { subject, peer, .. }: Bed) -> Result<()> {
 
 /// Unbinding waits neither for OpenSM nor for a blocked reader, and the card can be bound again.
 fn unbind_under_opensm(bed @ Bed { subject, .. }: Bed) -> Result<()> {
-    const DRIVER: &str = "/sys/bus/pci/drivers/mlx4_core";
-
     recovery::replace_sm(bed, subject, "")?;
-    let slot = subject.sh(&format!("basename $(readlink {DEVICE}/device)"))?;
+    let slot = guest::slot(subject)?;
     let reader = Process::start(&mut subject.command("exec dd if=/dev/infiniband/umad0 bs=4096"))?;
     wait_for("the reader to block", || {
         subject.sh("cd /proc/$(pidof dd); readlink fd/0 | grep umad0; grep 'State:.S' status")
     })?;
 
+    subject.sh("exec pidof opensm")?;
+    guest::tell_driver(subject, "unbind", &slot)?;
     subject.sh(&format!(
-        "pidof opensm; echo {slot} >{DRIVER}/unbind; test ! -e {DEVICE}; test ! -e {IB0}"
+        "test ! -e {}; test ! -e {IB0}",
+        subject.device_path()
     ))?;
     check::contains(&reader.finish(EXIT_LIMIT)?.failure()?, "Input/output error")?;
 
-    subject.sh(&format!("echo {slot} >{DRIVER}/bind; exec lab-addresses"))?;
+    guest::tell_driver(subject, "bind", &slot)?;
+    subject.sh("exec lab-addresses")?;
     recovery::replace_sm(bed, bed.in_order()[0], "")?;
     guest::wait_for_traffic(bed)
 }

@@ -5,16 +5,16 @@
 use anyhow::{Result, ensure};
 use ironband_harness::{Node, wait_for};
 
-use super::{
-    Bed, Test,
-    guest::{self, DEVICE},
-};
+use super::{Bed, Test, guest};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("msi-x", msi_x), ("second-port", second_port)];
 
-/// For a lab booted with `pci=nomsi`, with Ethernet on the subject's port 2 and the peer's port 1.
-pub const WITHOUT_MSI: &[Test] = &[("legacy-interrupt", intx), ("ethernet-port", ethernet_port)];
+/// For a lab booted with `pci=nomsi`.
+pub const WITHOUT_MSI: &[Test] = &[("legacy-interrupt", intx)];
+
+/// For a lab with Ethernet on the subject's port 2 and the peer's port 1.
+pub const WITH_ETHERNET: &[Test] = &[("ethernet-port", ethernet_port)];
 
 /// Returns the MSI-X and the INTx interrupts that a hundred round trips cost `node`.
 fn interrupts_under_load(node: Node, peer: Node) -> Result<(u64, u64)> {
@@ -57,7 +57,7 @@ fn ethernet_port(Bed { subject, peer, .. }: Bed) -> Result<()> {
 fn skips_port(subject: Node, skipped: &str, kept: &str) -> Result<()> {
     check::equal(
         "the ports",
-        subject.sh(&format!("ls {DEVICE}/ports"))?,
+        subject.sh(&format!("ls {}/ports", subject.device_path()))?,
         kept,
     )?;
     check::equal(
@@ -99,8 +99,9 @@ fn second_port(bed: Bed) -> Result<()> {
     })?;
 
     let packets = |counter| {
+        let file = format!("counters/port_{counter}_packets");
         bed.subject
-            .read_number(&format!("{DEVICE}/ports/2/counters/port_{counter}_packets"))
+            .read_number(&guest::port_file(bed.subject, 2, &file))
     };
     let before = [packets("xmit")?, packets("rcv")?];
     guest::ping(bed.subject, &address(bed.peer), "-s 65000")?;

@@ -7,7 +7,7 @@ use ironband_harness::{Node, wait_for};
 
 use super::{
     Bed, Test,
-    guest::{self, DEVICE, guid, guid_text, lid},
+    guest::{self, guid, guid_text, lid},
 };
 use crate::check;
 
@@ -27,26 +27,22 @@ pub const TESTS: &[Test] = &[
 fn every_port(bed: Bed<'_>) -> impl Iterator<Item = (Node<'_>, u8)> {
     bed.in_order()
         .into_iter()
-        .flat_map(|node| [(node, 1), (node, 2)])
+        .flat_map(|node| (1..=node.card.ports).map(move |port| (node, port)))
 }
 
 fn ibstat(bed @ Bed { subject, .. }: Bed) -> Result<()> {
-    let chip = if subject.card == "cx3" {
-        "MT4099"
-    } else {
-        "MT26428"
-    };
+    let (card, device) = (subject.card, subject.card.family.device);
     check::has_fields(
-        &subject.sh("exec ibstat mlx4_0")?,
+        &subject.sh(&format!("exec ibstat {device}"))?,
         &[
-            ("CA type", chip),
-            ("Number of ports", "2"),
+            ("CA type", card.chip),
+            ("Number of ports", &card.ports.to_string()),
             ("Node GUID", &guid_text(subject, 0)),
         ],
     )?;
-    for port in [1, 2] {
+    for port in 1..=card.ports {
         check::has_fields(
-            &subject.sh(&format!("exec ibstat mlx4_0 {port}"))?,
+            &subject.sh(&format!("exec ibstat {device} {port}"))?,
             &[
                 ("State", "Active"),
                 ("Physical state", "LinkUp"),
@@ -130,7 +126,7 @@ fn smpquery(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 }
 
 fn node_description(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let path = format!("{DEVICE}/node_desc");
+    let path = format!("{}/node_desc", subject.device_path());
     let query = format!("exec smpquery nodedesc {}", lid(subject, 1)?);
     for text in ["100%s of {a} node", &subject.read(&path)?] {
         subject.sh(&format!("printf %s '{text}' >{path}"))?;
@@ -145,7 +141,9 @@ fn saquery(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     for asker in [subject, peer] {
         let records = asker.sh("exec saquery NodeRecord")?;
         let guids = check::fields(&records, "port_guid");
-        check::equal("the count of records", guids.len(), 5).context(records.clone())?;
+        let ports_and_switch = every_port(bed).count() + 1;
+        check::equal("the count of records", guids.len(), ports_and_switch)
+            .context(records.clone())?;
         for (node, port) in every_port(bed) {
             ensure!(
                 guids.contains(&&*guid_text(node, port)),
@@ -171,7 +169,8 @@ fn perfquery(Bed { subject, peer, .. }: Bed) -> Result<()> {
     let own = lid(subject, 1)?;
     subject.sh("perfquery -R; perfquery -x -R")?;
     guest::load(subject, peer, "udp", 1000)?;
-    let in_sysfs = format!("echo PortXmitPkts: $(cat {DEVICE}/ports/1/counters/port_xmit_packets)");
+    let file = guest::port_file(subject, 1, "counters/port_xmit_packets");
+    let in_sysfs = format!("echo PortXmitPkts: $(cat {file})");
     for (asker, query) in [
         (subject, "perfquery"),
         (subject, "perfquery -x"),
@@ -194,8 +193,9 @@ fn perfquery(Bed { subject, peer, .. }: Bed) -> Result<()> {
 
 /// The switch's end of the cable in `port`.
 fn switch_port(node: Node, port: u8) -> Result<u64> {
+    let device = node.card.family.device;
     let info = node.sh(&format!(
-        "exec smpquery -C mlx4_0 -P {port} -D nodeinfo 0,{port}"
+        "exec smpquery -C {device} -P {port} -D nodeinfo 0,{port}"
     ))?;
     check::number(&info, "LocalPort")
 }

@@ -8,10 +8,37 @@ use ironband_harness::{LOAD, Node, wait_for};
 use super::Bed;
 use crate::check;
 
-pub const DEVICE: &str = "/sys/class/infiniband/mlx4_0";
+/// The path of a file in a port's sysfs directory.
+pub fn port_file(node: Node, port: u8, name: &str) -> String {
+    format!("{}/ports/{port}/{name}", node.device_path())
+}
+
+/// The card's PCI address.
+pub fn slot(node: Node) -> Result<String> {
+    node.sh(&format!(
+        "basename $(readlink {}/device)",
+        node.device_path()
+    ))
+}
+
+/// Writes `slot` to the `bind` or `unbind` file of the card's driver.
+pub fn tell_driver(node: Node, file: &str, slot: &str) -> Result<()> {
+    let driver = node.card.family.pci_driver;
+    node.sh(&format!(
+        "echo {slot} >/sys/bus/pci/drivers/{driver}/{file}"
+    ))
+    .map(drop)
+}
+
+/// One of the counters that `nstat` shows.
+pub fn net_counter(node: Node, name: &str) -> Result<u64> {
+    Ok(node
+        .sh(&format!("nstat -asz {name} | awk 'NR == 2 {{ print $2 }}'"))?
+        .parse()?)
+}
 
 pub fn lid(node: Node, port: u8) -> Result<u64> {
-    node.read_number(&format!("{DEVICE}/ports/{port}/lid"))
+    node.read_number(&port_file(node, port, "lid"))
 }
 
 /// The GUID that the fabric gives to a port, or for port 0 to the node.
@@ -60,7 +87,7 @@ pub fn wait_for_file(node: Node, path: &str, contents: &str) -> Result<()> {
 }
 
 pub fn wait_for_port(node: Node, port: u8, state: &str) -> Result<()> {
-    wait_for_file(node, &format!("{DEVICE}/ports/{port}/state"), state)
+    wait_for_file(node, &port_file(node, port, "state"), state)
 }
 
 pub fn wait_for_carrier(node: Node, interface: &str, present: bool) -> Result<()> {

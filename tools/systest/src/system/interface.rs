@@ -3,13 +3,8 @@
 //! `ib0`, as `ip` and `ethtool` see and change it.
 
 use anyhow::{Result, ensure};
-use ironband_harness::Node;
 
-use super::{
-    Bed, Test,
-    guest::{self, DEVICE},
-    recovery, traffic,
-};
+use super::{Bed, Test, guest, recovery};
 use crate::check;
 
 pub const TESTS: &[Test] = &[
@@ -21,8 +16,7 @@ pub const TESTS: &[Test] = &[
     ("ethtool-statistics", statistics),
     ("ethtool-coalesce", coalesce_settings),
     ("moderation", moderation),
-    ("offloads-on", offloads_on),
-    ("offloads-off", offloads_off),
+    ("no-moderation", no_moderation),
 ];
 
 const MTU: &str = "/sys/class/net/ib0/mtu";
@@ -61,7 +55,8 @@ fn down_and_up(bed: Bed) -> Result<()> {
 }
 
 fn mtu(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    for (asked, granted) in [(1500, 1500), (4092, 2044)] {
+    let largest = subject.card.family.max_mtu - 4;
+    for (asked, granted) in [(1500, 1500), (largest, 2044)] {
         subject.sh(&format!("ip link set ib0 mtu {asked}"))?;
         check::equal("the MTU", subject.read_number(MTU)?, granted)?;
         guest::ping(subject, &peer.ipv4(), &format!("-M do -s {}", granted - 28))?;
@@ -71,7 +66,7 @@ fn mtu(Bed { subject, peer, .. }: Bed) -> Result<()> {
             "too long",
         )?;
     }
-    for refused in [10, 4093, 70000] {
+    for refused in [10, largest + 1, 70000] {
         subject
             .attempt(&format!("ip link set ib0 mtu {refused}"))?
             .failure()?;
@@ -98,8 +93,8 @@ fn mtu_of_group(bed: Bed) -> Result<()> {
 }
 
 fn driver_info(Bed { subject, .. }: Bed) -> Result<()> {
-    let firmware = subject.read(&format!("{DEVICE}/fw_ver"))?;
-    let slot = subject.sh(&format!("basename $(readlink {DEVICE}/device)"))?;
+    let firmware = subject.read(&format!("{}/fw_ver", subject.device_path()))?;
+    let slot = guest::slot(subject)?;
     check::has_fields(
         &subject.sh("exec ethtool -i ib0")?,
         &[
@@ -180,73 +175,7 @@ fn moderation(Bed { subject, peer, .. }: Bed) -> Result<()> {
         .map(drop)
 }
 
-/// What a transfer in each direction used on the subject.
-#[derive(Debug, PartialEq)]
-struct Offloads {
-    checksum: bool,
-    segmentation: bool,
-    merging: bool,
-}
-
-/// The peer checks every checksum in software meanwhile.
-fn offloads_used(Bed { lab, subject, peer }: Bed) -> Result<Offloads> {
-    let counter = |node: Node, name: &str| -> Result<u64> {
-        Ok(node
-            .sh(&format!("nstat -asz {name} | awk 'NR == 2 {{ print $2 }}'"))?
-            .parse()?)
-    };
-    peer.sh("ethtool -K ib0 rx off")?;
-    let start = subject.stats()?;
-    traffic::transfer(lab, subject, peer, 4_000_000)?;
-    let sent = subject.stats()?;
-    peer.sh("ethtool -K ib0 rx on")?;
-
-    let handed_up_before = counter(subject, "IpInReceives")?;
-    traffic::transfer(lab, peer, subject, 4_000_000)?;
-    let handed_up = counter(subject, "IpInReceives")? - handed_up_before;
-    for node in [subject, peer] {
-        check::equal("TcpInCsumErrors", counter(node, "TcpInCsumErrors")?, 0)?;
-    }
-    Ok(Offloads {
-        checksum: sent.checksum_sends > start.checksum_sends,
-        segmentation: sent.lso_sends > start.lso_sends,
-        merging: handed_up < 4_000_000 / 2044,
-    })
-}
-
-fn shows_offloads(bed: Bed, state: &str) -> Result<()> {
-    let features = bed.subject.sh("exec ethtool -k ib0")?;
-    [
-        "rx-checksumming",
-        "tx-checksumming",
-        "tcp-segmentation-offload",
-        "generic-receive-offload",
-    ]
-    .into_iter()
-    .try_for_each(|feature| check::has_fields(&features, &[(feature, state)]))?;
-    check::has_fields(&features, &[("scatter-gather", "on")])
-}
-
-fn offloads_on(bed: Bed) -> Result<()> {
-    shows_offloads(bed, "on")?;
-    let all = Offloads {
-        checksum: true,
-        segmentation: true,
-        merging: true,
-    };
-    check::equal("the use of offloads", offloads_used(bed)?, all)
-}
-
-fn offloads_off(bed: Bed) -> Result<()> {
-    bed.subject
-        .sh("ethtool -K ib0 rx off tx off tso off gro off")?;
-    shows_offloads(bed, "off")?;
-    let none = Offloads {
-        checksum: false,
-        segmentation: false,
-        merging: false,
-    };
-    check::equal("the use of offloads", offloads_used(bed)?, none)?;
-    bed.subject.sh("ethtool -K ib0 rx on tx on tso on gro on")?;
-    shows_offloads(bed, "on")
+fn no_moderation(Bed { subject, .. }: Bed) -> Result<()> {
+    let refusal = subject.attempt("ethtool -C ib0 rx-frames 32")?.failure()?;
+    check::contains(&refusal, "not supported")
 }

@@ -90,7 +90,7 @@ fn status(bed: Bed) -> Result<()> {
         let cells: Vec<_> = row.split_whitespace().collect();
         for cell in [
             node.name,
-            node.card,
+            node.card.name,
             &guest::lid(node, 1)?.to_string(),
             "Active",
         ] {

@@ -26,29 +26,39 @@ pub const SHORT_RELOAD: &[Test] = &[
     ("two-reloads", |bed| reload_under_traffic(bed, 2)),
 ];
 
-/// A module's names in Ironband and in the C stack.
-type Module = (&'static str, &'static str);
-
-const DRIVER: Module = ("mlx4_rs", "mlx4_ib");
-const UMAD: Module = ("ib_umad_rs", "ib_umad");
-const IPOIB: Module = ("ib_ipoib_rs", "ib_ipoib");
+#[derive(Clone, Copy)]
+enum Module {
+    Driver,
+    Umad,
+    Ipoib,
+}
 
 /// An order of the three modules that need nothing of each other.
 type Order = [Module; 3];
 
-const ORDERS: [Order; 6] = [
-    [DRIVER, UMAD, IPOIB],
-    [IPOIB, UMAD, DRIVER],
-    [UMAD, DRIVER, IPOIB],
-    [IPOIB, DRIVER, UMAD],
-    [DRIVER, IPOIB, UMAD],
-    [UMAD, IPOIB, DRIVER],
-];
+const ORDERS: [Order; 6] = {
+    use Module::*;
+    [
+        [Driver, Umad, Ipoib],
+        [Ipoib, Umad, Driver],
+        [Umad, Driver, Ipoib],
+        [Ipoib, Driver, Umad],
+        [Driver, Ipoib, Umad],
+        [Umad, Ipoib, Driver],
+    ]
+};
 
 fn names(node: Node, order: Order) -> String {
-    order
-        .map(|(rust, c)| if node.stack == Stack::C { c } else { rust })
-        .join(" ")
+    let family = node.card.family;
+    let name = |module| {
+        let (rust, c) = match module {
+            Module::Driver => (family.rust_module, family.c_module),
+            Module::Umad => ("ib_umad_rs", "ib_umad"),
+            Module::Ipoib => ("ib_ipoib_rs", "ib_ipoib"),
+        };
+        if node.stack == Stack::C { c } else { rust }
+    };
+    order.map(name).join(" ")
 }
 
 /// The loaded RDMA modules, each before those that it needs.
@@ -77,14 +87,17 @@ fn load(node: Node, order: Order) -> Result<()> {
     node.sh(&format!(
         "for module in {modules}; do test ! -e /sys/module/$module; modprobe $module; done"
     ))?;
+    let last = node.card.ports - 1;
     wait_for("the device nodes", || {
-        node.sh("cd /dev/infiniband; ls umad0 umad1 issm0 issm1")
+        node.sh(&format!(
+            "cd /dev/infiniband; ls umad0 umad{last} issm0 issm{last}"
+        ))
     })?;
     Ok(())
 }
 
 fn no_c_modules(Bed { subject, .. }: Bed) -> Result<()> {
-    subject.attempt("modprobe -a ib_core mlx4_core")?;
+    subject.attempt("modprobe -a ib_core mlx4_core ib_mthca")?;
     let modules = loaded(subject)?;
     ensure!(
         modules.len() >= 4 && modules.iter().all(|name| name.ends_with("_rs")),
@@ -121,18 +134,25 @@ fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 /// One boot for two things: the parameter `msi_x=0`, and closing the card at shutdown.
 fn intx_and_power_off(stack: Stack) -> Result<()> {
     let mut lab = Lab::new("test")?;
-    let parameters = "mlx4_rs.msi_x=0 mlx4_core.msi_x=0";
+    let parameters = "mlx4_rs.msi_x=0 mlx4_core.msi_x=0 ib_mthca_rs.msi_x=0 ib_mthca.msi_x=0";
     lab.up(
         &["--append", parameters],
-        &[NodeSpec::new("a", stack, "cx3")],
+        &[
+            NodeSpec::new("a", stack, "cx3"),
+            NodeSpec::new("b", stack, "arbel"),
+        ],
     )?;
+    for node in lab.nodes() {
+        let stats = node.stats()?;
+        ensure!(
+            stats.intx_interrupts > 0 && stats.msix_interrupts == 0,
+            "{node}: {stats:?}"
+        );
+    }
+
+    // The C driver of mthca does nothing at shutdown.
     let node = lab.nodes()[0];
     let running = node.stats()?;
-    ensure!(
-        running.intx_interrupts > 0 && running.msix_interrupts == 0,
-        "{running:?}"
-    );
-
     node.sh("setsid busybox poweroff -f -d 1 </dev/null >/dev/null 2>&1 &")?;
     wait_for("the shutdown", || {
         check::contains(&node.log_tail()?, "Power down")
@@ -144,20 +164,18 @@ fn intx_and_power_off(stack: Stack) -> Result<()> {
 
 /// Removal waits for no program, not even one that sleeps in a read of umad.
 fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
-    const DRIVER: &str = "/sys/bus/pci/drivers/mlx4_core";
-    let slot = subject.sh(&format!("basename $(readlink {}/device)", guest::DEVICE))?;
+    let slot = guest::slot(subject)?;
     let _reader = subject.daemon("ibping --Server")?;
     let ibping = format!("exec ibping -f -t 500 -c 1 {}", guest::lid(subject, 1)?);
     wait_for("the server", || {
         check::contains(&peer.sh(&ibping)?, " 1 received")
     })?;
+    guest::tell_driver(subject, "unbind", &slot)?;
     subject.sh(&format!(
-        "echo {slot} >{DRIVER}/unbind; test ! -e {}",
-        guest::DEVICE
+        "test ! -e {}; test ! -e /sys/class/net/ib0",
+        subject.device_path()
     ))?;
-    subject.sh(&format!(
-        "test ! -e /sys/class/net/ib0; echo {slot} >{DRIVER}/bind"
-    ))?;
+    guest::tell_driver(subject, "bind", &slot)?;
     guest::configure(subject)?;
     guest::wait_for_traffic(bed)
 }
@@ -166,12 +184,11 @@ fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u32) -> Re
     let incoming = peer.daemon(&format!("ping -q -i 0.05 -s 8000 {}", subject.ipv4()))?;
     for (round, order) in (1..=rounds).zip(ORDERS.into_iter().cycle()) {
         let reload = || {
-            let before = subject.stats()?;
+            let before = guest::net_counter(subject, "TcpOutSegs")?;
             let outgoing = subject.daemon(&format!("{LOAD} tcp {} 1000000", peer.ipv4()))?;
             wait_for("the stream to flow", || {
-                // The answers to the pings are not segmented, so this counts the stream alone.
-                let sends = subject.stats()?.lso_sends - before.lso_sends;
-                ensure!(sends >= 20, "it has made {sends} large sends");
+                let segments = guest::net_counter(subject, "TcpOutSegs")? - before;
+                ensure!(segments >= 500, "it has sent {segments} segments");
                 Ok(())
             })?;
             unload(subject, order)?;

@@ -3,47 +3,71 @@
 //! Which tests run on which stacks and cards.
 
 use ironband_harness::{
-    NodeSpec,
+    CARDS, Card, NodeSpec,
     Stack::{self, C, Rust},
 };
 
 use super::{
     Group, LoneTest, Test, administration, capture, card, diagnostics, interface, lab_commands,
-    module_files, modules, recovery, subnet_settings, sysfs, traffic,
+    many_nodes, module_files, modules, offloads, recovery, subnet_settings, sysfs, traffic,
 };
 
-const CARDS: [&str; 2] = ["cx3", "cx2"];
-const DEBUG: &[&str] = &["--kernel", "debug"];
-const DEBUG_SMP: &[&str] = &["--kernel", "debug", "--cpus", "2"];
-const NO_MSI: &[&str] = &["--append", "pci=nomsi"];
+/// A prefix for the names of a lab's tests, and its options.
+type Setup = (&'static str, &'static [&'static str]);
+
+const STOCK: Setup = ("", &[]);
+const DEBUG: Setup = ("debug/", &["--kernel", "debug"]);
+const DEBUG_SMP: Setup = ("debug/", &["--kernel", "debug", "--cpus", "2"]);
+const NO_MSI: Setup = ("intx/", &["--append", "pci=nomsi"]);
 
 /// The tests of what Ironband does otherwise than the C stack, on purpose.
-pub const IRONBAND_ONLY: &[&str] = &["ethernet-port", "no-c-modules"];
+pub const IRONBAND_ONLY: &[&str] = &["ethernet-port", "no-c-modules", "no-moderation"];
 
-const FEATURES: &[&[Test]] = &[
+/// The features that depend most on the driver.
+const OF_THE_CARD: &[&[Test]] = &[
     traffic::TESTS,
     card::TESTS,
     interface::TESTS,
-    administration::TESTS,
+    offloads::TESTS,
     diagnostics::TESTS,
+];
+
+const OF_THE_STACK: &[&[Test]] = &[
+    administration::TESTS,
     recovery::TESTS,
     subnet_settings::TESTS,
     modules::TESTS,
 ];
 
+/// Whether the cards of a subject and its peer have what a test needs.
+fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
+    match test {
+        "second-port" | "ibportstate" | "ibqueryerrors" => subject.ports.min(peer.ports) == 2,
+        "mtu-of-group" => subject.family.max_mtu.min(peer.family.max_mtu) == 4096,
+        "ethtool-coalesce" | "moderation" => subject.family.has_moderation,
+        "no-moderation" => !subject.family.has_moderation,
+        _ => true,
+    }
+}
+
 pub fn groups(full: bool) -> Vec<Group> {
     let mut groups = if full {
-        every_combination()
+        [every_combination(), under_stress()].concat()
     } else {
         every_feature()
     };
-    let intx = &[traffic::PINGS, card::WITHOUT_MSI];
-    groups.push(group(
-        "intx/",
-        NO_MSI,
-        [(Rust, "cx2,port1=eth"), (Rust, "cx3,port2=eth")],
-        intx,
-    ));
+    groups.extend([
+        group(
+            NO_MSI,
+            [(Rust, "cx2,port1=eth"), (Rust, "cx3,port2=eth")],
+            &[traffic::PINGS, card::WITHOUT_MSI, card::WITH_ETHERNET],
+        ),
+        group(
+            NO_MSI,
+            [(Rust, "tavor"), (Rust, "sinai")],
+            &[traffic::PINGS, card::WITHOUT_MSI],
+        ),
+    ]);
     // Each lab's cards differ in what firmware may choose, and do so alike in every run.
     for (seed, group) in groups.iter_mut().enumerate() {
         group.seed = seed;
@@ -54,6 +78,7 @@ pub fn groups(full: bool) -> Vec<Group> {
 pub fn lone_tests(witness: bool) -> Vec<LoneTest> {
     let mut tests = [
         capture::TESTS,
+        many_nodes::TESTS,
         modules::LONE_TESTS,
         lab_commands::LONE_TESTS,
     ]
@@ -64,84 +89,85 @@ pub fn lone_tests(witness: bool) -> Vec<LoneTest> {
     tests
 }
 
-/// Each feature on each card, with OpenSM on the subject and on its peer.
+/// Each feature and each card, with OpenSM on the subject and on its peer.
 fn every_feature() -> Vec<Group> {
-    let against_c = &[&[sysfs::TESTS], FEATURES].concat();
+    let against_c = &[&[sysfs::TESTS], OF_THE_CARD].concat();
     vec![
         group(
-            "",
-            &[],
+            STOCK,
             [(C, "cx3"), (C, "cx2")],
             &[traffic::PINGS, lab_commands::TESTS],
         ),
         group(
-            "",
-            &[],
-            [(Rust, "cx3"), (Rust, "cx2")],
+            STOCK,
+            [(Rust, "cx2"), (C, "cx2")],
+            &[against_c, OF_THE_STACK].concat(),
+        ),
+        group(STOCK, [(C, "cx3"), (Rust, "cx3")], against_c),
+        group(STOCK, [(Rust, "tavor"), (C, "tavor")], against_c),
+        group(STOCK, [(C, "arbel"), (Rust, "arbel")], against_c),
+        group(
+            STOCK,
+            [(Rust, "sinai"), (Rust, "tavor-hidden")],
             &[traffic::TESTS, recovery::TESTS, modules::LOAD_ORDER],
         ),
-        group("", &[], [(Rust, "cx2"), (C, "cx2")], against_c),
-        group("", &[], [(C, "cx3"), (Rust, "cx3")], against_c),
         group(
-            "debug/",
             DEBUG,
-            [(Rust, "cx2"), (Rust, "cx3")],
+            [(Rust, "tavor"), (Rust, "cx3")],
             &[traffic::PINGS, modules::SHORT_RELOAD],
         ),
     ]
 }
 
+/// Each card with each pair of stacks. Features are a matter of the subject's card, so only
+/// traffic also runs to an unlike one, the next in the list.
 fn every_combination() -> Vec<Group> {
+    let features = [OF_THE_CARD, OF_THE_STACK, &[modules::LOAD_ORDER]].concat();
     let mut groups = Vec::new();
-    for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {
-        for cards in CARDS
-            .into_iter()
-            .flat_map(|first| CARDS.map(|second| (first, second)))
-        {
-            // Features are a matter of the subject's card, so only traffic needs unlike peers.
-            let tests = match (first, second) {
-                (C, C) if cards == ("cx3", "cx2") => vec![traffic::TESTS, lab_commands::TESTS],
-                (C, C) => vec![traffic::TESTS],
-                _ if cards.0 != cards.1 => vec![traffic::TESTS],
-                (Rust, Rust) => [FEATURES, &[modules::LOAD_ORDER]].concat(),
-                _ => [&[sysfs::TESTS], FEATURES, &[modules::LOAD_ORDER]].concat(),
-            };
+    for (card, next) in CARDS.iter().zip(CARDS.iter().cycle().skip(1)) {
+        for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {
+            let alike = [(first, card.name), (second, card.name)];
+            let mut unlike = vec![traffic::TESTS];
+            match (first, second) {
+                (C, C) if groups.is_empty() => unlike.push(lab_commands::TESTS),
+                (C, C) => {}
+                (Rust, Rust) => groups.push(group(STOCK, alike, &features)),
+                _ => groups.push(group(STOCK, alike, &[&[sysfs::TESTS], &*features].concat())),
+            }
             groups.push(group(
-                "",
-                &[],
-                [(first, cards.0), (second, cards.1)],
-                &tests,
+                STOCK,
+                [(first, card.name), (second, next.name)],
+                &unlike,
             ));
         }
     }
-    let stress = &[
+    groups
+}
+
+fn under_stress() -> Vec<Group> {
+    let tests = &[
         traffic::PINGS,
         recovery::TESTS,
         administration::UNBIND,
         modules::RELOAD,
     ];
-    groups.push(group(
-        "debug/",
-        DEBUG,
-        [(Rust, "cx2"), (Rust, "cx3")],
-        stress,
-    ));
-    groups.push(group(
-        "debug/",
-        DEBUG_SMP,
-        [(C, "cx3"), (Rust, "cx2")],
-        stress,
-    ));
-    groups
+    vec![
+        group(DEBUG, [(Rust, "cx2"), (Rust, "cx3")], tests),
+        group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], tests),
+        group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], tests),
+        group(DEBUG_SMP, [(C, "cx3"), (Rust, "cx2")], tests),
+    ]
 }
 
 /// The subject is the second node, unless only the first runs Ironband.
-fn group(
-    prefix: &str,
-    options: &'static [&'static str],
-    [first, second]: [(Stack, &str); 2],
-    tests: &[&[Test]],
-) -> Group {
+fn group((prefix, options): Setup, nodes: [(Stack, &str); 2], tests: &[&[Test]]) -> Group {
+    let [first, second] = nodes;
+    let subject = usize::from((first.0, second.0) != (Rust, C));
+    let mut tests = tests.concat();
+    // An unknown card is left for the lab to refuse.
+    if let [Some(own), Some(peer)] = [subject, 1 - subject].map(|i| Card::spelled(nodes[i].1)) {
+        tests.retain(|(name, _)| can_run(name, own, peer));
+    }
     Group {
         name: format!("{prefix}{}:{}+{}:{}", first.0, first.1, second.0, second.1),
         options,
@@ -150,7 +176,24 @@ fn group(
             NodeSpec::new("a", first.0, first.1),
             NodeSpec::new("b", second.0, second.1),
         ],
-        subject: usize::from((first.0, second.0) != (Rust, C)),
-        tests: tests.concat(),
+        subject,
+        tests,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_plan_runs_ironband_on_every_card() {
+        let nodes: Vec<_> = groups(false)
+            .into_iter()
+            .flat_map(|group| group.nodes)
+            .collect();
+        for card in &CARDS {
+            let is_driven = |node: &NodeSpec| node.stack == Rust && node.card == card.name;
+            assert!(nodes.iter().any(is_driven), "{}", card.name);
+        }
     }
 }

@@ -5,10 +5,7 @@
 use anyhow::Result;
 use ironband_harness::{Node, wait_for};
 
-use super::{
-    Bed, Test,
-    guest::{self, DEVICE},
-};
+use super::{Bed, Test, guest};
 use crate::check;
 
 pub const TESTS: &[Test] = &[
@@ -46,7 +43,7 @@ fn sm_moves(bed: Bed) -> Result<()> {
     let [first, second] = bed.in_order();
     for (manager, other) in [(second, first), (first, second)] {
         replace_sm(bed, manager, "")?;
-        let sm_lid = other.read_number(&format!("{DEVICE}/ports/1/sm_lid"))?;
+        let sm_lid = other.read_number(&guest::port_file(other, 1, "sm_lid"))?;
         check::equal("the SM's LID", sm_lid, guest::lid(manager, 1)?)?;
         let master = format!("sm guid {:#x},", guest::guid(manager, 1));
         wait_for("the master", || {

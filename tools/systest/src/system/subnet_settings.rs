@@ -5,11 +5,7 @@
 use anyhow::Result;
 use ironband_harness::wait_for;
 
-use super::{
-    Bed, Test,
-    guest::{self, DEVICE},
-    recovery,
-};
+use super::{Bed, Test, guest, recovery};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("lmc", lmc), ("m-key", m_key)];
@@ -18,7 +14,11 @@ pub const TESTS: &[Test] = &[("lmc", lmc), ("m-key", m_key)];
 fn lmc(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     let [manager, _] = bed.in_order();
     recovery::replace_sm(bed, manager, "--lmc 2 --reassign_lids")?;
-    guest::wait_for_file(subject, &format!("{DEVICE}/ports/1/lid_mask_count"), "2")?;
+    guest::wait_for_file(
+        subject,
+        &guest::port_file(subject, 1, "lid_mask_count"),
+        "2",
+    )?;
     guest::wait_for_traffic(bed)?;
     let base = guest::lid(subject, 1)?;
     for lid in base..base + 4 {

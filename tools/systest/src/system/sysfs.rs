@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use ironband_harness::{Node, Stack};
+use ironband_harness::{MLX4, Node, Stack};
 
 use super::{Bed, Test, guest};
 
@@ -15,23 +15,22 @@ pub const TESTS: &[Test] = &[("sysfs", compare)];
 const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
     ("/dev/infiniband/rdma_cm", NO_CM),
     ("/dev/infiniband/uverbs0", NO_UVERBS),
-    ("infiniband/mlx4_0/device/infiniband_verbs", NO_UVERBS),
-    ("infiniband/mlx4_0/device/mlx4_core.eth.0", ONE_MODULE),
-    ("infiniband/mlx4_0/device/mlx4_core.ib.0", ONE_MODULE),
-    ("infiniband/mlx4_0/device/mlx4_port1", NO_PORT_SETTINGS),
-    ("infiniband/mlx4_0/device/mlx4_port1_mtu", NO_PORT_SETTINGS),
-    ("infiniband/mlx4_0/device/mlx4_port2", NO_PORT_SETTINGS),
-    ("infiniband/mlx4_0/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
-    (
-        "infiniband/mlx4_0/device/pools",
-        "the driver uses no DMA pool",
-    ),
-    ("infiniband/mlx4_0/ports/*/cm_rx_duplicates", NO_CM),
-    ("infiniband/mlx4_0/ports/*/cm_rx_msgs", NO_CM),
-    ("infiniband/mlx4_0/ports/*/cm_tx_msgs", NO_CM),
-    ("infiniband/mlx4_0/ports/*/cm_tx_retries", NO_CM),
+    ("infiniband/*/device/infiniband_verbs", NO_UVERBS),
+    ("infiniband/*/device/pools", "the driver uses no DMA pool"),
+    ("infiniband/*/ports/*/cm_rx_duplicates", NO_CM),
+    ("infiniband/*/ports/*/cm_rx_msgs", NO_CM),
+    ("infiniband/*/ports/*/cm_tx_msgs", NO_CM),
+    ("infiniband/*/ports/*/cm_tx_retries", NO_CM),
     ("net/*/create_child", NO_CHILDREN),
     ("net/*/delete_child", NO_CHILDREN),
+];
+const MLX4_DIFFERENCES: &[(&str, &str)] = &[
+    ("infiniband/*/device/mlx4_core.eth.0", ONE_MODULE),
+    ("infiniband/*/device/mlx4_core.ib.0", ONE_MODULE),
+    ("infiniband/*/device/mlx4_port1", NO_PORT_SETTINGS),
+    ("infiniband/*/device/mlx4_port1_mtu", NO_PORT_SETTINGS),
+    ("infiniband/*/device/mlx4_port2", NO_PORT_SETTINGS),
+    ("infiniband/*/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
 ];
 const NO_CM: &str = "there is no connection manager";
 const NO_UVERBS: &str = "programs cannot use verbs";
@@ -45,8 +44,8 @@ const IS_CM_SUPPORTED: u32 = 1 << 16;
 
 /// Files in which any two nodes differ. Only the form of their values is compared.
 const OWN_VALUES: &[&str] = &[
-    "infiniband/mlx4_0/ports/*/counters",
-    "infiniband/mlx4_0/ports/*/lid",
+    "infiniband/*/ports/*/counters",
+    "infiniband/*/ports/*/lid",
     "net/*/carrier_changes",
     "net/*/carrier_down_count",
     "net/*/carrier_up_count",
@@ -58,11 +57,11 @@ const OWN_VALUES: &[&str] = &[
 
 /// Lists every entry's type, mode and target, then every line that can be read.
 const DUMP: &str = r"cd /sys/class
-    trees='infiniband/mlx4_0/ infiniband_mad/abi_version infiniband_mad/*/ net/ib*/'
+    trees='infiniband/*/ infiniband_mad/abi_version infiniband_mad/*/ net/ib*/'
     find $trees /dev/infiniband -name power -prune -o -printf '%p\t%y %m %l\n'
     grep -rsa --exclude-dir=power '' $trees | sed 's/:/\t/'
-    find infiniband/mlx4_0/device/ -maxdepth 1 -printf '%p\t%y %m\n'
-    find infiniband/mlx4_0/device/driver -printf '%p\t%l\n'";
+    find infiniband/*/device/ -maxdepth 1 -printf '%p\t%y %m\n'
+    find infiniband/*/device/driver -printf '%p\t%l\n'";
 
 fn matches(pattern: &str, path: &str) -> bool {
     let mut names = path.split('/');
@@ -86,7 +85,8 @@ fn snapshot(node: Node) -> Result<BTreeMap<String, String>> {
         *tree.entry(path.into()).or_default() += &format!("[{}]", value.trim());
     }
     ensure!(
-        tree.contains_key("infiniband/mlx4_0/ports/2/pkeys/0"),
+        tree.keys()
+            .any(|path| matches("infiniband/*/ports/1/pkeys/0", path)),
         "{dump}"
     );
     Ok(tree)
@@ -117,10 +117,12 @@ fn anonymous(node: Node, path: &str, value: &str) -> Result<String> {
 }
 
 fn compare(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let known = if subject.stack == Stack::Rust {
-        KNOWN_DIFFERENCES
-    } else {
-        &[]
+    let known = match subject.stack {
+        Stack::Rust if *subject.card.family == MLX4 => {
+            [KNOWN_DIFFERENCES, MLX4_DIFFERENCES].concat()
+        }
+        Stack::Rust => KNOWN_DIFFERENCES.to_vec(),
+        _ => Vec::new(),
     };
     let (ours, theirs) = (snapshot(subject)?, snapshot(peer)?);
     let paths: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Subnets of more than two nodes.
+
+use anyhow::Result;
+use ironband_harness::{Lab, NodeSpec, Stack, wait_for};
+
+use super::{LoneTest, guest};
+use crate::check;
+
+pub const TESTS: &[LoneTest] = &[("subnet/mixed", mixed), ("subnet/ipxe", ipxe)];
+
+fn mixed(stack: Stack) -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    let nodes = [
+        NodeSpec::new("a", stack, "tavor"),
+        NodeSpec::new("b", stack, "cx3"),
+        NodeSpec::new("c", Stack::C, "arbel"),
+        NodeSpec::new("d", stack, "sinai"),
+    ];
+    lab.up(&[], &nodes)?;
+    for from in lab.nodes() {
+        for to in lab.nodes().iter().filter(|to| to.number != from.number) {
+            guest::ping(from, &to.ipv4(), "")?;
+        }
+    }
+    lab.down()?.success().map(drop)
+}
+
+/// iPXE's drivers are the models' second witness, and its IPoIB is a second peer for ours.
+fn ipxe(stack: Stack) -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    let nodes = [
+        NodeSpec::new("server", stack, "arbel"),
+        NodeSpec::new("cx3", Stack::Ipxe, "cx3"),
+        NodeSpec::new("arbel", Stack::Ipxe, "arbel"),
+        NodeSpec::new("sinai", Stack::Ipxe, "sinai"),
+    ];
+    lab.up(&[], &nodes)?;
+    let nodes = lab.nodes();
+    let (server, clients) = (nodes[0], &nodes[1..]);
+    server.sh(
+        "exec dnsmasq --conf-file=/dev/null --user=root --group=root --port=0 --no-ping \
+        --interface=ib0 --dhcp-range=192.0.2.100,192.0.2.199 --dhcp-leasefile=/tmp/leases",
+    )?;
+    for client in clients {
+        let address = wait_for(&format!("the lease of {client}"), || {
+            let log = lab.call(&["log", client.name])?.success()?;
+            check::field(&log, "leased").map(String::from)
+        })?;
+        check::contains(&server.read("/tmp/leases")?, &format!(" {address} "))?;
+        guest::ping(server, &address, "")?;
+    }
+    lab.down()?.success().map(drop)
+}

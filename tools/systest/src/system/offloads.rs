@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The work that the card and GRO take off the network stack.
+
+use anyhow::Result;
+use ironband_harness::Node;
+
+use super::{Bed, Test, guest::net_counter, traffic};
+use crate::check;
+
+pub const TESTS: &[Test] = &[("offloads-on", offloads_on), ("offloads-off", offloads_off)];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Offloads {
+    checksum: bool,
+    segmentation: bool,
+    merging: bool,
+}
+
+impl Offloads {
+    fn offered_by(node: Node) -> Self {
+        Self {
+            checksum: node.card.has_checksums,
+            segmentation: node.card.family.has_segmentation,
+            merging: true,
+        }
+    }
+
+    /// Each feature as `ethtool -k` names it, and its state.
+    fn features(self) -> [(&'static str, &'static str); 4] {
+        [
+            ("rx-checksumming", self.checksum),
+            ("tx-checksumming", self.checksum),
+            ("tcp-segmentation-offload", self.segmentation),
+            ("generic-receive-offload", self.merging),
+        ]
+        .map(|(name, is_on)| (name, if is_on { "on" } else { "off" }))
+    }
+
+    fn set(self, node: Node) -> Result<()> {
+        let words = self
+            .features()
+            .map(|(name, state)| format!("{name} {state}"));
+        node.sh(&format!("exec ethtool -K ib0 {}", words.join(" ")))
+            .map(drop)
+    }
+
+    /// Checks that `ethtool` shows these on the subject, and that transfers use them.
+    fn check(self, bed: Bed) -> Result<()> {
+        let shown = bed
+            .subject
+            .sh("exec ethtool -k ib0")?
+            .replace(" [fixed]", "");
+        check::has_fields(&shown, &self.features())?;
+        check::has_fields(&shown, &[("scatter-gather", "on")])?;
+        check::equal("the use of offloads", used(bed)?, self)
+    }
+}
+
+/// What a transfer in each direction used on the subject. The peer checks every checksum in
+/// software meanwhile.
+fn used(Bed { lab, subject, peer }: Bed) -> Result<Offloads> {
+    Offloads::default().set(peer)?;
+    let start = subject.stats()?;
+    traffic::transfer(lab, subject, peer, 4_000_000)?;
+    let sent = subject.stats()?;
+    Offloads::offered_by(peer).set(peer)?;
+
+    let handed_up_before = net_counter(subject, "IpInReceives")?;
+    traffic::transfer(lab, peer, subject, 4_000_000)?;
+    let handed_up = net_counter(subject, "IpInReceives")? - handed_up_before;
+    for node in [subject, peer] {
+        check::equal("TcpInCsumErrors", net_counter(node, "TcpInCsumErrors")?, 0)?;
+    }
+    Ok(Offloads {
+        checksum: sent.checksum_sends > start.checksum_sends,
+        segmentation: sent.lso_sends > start.lso_sends,
+        merging: handed_up < 4_000_000 / 2044,
+    })
+}
+
+fn offloads_on(bed: Bed) -> Result<()> {
+    Offloads::offered_by(bed.subject).check(bed)
+}
+
+fn offloads_off(bed: Bed) -> Result<()> {
+    Offloads::default().set(bed.subject)?;
+    Offloads::default().check(bed)?;
+    Offloads::offered_by(bed.subject).set(bed.subject)
+}
