@@ -6,3 +6,9 @@ void kext_dev_set_uevent_suppress(struct device *dev, bool suppress)
 {
 	dev_set_uevent_suppress(dev, suppress);
 }
+
+bool kext_device_is_bound_to(struct device *dev, const char *driver)
+{
+	guard(device)(dev);
+	return dev->driver && !strcmp(dev->driver->name, driver);
+}

@@ -135,7 +135,7 @@ impl Inner {
 ///
 /// # Invariants
 ///
-/// `raw` is an initialised [`Inner`] of which we own a reference. It is in sysfs if `is_added`,
+/// `raw` is an initialised `Inner` of which we own a reference. It is in sysfs if `is_added`,
 /// and has `attributes` only then.
 pub struct Device {
     raw: *mut bindings::device,

@@ -13,6 +13,8 @@ mod device;
 pub mod dma;
 #[cfg(ironband_kunit)]
 pub mod kunit;
+#[cfg(all(MODULE, CONFIG_SYSFS))]
+pub mod module;
 pub mod net;
 pub mod pci;
 pub mod print;

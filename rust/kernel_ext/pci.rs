@@ -36,6 +36,25 @@ pub trait Driver: Send + Sized + 'static {
     fn probe(function: Arc<Function>) -> Result<Self>;
 }
 
+/// Calls `visit` with each device that is bound to the driver called `driver`. Sleeps.
+pub fn for_each_bound_to(driver: &CStr, mut visit: impl FnMut(&pci::Device)) {
+    const ANY: c_uint = bindings::PCI_ANY_ID as c_uint;
+
+    let mut raw = ptr::null_mut();
+    loop {
+        // SAFETY: `raw` is null or the last result, whose reference this trades for the next's.
+        raw = unsafe { bindings::pci_get_device(ANY, ANY, raw) };
+        // SAFETY: `pci::Device` is a transparent wrapper, and we hold a reference for this round.
+        let Some(device) = (unsafe { raw.cast::<pci::Device>().as_ref() }) else {
+            return;
+        };
+        // SAFETY: The device is valid, and `driver` is a C string.
+        if unsafe { bindings::kext_device_is_bound_to(&raw mut (*raw).dev, driver.as_char_ptr()) } {
+            visit(device);
+        }
+    }
+}
+
 /// Ends a function's DMA when dropped.
 struct BusMaster(Arc<Function>);
 

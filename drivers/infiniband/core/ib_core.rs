@@ -9,6 +9,8 @@
 
 use kernel::prelude::*;
 
+#[cfg(MODULE)]
+mod c_stack;
 pub mod client;
 pub mod device;
 pub mod driver;
@@ -33,11 +35,15 @@ module! {
 struct CoreModule {
     _registry: registry::Installed,
     _sysfs: sysfs::Installed,
+    #[cfg(MODULE)]
+    _c_stack: c_stack::KeptOut,
 }
 
 impl kernel::Module for CoreModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
+            #[cfg(MODULE)]
+            _c_stack: c_stack::KeptOut::new()?,
             _sysfs: sysfs::Installed::new()?,
             _registry: registry::Installed::new()?,
         })
