@@ -8,14 +8,16 @@ KERNEL ?= stock
 tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
 
 # What is typed after "make" stays text, and does not reach Kbuild.
-export FILTER JSON CARD
+export FILTER JSON CARD KDIR
 unexport MAKEFLAGS
 
-.PHONY: help run test test-full bench lint format modules rust-analyzer clean tools
+.PHONY: help run test test-full bench lint format modules modules_install kernel-patch rustdoc \
+	rust-analyzer clean tools
 .NOTPARALLEL:
+.DEFAULT_GOAL := $(if $(value KDIR),modules,help)
 
 help: ## Show this list
-	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' 'NF == 2 { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
 run: ## Boot two guests and send traffic between them
 	@scripts/demo
@@ -31,15 +33,29 @@ bench: tools ## Measure Ironband against the C stack; JSON=FILE saves the figure
 	@scripts/prepare modules stock
 	@$(call tool,bench) $${JSON:+--json "$$JSON"} $${CARD:+--card "$$CARD"}
 
-lint: ## Run rustfmt, clippy, checkpatch and shellcheck
+lint: ## Run rustfmt, clippy, rustdoc, checkpatch and shellcheck
 	@scripts/lint
 
 format: ## Run rustfmt and keep its changes
 	@scripts/lint format
 
-modules: ## Build the modules for KERNEL=stock or debug, and say where they are
+modules: ## Build the modules for KERNEL=stock or debug, or for your own kernel in KDIR=DIR
+ifneq ($(value KDIR),)
+	@scripts/kdir modules
+else
 	@scripts/prepare modules "$(KERNEL)"
 	@ls "$$(scripts/prepare out)/$(KERNEL)"/modules/*.ko
+endif
+
+modules_install: ## Install what was built for KDIR, under INSTALL_MOD_PATH=DIR if that is given
+	@scripts/kdir modules_install
+
+kernel-patch: ## Write ironband.patch, which adds the stack to Linux 7.3
+	@scripts/kernel-patch ironband.patch
+	@echo "Wrote ironband.patch. Apply it in the kernel's source with: patch -p1"
+
+rustdoc: ## Build the API reference
+	@scripts/prepare rustdoc
 
 rust-analyzer: ## Write rust-project.json for the kernel code
 	@scripts/prepare rust-project

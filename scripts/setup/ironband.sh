@@ -30,10 +30,17 @@ need_modules() {
 	done <"$build/modules.order"
 }
 
+# check_modules KERNEL [ARGS...]
 check_modules() {
 	need_kernel "$1"
 	kbuild_modules "$out/$1/check-${kernel##*-}" IRONBAND_KUNIT=y IRONBAND_CHECK=y CLIPPY=1 W=e \
-		modules
+		"${@:2}" modules
+}
+
+make_rustdoc() {
+	[[ -e $out/rustdoc/index.html ]] || rm -f "$out"/stock/check-*/*.doc
+	check_modules stock IRONBAND_DOC="$out/rustdoc"
+	echo "The API reference is $out/rustdoc/index.html" >&2
 }
 
 make_rust_project() {
@@ -67,5 +74,5 @@ remove_builds() {
 		lab=$(basename "$lock" .lock)
 		flock -n "$lock" true || die "A lab is running. Stop it: LAB=$lab scripts/lab down"
 	done
-	rm -rf "$out" "$checkout/rust-project.json"
+	rm -rf "$out" "$checkout"/{build,ironband.patch,rust-project.json}
 }
