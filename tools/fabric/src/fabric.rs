@@ -7,12 +7,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    Chip, NodeSpec,
+    NodeSpec,
     capture::Capture,
     control::{PortStatus, Stats, Violation},
     engine::Card,
     link::{Cable, Packet},
-    mlx4::Mlx4,
+    mlx4, mthca,
     switch::{self, Switch},
 };
 
@@ -46,9 +46,12 @@ impl Fabric {
                 node.name
             );
             let guid = 0x0002_c903_0000_0000 | ((index as u64 + 1) << 8);
-            let card: Box<dyn Card> = match node.card.chip() {
-                Chip::Cx3 | Chip::Cx2 => Box::new(Mlx4::new(node, guid, seeds.fork(), now)),
+            let family = if node.card.chip().is_connectx() {
+                mlx4::card
+            } else {
+                mthca::card
             };
+            let card = family(node, guid, seeds.fork(), now);
             let cables = (0..node.card.ports())
                 .map(|_| Cable { plugged: true })
                 .collect();

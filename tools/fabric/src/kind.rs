@@ -11,18 +11,42 @@ pub enum Chip {
     Cx3,
     /// ConnectX-2: 32-byte entries; the driver snoops SMPs for its events.
     Cx2,
+    /// InfiniHost III Ex in Tavor mode: contexts in the card's DDR, which BAR 4 shows.
+    Tavor,
+    /// InfiniHost, with its DDR hidden.
+    TavorHidden,
+    /// InfiniHost III Ex in mem-free mode: contexts in host memory, doorbell records.
+    Arbel,
+    /// InfiniHost III Lx: mem-free, with one port.
+    Sinai,
 }
 
 impl Chip {
     /// Every chip, in the order that help texts list them.
-    pub const ALL: [Self; 2] = [Self::Cx3, Self::Cx2];
+    pub const ALL: [Self; 6] = [
+        Self::Cx3,
+        Self::Cx2,
+        Self::Tavor,
+        Self::TavorHidden,
+        Self::Arbel,
+        Self::Sinai,
+    ];
 
     /// The name on command lines.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cx3 => "cx3",
             Self::Cx2 => "cx2",
+            Self::Tavor => "tavor",
+            Self::TavorHidden => "tavor-hidden",
+            Self::Arbel => "arbel",
+            Self::Sinai => "sinai",
         }
+    }
+
+    /// Whether it is a card for mlx4. The others are for mthca.
+    pub fn is_connectx(self) -> bool {
+        matches!(self, Self::Cx3 | Self::Cx2)
     }
 }
 
@@ -41,7 +65,7 @@ impl CardKind {
 
     /// The number of ports, which count from 1.
     pub fn ports(self) -> u8 {
-        2
+        if self.chip == Chip::Sinai { 1 } else { 2 }
     }
 
     /// Whether the firmware has `port` set to Ethernet. Such a port never gets a link.
@@ -87,6 +111,11 @@ impl FromStr for CardKind {
         let mut kind = Self::from(chip);
         for setting in words {
             match setting {
+                _ if !chip.is_connectx() => {
+                    return Err(ParseCardError(format!(
+                        "{name} takes no settings, such as {setting:?}"
+                    )));
+                }
                 "port1=eth" => kind.ethernet[0] = true,
                 "port2=eth" => kind.ethernet[1] = true,
                 _ => {

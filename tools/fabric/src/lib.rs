@@ -3,9 +3,9 @@
 //! A virtual InfiniBand fabric: register-level cards, cabled to one switch.
 //!
 //! From the wire up: `link` has packets and ports, `agent` the management agents behind every
-//! port, `switch` the switch, `engine` what all cards have in common, and `mlx4` the registers and
-//! layouts of ConnectX. `fabric` cables them together. None of these blocks or reads the time that
-//! it acts on; `server` adds the sockets, the threads and the clock.
+//! port, `switch` the switch, `engine` what all cards have in common, and `mlx4` and `mthca` the
+//! registers and layouts of ConnectX and InfiniHost. `fabric` cables them together. None of these
+//! blocks or reads the time that it acts on; `server` adds the sockets, the threads and the clock.
 
 mod agent;
 mod capture;
@@ -16,6 +16,7 @@ mod fields;
 mod kind;
 mod link;
 mod mlx4;
+mod mthca;
 mod rules;
 mod server;
 mod switch;

@@ -22,7 +22,8 @@ enum Command {
         /// Chooses what the cards vary: reserved counts, entry sizes, register offsets, delays.
         #[arg(long, default_value_t = 0)]
         seed: u64,
-        /// CARD is cx3 or cx2; add ",port2=eth" to set a port to Ethernet.
+        /// CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai. On the first two, add
+        /// ",port2=eth" to set a port to Ethernet.
         #[arg(required = true, value_name = "NAME=CARD")]
         nodes: Vec<NodeSpec>,
     },

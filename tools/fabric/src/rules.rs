@@ -77,6 +77,16 @@ rules! {
     ArmRecord = "arm-record",
     InterruptVector = "interrupt-vector",
     InterruptClear = "interrupt-clear",
+    DdrAccess = "ddr-access",
+    EntryOwner = "entry-owner",
+    DoorbellFormat = "doorbell-format",
+    DoorbellRecord = "doorbell-record",
+    SendCounter = "send-counter",
+    ChainLink = "chain-link",
+    AddressChanged = "address-changed",
+    AddressFiller = "address-filler",
+    ReceiveFill = "receive-fill",
+    CqDisarm = "cq-disarm",
 }
 
 /// One case of a broken rule.

@@ -27,9 +27,11 @@ pub enum Status {
     BadSystemState = 0x04,
     BadResource = 0x05,
     ResourceBusy = 0x06,
+    DdrError = 0x07,
     BadResourceState = 0x09,
     IcmError = 0x0c,
     BadQpState = 0x10,
+    NoAttachedMemory = 0x22,
     BadPacket = 0x30,
     BadSize = 0x40,
 }

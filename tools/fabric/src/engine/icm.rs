@@ -152,12 +152,12 @@ impl Icm {
         Ok(())
     }
 
-    /// Puts canaries in the mapped pages of a table that the driver must not write.
+    /// Puts canaries in the mapped pages that a table fills, which the driver must not write.
     pub fn guard(&mut self, memory: &Memory, table: Range<u64>) -> Checked {
         for (_, page) in self
             .pages
-            .range_mut(table)
-            .filter(|(_, page)| !page.guarded)
+            .range_mut(table.clone())
+            .filter(|(address, page)| !page.guarded && table.end - **address >= PAGE)
         {
             plant(memory, page.bus_address)?;
             page.guarded = true;

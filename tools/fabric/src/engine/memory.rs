@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The guest's RAM, by bus address.
+//! The guest's RAM and the card's own, by bus address.
 
 use std::{fs::File, io, ops::Range, sync::atomic::Ordering};
 
@@ -11,6 +11,8 @@ use crate::rules::{Checked, Fault, fault};
 #[derive(Default)]
 pub struct Memory {
     regions: Vec<(u64, MmapRegion)>,
+    /// Memory on the card, while it is enabled.
+    pub local: Option<(u64, MmapRegion)>,
 }
 
 impl Memory {
@@ -31,11 +33,15 @@ impl Memory {
 
     /// As much of `length` bytes at `address` as lies in one region.
     fn piece(&self, address: u64, length: usize) -> Checked<VolatileSlice<'_>> {
-        let piece = self.regions.iter().find_map(|(base, region)| {
-            let offset = address.checked_sub(*base)? as usize;
-            let room = region.size().checked_sub(offset).filter(|&room| room > 0)?;
-            region.get_slice(offset, length.min(room)).ok()
-        });
+        let piece = self
+            .local
+            .iter()
+            .chain(&self.regions)
+            .find_map(|(base, region)| {
+                let offset = address.checked_sub(*base)? as usize;
+                let room = region.size().checked_sub(offset).filter(|&room| room > 0)?;
+                region.get_slice(offset, length.min(room)).ok()
+            });
         piece.ok_or_else(|| fault!(DmaAddress, "{address:#x} is not in the guest's memory"))
     }
 

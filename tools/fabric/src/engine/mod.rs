@@ -2,23 +2,48 @@
 
 //! What cards have in common, whatever their registers and layouts.
 
-pub mod datagram;
+pub mod adapter;
+pub mod buffer;
+pub mod commands;
+pub mod completion;
+pub mod cq;
+mod datagram;
+pub mod device;
+pub mod eq;
+pub mod event;
+pub mod firmware;
+pub mod hca;
 pub mod hcr;
 pub mod icm;
 mod interrupts;
+pub mod linked_srq;
 mod memory;
 pub mod multicast;
 pub mod notify;
 pub mod offload;
+pub mod opcode;
 mod pci;
+pub mod qp;
 pub mod qp_state;
-pub mod warm_up;
+pub mod queues;
+mod receive;
+pub mod regions;
+pub mod ring;
+mod send;
+pub mod tables;
+mod transitions;
+mod warm_up;
+pub mod wqe;
 
 use std::time::Instant;
 
-pub use self::pci::{CONFIG_SIZE, PciLayout};
+pub use self::pci::{Bus, CONFIG_SIZE, PciLayout};
 use self::{icm::Icm, interrupts::Interrupts, memory::Memory, pci::ConfigSpace};
-use crate::{agent::Node, control::Stats, rules::Ledger};
+use crate::{
+    agent::Node,
+    control::Stats,
+    rules::{Checked, Ledger},
+};
 
 /// A card, as the fabric and QEMU see it. Every call is made under the fabric's one lock.
 pub trait Card: Send {
@@ -50,6 +75,8 @@ pub struct Host {
     pub stats: Stats,
     pub random: fastrand::Rng,
     pub now: Instant,
+    /// When the configuration space was last read, as a driver does just before a reset.
+    pub config_read_at: Instant,
 }
 
 impl Host {
@@ -63,6 +90,7 @@ impl Host {
             stats: Stats::default(),
             random,
             now,
+            config_read_at: now,
         }
     }
 
@@ -75,13 +103,14 @@ impl Host {
 
     pub fn read_config(&mut self, offset: usize, data: &mut [u8]) {
         data.fill(0xff);
-        if self
-            .ledger
-            .check(self.config.check_awake(self.now))
-            .is_some()
-        {
-            self.config
-                .read(offset, data, self.interrupts.pin_asserted());
+        self.config_read_at = self.now;
+        match self.config.check_awake(self.now) {
+            Ok(()) => self
+                .config
+                .read(offset, data, self.interrupts.pin_asserted()),
+            // Polling the IDs is how PCI lets a driver find that a reset is over.
+            Err(_) if offset + data.len() <= 4 => {}
+            Err(fault) => self.ledger.report(fault),
         }
     }
 
@@ -93,12 +122,12 @@ impl Host {
         self.ledger.check(outcome);
     }
 
-    /// Raises `vector` if MSI-X is on, and the pin if not.
-    pub fn interrupt(&mut self, vector: usize) {
-        if self.config.msix_enabled() {
-            self.interrupts.send_message(vector);
+    /// The bus address of a place in a context table.
+    pub fn locate(&self, address: u64, in_icm: bool) -> Checked<u64> {
+        if in_icm {
+            self.icm.translate(address)
         } else {
-            self.interrupts.set_pin(true);
+            Ok(address)
         }
     }
 

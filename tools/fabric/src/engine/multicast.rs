@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{Host, tables::Table};
 use crate::{
-    fields::Fields,
+    fields::{Fields, MASK_24, bit},
     link::Gid,
     rules::{Checked, fault, require},
 };
@@ -14,8 +15,17 @@ use crate::{
 const BUCKETS_USED: u32 = 4;
 const HEADER: usize = 32;
 
+/// How an entry says which of its member words count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Members {
+    /// By a count in its header. An entry without members is free.
+    Counted,
+    /// By the top bit of each. An entry is free once its GID is zero.
+    Flagged,
+}
+
 /// An entry in the driver's format.
-struct Entry(Vec<u8>);
+struct Entry(Vec<u8>, Members);
 
 impl Entry {
     fn next(&self) -> u32 {
@@ -27,12 +37,26 @@ impl Entry {
     }
 
     fn count(&self) -> usize {
-        self.0.low24(4) as usize
+        match self.1 {
+            Members::Counted => self.0.low24(4) as usize,
+            Members::Flagged => self.0[HEADER..]
+                .chunks(4)
+                .take_while(|word| bit(word[0], 7))
+                .count(),
+        }
+    }
+
+    fn in_use(&self) -> bool {
+        match self.1 {
+            Members::Counted => self.count() > 0,
+            Members::Flagged => self.gid() != [0; 16],
+        }
     }
 }
 
 pub struct Groups {
-    pub entry_size: usize,
+    format: Members,
+    entry_size: usize,
     buckets: u32,
     capacity: u32,
     salt: u32,
@@ -40,14 +64,25 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn new(entry_size: usize, buckets: u32, capacity: u32, salt: u32) -> Self {
-        Self {
+    pub fn new(host: &mut Host, format: Members, table: Table, buckets: u64) -> Checked<Self> {
+        let Table {
             entry_size,
-            buckets,
-            capacity,
-            salt,
+            entries,
+            ..
+        } = table;
+        require!(
+            entry_size >= 64 && buckets.is_power_of_two() && buckets <= entries,
+            InitHca,
+            "{buckets} buckets in {entries} groups of {entry_size} bytes"
+        );
+        Ok(Self {
+            format,
+            entry_size: entry_size as usize,
+            buckets: buckets as u32,
+            capacity: entries as u32,
+            salt: host.random.u32(..) | 1,
             entries: BTreeMap::new(),
-        }
+        })
     }
 
     pub fn hash(&self, gid: &Gid) -> u32 {
@@ -66,7 +101,7 @@ impl Groups {
     /// Stores an entry. Packets arrive between commands, so each write must leave sound chains.
     pub fn write(&mut self, index: u32, bytes: &[u8]) -> Checked {
         self.check_index(index)?;
-        let entry = Entry(bytes[..self.entry_size].to_vec());
+        let entry = Entry(bytes[..self.entry_size].to_vec(), self.format);
         require!(
             entry.count() <= (self.entry_size - HEADER) / 4,
             MulticastChain,
@@ -85,7 +120,7 @@ impl Groups {
         outcome
     }
 
-    /// The member words of a group: a QPN below flags that depend on the card.
+    /// The member words of a group: a QPN, below flags if they are counted.
     pub fn members(&self, gid: &Gid) -> impl Iterator<Item = u32> {
         let next = |entry: &&Entry| {
             self.entries
@@ -95,10 +130,15 @@ impl Groups {
         let mut chain = std::iter::successors(self.entries.get(&self.hash(gid)), next);
         let group = chain.find(|entry| entry.gid() == *gid);
         group.into_iter().flat_map(|entry| {
+            let mask = if entry.1 == Members::Flagged {
+                MASK_24
+            } else {
+                u32::MAX
+            };
             entry.0[HEADER..]
                 .chunks(4)
                 .take(entry.count())
-                .map(|word| word.be32(0))
+                .map(move |word| word.be32(0) & mask)
         })
     }
 
@@ -112,7 +152,7 @@ impl Groups {
     }
 
     fn check_chain(&self, bucket: u32, head: &Entry) -> Checked {
-        if head.count() == 0 {
+        if !head.in_use() {
             require!(
                 head.next() == 0,
                 MulticastChain,
@@ -136,7 +176,7 @@ impl Groups {
             let next = entry.next();
             match self.entries.get(&next) {
                 _ if next == 0 => return Ok(()),
-                Some(linked) if next >= self.buckets && linked.count() > 0 => entry = linked,
+                Some(linked) if next >= self.buckets && linked.in_use() => entry = linked,
                 _ => {
                     return Err(fault!(
                         MulticastChain,

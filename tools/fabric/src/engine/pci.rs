@@ -21,11 +21,18 @@ const BARS: Range<usize> = 0x10..0x28;
 const POWER: usize = 0x40;
 /// A window onto the chip's internal registers, which saving and restoring must skip.
 const GATEWAY: Range<usize> = 0x58..0x60;
-const EXPRESS: usize = 0x60;
-const MSIX: usize = 0x9c;
+/// The capability of PCI Express or PCI-X.
+const BUS: usize = 0x60;
 
 /// A driver waits a second. The rest is allowance for a guest whose clock runs fast.
 const RESET_TIME: Duration = Duration::from_millis(750);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bus {
+    PciX,
+    Express1,
+    Express2,
+}
 
 /// What tells one card's configuration space from another's.
 #[derive(Clone, Copy)]
@@ -33,6 +40,7 @@ pub struct PciLayout {
     pub device: u16,
     pub revision: u8,
     pub class: u16,
+    pub bus: Bus,
     /// The sizes of the 64-bit BARs 0, 2 and 4; zero for one that is absent.
     pub bars: [u64; 3],
     pub vectors: u16,
@@ -42,6 +50,15 @@ pub struct PciLayout {
 }
 
 impl PciLayout {
+    /// Where the MSI-X capability is: behind that of the bus.
+    fn msix(&self) -> usize {
+        if self.bus == Bus::Express2 {
+            0x9c
+        } else {
+            0x84
+        }
+    }
+
     pub fn bar_size(&self, bar: u32) -> u64 {
         self.bars
             .get(bar as usize / 2)
@@ -92,22 +109,33 @@ impl ConfigSpace {
         field(0x34, 1, POWER as u64, 0);
         field(0x3c, 2, 0x0100, 0x00ff); // INTA, and its line
 
-        field(POWER, 4, 0x0003_0001 | ((EXPRESS as u64) << 8), 0);
+        field(POWER, 4, 0x0003_0001 | ((BUS as u64) << 8), 0);
         field(POWER + 4, 2, 0x0008, 0x0003);
-        field(EXPRESS, 4, 0x0002_0010 | ((MSIX as u64) << 8), 0); // a version 2 endpoint
-        field(EXPRESS + 0x04, 4, 0x8001, 0);
-        field(EXPRESS + 0x08, 2, 0x2000, 0x7fff);
-        field(EXPRESS + 0x0c, 4, 0x82, 0); // 8 lanes at 5 GT/s
-        field(EXPRESS + 0x10, 4, 0x82 << 16, 0x00cb);
-        field(EXPRESS + 0x2c, 4, 0x6, 0);
+        let msix = layout.msix();
+        let next = (msix as u64) << 8;
+        if layout.bus == Bus::PciX {
+            field(BUS, 4, 0x07 | next, 0x007f << 16);
+            field(BUS + 0x04, 4, 0x0063_0000, 0); // 64 bits at 133 MHz; reads of 4 KiB
+        } else {
+            // Each version doubles the speed of the 8 lanes.
+            let version = if layout.bus == Bus::Express2 { 2 } else { 1 };
+            field(BUS, 4, (version << 16) | 0x10 | next, 0); // an endpoint
+            field(BUS + 0x04, 4, 0x8001, 0);
+            field(BUS + 0x08, 2, 0x2000, 0x7fff);
+            field(BUS + 0x0c, 4, 0x80 | version, 0);
+            field(BUS + 0x10, 4, (0x80 | version) << 16, 0x00cb);
+        }
+        if layout.bus == Bus::Express2 {
+            field(BUS + 0x2c, 4, 0x6, 0);
+        }
         field(
-            MSIX,
+            msix,
             4,
             (u64::from(layout.vectors - 1) << 16) | 0x11,
             0xc000 << 16,
         );
-        field(MSIX + 4, 4, layout.msix_table.into(), 0);
-        field(MSIX + 8, 4, layout.msix_pending.into(), 0);
+        field(msix + 4, 4, layout.msix_table.into(), 0);
+        field(msix + 8, 4, layout.msix_pending.into(), 0);
         Self {
             layout,
             bytes,
@@ -154,12 +182,17 @@ impl ConfigSpace {
         Ok(())
     }
 
+    /// Where the machine has put a BAR.
+    pub fn bar_address(&self, bar: usize) -> u64 {
+        u64::from_le_bytes(self.bytes.array(BARS.start + 4 * bar)) & !0xf
+    }
+
     pub fn bus_master(&self) -> bool {
         bit(self.bytes[COMMAND], 2)
     }
 
     pub fn msix_enabled(&self) -> bool {
-        bit(self.bytes[MSIX + 3], 7)
+        bit(self.bytes[self.layout.msix() + 3], 7)
     }
 
     pub fn read(&self, offset: usize, data: &mut [u8], interrupt_pending: bool) {

@@ -125,6 +125,7 @@ impl PortInfo {
             return None;
         }
 
+        let speeds = self.0[SPEEDS_AND_STATE] >> 4;
         let mut take =
             |offset: usize, mask: u8| self.0[offset] = self.0[offset] & !mask | new[offset] & mask;
         for offset in (M_KEY..CAPABILITIES)
@@ -142,7 +143,7 @@ impl PortInfo {
         // In these fields, zero means "no change".
         for (offset, mask) in [
             (WIDTH_ENABLED, WIDTHS_1X_4X),
-            (SPEED_ACTIVE_AND_ENABLED, SPEEDS_SDR_TO_QDR),
+            (SPEED_ACTIVE_AND_ENABLED, speeds),
             (PHYSICAL_AND_DEFAULT, 0x0f),
             (MTU_AND_SM_SL, 0xf0),
             (OPERATIONAL_VLS, 0xf0),
@@ -211,6 +212,12 @@ impl PortInfo {
 
     pub fn set_capabilities(&mut self, mask: u32) {
         self.0.put32(CAPABILITIES, mask);
+    }
+
+    /// `speeds` has a bit for each of SDR, DDR and QDR.
+    pub fn set_speeds(&mut self, speeds: u8) {
+        self.0[SPEEDS_AND_STATE] = speeds << 4;
+        self.0[SPEED_ACTIVE_AND_ENABLED] = (1 << 4) | speeds;
     }
 
     /// `code` is 1 for 256 bytes, up to 5 for 4096.

@@ -2,121 +2,73 @@
 
 //! ConnectX-2 and ConnectX-3, as a single physical function.
 
-mod boot;
-pub mod commands;
+mod commands;
 mod cq;
-mod eq;
-mod hca;
 mod layout;
-mod management;
+mod ports;
 mod profile;
 mod qp;
-mod receive;
 mod regions;
 mod registers;
 mod ring;
-mod send;
+mod send_queue;
 mod srq;
-mod transitions;
-mod wqe;
 
 use std::time::Instant;
 
-use self::{
-    boot::Firmware, hca::Hca, management::Adapter, profile::Profile, registers::Semaphores,
-};
+use self::{layout::Layout, profile::Profile, registers::Semaphores};
 use crate::{
     NodeSpec,
-    agent::Node,
-    engine::{Card, Host, hcr::Hcr, icm::Icm},
+    engine::{
+        Card,
+        device::{Device, Family, Model},
+        hcr::{Command, Outcome},
+    },
+    rules::Checked,
 };
 
-pub struct Mlx4 {
-    host: Host,
+struct Mlx4 {
     profile: Profile,
     semaphores: Semaphores,
-    hcr: Hcr,
-    firmware: Firmware,
-    adapter: Adapter,
-    /// What exists from INIT_HCA to CLOSE_HCA.
-    hca: Option<Hca>,
+    /// From the latest INIT_HCA.
+    layout: Option<Layout>,
 }
 
-impl Mlx4 {
-    pub fn new(spec: &NodeSpec, guid: u64, mut random: fastrand::Rng, now: Instant) -> Self {
-        let profile = Profile::new(spec.card, guid, &mut random);
-        Self {
-            host: Host::new(&spec.name, profile.pci(), random, now),
-            semaphores: Semaphores::default(),
-            hcr: profile.hcr(),
-            firmware: Firmware::default(),
-            adapter: Adapter::new(&profile),
-            hca: None,
-            profile,
-        }
-    }
-
-    /// Drops all that the driver set up.
-    fn forget(&mut self) {
-        self.hcr = self.profile.hcr();
-        self.firmware = Firmware::default();
-        self.adapter = Adapter::new(&self.profile);
-        self.hca = None;
-        self.host.icm = Icm::default();
-        self.host.interrupts.reset();
-    }
+pub fn card(node: &NodeSpec, guid: u64, mut random: fastrand::Rng, now: Instant) -> Box<dyn Card> {
+    let profile = Profile::new(node.card, guid, &mut random);
+    let spec = profile.spec;
+    let family = Mlx4 {
+        profile,
+        semaphores: Semaphores::default(),
+        layout: None,
+    };
+    Box::new(Model::new(&node.name, spec, family, random, now))
 }
 
-impl Card for Mlx4 {
-    fn host(&mut self) -> &mut Host {
-        &mut self.host
-    }
-
-    fn node(&mut self) -> &mut Node {
-        &mut self.adapter.node
-    }
-
+impl Family for Mlx4 {
     fn power_on(&mut self) {
-        self.forget();
         self.semaphores = Semaphores::default();
-        self.host.config.power_on();
     }
 
-    fn read(&mut self, bar: u32, offset: u64, data: &mut [u8]) {
-        data.fill(0xff);
-        let outcome = self.read_register(bar, offset, data);
-        self.host.ledger.check(outcome);
+    fn read(&mut self, device: &mut Device, bar: u32, offset: u64, data: &mut [u8]) -> Checked {
+        self.semaphores.read(device, bar, offset, data)
     }
 
-    fn write(&mut self, bar: u32, offset: u64, data: &[u8]) {
-        let outcome = self.write_register(bar, offset, data);
-        self.host.ledger.check(outcome);
-    }
-
-    fn run(&mut self) -> bool {
-        let mut worked = false;
-        while let Some(command) = self.hcr.take_due(self.host.now) {
-            self.run_command(&command);
-            self.adapter.warm_up.note_command(self.host.now);
-            worked = true;
+    fn write(&mut self, device: &mut Device, bar: u32, offset: u64, data: &[u8]) -> Checked {
+        match bar {
+            2 => registers::ring_doorbell(device, offset, data),
+            _ => self.semaphores.write(device, bar, offset, data),
         }
-        let Adapter { warm_up, node, .. } = &mut self.adapter;
-        warm_up.run(&mut node.ports, self.host.now);
-        if let Some(hca) = &mut self.hca {
-            self.adapter.report_changes(&mut self.host, &mut hca.eqs);
-            if self.host.config.bus_master() {
-                worked |= hca.run(&mut self.host, &mut self.adapter.node);
-            }
-        }
-        worked
     }
 
-    fn deadline(&self) -> Option<Instant> {
-        let hca = self.hca.as_ref().filter(|_| self.host.config.bus_master());
-        hca.and_then(|hca| hca.deadline(self.host.now))
-            .into_iter()
-            .chain(self.hcr.deadline())
-            .chain(self.adapter.warm_up.deadline())
-            .min()
+    fn command(&mut self, device: &mut Device, command: &Command) -> Outcome<u64> {
+        self.dispatch(device, command)
+    }
+
+    /// ConnectX-2 leaves it to the driver to see these in the SMPs that pass through it.
+    fn report_changes(&self, device: &mut Device) {
+        if let Some(hca) = device.hca.as_mut().filter(|_| self.profile.is_cx3()) {
+            ports::report_changes(&mut device.host, &mut device.adapter, &mut hca.eqs);
+        }
     }
 }

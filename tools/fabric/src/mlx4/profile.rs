@@ -6,24 +6,23 @@ use fastrand::Rng;
 
 use crate::{
     CardKind, Chip,
-    engine::{PciLayout, hcr::Hcr},
+    engine::{
+        Bus, PciLayout,
+        device::{Spec, UAR_PAGE, UAR_PAGES},
+        qp::LOG_MAX_MESSAGE,
+        tables::{MTT_ENTRY, TableFormat},
+    },
     fields::Fields,
     link::{GUIDS, PKEYS},
 };
 
-pub const UAR_PAGE: u64 = 4096;
-pub const UAR_PAGES: u32 = 2048;
 /// The first pages hold the doorbells of the event queues.
 pub const EQ_UAR_PAGES: u32 = 128;
 pub const VECTORS: u16 = 128;
-pub const MSIX_PENDING: u32 = 0x7d000;
-pub const ERROR_BUFFER_WORDS: u32 = 16;
 pub const LOG_MAX_ENTRIES: u8 = 22;
 pub const LOG_MAX_WQES: u8 = 14;
 pub const LOG_MAX_EQS: u8 = 9;
-pub const LOG_MAX_LSO: u8 = 17;
-pub const MAX_ICM: u64 = 1 << 40;
-pub const MTT_ENTRY: u64 = 8;
+const MAX_ICM: u64 = 1 << 40;
 /// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
 pub const STATIC_RATES: u16 = (1 << 7) | (1 << 8) | (1 << 10) | (1 << 11) | (1 << 12);
 
@@ -40,22 +39,8 @@ mod flag {
     pub const LARGE_EQES_AND_CQES: u64 = 3 << 61;
 }
 
-/// A context table: the size of its entries, and how many of the first are the firmware's.
-#[derive(Clone, Copy)]
-pub struct TableFormat {
-    pub entry_size: u16,
-    pub reserved: u32,
-}
-
-impl TableFormat {
-    fn log_reserved(self) -> u8 {
-        self.reserved.ilog2() as u8
-    }
-}
-
 pub struct Profile {
-    pub kind: CardKind,
-    pub guid: u64,
+    pub spec: Spec,
     pub qps: TableFormat,
     pub cqs: TableFormat,
     pub srqs: TableFormat,
@@ -69,13 +54,52 @@ pub struct Profile {
     pub cmpt_size: u16,
     /// ConnectX-2 offers none, so that drivers are also tried on a region of their own.
     pub reserved_lkey: Option<u32>,
-    pub firmware_pages: u16,
-    pub interrupt_pin: u8,
-    /// Offsets in BAR 0.
-    pub clear_register: u64,
-    pub error_buffer: u64,
     reserved_uars: u8,
-    log_max_commands: u8,
+}
+
+fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
+    let (device, revision, class, version, description, board) = match kind.chip() {
+        Chip::Cx3 => (
+            0x1003,
+            0x01,
+            0x0207,
+            [2, 42, 5000],
+            "Ironband ConnectX-3 model",
+            "IRONBAND_CX3",
+        ),
+        _ => (
+            0x673c,
+            0xb0,
+            0x0c06,
+            [2, 9, 1000],
+            "Ironband ConnectX-2 model",
+            "IRONBAND_CX2",
+        ),
+    };
+    Spec {
+        kind,
+        guid,
+        pci: PciLayout {
+            device,
+            revision,
+            class,
+            bus: Bus::Express2,
+            bars: [1 << 20, u64::from(UAR_PAGES) * UAR_PAGE, 0],
+            vectors: VECTORS,
+            msix_table: 0x7c000,
+            msix_pending: 0x7d000,
+        },
+        description,
+        board,
+        speeds: 0b111,
+        version,
+        max_icm: MAX_ICM,
+        firmware_pages: random.u16(300..700),
+        interrupt_pin: random.u8(..64),
+        clear_register: 0xf0040 + 8 * random.u64(..16),
+        error_buffer: 0x1f000 + 0x40 * random.u64(..32),
+        log_max_commands: random.u8(3..=5),
+    }
 }
 
 impl Profile {
@@ -84,14 +108,14 @@ impl Profile {
             entry_size: size << random.u8(0..=1),
             reserved: 1 << random.u8(log_reserved..=log_reserved + 2),
         };
+        let (qps, cqs, srqs) = (table(256, 5), table(64, 5), table(64, 4));
+        let (eqs, mpts) = (table(64, 2), table(64, 4));
         Self {
-            kind,
-            guid,
-            qps: table(256, 5),
-            cqs: table(64, 5),
-            srqs: table(64, 4),
-            eqs: table(64, 2),
-            mpts: table(64, 4),
+            qps,
+            cqs,
+            srqs,
+            eqs,
+            mpts,
             reserved_mtts: 1 << random.u8(4..=8),
             reserved_pds: random.u32(1..=8),
             auxc_size: 64 << random.u8(0..=1),
@@ -99,17 +123,14 @@ impl Profile {
             rdmarc_size: 16 << random.u8(0..=1),
             cmpt_size: 64 << random.u8(0..=1),
             reserved_lkey: (kind.chip() == Chip::Cx3).then(|| random.u32(2..16) << 8),
-            firmware_pages: random.u16(300..700),
-            interrupt_pin: random.u8(..64),
-            clear_register: 0xf0040 + 8 * random.u64(..16),
-            error_buffer: 0x1f000 + 0x40 * random.u64(..32),
-            reserved_uars: random.u8(1..=6),
-            log_max_commands: random.u8(3..=5),
+            spec: spec(kind, guid, random),
+            // iPXE makes room for eight EQs beyond the reserved ones, whatever the UARs take.
+            reserved_uars: random.u8(1..=6).min((eqs.reserved + 7) as u8 / 4),
         }
     }
 
     pub fn is_cx3(&self) -> bool {
-        self.kind.chip() == Chip::Cx3
+        self.spec.kind.chip() == Chip::Cx3
     }
 
     /// A reserved doorbell page takes its four event queues with it.
@@ -117,61 +138,12 @@ impl Profile {
         self.eqs.reserved.max(u32::from(self.reserved_uars) * 4)
     }
 
-    pub fn port_guid(&self, port: u8) -> u64 {
-        self.guid + u64::from(port)
-    }
-
-    pub fn pci(&self) -> PciLayout {
-        let (device, revision, class) = if self.is_cx3() {
-            (0x1003, 0x01, 0x0207)
-        } else {
-            (0x673c, 0xb0, 0x0c06)
-        };
-        PciLayout {
-            device,
-            revision,
-            class,
-            bars: [1 << 20, u64::from(UAR_PAGES) * UAR_PAGE, 0],
-            vectors: VECTORS,
-            msix_table: 0x7c000,
-            msix_pending: MSIX_PENDING,
-        }
-    }
-
-    pub fn hcr(&self) -> Hcr {
-        Hcr::new(true, 1 << self.log_max_commands)
-    }
-
     pub fn query_firmware(&self) -> [u8; 256] {
         const COMMAND_INTERFACE: u16 = 3;
-        let (major, minor, subminor) = if self.is_cx3() {
-            (2, 42, 5000)
-        } else {
-            (2, 9, 1000)
-        };
-        let mut out = [0; 256];
-        out.put16(0x00, self.firmware_pages);
-        out.put16(0x02, major);
-        out.put16(0x04, subminor);
-        out.put16(0x06, minor);
+        let mut out = self.spec.query_firmware(0);
+        out.put16(0x00, self.spec.firmware_pages);
         out.put16(0x0a, COMMAND_INTERFACE);
-        out[0x0f] = self.log_max_commands;
-        out.put64(0x20, self.clear_register);
-        out.put64(0x30, self.error_buffer);
-        out.put32(0x38, ERROR_BUFFER_WORDS);
-        out
-    }
-
-    pub fn query_adapter(&self) -> [u8; 256] {
-        let board: &[u8; 16] = if self.is_cx3() {
-            b"IRONBAND_CX3\0\0\0\0"
-        } else {
-            b"IRONBAND_CX2\0\0\0\0"
-        };
-        let mut out = [0; 256];
-        out[0x10] = self.interrupt_pin;
-        out.put(0xf0, board);
-        out[0xf0..].chunks_mut(4).for_each(<[u8]>::reverse);
+        out.put64(0x20, self.spec.clear_register);
         out
     }
 
@@ -181,7 +153,7 @@ impl Profile {
         const SUGGEST_ETHERNET: u8 = 8;
         let mut out = [0; 256];
         // Firmware has two ways to say what a port is set to; each chip shows one.
-        out[0x00] = match (self.is_cx3(), self.kind.is_ethernet(port)) {
+        out[0x00] = match (self.is_cx3(), self.spec.kind.is_ethernet(port)) {
             (true, false) => INFINIBAND | ETHERNET,
             (true, true) => INFINIBAND | ETHERNET | SUGGEST_ETHERNET,
             (false, false) => INFINIBAND,
@@ -193,7 +165,10 @@ impl Profile {
         out[0x07] = ((GUIDS.ilog2() << 4) | PKEYS.ilog2()) as u8;
         out[0x0a] = 0x77; // 128 VLANs and MACs
         out[0x0b] = 8; // VLs
-        out.put64(0x10, 0x0002_c900_0000 | self.port_guid(port) & 0xff_ffff);
+        out.put64(
+            0x10,
+            0x0002_c900_0000 | self.spec.port_guid(port) & 0xff_ffff,
+        );
         out
     }
 
@@ -228,10 +203,10 @@ impl Profile {
         );
         out[0x29] = 7; // RDMA reads that a QP may issue
         out[0x2b] = 7; // and answer
-        out[0x2d] = LOG_MAX_LSO;
+        out[0x2d] = LOG_MAX_MESSAGE;
         out[0x2f] = 26; // RDMA reads in all
         out[0x35] = 15; // ACK delay
-        out.put(0x36, &[(5 << 4) | 3, (8 << 4) | self.kind.ports()]); // MTU, width; VLs, ports
+        out.put(0x36, &[(5 << 4) | 3, (8 << 4) | self.spec.kind.ports()]); // MTU, width; VLs, ports
         out[0x38] = 30; // bytes of a message
         out[0x3b] = GUIDS.ilog2() as u8;
         out.put16(0x3c, STATIC_RATES);

@@ -14,7 +14,7 @@ use vm_memory::MmapRegion;
 
 pub use self::{boot::*, management::*, queues::*};
 use crate::{control::Stats, engine::Card, fabric::Fabric};
-pub use crate::{fields::Fields, mlx4::commands::opcode::*};
+pub use crate::{engine::opcode::*, fields::Fields};
 
 /// Above 4 GiB, so that no address survives being cut to 32 bits.
 const RAM: u64 = 1 << 32;

@@ -9,30 +9,37 @@ use std::{
 };
 
 use super::{
-    cq::{Completion, Cqs, Ending, Syndrome},
+    Host,
+    buffer::Footprint,
+    completion::{Completion, Ending, Syndrome},
+    cq::Cqs,
     eq::Eqs,
-    layout::{Kind, Layout, overlap},
-    profile::Profile,
+    multicast::Groups,
     qp::Qp,
+    queues::Srq,
     regions::Regions,
-    ring::Buffer,
-    srq::Srq,
+    tables::{Kind, Tables, overlap},
 };
 use crate::{
-    CardKind,
     agent::Node,
-    engine::{Host, hcr::Command, multicast::Groups},
-    fields::Fields,
-    rules::{Checked, Fault, Rule, fault, require},
+    rules::{Checked, fault, require},
 };
 
-/// No doorbell announces a receive request, so the card has to look: often while a packet waits
+/// Most cards have no doorbell for a receive request, and so have to look: often while a packet waits
 /// for one, and now and then while a QP in error would flush one.
 const WAITING_POLL: Duration = Duration::from_millis(1);
 const FLUSH_POLL: Duration = Duration::from_millis(20);
 
+/// What the card does for a datagram, beside sending and receiving it.
+#[derive(Clone, Copy)]
+pub struct Offloads {
+    pub checksums: bool,
+    pub segmentation: bool,
+}
+
 pub struct Hca {
-    pub layout: Layout,
+    pub tables: Tables,
+    pub offloads: Offloads,
     pub regions: Regions,
     pub eqs: Eqs,
     pub cqs: Cqs,
@@ -46,33 +53,34 @@ pub struct Hca {
     pub flushing: BTreeSet<u32>,
     /// For each port, since when its oldest packet has waited for a receive request.
     pub waiting_since: [Option<Instant>; 2],
-    pub special_base: Option<u32>,
-    pub kind: CardKind,
-    /// The counts of failed work requests, as DIAG_RPRT returns them.
-    diagnostics: [u8; 512],
+    /// The numbers that stand for QP0 and for QP1 of the first port.
+    pub special_bases: [Option<u32>; 2],
+    /// The counts of failed work requests, by their syndrome and whether they were sends.
+    pub failures: BTreeMap<(Syndrome, bool), u32>,
 }
 
 impl Hca {
-    pub fn new(layout: Layout, profile: &Profile, hash_salt: u32) -> Self {
+    pub fn new(
+        tables: Tables,
+        offloads: Offloads,
+        regions: Regions,
+        cqs: Cqs,
+        groups: Groups,
+    ) -> Self {
         Self {
-            regions: Regions::new(profile.reserved_lkey),
+            tables,
+            offloads,
+            regions,
             eqs: Eqs::default(),
-            cqs: Cqs::default(),
+            cqs,
             srqs: BTreeMap::new(),
             qps: BTreeMap::new(),
-            groups: Groups::new(
-                layout.group_entry_size,
-                layout.group_buckets,
-                layout.group_entries,
-                hash_salt,
-            ),
+            groups,
             sending: VecDeque::new(),
             flushing: BTreeSet::new(),
             waiting_since: [None; 2],
-            special_base: None,
-            kind: profile.kind,
-            diagnostics: [0; 512],
-            layout,
+            special_bases: [None; 2],
+            failures: BTreeMap::new(),
         }
     }
 
@@ -93,12 +101,22 @@ impl Hca {
             .flatten()
             .map(|_| now + WAITING_POLL);
         let flushing = self.flushing.first().map(|_| now + FLUSH_POLL);
-        waiting.chain(flushing).chain(self.cqs.deadline()).min()
+        // A send that is overdue waits for room on the link, not for the clock.
+        let delayed = self
+            .sending
+            .iter()
+            .filter_map(|index| self.qps[index].send.due())
+            .filter(|&due| due > now);
+        waiting
+            .chain(flushing)
+            .chain(delayed)
+            .chain(self.cqs.deadline())
+            .min()
     }
 
     /// The table index of the QP that has exactly this number.
     pub fn find_qp(&self, qpn: u32) -> Option<u32> {
-        let index = self.layout.index(Kind::Qp, qpn);
+        let index = self.tables.index(Kind::Qp, qpn);
         self.qps
             .get(&index)
             .filter(|qp| qp.qpn == qpn)
@@ -107,50 +125,29 @@ impl Hca {
 
     /// The QPN that stands for QP0 or QP1 of a port.
     pub fn special_qpn(&self, number: u32, port: u8) -> Option<u32> {
-        Some(self.special_base? + 2 * number + u32::from(port - 1))
+        Some(self.special_bases[number as usize]? + u32::from(port - 1))
+    }
+
+    /// Whether a QPN stands for QP0 or QP1, and of which port.
+    pub fn special_role(&self, qpn: u32) -> Option<(u32, u8)> {
+        [(0, 1), (0, 2), (1, 1), (1, 2)]
+            .into_iter()
+            .find(|&(number, port)| self.special_qpn(number, port) == Some(qpn))
     }
 
     pub fn complete(&mut self, host: &mut Host, cqn: u32, completion: Completion) {
         if let Ending::SendFailed(syndrome) | Ending::ReceiveFailed(syndrome) = completion.ending {
-            let pair = match syndrome {
-                Syndrome::Length => 0x00,
-                Syndrome::QpOperation => 0x08,
-                Syndrome::Protection => 0x18,
-                Syndrome::Flushed => 0x20,
-            };
-            let offset = pair
-                + if matches!(completion.ending, Ending::SendFailed(_)) {
-                    4
-                } else {
-                    0
-                };
-            let count = self.diagnostics.be32(offset).wrapping_add(1);
-            self.diagnostics.put32(offset, count);
+            let is_send = matches!(completion.ending, Ending::SendFailed(_));
+            let count = self.failures.entry((syndrome, is_send)).or_default();
+            *count = count.wrapping_add(1);
         }
         self.cqs.complete(host, &mut self.eqs, cqn, completion);
-    }
-
-    pub fn diagnostics(&self) -> [u8; 512] {
-        let mut report = self.diagnostics;
-        report.put32(0x1a0, self.cqs.overflows);
-        report
     }
 
     pub fn srq(&mut self, srqn: u32) -> Checked<&mut Srq> {
         self.srqs
             .get_mut(&srqn)
             .ok_or_else(|| fault!(ObjectState, "SRQ {srqn:#x} does not exist"))
-    }
-
-    pub fn create_srq(&mut self, host: &Host, command: &Command) -> Checked {
-        let srqn = command.modifier;
-        self.layout
-            .check_new(host, Kind::Srq, srqn, self.srqs.contains_key(&srqn))?;
-        self.srqs.insert(
-            srqn,
-            Srq::new(host, &self.layout, command.read_mailbox(host)?)?,
-        );
-        Ok(())
     }
 
     pub fn destroy_srq(&mut self, srqn: u32) -> Checked {
@@ -182,31 +179,41 @@ impl Hca {
         self.eqs.destroy(eqn)
     }
 
-    fn objects(&self) -> impl Iterator<Item = (Kind, u32, Option<&Buffer>)> {
+    /// Every object, with its table index.
+    pub fn objects(&self) -> impl Iterator<Item = (Kind, u32, &Footprint)> {
         let qps = self
             .qps
             .iter()
-            .map(|(&index, qp)| (Kind::Qp, index, Some(&qp.buffer)));
+            .map(|(number, qp)| (Kind::Qp, number, &qp.footprint));
         let srqs = self
             .srqs
             .iter()
-            .map(|(&index, srq)| (Kind::Srq, index, Some(&srq.buffer)));
+            .map(|(number, srq)| (Kind::Srq, number, &srq.footprint));
         let cqs = self
             .cqs
             .queues
             .iter()
-            .map(|(&index, cq)| (Kind::Cq, index, Some(&cq.ring.buffer)));
+            .map(|(number, cq)| (Kind::Cq, number, &cq.footprint));
         let eqs = self
             .eqs
             .queues
             .iter()
-            .map(|(&index, eq)| (Kind::Eq, index, Some(&eq.ring.buffer)));
+            .map(|(number, eq)| (Kind::Eq, number, &eq.footprint));
         let regions = self
             .regions
             .cache
             .iter()
-            .map(|(&index, region)| (Kind::Mpt, index, region.buffer.as_ref()));
-        qps.chain(srqs).chain(cqs).chain(eqs).chain(regions)
+            .map(|(number, region)| (Kind::Mpt, number, &region.footprint));
+        let all = qps.chain(srqs).chain(cqs).chain(eqs).chain(regions);
+        all.map(|(kind, &number, footprint)| (kind, self.tables.index(kind, number), footprint))
+    }
+
+    /// Checks that an object may be created at `index`.
+    pub fn check_new(&self, host: &Host, kind: Kind, index: u32) -> Checked {
+        let exists = self
+            .objects()
+            .any(|object| (object.0, object.1) == (kind, index));
+        self.tables.check_new(host, kind, index, exists)
     }
 
     /// Names an object, if any exists.
@@ -217,21 +224,21 @@ impl Hca {
     }
 
     /// Checks that nothing lives in ICM that the driver takes back.
-    pub fn give_up_icm(&mut self, icm: &Range<u64>) -> Checked {
+    pub fn check_icm_unused(&self, icm: &Range<u64>) -> Checked {
         require!(
             !self
-                .layout
+                .tables
                 .firmware_ranges()
                 .any(|range| overlap(&range, icm)),
             IcmInUse,
             "the firmware has entries at {:#x}",
             icm.start
         );
-        for (kind, index, buffer) in self.objects() {
+        for (kind, index, footprint) in self.objects() {
             let mut ranges = self
-                .layout
+                .tables
                 .backing(kind, index)
-                .chain(buffer.map(|buffer| buffer.mtts.clone()));
+                .chain(footprint.icm.iter().cloned());
             require!(
                 !ranges.any(|range| overlap(&range, icm)),
                 IcmInUse,
@@ -239,20 +246,6 @@ impl Hca {
                 icm.start
             );
         }
-        self.regions.forget(&self.layout, icm);
         Ok(())
-    }
-}
-
-/// How a completion reports a request that broke a rule.
-pub fn syndrome(fault: &Fault) -> Syndrome {
-    match fault.rule {
-        Rule::SendLength => Syndrome::Length,
-        Rule::MemoryKey
-        | Rule::ReservedLkey
-        | Rule::MttPresent
-        | Rule::DmaAddress
-        | Rule::ScatterList => Syndrome::Protection,
-        _ => Syndrome::QpOperation,
     }
 }

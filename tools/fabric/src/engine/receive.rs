@@ -5,22 +5,21 @@
 use std::time::Duration;
 
 use super::{
-    cq::{Completion, Ending, Syndrome},
-    eq::Event,
-    hca::{Hca, syndrome},
-    qp::Service,
-    regions::Domain,
+    Host,
+    completion::{Completion, Ending, Syndrome, syndrome},
+    datagram::{self, Addressee},
+    event::Event,
+    hca::Hca,
+    offload,
+    qp::{Service, rung},
+    regions::{Domain, Segment},
+    tables::Kind,
     wqe::ReceiveRequest,
 };
 use crate::{
-    engine::{
-        Host,
-        datagram::{self, Addressee},
-        offload,
-    },
     fields::{MASK_24, bit},
     link::{Counter, Datagram, GRH_SIZE, Packet, Port},
-    rules::Checked,
+    rules::{Checked, fault, require},
 };
 
 /// How long a data packet may wait for a receive request, holding back those behind it. A guest is
@@ -30,6 +29,34 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const BLOCKS_LOOPBACK: u32 = 30;
 
 impl Hca {
+    pub fn ring_receive(&mut self, host: &Host, page: u32, qpn: u32, doorbell: u64) -> Checked {
+        let qp = rung(
+            self.qps.get_mut(&self.tables.index(Kind::Qp, qpn)),
+            page,
+            qpn,
+        )?;
+        let queue = qp
+            .receive
+            .as_mut()
+            .ok_or_else(|| fault!(DoorbellTarget, "QP {qpn:#x} receives through an SRQ"))?;
+        queue.ring(host, doorbell).map_err(|fault| qp.blame(fault))
+    }
+
+    pub fn ring_srq(&mut self, host: &Host, page: u32, srqn: u32, doorbell: u64) -> Checked {
+        let srq = self
+            .srqs
+            .get_mut(&srqn)
+            .ok_or_else(|| fault!(DoorbellTarget, "SRQ {srqn:#x} does not exist"))?;
+        require!(
+            srq.doorbell_page == Some(page),
+            DoorbellPage,
+            "SRQ {srqn:#x} was rung through UAR {page}"
+        );
+        srq.queue
+            .ring(host, doorbell)
+            .map_err(|fault| fault.during(format_args!("SRQ {srqn:#x}")))
+    }
+
     /// Delivers what has arrived at a port. Returns whether anything left its buffers.
     pub(super) fn receive(&mut self, host: &mut Host, number: u8, port: &mut Port) -> bool {
         let mut worked = false;
@@ -124,8 +151,16 @@ impl Hca {
 
     fn posted(&self, host: &Host, index: u32) -> Checked<u16> {
         let qp = &self.qps[&index];
-        qp.srq
-            .map_or_else(|| qp.posted(host), |srqn| self.srqs[&srqn].posted(host))
+        let shared = qp.srq.map(|srqn| &self.srqs[&srqn].queue);
+        shared
+            .or(qp.receive.as_ref())
+            .map_or(Ok(0), |queue| queue.posted(host))
+    }
+
+    /// Drops the requests that the error completion of the one just taken also stands for.
+    fn abandon_receives(&mut self, index: u32) -> u16 {
+        let queue = self.qps.get_mut(&index).and_then(|qp| qp.receive.as_mut());
+        queue.map_or(0, |queue| queue.abandon_chain())
     }
 
     /// Takes a QP's next receive request, with the domain in which its keys are checked.
@@ -144,10 +179,13 @@ impl Hca {
         }
         let domain = qp.domain;
         let Some(srqn) = qp.srq else {
-            return Ok(Some((qp.take_receive(host)?, domain)));
+            qp.received = qp.received.wrapping_add(1);
+            let request = qp.receive.as_mut().map(|queue| queue.take(host));
+            return Ok(request.transpose()?.map(|request| (request, domain)));
         };
         let srq = self.srq(srqn)?;
-        let (request, pd) = (srq.take(host), srq.pd);
+        let (request, pd) = (srq.queue.take(host), srq.pd);
+        srq.consumed = srq.consumed.wrapping_add(request.is_ok().into());
         if request.is_err() {
             self.eqs.raise(host, Event::SrqFatal { srqn });
         } else if srq.crossed_limit(host) {
@@ -187,26 +225,34 @@ impl Hca {
         } else {
             &undefined
         };
-        let outcome = self.scatter(host, domain, &request, [grh, payload]);
+        let outcome = request
+            .segments
+            .and_then(|segments| self.scatter(host, domain, &segments, [grh, payload]));
         let ending = match &outcome {
             Ok(true) => Ending::Received {
                 headers,
                 length: (GRH_SIZE + payload.len()) as u32,
                 path_bits: (headers.dlid & port.info.path_mask()) as u8,
                 pkey_index,
-                checksums: (self.layout.checksums && service == Service::Datagram)
+                checksums: (self.offloads.checksums && service == Service::Datagram)
                     .then(|| offload::verify(payload))
                     .flatten(),
             },
             Ok(false) => Ending::ReceiveFailed(Syndrome::Length),
             Err(fault) => Ending::ReceiveFailed(syndrome(fault)),
         };
+        let doorbells = if outcome.is_err() {
+            self.abandon_receives(index)
+        } else {
+            0
+        };
         self.complete(
             host,
             cqn,
             Completion {
                 qpn,
-                wqe: request.index,
+                wqe: request.id,
+                doorbells,
                 ending,
             },
         );
@@ -223,11 +269,11 @@ impl Hca {
         &self,
         host: &Host,
         domain: Domain,
-        request: &ReceiveRequest,
+        segments: &[Segment],
         mut parts: [&[u8]; 2],
     ) -> Checked<bool> {
-        for segment in request.segments()? {
-            let grant = self.regions.grant(&self.layout, domain, segment, true)?;
+        for &segment in segments {
+            let grant = self.regions.grant(domain, segment, true)?;
             let mut filled = 0;
             for part in &mut parts {
                 let (now, later) = part.split_at(part.len().min(segment.length as usize - filled));
@@ -246,12 +292,14 @@ impl Hca {
                 match self.take_request(host, index) {
                     Ok(Some((request, _))) => {
                         let ending = Ending::ReceiveFailed(Syndrome::Flushed);
+                        let doorbells = self.abandon_receives(index);
                         self.complete(
                             host,
                             cqn,
                             Completion {
                                 qpn,
-                                wqe: request.index,
+                                wqe: request.id,
+                                doorbells,
                                 ending,
                             },
                         );

@@ -2,14 +2,14 @@
 
 //! The commands that lend the firmware its memory, start it and stop it.
 
-use super::{Mlx4, hca::Hca, layout::Layout, profile::MAX_ICM};
-use crate::{
-    engine::{
-        hcr::Command,
-        icm::{self, PAGE, PrivateArea},
-    },
-    rules::{Checked, require},
+use super::{
+    device::Device,
+    hca::Hca,
+    hcr::Command,
+    icm::{self, PAGE, PrivateArea},
+    opcode::*,
 };
+use crate::rules::{Checked, fault, require};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -29,8 +29,27 @@ pub struct Firmware {
     icm_size: Option<u64>,
 }
 
-impl Mlx4 {
-    pub(super) fn expect_stage(&self, stage: Stage) -> Checked {
+impl Device {
+    /// Runs one of the commands of a card that keeps its state in host memory.
+    pub fn lend_memory(&mut self, command: &Command) -> Checked<u64> {
+        if !matches!(command.opcode, MAP_FA | RUN_FW | UNMAP_FA) {
+            self.expect_stage(Stage::Running)?;
+        }
+        match command.opcode {
+            MAP_FA => self.map_firmware_area(command)?,
+            RUN_FW => self.run_firmware()?,
+            UNMAP_FA => self.unmap_firmware_area()?,
+            SET_ICM_SIZE => return self.set_icm_size(command.input),
+            MAP_ICM_AUX => self.map_auxiliary_area(command)?,
+            UNMAP_ICM_AUX => self.unmap_auxiliary_area()?,
+            MAP_ICM => self.map_icm(command)?,
+            UNMAP_ICM => self.unmap_icm(command)?,
+            other => return Err(fault!(CommandParameter, "{other:#x} is no command for ICM")),
+        }
+        Ok(0)
+    }
+
+    pub fn expect_stage(&self, stage: Stage) -> Checked {
         let actual = self.firmware.stage;
         require!(
             actual == stage,
@@ -40,21 +59,21 @@ impl Mlx4 {
         Ok(())
     }
 
-    fn expect_closed(&self) -> Checked {
+    pub fn expect_closed(&self) -> Checked {
         require!(self.hca.is_none(), CommandState, "the HCA is open");
         Ok(())
     }
 
-    pub(super) fn map_firmware_area(&mut self, command: &Command) -> Checked {
+    fn map_firmware_area(&mut self, command: &Command) -> Checked {
         self.expect_stage(Stage::Reset)?;
         self.firmware
             .area
-            .map(&self.host, command, self.profile.firmware_pages.into())
+            .map(&self.host, command, self.spec.firmware_pages.into())
     }
 
-    pub(super) fn run_firmware(&mut self) -> Checked {
+    fn run_firmware(&mut self) -> Checked {
         self.expect_stage(Stage::Reset)?;
-        let (mapped, wanted) = (self.firmware.area.pages(), self.profile.firmware_pages);
+        let (mapped, wanted) = (self.firmware.area.pages(), self.spec.firmware_pages);
         require!(
             mapped >= wanted.into(),
             FirmwarePages,
@@ -64,7 +83,7 @@ impl Mlx4 {
         Ok(())
     }
 
-    pub(super) fn unmap_firmware_area(&mut self) -> Checked {
+    fn unmap_firmware_area(&mut self) -> Checked {
         require!(
             self.firmware.auxiliary.pages() == 0,
             CommandState,
@@ -76,14 +95,14 @@ impl Mlx4 {
     }
 
     /// Returns the auxiliary pages that the card needs for that much ICM.
-    pub(super) fn set_icm_size(&mut self, size: u64) -> Checked<u64> {
+    fn set_icm_size(&mut self, size: u64) -> Checked<u64> {
         require!(
             self.firmware.auxiliary.pages() == 0,
             CommandState,
             "the auxiliary area is mapped already"
         );
         require!(
-            (1..=MAX_ICM).contains(&size),
+            (1..=self.spec.max_icm).contains(&size),
             CommandParameter,
             "an ICM size of {size:#x}"
         );
@@ -97,10 +116,7 @@ impl Mlx4 {
             CommandState,
             "the ICM size has not been set"
         );
-        Ok(
-            (self.firmware.icm_size.unwrap_or(0) >> 25)
-                + u64::from(self.profile.firmware_pages) / 8,
-        )
+        Ok((self.firmware.icm_size.unwrap_or(0) >> 25) + u64::from(self.spec.firmware_pages) / 8)
     }
 
     fn expect_auxiliary_area(&self) -> Checked {
@@ -113,12 +129,12 @@ impl Mlx4 {
         Ok(())
     }
 
-    pub(super) fn map_auxiliary_area(&mut self, command: &Command) -> Checked {
+    fn map_auxiliary_area(&mut self, command: &Command) -> Checked {
         let wanted = self.auxiliary_pages()?;
         self.firmware.auxiliary.map(&self.host, command, wanted)
     }
 
-    pub(super) fn unmap_auxiliary_area(&mut self) -> Checked {
+    fn unmap_auxiliary_area(&mut self) -> Checked {
         require!(
             self.host.icm.is_empty(),
             CommandState,
@@ -127,44 +143,41 @@ impl Mlx4 {
         self.firmware.auxiliary.unmap(&self.host)
     }
 
-    pub(super) fn map_icm(&mut self, command: &Command) -> Checked {
+    fn map_icm(&mut self, command: &Command) -> Checked {
         self.expect_auxiliary_area()?;
         let loans = icm::read_loans(&self.host, command)?;
         self.host.icm.map(&loans)?;
         self.hca
             .iter()
-            .try_for_each(|hca| hca.layout.guard(&mut self.host))
+            .try_for_each(|hca| hca.tables.guard(&mut self.host))
     }
 
-    pub(super) fn unmap_icm(&mut self, command: &Command) -> Checked {
+    fn unmap_icm(&mut self, command: &Command) -> Checked {
         let range = command.input
             ..command
                 .input
                 .saturating_add(u64::from(command.modifier) * PAGE);
-        if let Some(hca) = &mut self.hca {
-            hca.give_up_icm(&range)?;
+        if let Some(hca) = &self.hca {
+            hca.check_icm_unused(&range)?;
         }
         self.host.icm.unmap(&self.host.memory, range)
     }
 
-    pub(super) fn init_hca(&mut self, command: &Command) -> Checked {
-        self.expect_closed()?;
+    /// Checks that the card has the memory for INIT_HCA, and returns the size of its ICM.
+    pub fn icm_size(&self) -> Checked<u64> {
         self.expect_auxiliary_area()?;
-        let parameters = command.read_mailbox(&self.host)?;
-        let layout = Layout::parse(
-            parameters,
-            &self.profile,
-            self.firmware.icm_size.unwrap_or(0),
-        )?;
-        layout
-            .firmware_ranges()
-            .try_for_each(|range| self.host.icm.check_mapped(range))?;
-        layout.guard(&mut self.host)?;
-        self.hca = Some(Hca::new(
-            layout,
-            &self.profile,
-            self.host.random.u32(..) | 1,
-        ));
+        Ok(self.firmware.icm_size.unwrap_or(0))
+    }
+
+    pub fn open_hca(&mut self, hca: Hca) -> Checked {
+        hca.tables.check_room()?;
+        if hca.tables.in_icm {
+            hca.tables
+                .firmware_ranges()
+                .try_for_each(|range| self.host.icm.check_mapped(range))?;
+            hca.tables.guard(&mut self.host)?;
+        }
+        self.hca = Some(hca);
         Ok(())
     }
 

@@ -5,14 +5,21 @@
 use std::sync::Once;
 
 use super::{
-    cq::{Completion, Ending, Syndrome},
-    hca::{Hca, syndrome},
-    qp::{Qp, Service},
-    wqe::{OPCODE_LSO, OPCODE_NOP, OPCODE_SEND, OPCODE_SEND_WITH_IMMEDIATE, Piece, SendRequest},
+    Host,
+    completion::{Completion, Ending, Syndrome, syndrome},
+    datagram,
+    hca::Hca,
+    offload,
+    qp::{Qp, Service, rung},
+    qp_state::QpState,
+    tables::Kind,
+    wqe::{
+        DATAGRAM_SEGMENT, OPCODE_LSO, OPCODE_NOP, OPCODE_SEND, OPCODE_SEND_WITH_IMMEDIATE, Piece,
+        SendRequest,
+    },
 };
 use crate::{
     agent::Node,
-    engine::{Host, datagram, offload, qp_state::QpState},
     fields::{Fields, MASK_24, bit},
     link::{Datagram, Grh, MANAGEMENT_VL, Packet, Port},
     rules::{Checked, fault, require},
@@ -31,25 +38,19 @@ struct Message {
 }
 
 impl Hca {
-    pub fn ring_send(&mut self, page: u32, qpn: u32) -> Checked {
-        let index = self
-            .find_qp(qpn)
-            .ok_or_else(|| fault!(DoorbellTarget, "QP {qpn:#x} does not exist"))?;
-        let Qp {
-            state,
-            doorbell_page,
-            ..
-        } = self.qps[&index];
+    pub fn ring_send(&mut self, host: &mut Host, page: u32, qpn: u32, doorbell: u64) -> Checked {
+        host.stats.send_doorbells += 1;
+        let index = self.tables.index(Kind::Qp, qpn);
+        let qp = rung(self.qps.get_mut(&index), page, qpn)?;
         require!(
-            page == doorbell_page,
-            DoorbellPage,
-            "QP {qpn:#x} was rung through UAR {page}"
-        );
-        require!(
-            !matches!(state, QpState::Init | QpState::ReadyToReceive),
+            !matches!(qp.state, QpState::Init | QpState::ReadyToReceive),
             DoorbellTarget,
-            "QP {qpn:#x} is in state {state:?}"
+            "QP {qpn:#x} is in state {:?}",
+            qp.state
         );
+        qp.send
+            .ring(host, &self.regions, doorbell)
+            .map_err(|fault| qp.blame(fault))?;
         self.schedule(index);
         Ok(())
     }
@@ -90,21 +91,36 @@ impl Hca {
             };
             let port = node.port(qp.port);
             let live = qp.state == QpState::ReadyToSend;
-            if live && qp.service != Service::Special(0) && !datagram::can_send(port) {
+            let blocked = qp.service != Service::Special(0) && !datagram::can_send(port);
+            if live && (blocked || qp.send.due().is_some_and(|due| due > host.now)) {
                 return Ok(true);
             }
-            let Some(slot) = qp.fetch_send(host)? else {
+            let Some(wqe) = qp.send.fetch(host)? else {
                 return Ok(false);
             };
-            let (qpn, cqn, wqe) = (qp.qpn, qp.send_cq, qp.sent as u16);
+            let (qpn, cqn) = (qp.qpn, qp.send_cq);
             qp.sent = qp.sent.wrapping_add(1);
             let ending = if live {
-                self.execute(host, port, index, &slot)
+                self.execute(host, port, index, wqe.request)
             } else {
                 Some(Ending::SendFailed(Syndrome::Flushed))
             };
             if let Some(ending) = ending {
-                self.complete(host, cqn, Completion { qpn, wqe, ending });
+                let failed = self
+                    .qps
+                    .get_mut(&index)
+                    .filter(|_| matches!(ending, Ending::SendFailed(_)));
+                let doorbells = failed.map_or(0, |qp| qp.send.abandon_chain());
+                self.complete(
+                    host,
+                    cqn,
+                    Completion {
+                        qpn,
+                        wqe: wqe.id,
+                        doorbells,
+                        ending,
+                    },
+                );
             }
         }
         Ok(true)
@@ -116,12 +132,12 @@ impl Hca {
         host: &mut Host,
         port: &mut Port,
         index: u32,
-        slot: &[u8],
+        request: Checked<SendRequest>,
     ) -> Option<Ending<'static>> {
         let qp = &self.qps[&index];
-        let outcome = SendRequest::new(slot).and_then(|mut request| {
+        let outcome = request.and_then(|mut request| {
             let message = match qp.service {
-                _ if request.opcode() == OPCODE_NOP => Message::default(),
+                _ if request.opcode == OPCODE_NOP => Message::default(),
                 Service::Datagram => self.datagram_message(host, port, qp, &mut request)?,
                 Service::Special(number) => {
                     self.special_message(host, port, qp, number, &mut request)?
@@ -129,8 +145,8 @@ impl Hca {
             };
             Ok((
                 message,
-                request.signalled().then_some(Ending::Sent {
-                    opcode: request.opcode(),
+                request.signalled.then_some(Ending::Sent {
+                    opcode: request.opcode,
                 }),
             ))
         });
@@ -191,7 +207,7 @@ impl Hca {
                 Piece::Gather(segment) => {
                     data.resize(start + length, 0);
                     self.regions
-                        .grant(&self.layout, qp.domain, segment, false)?
+                        .grant(qp.domain, segment, false)?
                         .read(host, &mut data[start..])?;
                 }
             }
@@ -206,16 +222,16 @@ impl Hca {
         qp: &Qp,
         request: &mut SendRequest,
     ) -> Checked<Message> {
-        let opcode = request.opcode();
+        let opcode = request.opcode;
         require!(
-            matches!(
-                opcode,
-                OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE | OPCODE_LSO
-            ),
+            matches!(opcode, OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE)
+                || opcode == OPCODE_LSO && self.offloads.segmentation,
             WqeFormat,
             "opcode {opcode:#x} on a UD QP"
         );
-        let to = request.destination()?;
+        let segment = request.take(DATAGRAM_SEGMENT)?;
+        let (destination_qp, qkey) = (segment.low24(32), segment.be32(36));
+        let to = qp.send.address(host, &self.regions, segment)?;
         require!(
             to.pd == qp.domain.pd,
             AddressVector,
@@ -249,10 +265,10 @@ impl Hca {
             grh: grh.transpose()?,
             solicited: request.solicited(),
             pkey: port.pkeys[qp.pkey_index],
-            destination_qp: to.qpn,
+            destination_qp,
             psn: qp.psn,
             // A Q_Key with its top bit set stands for the QP's own.
-            qkey: if bit(to.qkey, 31) { qp.qkey } else { to.qkey },
+            qkey: if bit(qkey, 31) { qp.qkey } else { qkey },
             source_qp: qp.qpn,
             immediate: request.immediate(),
         };
@@ -268,17 +284,22 @@ impl Hca {
             );
             host.stats.lso_sends += 1;
             offload::segment(
-                header,
+                &header,
                 &self.gather(host, qp, request, qp.max_message)?,
                 mss,
             )?
         } else {
-            vec![self.gather(host, qp, request, mtu.min(qp.max_message))?]
+            vec![self.gather(
+                host,
+                qp,
+                request,
+                mtu.min(qp.max_message).min(to.max_message),
+            )?]
         };
         let checksums = request.checksums();
         let offloaded = checksums.ip || checksums.transport;
         require!(
-            !offloaded || self.layout.checksums,
+            !offloaded || self.offloads.checksums,
             OffloadRequest,
             "INIT_HCA did not enable checksum offload"
         );
@@ -291,7 +312,7 @@ impl Hca {
         }
         Ok(Message {
             packets,
-            force_loopback: request.force_loopback() || to.force_loopback,
+            force_loopback: request.force_loopback || to.force_loopback,
         })
     }
 
@@ -304,7 +325,7 @@ impl Hca {
         number: u32,
         request: &mut SendRequest,
     ) -> Checked<Message> {
-        let opcode = request.opcode();
+        let opcode = request.opcode;
         require!(
             matches!(opcode, OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE),
             WqeFormat,
@@ -344,7 +365,7 @@ impl Hca {
         }
         Ok(Message {
             packets: vec![headers.packet(payload)],
-            force_loopback: request.force_loopback(),
+            force_loopback: request.force_loopback,
         })
     }
 }

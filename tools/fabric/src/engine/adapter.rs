@@ -3,20 +3,19 @@
 //! The ports as the driver sees them: their commands, MAD_IFC, and the events of their changes.
 
 use super::{
-    eq::{Eqs, Event},
-    profile::Profile,
+    Host,
+    device::Spec,
+    eq::Eqs,
+    event::Event,
+    hcr::{Command, Outcome, Status},
+    warm_up::WarmUp,
 };
 use crate::{
-    CardKind, Chip,
-    agent::{Change, Identity, Mad, Node, NodeType, Status as MadStatus, attribute, class, method},
+    CardKind,
+    agent::{Identity, Mad, Node, NodeType, Status as MadStatus, attribute, class, method},
     control::PortState,
-    engine::{
-        Host,
-        hcr::{Command, Outcome, Status},
-        warm_up::WarmUp,
-    },
     fields::{Fields, bit},
-    link::{Datagram, Port, PortInfo, capability},
+    link::{Datagram, Port, capability},
     rules::{Checked, require},
 };
 
@@ -38,29 +37,25 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn new(profile: &Profile) -> Self {
-        let pci = profile.pci();
+    pub fn new(spec: &Spec) -> Self {
+        let pci = spec.pci;
         let identity = Identity {
             node_type: NodeType::Adapter,
-            guid: profile.guid,
+            guid: spec.guid,
             vendor: 0x0002c9,
             device: pci.device,
             revision: pci.revision,
         };
-        let ports = (1..=profile.kind.ports()).map(|number| {
-            let mut port = Port::new(profile.port_guid(number), OWN_CAPABILITIES);
+        let ports = (1..=spec.kind.ports()).map(|number| {
+            let mut port = Port::new(spec.port_guid(number), OWN_CAPABILITIES);
             // Until SET_PORT raises it.
             port.info.set_mtu_cap(4);
+            port.info.set_speeds(spec.speeds);
             port
         });
-        let description = if profile.is_cx3() {
-            "Ironband ConnectX-3 model"
-        } else {
-            "Ironband ConnectX-2 model"
-        };
         Self {
-            node: Node::new(identity, description, ports.collect()),
-            kind: profile.kind,
+            node: Node::new(identity, spec.description, ports.collect()),
+            kind: spec.kind,
             warm_up: WarmUp::default(),
             reported_active: [false; 2],
             traps: 0,
@@ -93,45 +88,11 @@ impl Adapter {
         Ok(())
     }
 
-    pub fn set_port(&mut self, host: &Host, command: &Command) -> Outcome {
+    /// Takes the capability mask from the mailbox of SET_PORT, and may reset a counter.
+    pub fn set_capabilities(&mut self, number: u8, mailbox: [u8; 8]) {
         const RESET_QKEY_VIOLATIONS: u32 = 0;
-        const CHANGE_VL_CAP: u32 = 21;
-        const CHANGE_MTU_CAP: u32 = 22;
-        let number = self.check_port(command.modifier & 0xff)?;
-        if command.op_modifier != 0 {
-            log::warn!("{}: Ethernet is not modelled", host.ledger.node());
-            return Err(Status::BadParameter.into());
-        }
-        require!(
-            !self.kind.is_ethernet(number),
-            EthernetPort,
-            "InfiniBand settings for port {number}"
-        );
-        let mailbox: [u8; 8] = command.read_mailbox(host)?;
-        let flags = mailbox.be32(0);
-        let mtu = bit(flags, CHANGE_MTU_CAP).then_some(mailbox[2] >> 4);
-        let lanes = bit(flags, CHANGE_VL_CAP).then_some(mailbox[3] >> 4);
-        require!(
-            mtu.is_none_or(|mtu| (1..=5).contains(&mtu)),
-            CommandParameter,
-            "MTU code {}",
-            mailbox[2] >> 4
-        );
-        require!(
-            lanes.is_none_or(u8::is_power_of_two),
-            CommandParameter,
-            "{} VLs",
-            mailbox[3] >> 4
-        );
-        // ConnectX-2 has too little buffer space for this.
-        if self.kind.chip() == Chip::Cx2 && (mtu, lanes) == (Some(5), Some(8)) {
-            return Err(Status::BadSize.into());
-        }
-
         let info = &mut self.node.port(number).info;
-        mtu.into_iter().for_each(|mtu| info.set_mtu_cap(mtu));
-        lanes.into_iter().for_each(|lanes| info.set_vl_cap(lanes));
-        if bit(flags, RESET_QKEY_VIOLATIONS) {
+        if bit(mailbox.be32(0), RESET_QKEY_VIOLATIONS) {
             info.clear_q_key_violations();
         }
         let capabilities =
@@ -140,7 +101,6 @@ impl Adapter {
             info.set_capabilities(capabilities);
             self.raise_trap(number, false);
         }
-        Ok(())
     }
 
     pub fn set_description(&mut self, description: [u8; 64]) {
@@ -200,39 +160,8 @@ impl Adapter {
         Ok(command.write_mailbox(host, &mad.0)?)
     }
 
-    /// Raises the events for what has happened to the ports.
-    pub fn report_changes(&mut self, host: &mut Host, eqs: &mut Eqs) {
-        let changes = std::mem::take(&mut self.node.changes);
-        // ConnectX-2 leaves it to the driver to see these in the SMPs that pass through it.
-        for (port, change) in changes
-            .into_iter()
-            .filter(|_| self.kind.chip() == Chip::Cx3)
-        {
-            let table = |block: u32, entries: u32| {
-                let mut details = [0; 20];
-                details.put32(0, block);
-                details.put32(4, entries);
-                Some(details)
-            };
-            let (attribute, details) = match change {
-                Change::Info { old, reregister } => (
-                    attribute::PORT_INFO,
-                    info_change(&old, &self.node.port(port).info, reregister),
-                ),
-                Change::Pkeys { block, entries } => (attribute::PKEY_TABLE, table(block, entries)),
-                Change::Guids { block, entries } => (attribute::GUID_INFO, table(block, entries)),
-            };
-            if let Some(details) = details {
-                eqs.raise(
-                    host,
-                    Event::Management {
-                        port,
-                        attribute,
-                        details,
-                    },
-                );
-            }
-        }
+    /// Raises an event for each port that has become active or ceased to be.
+    pub fn report_states(&mut self, host: &mut Host, eqs: &mut Eqs) {
         for (port, reported) in (1..).zip(&mut self.reported_active) {
             let active = self.node.port(port).state() == PortState::Active;
             if std::mem::replace(reported, active) != active {
@@ -240,25 +169,4 @@ impl Adapter {
             }
         }
     }
-}
-
-fn info_change(old: &PortInfo, new: &PortInfo, reregister: bool) -> Option<[u8; 20]> {
-    let changes = [
-        old.sm_lid() != new.sm_lid(),
-        old.gid_prefix() != new.gid_prefix(),
-        old.lid() != new.lid(),
-        reregister,
-        old.sm_sl() != new.sm_sl(),
-    ];
-    let mask = changes
-        .into_iter()
-        .rev()
-        .fold(0, |mask, changed| (mask << 1) | u32::from(changed));
-    let mut details = [0; 20];
-    details.put16(0, new.sm_lid());
-    details.put16(2, new.lid());
-    details.put32(4, mask);
-    details[11] = new.sm_sl();
-    details.put64(12, new.gid_prefix());
-    (mask != 0).then_some(details)
 }

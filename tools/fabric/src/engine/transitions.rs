@@ -3,22 +3,19 @@
 //! How QPs come into being and change state, by command or by error.
 
 use super::{
-    eq::Event,
+    Host,
+    event::Event,
     hca::Hca,
-    layout::Kind,
-    qp::{CONTEXT_SIZE, Qp},
+    hcr::{Command, Outcome, Status},
+    qp::{CONTEXT_SIZE, Qp, QpFormat},
+    qp_state::{QpState, Transition},
+    tables::Kind,
 };
 use crate::{
-    engine::{
-        Host,
-        hcr::{Command, Outcome, Status},
-        qp_state::{QpState, Transition},
-    },
     fields::{Fields, MASK_24, bit},
     rules::{Checked, Fault, require},
 };
 
-const SPECIAL_BLOCK: u32 = 8;
 /// In the mailbox of a QP command, the mask of optional parameters comes first.
 const CONTEXT_OFFSET: usize = 8;
 
@@ -52,10 +49,10 @@ impl Hca {
         self.eqs.raise(host, Event::QpFatal { qpn: qp.qpn });
     }
 
-    pub fn configure_special_qps(&mut self, base: u32) -> Checked {
-        let in_use = self
-            .special_base
-            .and_then(|old| (old..old + SPECIAL_BLOCK).find(|&qpn| self.find_qp(qpn).is_some()));
+    /// Makes `base` and the next number stand for QP0 or QP1 of the two ports. 0 undoes that.
+    pub fn configure_special_qps(&mut self, number: usize, base: u32) -> Checked {
+        let in_use = self.special_bases[number]
+            .and_then(|old| (old..old + 2).find(|&qpn| self.find_qp(qpn).is_some()));
         require!(
             in_use.is_none(),
             ObjectInUse,
@@ -63,26 +60,22 @@ impl Hca {
             in_use.unwrap_or(0)
         );
         if base != 0 {
-            require!(
-                base % SPECIAL_BLOCK == 0,
-                CommandParameter,
-                "a block of special QPs at {base:#x}"
-            );
-            self.layout.check_index(Kind::Qp, base)?;
+            self.tables.check_index(Kind::Qp, base)?;
         }
-        self.special_base = Some(base).filter(|&base| base != 0);
+        self.special_bases[number] = Some(base).filter(|&base| base != 0);
         Ok(())
     }
 
     pub fn modify_qp(
         &mut self,
         host: &mut Host,
+        format: &impl QpFormat,
         command: &Command,
         transition: Transition,
     ) -> Outcome {
         let qpn = command.modifier & MASK_24;
-        let index = self.layout.index(Kind::Qp, qpn);
-        self.layout.check_index(Kind::Qp, index)?;
+        let index = self.tables.index(Kind::Qp, qpn);
+        self.tables.check_index(Kind::Qp, index)?;
         let (state, faulted) = self
             .qps
             .get(&index)
@@ -111,9 +104,16 @@ impl Hca {
         let mailbox: [u8; CONTEXT_OFFSET + CONTEXT_SIZE] = command.read_mailbox(host)?;
         let context = mailbox.array(CONTEXT_OFFSET);
         let Some(qp) = self.qps.get_mut(&index) else {
-            return self.create_qp(host, qpn, index, context);
+            self.tables.check_new(host, Kind::Qp, index, false)?;
+            let mut qp = Qp::new(host, self, format, qpn, context)?;
+            qp.modify(host, format, transition, 0, &context)?;
+            self.cqs.get(qp.send_cq)?;
+            self.cqs.get(qp.receive_cq)?;
+            qp.srq.map(|srqn| self.srq(srqn)).transpose()?;
+            self.qps.insert(index, qp);
+            return Ok(());
         };
-        qp.modify(host, transition, mailbox.be32(0), &context)?;
+        qp.modify(host, format, transition, mailbox.be32(0), &context)?;
         (qp.state, qp.faulted) = (transition.to, false);
         if transition.to == QpState::SendDrained && bit(command.modifier, 31) {
             self.eqs.raise(host, Event::SendQueueDrained { qpn });
@@ -124,43 +124,10 @@ impl Hca {
         Ok(())
     }
 
-    fn create_qp(
-        &mut self,
-        host: &Host,
-        qpn: u32,
-        index: u32,
-        context: [u8; CONTEXT_SIZE],
-    ) -> Outcome {
-        self.layout.check_new(host, Kind::Qp, index, false)?;
-        let offset = self
-            .special_base
-            .and_then(|base| qpn.checked_sub(base))
-            .filter(|&offset| offset < SPECIAL_BLOCK);
-        require!(
-            offset.is_none_or(|offset| offset < 4),
-            ReservedIndex,
-            "QP {qpn:#x} is in the special block"
-        );
-        let special = offset.map(|offset| (offset / 2, offset as u8 % 2 + 1));
-        if let Some((0, port)) = special {
-            require!(
-                !self.kind.is_ethernet(port),
-                EthernetPort,
-                "port {port} has no QP0"
-            );
-        }
-        let qp = Qp::new(host, &self.layout, qpn, special, context)?;
-        self.cqs.check_exists(qp.send_cq)?;
-        self.cqs.check_exists(qp.receive_cq)?;
-        qp.srq.map(|srqn| self.srq(srqn)).transpose()?;
-        self.qps.insert(index, qp);
-        Ok(())
-    }
-
-    pub fn query_qp(&self, host: &Host, command: &Command) -> Checked {
+    pub fn query_qp<F: QpFormat>(&self, host: &Host, command: &Command) -> Checked {
         let mut mailbox = [0; CONTEXT_OFFSET + CONTEXT_SIZE];
         if let Some(index) = self.find_qp(command.modifier & MASK_24) {
-            mailbox.put(CONTEXT_OFFSET, &self.qps[&index].query());
+            mailbox.put(CONTEXT_OFFSET, &self.qps[&index].query::<F>());
         }
         command.write_mailbox(host, &mailbox)
     }

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A queue pair, and the part of its context that both families lay out alike.
+
+use super::{
+    Host,
+    buffer::Footprint,
+    hca::Hca,
+    hcr::{Outcome, Status},
+    qp_state::{QpState, Transition},
+    queues::{ReceiveQueue, SendQueue},
+    regions::Domain,
+};
+use crate::{
+    fields::{Fields, bit},
+    link::PKEYS,
+    rules::{Checked, Fault, fault, require},
+};
+
+pub const CONTEXT_SIZE: usize = 248;
+pub type Context = [u8; CONTEXT_SIZE];
+
+/// The largest message of a datagram QP, which only LSO comes near.
+pub const LOG_MAX_MESSAGE: u8 = 17;
+
+// Offsets in the context.
+const SERVICE: usize = 1;
+const MTU_AND_MESSAGE_SIZE: usize = 8;
+pub const DOORBELL_PAGE: usize = 12;
+const SEND_PSN: usize = 120;
+const SEND_CQ: usize = 124;
+const RECEIVE_CQ: usize = 156;
+const QKEY: usize = 168;
+const SRQ: usize = 172;
+const COUNTERS: usize = 180;
+
+// Bits of the mask of optional parameters.
+const NEW_PKEY_INDEX: u32 = 4;
+const NEW_QKEY: u32 = 5;
+
+const SERVICE_UD: u8 = 3;
+const SERVICE_MLX: u8 = 7;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Datagram,
+    /// QP0 or QP1, for which the driver builds the headers.
+    Special(u32),
+}
+
+/// What a family makes of a new QP's context.
+pub struct Queues {
+    pub domain: Domain,
+    pub send: Box<dyn SendQueue>,
+    /// `None` if it has an SRQ.
+    pub receive: Option<Box<dyn ReceiveQueue>>,
+    pub footprint: Footprint,
+}
+
+/// The rest of a family's QP context.
+pub trait QpFormat {
+    /// The offsets of the bytes with the P_Key index and the port.
+    const PKEY_INDEX: usize;
+    const PORT: usize;
+
+    fn queues(
+        &self,
+        host: &mut Host,
+        hca: &Hca,
+        qpn: u32,
+        service: Service,
+        context: &Context,
+    ) -> Checked<Queues>;
+
+    /// The port that a transition puts the QP on, if it names one.
+    fn port(&self, transition: Transition, optional: u32, context: &Context)
+    -> Checked<Option<u8>>;
+}
+
+pub struct Qp {
+    pub qpn: u32,
+    pub state: QpState,
+    /// Whether the card moved it to an error state, which the driver may not know yet.
+    pub faulted: bool,
+    pub service: Service,
+    pub port: u8,
+    pub domain: Domain,
+    pub doorbell_page: u32,
+    pub send_cq: u32,
+    pub receive_cq: u32,
+    pub srq: Option<u32>,
+    pub pkey_index: usize,
+    pub qkey: u32,
+    pub psn: u32,
+    pub max_message: usize,
+    pub send: Box<dyn SendQueue>,
+    pub receive: Option<Box<dyn ReceiveQueue>>,
+    pub footprint: Footprint,
+    /// The counts of WQEs taken from each queue.
+    pub sent: u16,
+    pub received: u16,
+    /// Whether it has let a packet wait in vain, and has posted nothing since.
+    pub starved: bool,
+    context: Context,
+}
+
+pub fn srq_number(context: &Context) -> Option<u32> {
+    bit(context[SRQ], 0).then(|| context.low24(SRQ))
+}
+
+/// The QP that a doorbell names, given the one that has its table index.
+pub fn rung(qp: Option<&mut Qp>, page: u32, qpn: u32) -> Checked<&mut Qp> {
+    let qp = qp
+        .filter(|qp| qp.qpn == qpn)
+        .ok_or_else(|| fault!(DoorbellTarget, "QP {qpn:#x} does not exist"))?;
+    require!(
+        page == qp.doorbell_page,
+        DoorbellPage,
+        "QP {qpn:#x} was rung through UAR {page}"
+    );
+    Ok(qp)
+}
+
+fn pkey_index<F: QpFormat>(context: &Context) -> Checked<usize> {
+    let index = usize::from(context[F::PKEY_INDEX]);
+    require!(index < PKEYS, CommandParameter, "P_Key index {index}");
+    Ok(index)
+}
+
+impl Qp {
+    pub fn new<F: QpFormat>(
+        host: &mut Host,
+        hca: &Hca,
+        format: &F,
+        qpn: u32,
+        context: Context,
+    ) -> Outcome<Self> {
+        let (service, port) = match (context[SERVICE], hca.special_role(qpn)) {
+            (SERVICE_UD, None) => (Service::Datagram, 1),
+            (SERVICE_MLX, Some((number, port))) => (Service::Special(number), port),
+            (SERVICE_MLX, None) | (_, Some(_)) => {
+                return Err(fault!(
+                    CommandParameter,
+                    "the MLX transport is for the special QPs, and they for it"
+                )
+                .into());
+            }
+            (other, None) => {
+                log::warn!(
+                    "{}: service type {other} is not modelled",
+                    host.ledger.node()
+                );
+                return Err(Status::BadParameter.into());
+            }
+        };
+        let Queues {
+            domain,
+            send,
+            receive,
+            footprint,
+        } = format.queues(host, hca, qpn, service, &context)?;
+        Ok(Self {
+            qpn,
+            state: QpState::Init,
+            faulted: false,
+            service,
+            port,
+            domain,
+            doorbell_page: context.low24(DOORBELL_PAGE),
+            send_cq: context.low24(SEND_CQ),
+            receive_cq: context.low24(RECEIVE_CQ),
+            srq: srq_number(&context),
+            pkey_index: pkey_index::<F>(&context)?,
+            qkey: context.be32(QKEY),
+            psn: 0,
+            max_message: 0,
+            send,
+            receive,
+            footprint,
+            sent: 0,
+            received: 0,
+            starved: false,
+            context,
+        })
+    }
+
+    /// Takes from `context` what a legal transition sets.
+    pub fn modify<F: QpFormat>(
+        &mut self,
+        host: &Host,
+        format: &F,
+        transition: Transition,
+        optional: u32,
+        context: &Context,
+    ) -> Checked {
+        if let Some(port) = format.port(transition, optional, context)? {
+            require!(
+                !matches!(self.service, Service::Special(_)) || port == self.port,
+                CommandParameter,
+                "a special QP of port {} is scheduled on {port}",
+                self.port
+            );
+            self.port = port;
+            self.context[F::PORT] = context[F::PORT];
+        }
+        if transition.to == QpState::ReadyToReceive {
+            self.send.check_prepared(host)?;
+            self.max_message = 1 << (context[MTU_AND_MESSAGE_SIZE] & 0x1f).min(LOG_MAX_MESSAGE);
+            self.context[MTU_AND_MESSAGE_SIZE] = context[MTU_AND_MESSAGE_SIZE];
+        }
+        if transition.from == Some(QpState::ReadyToReceive) {
+            self.psn = context.low24(SEND_PSN);
+        }
+        if bit(optional, NEW_PKEY_INDEX) {
+            self.pkey_index = pkey_index::<F>(context)?;
+        }
+        if bit(optional, NEW_QKEY) {
+            self.qkey = context.be32(QKEY);
+        }
+        Ok(())
+    }
+
+    pub fn query<F: QpFormat>(&self) -> Context {
+        let mut context = self.context;
+        context[0] = (self.state as u8) << 4;
+        context[F::PKEY_INDEX] = self.pkey_index as u8;
+        context.put32(SEND_PSN, self.psn);
+        context.put32(QKEY, self.qkey);
+        context.put16(COUNTERS, self.received);
+        context.put16(COUNTERS + 2, self.sent);
+        context
+    }
+
+    pub fn blame(&self, fault: Fault) -> Fault {
+        fault.during(format_args!("QP {:#x}", self.qpn))
+    }
+}

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Address vectors.
+
+use crate::{
+    engine::{Host, wqe::AddressVector},
+    fields::{Fields, bit},
+    link::GUIDS,
+    rules::{Checked, fault, require},
+};
+
+pub const VECTOR_SIZE: usize = 32;
+
+pub fn parse(host: &mut Host, bytes: &[u8], static_rates: u16) -> Checked<AddressVector> {
+    let rate = bytes[10] & 7;
+    require!(
+        bit(static_rates, rate.into()),
+        AddressVector,
+        "static rate code {rate}"
+    );
+    let mut vector = AddressVector::parse(bytes);
+    vector.max_message = 256 << ((bytes[10] >> 4) & 3);
+    if let Some(route) = &mut vector.global {
+        // The ports' GID tables are one behind the other.
+        let (port, index) = (route.gid_index / GUIDS as u8 + 1, route.gid_index);
+        require!(
+            port == vector.port,
+            AddressVector,
+            "GID index {index} is not one of port {}",
+            vector.port
+        );
+        route.gid_index %= GUIDS as u8;
+    } else if bytes.be32(28) != 2 {
+        // The packet goes out all the same: iPXE gets this wrong, and works on real cards.
+        host.ledger.report(fault!(
+            AddressFiller,
+            "without a GRH, the last word is {:#x}",
+            bytes.be32(28)
+        ));
+    }
+    Ok(vector)
+}
