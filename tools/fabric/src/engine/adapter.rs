@@ -162,7 +162,7 @@ impl Adapter {
 
     /// Raises an event for each port that has become active or ceased to be.
     pub fn report_states(&mut self, host: &mut Host, eqs: &mut Eqs) {
-        for (port, reported) in (1..).zip(&mut self.reported_active) {
+        for (port, reported) in (1..=self.kind.ports()).zip(&mut self.reported_active) {
             let active = self.node.port(port).state() == PortState::Active;
             if std::mem::replace(reported, active) != active {
                 eqs.raise(host, Event::Port { port, active });
