@@ -4,6 +4,7 @@
 
 mod datapath;
 mod events;
+mod infinihost;
 mod rig;
 mod rules;
 mod subnet;

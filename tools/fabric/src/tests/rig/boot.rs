@@ -9,6 +9,8 @@ use super::*;
 pub const OWNERSHIP: u64 = 0x8069c;
 pub const RESET_LOCK: u64 = 0xf03fc;
 pub const RESET: u64 = 0xf0010;
+/// Where BAR 4 is, on the card that has one.
+pub const DDR_BAR: u64 = 0xe000_0000;
 
 /// What is mapped of each table.
 pub const CHUNK: u64 = 256 << 10;
@@ -51,6 +53,7 @@ impl Rig {
     pub fn restore_config(&mut self) {
         self.write_config(0x10, 0xfe00_0000);
         self.write_config(0x18, 0xfd00_0000);
+        self.write_config(0x20, DDR_BAR as u32);
         self.write_config(0x04, 0x6);
     }
 

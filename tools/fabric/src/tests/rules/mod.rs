@@ -21,6 +21,7 @@ macro_rules! cases {
 }
 
 mod commands;
+mod infinihost;
 mod memory;
 mod queues;
 
@@ -69,7 +70,13 @@ fn assert_broke_only(rig: &mut Rig, rule: Rule) {
 
 #[test]
 fn every_rule_has_a_case() {
-    let covered = [commands::COVERED, memory::COVERED, queues::COVERED].concat();
+    let covered = [
+        commands::COVERED,
+        infinihost::COVERED,
+        memory::COVERED,
+        queues::COVERED,
+    ]
+    .concat();
     let missing: Vec<_> = Rule::ALL
         .iter()
         .filter(|rule| !covered.contains(rule))
