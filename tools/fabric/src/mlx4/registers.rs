@@ -13,6 +13,8 @@ use crate::{
 
 const OWNERSHIP: u64 = 0x8069c;
 const RESET_LOCK: u64 = 0xf03fc;
+/// Linux's, and iPXE's, which is the same in either byte order.
+const RESET_VALUES: [u32; 2] = [1, 0x0100_0001];
 
 const SEND_DOORBELL: u64 = 0x14;
 const CQ_DOORBELL: u64 = 0x20;
@@ -53,7 +55,7 @@ impl Semaphores {
         match (bar, offset, data.len()) {
             (0, OWNERSHIP, 4) if data.be32(0) == 0 => self.owned = false,
             // The semaphores keep drivers and flash tools apart. The chip resets without them too.
-            (0, RESET, 4) if data.be32(0) == 1 => {
+            (0, RESET, 4) if RESET_VALUES.contains(&data.be32(0)) => {
                 let locked_at = self.locked_at.take();
                 device.reset(locked_at.unwrap_or(device.host.config_read_at));
                 require!(
