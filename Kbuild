@@ -8,6 +8,9 @@ include $(src)/rust/Kbuild.bindings
 
 ib := drivers/infiniband
 
+core := $(ib)/core
+include $(src)/$(core)/Kbuild.c_api
+
 # Each crate, by its root file, and the crates that it uses.
 $(call rust-crate,rust/bindings/kernel_ext_bindings)
 $(call rust-crate,rust/kernel_ext/kernel_ext,kernel_ext_bindings)
@@ -21,7 +24,7 @@ $(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core)
 
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire ib_core,\
-	rust/helpers/helpers.o)
+	rust/helpers/helpers.o $(c-api-objects))
 $(call rust-module,ib_mellanox_rs,ib_mellanox)
 $(call rust-module,mlx4_rs,mlx4)
 $(call rust-module,ib_umad_rs,ib_umad)
@@ -30,3 +33,8 @@ $(call rust-module,ib_ipoib_rs,ib_ipoib)
 # Each module that others link against.
 $(call rust-exports,ib_core_rs)
 $(call rust-exports,ib_mellanox_rs)
+
+# Modules in C that use the core. They are not installed.
+ifneq ($(IRONBAND_CHECK),y)
+obj-$(if $(KBUILD_EXTMOD),m) += $(ib)/samples/ironband_hello.o $(ib)/samples/ironband_loopback.o
+endif

@@ -21,12 +21,12 @@ pub trait Client: Send + Sync + 'static {
 
 /// [`Client`] without its associated items, for the registry's list.
 pub(crate) trait AnyClient: Send + Sync {
-    fn name(&self) -> &'static CStr;
+    fn name(&self) -> &CStr;
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>>;
 }
 
 impl<C: Client> AnyClient for C {
-    fn name(&self) -> &'static CStr {
+    fn name(&self) -> &CStr {
         C::NAME
     }
 
@@ -47,7 +47,7 @@ impl Registration {
         Self::register(Arc::new(client, GFP_KERNEL)?)
     }
 
-    fn register(client: Arc<dyn AnyClient>) -> Result<Self> {
+    pub(crate) fn register(client: Arc<dyn AnyClient>) -> Result<Self> {
         let registry = Registry::get()?;
         registry.lock().add_client(&client)?;
         Ok(Self { client, registry })

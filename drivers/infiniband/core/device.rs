@@ -52,6 +52,8 @@ pub struct Device {
     #[pin]
     pub(crate) address_handles: crate::verbs::AhTable,
     pub(crate) releases: Arc<OrderedQueue>,
+    #[pin]
+    pub(crate) c_view: crate::c_api::DeviceView,
 }
 
 impl Device {
@@ -64,6 +66,7 @@ impl Device {
         for &number in description.ports {
             ports.push(Port::new(number, &*description.ops)?, GFP_KERNEL)?;
         }
+        let c_view = crate::c_api::DeviceView::new(crate::c_api::describe(&name, &description));
         let device = try_pin_init!(Self {
             name,
             parent: description.parent.into(),
@@ -76,6 +79,7 @@ impl Device {
             objects <- objects::Objects::new(),
             address_handles <- crate::verbs::AhTable::new(),
             releases,
+            c_view <- c_view,
         });
         Arc::pin_init(device, GFP_KERNEL)
     }

@@ -9,6 +9,7 @@
 
 use kernel::prelude::*;
 
+mod c_api;
 #[cfg(MODULE)]
 mod c_stack;
 pub mod client;

@@ -197,9 +197,14 @@ impl TestDevice {
         self.card.lock().census()
     }
 
-    /// How many doorbells have been rung.
+    /// How many doorbells have been rung for sends.
     pub fn doorbells(&self) -> usize {
         self.card.lock().doorbells
+    }
+
+    /// How many doorbells have been rung for receives.
+    pub fn recv_doorbells(&self) -> usize {
+        self.card.lock().recv_doorbells
     }
 
     /// The moderation that a CQ was last given.

@@ -22,6 +22,7 @@ pub use ah::Ah;
 pub(crate) use ah::AhTable;
 pub use ah_attr::*;
 pub use completion::*;
+pub(crate) use cq::Collector;
 pub use cq::{CompletionHandler, Cq, Notify};
 pub use mr::Mr;
 pub use pd::Pd;

@@ -61,10 +61,10 @@ fn boot() -> Result<Lab> {
     Ok(lab)
 }
 
-/// Every module, each after those that it needs.
+/// Every module of the stack, each after those that it needs.
 fn load_order(node: Node) -> Result<Vec<String>> {
     let list = node.sh(r#"cd /ironband
-        for file in *.ko; do
+        for file in *_rs.ko; do
             for needed in "${file%.ko}" $(modinfo -F depends "./$file" | tr , ' '); do
                 if [ -e "$needed.ko" ]; then echo "$needed ${file%.ko}"; fi
             done

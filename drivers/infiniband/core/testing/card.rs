@@ -39,6 +39,7 @@ pub(super) struct State {
     pub(super) cqs: RBTree<u32, Cq>,
     pub(super) qps: RBTree<Qpn, Qp>,
     pub(super) doorbells: usize,
+    pub(super) recv_doorbells: usize,
     pub(super) last_moderation: Option<CqModeration>,
     pub(super) sent: KVec<Sent>,
 }
@@ -63,6 +64,8 @@ pub(super) struct Qp {
     /// How many of `sends` a doorbell has announced.
     pub(super) announced: usize,
     pub(super) recvs: KVec<[Segment; MAX_RECV_SEGMENTS]>,
+    /// How many of `recvs`, the newest, wait for a doorbell.
+    pub(super) unannounced_recvs: usize,
 }
 
 pub(super) struct Send {
@@ -134,6 +137,7 @@ impl Card {
             cqs: RBTree::new(),
             qps: RBTree::new(),
             doorbells: 0,
+            recv_doorbells: 0,
             last_moderation: None,
             sent: KVec::new(),
         };
@@ -262,7 +266,7 @@ impl State {
         from: WorkCompletion,
         bytes: &[u8],
     ) -> bool {
-        let is_ready = |qp: &Qp| qp.state != QpState::Init && !qp.recvs.is_empty();
+        let is_ready = |qp: &Qp| qp.state != QpState::Init && qp.recvs.len() > qp.unannounced_recvs;
         let Some(qp) = self.qps.values_mut().find(|qp| accepts(qp) && is_ready(qp)) else {
             return false;
         };

@@ -105,6 +105,7 @@ impl DeviceOps for Driver {
             sends: KVec::new(),
             announced: 0,
             recvs: KVec::new(),
+            unannounced_recvs: 0,
         };
         let new = NewQp {
             send: KBox::new(handle.clone(), GFP_KERNEL)?,

@@ -182,7 +182,18 @@ impl RecvRing for Handle {
         for request in requests {
             let segments = core::array::from_fn(|i| request.get(i).copied().unwrap_or_default());
             // A test that loses a receive for lack of memory fails.
-            let _ = self.with_qp(|qp| Ok(qp.recvs.push(segments, GFP_ATOMIC)?));
+            let _ = self.with_qp(|qp| {
+                qp.unannounced_recvs += 1;
+                Ok(qp.recvs.push(segments, GFP_ATOMIC)?)
+            });
+        }
+    }
+
+    fn ring_doorbell(&mut self) {
+        let mut state = self.card.lock();
+        state.recv_doorbells += 1;
+        if let Some(qp) = state.qps.get_mut(&self.qpn()) {
+            qp.unannounced_recvs = 0;
         }
     }
 

@@ -3,6 +3,20 @@
 //! What a card reports of a finished request.
 
 use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
+use kernel_ext::dma::Mapped;
+
+/// What a CQ keeps of a request until it finishes. Every [`Mapped`] buffer is one.
+pub trait Posted: Send + 'static {
+    /// Called before it is handed back, when the card says that it has received `len` bytes.
+    fn on_receive(&mut self, len: usize);
+}
+
+impl<T: Mapped> Posted for T {
+    #[inline]
+    fn on_receive(&mut self, len: usize) {
+        self.sync_for_cpu(len);
+    }
+}
 
 /// A finished request.
 pub struct Completion<T> {

@@ -2,7 +2,7 @@
 
 //! Completion queues.
 
-use super::Completion;
+use super::{Completion, Posted};
 use crate::{
     device::{
         objects::{Listed, Revoke},
@@ -14,7 +14,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex, SpinLockIrq, SpinLockIrqGuard},
 };
-use kernel_ext::{dma::Mapped, new_generic_lock};
+use kernel_ext::new_generic_lock;
 
 pub(super) mod outstanding;
 pub(super) mod queues;
@@ -43,10 +43,37 @@ pub enum Notify {
     Solicited,
 }
 
-/// A completion queue, for requests whose payload is a `T`. Clones name the same one.
-pub struct Cq<T: Mapped>(Arc<Listed<Shared<T>>>);
+/// Where a poll puts finished requests.
+pub(crate) trait Collector<T> {
+    /// How many more it is sure to take.
+    fn room(&self) -> usize;
 
-impl<T: Mapped> Clone for Cq<T> {
+    /// Takes one, for which it has room.
+    fn take(&mut self, completion: Completion<T>);
+}
+
+/// A vector, to be filled up to a length that is within its capacity.
+struct Batch<'a, T> {
+    completions: &'a mut KVec<Completion<T>>,
+    end: usize,
+}
+
+impl<T> Collector<T> for Batch<'_, T> {
+    #[inline]
+    fn room(&self) -> usize {
+        self.end.saturating_sub(self.completions.len())
+    }
+
+    #[inline]
+    fn take(&mut self, completion: Completion<T>) {
+        let _ = self.completions.push_within_capacity(completion);
+    }
+}
+
+/// A completion queue, for requests whose payload is a `T`. Clones name the same one.
+pub struct Cq<T: Posted>(Arc<Listed<Shared<T>>>);
+
+impl<T: Posted> Clone for Cq<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -64,7 +91,7 @@ struct Shared<T> {
     _handler: Arc<dyn CompletionHandler>,
 }
 
-impl<T: Mapped> Revoke for Shared<T> {
+impl<T: Posted> Revoke for Shared<T> {
     fn revoke(&self) {
         let mut driver = self.driver.lock();
         let ring = self.queues.lock().take_ring();
@@ -73,7 +100,7 @@ impl<T: Mapped> Revoke for Shared<T> {
     }
 }
 
-impl<T: Mapped> Cq<T> {
+impl<T: Posted> Cq<T> {
     /// Creates a CQ that holds at least `entries` completions and starts unarmed.
     ///
     /// Any `vector` will do: it is taken modulo the device's number of completion vectors.
@@ -113,7 +140,29 @@ impl<T: Mapped> Cq<T> {
     /// A send that was not signalled comes back just before the next one that was.
     #[inline]
     pub fn poll(&self, batch: &mut KVec<Completion<T>>, limit: usize) -> usize {
-        self.lock().poll(batch, limit)
+        let start = batch.len();
+        let end = start.saturating_add(limit).min(batch.capacity());
+        let completions = &mut *batch;
+        self.lock().poll(&mut Batch { completions, end });
+        batch.len() - start
+    }
+
+    /// Like [`Self::poll`], but fails with `ENODEV` once the CQ has been revoked.
+    pub(crate) fn poll_into(&self, collector: &mut impl Collector<T>) -> Result {
+        let mut queues = self.lock();
+        queues.check_present()?;
+        queues.poll(collector);
+        Ok(())
+    }
+
+    /// Fails with `ENODEV` once the CQ has been revoked. Any context.
+    pub(crate) fn check_present(&self) -> Result {
+        self.lock().check_present()
+    }
+
+    /// Destroys the driver's CQ, which no QP may be using, and waits for the handler. Sleeps.
+    pub(crate) fn revoke(&self) {
+        self.0.revoke();
     }
 
     /// Asks for one call of the handler when there is a completion to poll. Any context.

@@ -2,19 +2,20 @@
 
 //! Queue pairs.
 
-use super::{pd::Child, Cq, Mr};
+use super::{pd::Child, Cq, Mr, Posted};
 use crate::{
     device::{objects::Listed, Device, DeviceAttr},
     driver::QpSpec,
 };
 use ib_wire::{Gid, Lid, PortNum, Psn, Qkey, Qpn};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::{Sink, Source};
 
+mod chain;
 mod control;
 mod post;
 mod state;
 
+pub(crate) use chain::{RecvChain, SendChain};
 use control::Shared;
 pub use post::{Doorbell, Offload, Rejected, UdSend};
 pub use state::{QpChange, QpState};
@@ -60,7 +61,7 @@ pub struct QpOptions {
 }
 
 /// What a QP is to be.
-pub struct QpConfig<'a, S: Source, R: Sink> {
+pub struct QpConfig<'a, S: Posted, R: Posted> {
     /// Its service.
     pub kind: QpKind,
     /// The region for its buffers, which also gives it its protection domain.
@@ -81,7 +82,7 @@ pub struct QpConfig<'a, S: Source, R: Sink> {
 ///
 /// Posting works in any context, and every other verb sleeps. Dropping it resets it and drops the
 /// payloads that were still posted. If the reset fails, they are leaked.
-pub struct Qp<S: Source, R: Sink> {
+pub struct Qp<S: Posted, R: Posted> {
     shared: Listed<Shared<S, R>>,
     spec: QpSpec,
     _mr: Mr,
@@ -110,7 +111,7 @@ impl QpSpec {
     }
 }
 
-impl<S: Source, R: Sink> Qp<S, R> {
+impl<S: Posted, R: Posted> Qp<S, R> {
     /// Creates a QP in the reset state.
     ///
     /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` for an option that it

@@ -2,15 +2,18 @@
 
 //! What a CQ's lock covers: its ring, and the work queues whose requests complete on it.
 
-use super::{outstanding::Outstanding, Notify};
+use super::{
+    outstanding::{Outstanding, Request},
+    Collector, Notify,
+};
 use crate::{
     driver::{CqRing, RecvRing, SendRing},
-    verbs::{Completion, Status, WorkCompletion, WorkQueue},
+    verbs::{Ah, Completion, Posted, Status, WorkCompletion, WorkQueue},
 };
 use core::ops::Range;
 use ib_wire::Qpn;
-use kernel::{prelude::*, rbtree::RBTree};
-use kernel_ext::{dma::Mapped, print::may_log};
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
+use kernel_ext::print::may_log;
 
 /// The most entries that are taken from the driver in one call.
 const POLL_BATCH: usize = 64;
@@ -37,6 +40,25 @@ pub(in crate::verbs) struct RecvQueue<T> {
 }
 
 impl<T> SendQueue<T> {
+    /// Keeps what the driver has just been given a send for.
+    #[inline]
+    pub(in crate::verbs) fn keep(&mut self, payload: T, ah: &Ah) {
+        // Sends complete in order, so of a run with one handle only the newest need hold it.
+        let previous = self.requests.newest();
+        let address = previous
+            .and_then(|request| request.address.take_if(|held| Arc::ptr_eq(held, &ah.0)))
+            .or_else(|| Some(ah.0.clone()));
+        self.requests.push(Request { payload, address });
+        self.owes_doorbell = true;
+    }
+
+    #[inline]
+    pub(in crate::verbs) fn settle_doorbell(&mut self) {
+        if self.is_open && core::mem::take(&mut self.owes_doorbell) {
+            self.ring.ring_doorbell();
+        }
+    }
+
     /// Starts afresh, once the QP has been reset and its requests taken back.
     pub(in crate::verbs) fn rewind(&mut self) {
         self.ring.reset();
@@ -100,7 +122,7 @@ pub(in crate::verbs) struct Queues<T> {
 
 impl<T> Unpin for Queues<T> {}
 
-impl<T: Mapped> Queues<T> {
+impl<T: Posted> Queues<T> {
     pub(super) fn new(ring: KBox<dyn CqRing>, unclaimed: Unclaimed) -> Self {
         Self {
             ring: Some(ring),
@@ -112,6 +134,10 @@ impl<T: Mapped> Queues<T> {
 
     pub(super) fn take_ring(&mut self) -> Option<KBox<dyn CqRing>> {
         self.ring.take()
+    }
+
+    pub(super) fn check_present(&self) -> Result {
+        self.ring.as_ref().map(drop).ok_or(ENODEV)
     }
 
     #[inline]
@@ -133,16 +159,14 @@ impl<T: Mapped> Queues<T> {
         }
     }
 
-    pub(super) fn poll(&mut self, batch: &mut KVec<Completion<T>>, limit: usize) -> usize {
-        let start = batch.len();
-        let end = start.saturating_add(limit).min(batch.capacity());
+    pub(super) fn poll(&mut self, batch: &mut impl Collector<T>) {
         let mut ring_is_empty = false;
 
-        while batch.len() < end {
+        while batch.room() > 0 {
             if let Some(&WorkCompletion { qpn, queue, .. }) = self.unclaimed.first() {
                 let claimed = match queue {
-                    WorkQueue::Recv => self.claim_recvs(qpn, batch, end),
-                    WorkQueue::Send { slot } => self.claim_sends(qpn, slot, batch, end),
+                    WorkQueue::Recv => self.claim_recvs(qpn, batch),
+                    WorkQueue::Send { slot } => self.claim_sends(qpn, slot, batch),
                 };
                 if claimed.is_none() {
                     self.discard_stray(qpn);
@@ -152,25 +176,24 @@ impl<T: Mapped> Queues<T> {
             let Some(ring) = self.ring.as_mut().filter(|_| !ring_is_empty) else {
                 break;
             };
-            let wanted = (end - batch.len()).min(POLL_BATCH);
+            let wanted = batch.room().min(POLL_BATCH);
             let found = ring.poll(&mut self.unclaimed.entries[..wanted]);
             self.unclaimed.waiting = 0..found.min(wanted);
             ring_is_empty = found < wanted;
         }
-        batch.len() - start
     }
 
     /// Claims the receives of one QP that stand first. `None` means that the first has no request.
     #[inline]
-    fn claim_recvs(&mut self, qpn: Qpn, batch: &mut KVec<Completion<T>>, end: usize) -> Option<()> {
+    fn claim_recvs(&mut self, qpn: Qpn, batch: &mut impl Collector<T>) -> Option<()> {
         let requests = &mut self.recvs.get_mut(&qpn)?.requests;
         while let Some(&work) = self.unclaimed.first() {
-            if batch.len() >= end || work.qpn != qpn || work.queue != WorkQueue::Recv {
+            if batch.room() == 0 || work.qpn != qpn || work.queue != WorkQueue::Recv {
                 break;
             }
             let mut payload = requests.pop()?.payload;
-            payload.sync_for_cpu(work.len as usize);
-            let _ = batch.push_within_capacity(Completion { payload, work });
+            payload.on_receive(work.len as usize);
+            batch.take(Completion { payload, work });
             self.unclaimed.advance();
         }
         Some(())
@@ -178,13 +201,7 @@ impl<T: Mapped> Queues<T> {
 
     /// Claims the sends up to the one in `slot`. `None` means that no send is there.
     #[inline]
-    fn claim_sends(
-        &mut self,
-        qpn: Qpn,
-        slot: u16,
-        batch: &mut KVec<Completion<T>>,
-        end: usize,
-    ) -> Option<()> {
+    fn claim_sends(&mut self, qpn: Qpn, slot: u16, batch: &mut impl Collector<T>) -> Option<()> {
         let queue = self.sends.get_mut(&qpn)?;
         let mut earlier = u32::from(slot).wrapping_sub(queue.requests.oldest()) & queue.slot_mask;
         if earlier >= queue.requests.len() {
@@ -193,17 +210,17 @@ impl<T: Mapped> Queues<T> {
         let mut work = *self.unclaimed.first()?;
         let status = core::mem::take(&mut work.status);
 
-        while batch.len() < end {
+        while batch.room() > 0 {
             let payload = queue.requests.pop()?.payload;
             if earlier == 0 {
                 work.status = status;
                 queue.has_failed |= !matches!(status, Status::Success | Status::Flushed);
-                let _ = batch.push_within_capacity(Completion { payload, work });
+                batch.take(Completion { payload, work });
                 self.unclaimed.advance();
                 break;
             }
             // A send that fails completes whether it was signalled or not, so this one succeeded.
-            let _ = batch.push_within_capacity(Completion { payload, work });
+            batch.take(Completion { payload, work });
             earlier -= 1;
         }
         Some(())

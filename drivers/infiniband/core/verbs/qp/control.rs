@@ -11,7 +11,7 @@ use crate::{
             outstanding::Outstanding,
             queues::{RecvQueue, SendQueue},
         },
-        Cq,
+        Cq, Posted,
     },
 };
 use ib_wire::{Gid, Lid, PortNum, Qpn};
@@ -20,14 +20,11 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::Mutex,
 };
-use kernel_ext::{
-    dma::{Sink, Source},
-    new_generic_lock,
-};
+use kernel_ext::new_generic_lock;
 
 /// The part of a QP that its device can revoke. Its two queues live in their CQs.
 #[pin_data]
-pub(super) struct Shared<S: Source, R: Sink> {
+pub(super) struct Shared<S: Posted, R: Posted> {
     pub(super) number: Qpn,
     kind: QpKind,
     #[pin]
@@ -58,7 +55,7 @@ impl<S, R> Drop for Leftovers<S, R> {
 
 impl<S, R> Unpin for Control<S, R> {}
 
-impl<S: Source, R: Sink> Shared<S, R> {
+impl<S: Posted, R: Posted> Shared<S, R> {
     pub(super) fn new<'a>(
         device: &'a dyn DeviceOps,
         spec: &'a QpSpec,
@@ -247,7 +244,7 @@ impl<S: Source, R: Sink> Shared<S, R> {
     }
 }
 
-impl<S: Source, R: Sink> Revoke for Shared<S, R> {
+impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
     fn revoke(&self) {
         let control = &mut *self.control.lock();
         let Some(driver) = &mut control.driver else {

@@ -12,12 +12,12 @@ use crate::{
             outstanding::Request,
             queues::{RecvQueue, SendQueue},
         },
-        Ah,
+        Ah, Posted,
     },
 };
 use core::ptr;
 use ib_wire::{Qkey, Qpn};
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 use kernel_ext::dma::{Mapped, Segment, Sink, Source};
 
 /// The most receives that are given to the driver in one call.
@@ -101,12 +101,80 @@ impl<T> From<Rejected<T>> for Error {
     }
 }
 
-impl<T> SendQueue<T> {
+impl<S: Posted, R: Posted> Qp<S, R> {
+    /// Gives the driver a send.
+    ///
+    /// # Safety
+    ///
+    /// On success the caller must call [`SendQueue::keep`] with the send's handle before it
+    /// unlocks, and the card must be able to read `segments` until `queue` gives that request up.
     #[inline]
-    fn settle_doorbell(&mut self) {
-        if self.is_open && core::mem::take(&mut self.owes_doorbell) {
-            self.ring.ring_doorbell();
+    pub(super) unsafe fn write_send(
+        &self,
+        queue: &mut SendQueue<S>,
+        send: &UdSend<'_>,
+        header: &[u8],
+        segments: &[Segment],
+    ) -> Result {
+        let address = &*send.ah.0;
+        let can_offload = match send.offload {
+            Offload::None => header.is_empty(),
+            Offload::Checksum => {
+                header.is_empty() && self.device().attr().features.checksum_offload
+            }
+            Offload::Segment { mss } => {
+                !header.is_empty()
+                    && mss > 0
+                    && send.immediate.is_none()
+                    && self.spec.options.segmentation_offload
+            }
+        };
+        if !queue.is_open
+            || !can_offload
+            || !address.is_sibling_of(&self.parent)
+            || segments.len() > self.spec.send.segments as usize
+        {
+            return Err(EINVAL);
         }
+        if queue.requests.room() == 0 {
+            return Err(ENOMEM);
+        }
+        let route = match self.spec.kind.special_port() {
+            None => None,
+            Some(port) if port == address.attr.port => Some(SpecialRoute {
+                attr: &address.attr,
+                source_gid: address.source_gid,
+                pkey: self.device().port(port)?.pkey(send.pkey_index)?,
+            }),
+            Some(_) => return Err(EINVAL),
+        };
+
+        let raw = RawSend {
+            request: send,
+            vector: &address.vector,
+            route: route.as_ref(),
+            header,
+            segments,
+        };
+        // SAFETY: The queue has room. Our caller keeps the segments and the handle for as long as
+        // `queue` keeps the request: until a completion or a reset, and otherwise for ever.
+        unsafe { queue.ring.post(&raw) }
+    }
+
+    /// Lets `fill` post receives, and announces them whether or not it fails.
+    #[inline]
+    pub(super) fn fill_recv_queue(&self, fill: impl FnOnce(&mut RecvQueue<R>) -> Result) -> Result {
+        let mut queues = self.shared.recv_cq.lock();
+        let queue = queues.recvs.get_mut(&self.number()).ok_or(ENODEV)?;
+        if !queue.is_open {
+            return Err(EINVAL);
+        }
+        let before = queue.requests.len();
+        let outcome = fill(queue);
+        if queue.requests.len() != before {
+            queue.ring.ring_doorbell();
+        }
+        outcome
     }
 }
 
@@ -124,79 +192,25 @@ impl<S: Source, R: Sink> Qp<S, R> {
             let error = ENODEV;
             return Err(Rejected { error, payload });
         };
-        if let Err(error) = self.write_send(queue, send, &mut payload) {
+        let outcome = if self.is_mapped_here(&payload) {
+            payload.sync_for_device();
+            // SAFETY: The segments are mapped for this device to read while `payload` lives. On
+            // success it goes to `queue`, with the handle.
+            unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }
+        } else {
+            Err(EINVAL)
+        };
+        if let Err(error) = outcome {
             queue.settle_doorbell();
             return Err(Rejected { error, payload });
         }
+        queue.keep(payload, send.ah);
 
-        // Sends complete in order, so of a run with one handle only the newest need hold it.
-        let previous = queue.requests.newest();
-        let address = previous
-            .and_then(|request| {
-                request
-                    .address
-                    .take_if(|held| Arc::ptr_eq(held, &send.ah.0))
-            })
-            .or_else(|| Some(send.ah.0.clone()));
-        queue.requests.push(Request { payload, address });
-
-        queue.owes_doorbell = true;
         let room = queue.requests.room();
         if doorbell == Doorbell::Now || room == 0 {
             queue.settle_doorbell();
         }
         Ok(room)
-    }
-
-    /// Gives the driver a send. On success the caller must keep the payload and the address handle
-    /// in `queue` before it unlocks.
-    #[inline]
-    fn write_send(&self, queue: &mut SendQueue<S>, send: &UdSend<'_>, payload: &mut S) -> Result {
-        let address = &*send.ah.0;
-        let can_offload = match send.offload {
-            Offload::None => payload.header().is_empty(),
-            Offload::Checksum => {
-                payload.header().is_empty() && self.device().attr().features.checksum_offload
-            }
-            Offload::Segment { mss } => {
-                !payload.header().is_empty()
-                    && mss > 0
-                    && send.immediate.is_none()
-                    && self.spec.options.segmentation_offload
-            }
-        };
-        if !queue.is_open
-            || !can_offload
-            || !address.is_sibling_of(&self.parent)
-            || !self.takes(payload, self.spec.send.segments)
-        {
-            return Err(EINVAL);
-        }
-        if queue.requests.room() == 0 {
-            return Err(ENOMEM);
-        }
-        let route = match self.spec.kind.special_port() {
-            None => None,
-            Some(port) if port == address.attr.port => Some(SpecialRoute {
-                attr: &address.attr,
-                source_gid: address.source_gid,
-                pkey: self.device().port(port)?.pkey(send.pkey_index)?,
-            }),
-            Some(_) => return Err(EINVAL),
-        };
-
-        payload.sync_for_device();
-        let raw = RawSend {
-            request: send,
-            vector: &address.vector,
-            route: route.as_ref(),
-            header: payload.header(),
-            segments: payload.segments(),
-        };
-        // SAFETY: The queue has room, and the segments are mapped for this device to read. Our
-        // caller moves the payload and the handle into `queue.requests`, which gives them up only
-        // for a completion or after a reset, and leaks them otherwise.
-        unsafe { queue.ring.post(&raw) }
     }
 
     /// Tells the card of the sends that were posted with [`Doorbell::Later`]. Any context.
@@ -222,22 +236,6 @@ impl<S: Source, R: Sink> Qp<S, R> {
         self.fill_recv_queue(|queue| self.write_recvs(queue, buffers))
     }
 
-    /// Lets `fill` post receives, and announces them whether or not it fails.
-    #[inline]
-    fn fill_recv_queue(&self, fill: impl FnOnce(&mut RecvQueue<R>) -> Result) -> Result {
-        let mut queues = self.shared.recv_cq.lock();
-        let queue = queues.recvs.get_mut(&self.number()).ok_or(ENODEV)?;
-        if !queue.is_open {
-            return Err(EINVAL);
-        }
-        let before = queue.requests.len();
-        let outcome = fill(queue);
-        if queue.requests.len() != before {
-            queue.ring.ring_doorbell();
-        }
-        outcome
-    }
-
     #[inline]
     fn write_recvs(&self, queue: &mut RecvQueue<R>, buffers: &mut KVec<R>) -> Result {
         while !buffers.is_empty() {
@@ -245,7 +243,9 @@ impl<S: Source, R: Sink> Qp<S, R> {
             let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
             let mut count = 0;
             for (list, buffer) in lists.iter_mut().zip(buffers.iter_mut().rev().take(room)) {
-                if !self.takes(buffer, self.spec.recv.segments) {
+                if !self.is_mapped_here(buffer)
+                    || buffer.segments().len() > self.spec.recv.segments as usize
+                {
                     break;
                 }
                 buffer.sync_for_device();
@@ -268,10 +268,8 @@ impl<S: Source, R: Sink> Qp<S, R> {
         Ok(())
     }
 
-    /// Whether `payload` is mapped for this QP's device, in no more than `max_segments`.
     #[inline]
-    fn takes(&self, payload: &impl Mapped, max_segments: u32) -> bool {
+    fn is_mapped_here(&self, payload: &impl Mapped) -> bool {
         ptr::eq(payload.device(), self.device().parent())
-            && payload.segments().len() <= max_segments as usize
     }
 }
