@@ -3,6 +3,7 @@
 //! The system tests: what users do, done in guests.
 
 mod administration;
+mod c_api;
 mod capture;
 mod card;
 mod diagnostics;

@@ -8,8 +8,9 @@ use ironband_harness::{
 };
 
 use super::{
-    Group, LoneTest, Test, administration, capture, card, diagnostics, interface, lab_commands,
-    many_nodes, module_files, modules, offloads, recovery, subnet_settings, sysfs, traffic,
+    Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
+    lab_commands, many_nodes, module_files, modules, offloads, recovery, subnet_settings, sysfs,
+    traffic,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -21,7 +22,13 @@ const DEBUG_SMP: Setup = ("debug/", &["--kernel", "debug", "--cpus", "2"]);
 const NO_MSI: Setup = ("intx/", &["--append", "pci=nomsi"]);
 
 /// The tests of what Ironband does otherwise than the C stack, on purpose.
-pub const IRONBAND_ONLY: &[&str] = &["ethernet-port", "no-c-modules", "no-moderation"];
+pub const IRONBAND_ONLY: &[&str] = &[
+    "ethernet-port",
+    "no-c-modules",
+    "no-moderation",
+    "c-api-example",
+    "c-api-loopback",
+];
 
 /// The features that depend most on the driver.
 const OF_THE_CARD: &[&[Test]] = &[
@@ -109,12 +116,17 @@ fn every_feature() -> Vec<Group> {
         group(
             STOCK,
             [(Rust, "sinai"), (Rust, "tavor-hidden")],
-            &[traffic::TESTS, recovery::TESTS, modules::LOAD_ORDER],
+            &[
+                traffic::TESTS,
+                c_api::TESTS,
+                recovery::TESTS,
+                modules::LOAD_ORDER,
+            ],
         ),
         group(
             DEBUG,
             [(Rust, "tavor"), (Rust, "cx3")],
-            &[traffic::PINGS, modules::SHORT_RELOAD],
+            &[traffic::PINGS, c_api::TESTS, modules::SHORT_RELOAD],
         ),
     ]
 }
@@ -131,7 +143,10 @@ fn every_combination() -> Vec<Group> {
             match (first, second) {
                 (C, C) if groups.is_empty() => unlike.push(lab_commands::TESTS),
                 (C, C) => {}
-                (Rust, Rust) => groups.push(group(STOCK, alike, &features)),
+                (Rust, Rust) => {
+                    groups.push(group(STOCK, alike, &features));
+                    unlike.push(c_api::TESTS);
+                }
                 _ => groups.push(group(STOCK, alike, &[&[sysfs::TESTS], &*features].concat())),
             }
             groups.push(group(
