@@ -9,9 +9,11 @@ use kernel::{device::Device, dma::DmaAddress, prelude::*};
 
 mod buffer;
 mod coherent;
+mod pool;
 
 pub use buffer::{Bidirectional, Buffer, Direction, FromDevice, ToDevice};
 pub use coherent::{read_barrier, write_barrier, Coherent, CACHE_LINE};
+pub use pool::{Block, Pool};
 
 /// A contiguous range of a device's address space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -16,10 +16,12 @@ use kernel::{
     types::Opaque,
 };
 
+mod config;
 mod function;
 mod io;
 mod irq;
 
+pub use config::Config;
 pub use function::Function;
 pub use io::Mmio;
 pub use irq::Vectors;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An enabled PCI function, and its configuration space.
+//! An enabled PCI function.
 
+use super::Config;
 use crate::{bindings, device};
 use core::{ptr, sync::atomic::AtomicBool};
 use kernel::{
@@ -69,34 +70,9 @@ impl Function {
         self.pci().as_ref()
     }
 
-    /// Reads an aligned word of configuration space.
-    pub fn read_config(&self, offset: u8) -> Result<u32> {
-        let mut value = 0;
-        // SAFETY: The device is valid, and `value` is valid for writes.
-        check(unsafe {
-            bindings::pci_read_config_dword(self.as_raw(), offset.into(), &mut value)
-        })?;
-        Ok(value)
-    }
-
-    /// Writes an aligned word of configuration space.
-    pub fn write_config(&self, offset: u8, value: u32) -> Result {
-        // SAFETY: The device is valid.
-        check(unsafe { bindings::pci_write_config_dword(self.as_raw(), offset.into(), value) })
-    }
-
-    /// Reads a register of the PCI Express capability, or 0 if the function lacks it.
-    pub fn read_express(&self, offset: u8) -> Result<u16> {
-        let (raw, mut value) = (self.as_raw(), 0);
-        // SAFETY: The device is valid, and `value` is valid for writes.
-        check(unsafe { bindings::pcie_capability_read_word(raw, offset.into(), &mut value) })?;
-        Ok(value)
-    }
-
-    /// Writes a register of the PCI Express capability, if the function has it.
-    pub fn write_express(&self, offset: u8, value: u16) -> Result {
-        // SAFETY: The device is valid.
-        check(unsafe { bindings::pcie_capability_write_word(self.as_raw(), offset.into(), value) })
+    /// Its configuration space.
+    pub fn config(&self) -> Config<'_> {
+        Config(self.pci())
     }
 
     /// Forbids the function to reach memory, and waits for the writes that are on their way.
@@ -104,16 +80,7 @@ impl Function {
         // SAFETY: The device is valid.
         unsafe { bindings::pci_clear_master(self.as_raw()) };
         // The answer to a read cannot overtake them.
-        let _ = self.read_config(0);
-    }
-}
-
-/// Configuration accesses fail with codes of their own.
-fn check(code: c_int) -> Result {
-    if code == 0 {
-        Ok(())
-    } else {
-        Err(ENODEV)
+        let _ = self.config().read(0);
     }
 }
 

@@ -91,6 +91,25 @@ impl<const LEN: usize> Mmio<LEN> {
         // SAFETY: `at` has checked bounds and alignment.
         unsafe { kernel::bindings::writeq(value.swap_bytes(), self.at::<OFFSET, 8>()) }
     }
+
+    /// Writes two 32-bit registers in one access.
+    #[cfg(CONFIG_64BIT)]
+    #[inline]
+    pub fn write_pair<const OFFSET: usize>(&self, first: u32, second: u32) {
+        self.write64::<OFFSET>((u64::from(first) << 32) | u64::from(second));
+    }
+
+    /// Writes the `index`th 64-bit word in one access, or fails with `EINVAL` if there is none.
+    #[cfg(CONFIG_64BIT)]
+    pub fn write_word64(&self, index: usize, value: u64) -> Result {
+        if index >= LEN / 8 {
+            return Err(EINVAL);
+        }
+        let at = self.base.as_ptr().wrapping_byte_add(index * 8);
+        // SAFETY: The word is within the registers, and aligned as they are.
+        unsafe { kernel::bindings::writeq(value.swap_bytes(), at) };
+        Ok(())
+    }
 }
 
 impl<const LEN: usize> Drop for Mmio<LEN> {
