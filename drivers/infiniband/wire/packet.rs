@@ -8,6 +8,7 @@ const LRH_LEN: usize = 8;
 const GRH_LEN: usize = 40;
 const BTH_LEN: usize = 12;
 const DETH_LEN: usize = 8;
+const IMMEDIATE_LEN: usize = 4;
 const ICRC_LEN: usize = 4;
 
 const NEXT_IS_BTH: u32 = 2;
@@ -15,9 +16,10 @@ const NEXT_IS_GRH: u32 = 3;
 const GRH_VERSION: u32 = 6;
 const GRH_NEXT_IS_BTH: u32 = 0x1b;
 const UD_SEND_ONLY: u32 = 0x64;
+const UD_SEND_ONLY_WITH_IMMEDIATE: u32 = 0x65;
 
-/// The size of a datagram's headers with a global route.
-pub const MAX_HEADERS_LEN: usize = LRH_LEN + GRH_LEN + BTH_LEN + DETH_LEN;
+/// The size of a datagram's headers with a global route and immediate data.
+pub const MAX_HEADERS_LEN: usize = LRH_LEN + GRH_LEN + BTH_LEN + DETH_LEN + IMMEDIATE_LEN;
 
 /// The virtual lane of subnet management, which no other packet may take.
 pub const MANAGEMENT_LANE: u8 = 15;
@@ -47,6 +49,8 @@ pub struct Datagram {
     pub qkey: Qkey,
     /// The source's QP.
     pub source_qpn: Qpn,
+    /// What the receiver finds in its completion.
+    pub immediate: Option<[u8; IMMEDIATE_LEN]>,
 }
 
 /// What a global route header says.
@@ -93,7 +97,14 @@ impl Datagram {
             return None;
         }
         let padding = payload_len.wrapping_neg() % 4;
-        let transport_len = (BTH_LEN + DETH_LEN + ICRC_LEN) as u32 + payload_len + padding;
+        let (opcode, headers_len) = match self.immediate {
+            None => (UD_SEND_ONLY, BTH_LEN + DETH_LEN),
+            Some(_) => (
+                UD_SEND_ONLY_WITH_IMMEDIATE,
+                BTH_LEN + DETH_LEN + IMMEDIATE_LEN,
+            ),
+        };
+        let transport_len = (headers_len + ICRC_LEN) as u32 + payload_len + padding;
         let (next, routes_len) = match self.global {
             None => (NEXT_IS_BTH, LRH_LEN),
             Some(_) => (NEXT_IS_GRH, LRH_LEN + GRH_LEN),
@@ -117,12 +128,15 @@ impl Datagram {
         }
 
         let (solicited, pkey) = (u32::from(self.solicited), u32::from(self.pkey.0));
-        out.push_word((UD_SEND_ONLY << 24) | (solicited << 23) | (padding << 20) | pkey);
+        out.push_word((opcode << 24) | (solicited << 23) | (padding << 20) | pkey);
         out.push_word(self.remote_qpn.get());
         out.push_word(self.psn.get());
 
         out.push_word(self.qkey.0);
         out.push_word(self.source_qpn.get());
+        if let Some(immediate) = &self.immediate {
+            out.push(immediate);
+        }
         Some(out)
     }
 }

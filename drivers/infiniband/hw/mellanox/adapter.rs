@@ -12,6 +12,7 @@ const TOPSPIN_SIGNATURE: u16 = 0x05ad;
 
 layout! {
     struct AdapterInfo[0x100] {
+        0x08 => revision: u32,
         0x10 => interrupt_pin: u8,
         0x20 => first_signature: u16,
         0x40 => topspin_id: [u8; 64],
@@ -26,6 +27,8 @@ commands! {
 
 /// A board.
 pub struct Adapter {
+    /// The chip's revision, which only a card in Tavor mode gives here.
+    pub revision: u32,
     /// The bit that stands for INTx in the register that clears it.
     pub interrupt_pin: u8,
     /// The board's name, with `?` for each byte that is not printable.
@@ -43,6 +46,7 @@ impl Adapter {
             printable(info.mellanox_id.map(u32::to_le_bytes).as_flattened())
         }?;
         Ok(Self {
+            revision: info.revision,
             interrupt_pin: info.interrupt_pin,
             board_id,
         })

@@ -39,6 +39,7 @@ pub struct Request<'a> {
     input: Input<'a>,
     target: u32,
     variant: u8,
+    has_unread_reply: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +58,7 @@ impl<'a> Request<'a> {
             input: Input::Immediate(value),
             target: 0,
             variant: 0,
+            has_unread_reply: false,
         }
     }
 
@@ -76,6 +78,14 @@ impl<'a> Request<'a> {
     /// Sets the four bits of the opcode modifier.
     pub const fn variant(self, variant: u8) -> Self {
         Self { variant, ..self }
+    }
+
+    /// Gives the card a mailbox for a reply that nobody reads.
+    pub const fn with_unread_reply(self) -> Self {
+        Self {
+            has_unread_reply: true,
+            ..self
+        }
     }
 }
 

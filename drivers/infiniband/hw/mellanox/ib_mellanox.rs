@@ -14,18 +14,31 @@
 use kernel::prelude::*;
 
 pub mod adapter;
+pub mod ah;
 mod buddy;
 pub mod command;
+pub mod cq;
+pub mod eq;
+mod family;
+pub mod firmware;
 pub mod icm;
 pub mod ids;
+pub mod interrupts;
 pub mod layout;
+pub mod limits;
 pub mod management;
 pub mod mtt;
 pub mod multicast;
+pub mod objects;
+pub mod qp;
 mod reset;
 pub mod ring;
 #[cfg(ironband_kunit)]
+pub mod testing;
+#[cfg(ironband_kunit)]
 mod tests;
+
+pub use family::Family;
 
 module! {
     type: MellanoxModule,
@@ -43,13 +56,20 @@ impl kernel::Module for MellanoxModule {
     }
 }
 
-/// Where the families of cards differ in what this crate does for them.
-#[derive(Clone, Copy)]
-pub struct Family {
-    /// Whether each command flips a bit that the card echoes.
-    pub toggles_commands: bool,
-    /// Whether a reset must wait for a semaphore that flash tools hold.
-    pub locks_reset: bool,
+/// The BAR of the user access region (UAR).
+pub const UAR_BAR: u8 = 2;
+
+/// A page of that region, which holds doorbells.
+pub type Uar = kernel_ext::pci::Mmio<{ icm::CARD_PAGE }>;
+
+/// Returns `bits` if `condition` holds, and zero otherwise.
+#[inline]
+pub fn flag<T: Default>(condition: bool, bits: T) -> T {
+    if condition {
+        bits
+    } else {
+        T::default()
+    }
 }
 
 /// Lets a step of a probe say that it was the one that failed.

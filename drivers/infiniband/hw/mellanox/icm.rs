@@ -8,15 +8,16 @@ use crate::{
     command::{Command, Commands, Immediate, Request, Undo, MAILBOX_LEN},
     commands, layout,
     layout::Layout,
+    ring::QueueMemory,
 };
-use core::ops::Range;
-use kernel::{
-    new_mutex,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::dma::Coherent;
+
+mod extent;
+mod table;
+
+pub use extent::{pack, Extent};
+pub use table::{Backing, Entries, Table, Tables};
 
 /// The unit in which the card counts memory.
 pub const CARD_PAGE: usize = 4096;
@@ -164,135 +165,31 @@ impl AuxiliaryArea {
     }
 }
 
-/// Where a table lies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    /// Its ICM address.
-    pub base: u64,
-    /// The size of an entry in bytes.
-    pub entry_size: u32,
-    /// The number of entries.
-    pub entries: u32,
-}
-
-impl Extent {
-    /// Its size in bytes, in whole pages.
-    pub fn bytes(&self) -> u64 {
-        self.offset_of(self.entries)
-            .next_multiple_of(PAGE_SIZE as u64)
-    }
-
-    /// Where an entry starts within the table.
-    pub fn offset_of(&self, entry: u32) -> u64 {
-        u64::from(entry) * u64::from(self.entry_size)
-    }
-}
-
-/// A table of which only the chunks in use have memory. Process context.
-#[pin_data]
-pub struct Table {
-    commands: Arc<Commands>,
-    extent: Extent,
-    #[pin]
-    chunks: Mutex<KVVec<Option<KBox<Chunk>>>>,
-}
-
-struct Chunk {
+/// A page of ICM that the driver writes too.
+pub struct SharedPage {
     _unmap: Undo<Unmap>,
-    pieces: Pieces,
-    users: usize,
+    memory: Arc<QueueMemory>,
 }
 
-impl Table {
-    /// Creates a table without any memory.
-    pub fn new(commands: &Arc<Commands>, extent: Extent) -> Result<Arc<Self>> {
-        let count = usize::try_from(extent.bytes())?.div_ceil(CHUNK);
-        let mut chunks = KVVec::with_capacity(count, GFP_KERNEL)?;
-        while chunks.len() < count {
-            chunks.push(None, GFP_KERNEL)?;
-        }
-        let this = pin_init!(Self {
-            commands: commands.clone(),
-            extent,
-            chunks <- new_mutex!(chunks, "ib_mellanox::icm_table"),
-        });
-        Arc::pin_init(this, GFP_KERNEL)
-    }
-
-    /// Where it lies.
-    pub fn extent(&self) -> Extent {
-        self.extent
-    }
-
-    /// Gives `entries` memory, which they keep until the result is dropped.
-    pub fn back(self: &Arc<Self>, entries: Range<u32>) -> Result<Backing> {
-        if entries.end > self.extent.entries {
-            return Err(EINVAL);
-        }
-        let first = self.extent.offset_of(entries.start) as usize / CHUNK;
-        let end = (self.extent.offset_of(entries.end) as usize).div_ceil(CHUNK);
-        let mut backing = Backing {
-            table: self.clone(),
-            chunks: first..first,
+impl SharedPage {
+    /// Puts a zeroed page at `address`.
+    pub fn map(commands: &Arc<Commands>, address: u64) -> Result<Self> {
+        let memory = QueueMemory::new(commands.function(), PAGE_SIZE)?;
+        let pages = (PAGE_SIZE / CARD_PAGE) as u32;
+        let mapping = Mapping {
+            icm_address: address,
+            bus_address: memory.page_addresses().next().ok_or(ENOMEM)? | u64::from(pages.ilog2()),
         };
-        while backing.chunks.end < end {
-            self.hold(backing.chunks.end)?;
-            backing.chunks.end += 1;
-        }
-        Ok(backing)
+        let mut mappings = KVec::new();
+        mappings.push(mapping, GFP_KERNEL)?;
+        Ok(Self {
+            _unmap: Undo::after(commands, &Map { mappings }, Unmap { address, pages })?,
+            memory,
+        })
     }
 
-    /// Gives one entry memory.
-    pub fn back_one(self: &Arc<Self>, entry: u32) -> Result<Backing> {
-        self.back(entry..entry.checked_add(1).ok_or(EINVAL)?)
-    }
-
-    fn hold(&self, index: usize) -> Result {
-        let mut chunks = self.chunks.lock();
-        match chunks.get_mut(index).ok_or(EINVAL)? {
-            Some(chunk) => chunk.users += 1,
-            vacant => *vacant = Some(self.map_chunk(index)?),
-        }
-        Ok(())
-    }
-
-    fn map_chunk(&self, index: usize) -> Result<KBox<Chunk>> {
-        let offset = (index * CHUNK) as u64;
-        let len = (self.extent.bytes() - offset).min(CHUNK as u64) as usize;
-        let (address, pages) = (self.extent.base + offset, (len / CARD_PAGE) as u32);
-        let pieces = Pieces::allocate(&self.commands, len)?;
-        // A chunk fits in one command, so a failure leaves nothing mapped.
-        pieces.map(&self.commands, Some(address), |mappings| Map { mappings })?;
-        let chunk = Chunk {
-            _unmap: Undo::new(&self.commands, Unmap { address, pages }),
-            pieces,
-            users: 1,
-        };
-        Ok(KBox::new(chunk, GFP_KERNEL)?)
-    }
-
-    /// Writes within one page of an entry that has memory, and that the card is not using.
-    pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result {
-        let (mut chunks, offset) = (self.chunks.lock(), offset as usize);
-        let chunk = chunks.get_mut(offset / CHUNK).and_then(Option::as_mut);
-        chunk.ok_or(EINVAL)?.pieces.write(offset % CHUNK, bytes)
-    }
-}
-
-/// Keeps memory behind some entries of a [`Table`].
-pub struct Backing {
-    table: Arc<Table>,
-    chunks: Range<usize>,
-}
-
-impl Drop for Backing {
-    fn drop(&mut self) {
-        let mut chunks = self.table.chunks.lock();
-        for slot in &mut chunks[self.chunks.clone()] {
-            slot.take_if(|chunk| {
-                chunk.users -= 1;
-                chunk.users == 0
-            });
-        }
+    /// The page.
+    pub fn memory(&self) -> &Arc<QueueMemory> {
+        &self.memory
     }
 }

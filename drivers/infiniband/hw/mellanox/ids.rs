@@ -3,6 +3,7 @@
 //! The numbers of a card's objects.
 
 use core::ops::Range;
+use ib_core::driver::PdOps;
 use kernel::{
     bitmap::BitmapVec,
     new_mutex,
@@ -51,6 +52,13 @@ impl Ids {
         Ok(self.mark(pool, bit))
     }
 
+    /// Takes the lowest free number instead, or fails with `ENOMEM`.
+    pub fn take_lowest(&self) -> Result<Id> {
+        let pool = &mut *self.0.lock();
+        let bit = pool.taken.next_zero_bit(0).ok_or(ENOMEM)?;
+        Ok(self.mark(pool, bit))
+    }
+
     /// Takes `number`. Fails with `EBUSY` if it is taken, and `EINVAL` outside the range.
     pub fn take_exactly(&self, number: u32) -> Result<Id> {
         let pool = &mut *self.0.lock();
@@ -82,6 +90,13 @@ pub struct Id {
 impl Id {
     /// The number.
     pub fn get(&self) -> u32 {
+        self.number
+    }
+}
+
+/// A protection domain is only a number.
+impl PdOps for Id {
+    fn number(&self) -> u32 {
         self.number
     }
 }

@@ -13,6 +13,13 @@ pub trait Encode {
     fn encode(&self, bytes: &mut [u8]);
 }
 
+/// The first `N` bytes of `value`, with zeros in its gaps.
+pub fn bytes_of<const N: usize>(value: &dyn Encode) -> [u8; N] {
+    let mut bytes = [0; N];
+    value.encode(&mut bytes);
+    bytes
+}
+
 /// A structure or field of fixed size.
 pub trait Layout: Encode + Sized {
     /// The size in bytes.

@@ -4,8 +4,9 @@
 
 use crate::{
     command::{Command, Commands, Failure, Request, Status},
-    commands, layout,
+    commands, flag, layout,
     layout::Layout,
+    Family,
 };
 use ib_core::{
     device::NodeDescription,
@@ -14,9 +15,13 @@ use ib_core::{
 use ib_wire::{
     mad::{Class, Header, Mad, Method, STATUS_RETURNING},
     smp::{attribute::SM_INFO, Smp},
-    Lid,
+    Lid, PortNum,
 };
-use kernel::prelude::*;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 
 mod queries;
 
@@ -28,6 +33,7 @@ const CONGESTION_CLASS: Class = Class(0x21);
 
 const NODE_DESCRIPTION: u16 = 0x10;
 const SL_TO_VL_TABLE: u16 = 0x17;
+const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
 
 const IGNORE_KEYS: u8 = 0b011;
 const HAS_ARRIVAL: u8 = 0b100;
@@ -40,6 +46,7 @@ layout! {
         0x108 => source_qpn: u32,
         0x10c => sl: u8,
         0x10d => grh_and_path_bits: u8,
+        0x10e => source_lid: u16,
         0x112 => pkey_index: u16,
         0x140 => grh: [u8; GRH_LEN],
     }
@@ -53,14 +60,17 @@ commands! {
             .variant(this.flags);
 }
 
-fn is_for_firmware(header: &Header) -> bool {
+fn is_for_firmware(family: Family, header: &Header) -> bool {
     let is_question = matches!(header.method, Method::GET | Method::SET);
+    let (attribute, is_extended) = (header.attribute.get(), family.has_extended_agents());
     match header.class {
         Class::SM_LID_ROUTED | Class::SM_DIRECTED => {
             (is_question || header.method == Method::TRAP_REPRESS)
-                && header.attribute.get() != SM_INFO
+                && attribute != SM_INFO
+                && (is_extended || attribute < FIRST_VENDOR_ATTRIBUTE)
         }
-        Class::PERFORMANCE | MELLANOX_CLASS_1 | MELLANOX_CLASS_2 | CONGESTION_CLASS => is_question,
+        Class::PERFORMANCE | MELLANOX_CLASS_1 | MELLANOX_CLASS_2 => is_question,
+        CONGESTION_CLASS => is_question && is_extended,
         _ => false,
     }
 }
@@ -83,7 +93,7 @@ impl MadIfc {
         }
     }
 
-    fn new(request: &MadRequest<'_>, header: &Header) -> Self {
+    fn new(family: Family, request: &MadRequest<'_>, header: &Header) -> Self {
         let mut this = Self::local(request.port.get());
         let delivery = &mut this.delivery;
         delivery.mad = *request.mad;
@@ -92,6 +102,7 @@ impl MadIfc {
             delivery.source_qpn = work.source_qpn.get();
             delivery.sl = work.sl.get() << 4;
             delivery.grh_and_path_bits = (u8::from(work.has_grh) << 7) | work.dlid_path_bits.get();
+            delivery.source_lid = flag(family.reads_source_from_mailbox(), work.source_lid.0);
             delivery.pkey_index = work.pkey_index;
             delivery.grh = request.grh.copied().unwrap_or(Layout::ZERO);
             this.source = work.source_lid;
@@ -101,32 +112,75 @@ impl MadIfc {
     }
 }
 
-/// Offers a datagram to the firmware. The node's description is the host's to answer with.
-pub fn process(
-    commands: &Commands,
-    request: &MadRequest<'_>,
-    description: &NodeDescription,
-    reply: &mut Mad,
-) -> Result<MadOutcome> {
-    let question = Header::of(request.mad);
-    if !is_for_firmware(question) {
-        return Ok(MadOutcome::NotHandled);
-    }
-    *reply = match commands.attempt(&MadIfc::new(request, question)) {
-        Ok(_) if question.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
-        Ok(answer) => answer,
-        Err(Failure::Refused(Status::BAD_PACKET)) => return Ok(MadOutcome::Consumed),
-        Err(failure) => return Err(commands.report(MadIfc::NAME, failure)),
-    };
+/// A card's agents, and what the host keeps for them. Process context.
+#[pin_data]
+pub struct Management {
+    commands: Arc<Commands>,
+    #[pin]
+    description: Mutex<NodeDescription>,
+    /// Held from reading a port's capability mask until it has been written back.
+    #[pin]
+    capabilities: Mutex<()>,
+}
 
-    if is_smp(reply, Method::GET_RESPONSE, NODE_DESCRIPTION) && Smp::of(reply).has_succeeded() {
-        Smp::of_mut(reply).data = *description;
+impl Management {
+    /// Also returns the names of the node.
+    pub fn new(commands: &Arc<Commands>) -> Result<(Pin<KBox<Self>>, Node)> {
+        let port = PortNum::FIRST;
+        let node = Agent { commands, port }.node()?;
+        let this = pin_init!(Self {
+            commands: commands.clone(),
+            description <- new_mutex!(node.description, "ib_mellanox::description"),
+            capabilities <- new_mutex!((), "ib_mellanox::capabilities"),
+        });
+        Ok((KBox::pin_init(this, GFP_KERNEL)?, node))
     }
-    if question.class == Class::SM_DIRECTED {
-        let status = &mut Header::of_mut(reply).status;
-        status.set(status.get() | STATUS_RETURNING);
+
+    /// The subnet management agent behind `port`.
+    pub fn agent(&self, port: PortNum) -> Agent<'_> {
+        let commands = &self.commands;
+        Agent { commands, port }
     }
-    Ok(MadOutcome::Replied)
+
+    /// Changes the node's description, which is the host's to answer with.
+    pub fn set_description(&self, text: &NodeDescription) {
+        *self.description.lock() = *text;
+    }
+
+    /// Sets and clears bits of a port's capability mask, which `write` gives to the card.
+    pub fn modify_capabilities(
+        &self,
+        port: PortNum,
+        set: u32,
+        clear: u32,
+        write: impl FnOnce(u32) -> Result,
+    ) -> Result {
+        let _alone = self.capabilities.lock();
+        write((self.agent(port).capabilities()? | set) & !clear)
+    }
+
+    /// Offers a datagram to the firmware.
+    pub fn process(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
+        let (commands, question) = (&self.commands, Header::of(request.mad));
+        if !is_for_firmware(commands.family(), question) {
+            return Ok(MadOutcome::NotHandled);
+        }
+        *reply = match commands.attempt(&MadIfc::new(commands.family(), request, question)) {
+            Ok(_) if question.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
+            Ok(answer) => answer,
+            Err(Failure::Refused(Status::BAD_PACKET)) => return Ok(MadOutcome::Consumed),
+            Err(failure) => return Err(commands.report(MadIfc::NAME, failure)),
+        };
+
+        if is_smp(reply, Method::GET_RESPONSE, NODE_DESCRIPTION) && Smp::of(reply).has_succeeded() {
+            Smp::of_mut(reply).data = *self.description.lock();
+        }
+        if question.class == Class::SM_DIRECTED {
+            let status = &mut Header::of_mut(reply).status;
+            status.set(status.get() | STATUS_RETURNING);
+        }
+        Ok(MadOutcome::Replied)
+    }
 }
 
 /// The port's new virtual lanes, as in [`Agent::lanes`], if `request` has just set them.

@@ -4,7 +4,9 @@
 
 use crate::{
     buddy::Buddy,
-    icm::{Backing, Table, CARD_PAGE},
+    command::{Commands, Request, MAILBOX_LEN},
+    commands,
+    icm::{Backing, Extent, Table, CARD_PAGE},
     ring::QueueMemory,
 };
 use kernel::{
@@ -18,15 +20,32 @@ use kernel_ext::dma::CACHE_LINE;
 const ADDRESS_LEN: u32 = 8;
 const PRESENT: u64 = 1;
 
-/// A translation table that the driver writes in place. Process context.
+/// The words of a mailbox before the addresses: where these go, and a reserved one.
+const PREAMBLE: usize = 2;
+
+commands! {
+    struct Write { words: KVec<u64> } = (0x011, "WRITE_MTT") -> (),
+        |this| Request::mailbox(&this.words).on((this.words.len() - PREAMBLE) as u32);
+}
+
+/// A translation table, of which each entry holds one or more addresses. Process context.
 pub struct Mtt {
-    table: Arc<Table>,
+    home: Home,
+    extent: Extent,
     free: Arc<Mutex<Buddy>>,
+}
+
+/// Where an [`Mtt`] lies.
+pub enum Home {
+    /// In ICM, where the driver writes it.
+    Host(Arc<Table>),
+    /// In the card's memory, where the firmware does.
+    Card(Arc<Commands>, Extent),
 }
 
 /// Entries of an [`Mtt`], which are freed when this is dropped.
 pub struct Translation {
-    _backing: Backing,
+    _backing: Option<Backing>,
     _block: Block,
     /// The pages that the entries list, which must outlive them.
     memory: Option<Arc<QueueMemory>>,
@@ -47,14 +66,17 @@ impl Drop for Block {
 
 impl Mtt {
     /// Also returns the first `reserved` entries, which are the firmware's for as long as it runs.
-    pub fn new(table: Arc<Table>, reserved: u32) -> Result<(Self, Translation)> {
-        let extent = table.extent();
+    pub fn new(home: Home, reserved: u32) -> Result<(Self, Translation)> {
+        let extent = match &home {
+            Home::Host(table) => table.extent(),
+            Home::Card(_, extent) => *extent,
+        };
         if extent.entry_size < ADDRESS_LEN {
             return Err(EINVAL);
         }
         let free = Buddy::new(extent.entries.checked_ilog2().ok_or(EINVAL)?)?;
         let free = Arc::pin_init(new_mutex!(free, "ib_mellanox::mtt"), GFP_KERNEL)?;
-        let this = Self { table, free };
+        let this = Self { home, extent, free };
         // The card writes these and the CPU the others, so they must not share a cache line.
         let firmware = this.allocate(reserved.max(CACHE_LINE as u32 / extent.entry_size))?;
         Ok((this, firmware))
@@ -72,23 +94,58 @@ impl Mtt {
             order,
         };
         Ok(Translation {
-            _backing: self.table.back(start..start + (1 << order))?,
+            _backing: match &self.home {
+                Home::Host(table) => Some(table.back(start..start + (1 << order))?),
+                Home::Card(..) => None,
+            },
             _block: block,
             memory: None,
-            offset: self.table.extent().offset_of(start),
+            offset: self.extent.offset_of(start),
         })
     }
 
     /// Lists the pages of `memory`.
     pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
-        let mut translation = self.allocate(memory.page_addresses().len().try_into()?)?;
+        let mut addresses = memory.page_addresses().map(|page| page | PRESENT);
+        let count = u32::try_from(addresses.len())?;
+        let mut translation =
+            self.allocate(count.div_ceil(self.extent.entry_size / ADDRESS_LEN))?;
         translation.memory = Some(memory.clone());
-        let offsets = (translation.offset..).step_by(ADDRESS_LEN as usize);
-        for (page, offset) in memory.page_addresses().zip(offsets) {
-            self.table.write(offset, &(page | PRESENT).to_be_bytes())?;
+
+        let mut offset = translation.offset;
+        while addresses.len() > 0 {
+            let written = match &self.home {
+                Home::Host(table) => {
+                    table.write(offset, &addresses.next().unwrap_or(0).to_be_bytes())?;
+                    1
+                }
+                Home::Card(commands, extent) => {
+                    write_batch(commands, extent.base + offset, &mut addresses)?
+                }
+            };
+            offset += written as u64 * u64::from(ADDRESS_LEN);
         }
         Ok(translation)
     }
+}
+
+/// Has the firmware write as many of `addresses` as a mailbox holds, and returns how many.
+fn write_batch(
+    commands: &Commands,
+    to: u64,
+    addresses: impl Iterator<Item = u64>,
+) -> Result<usize> {
+    let mut words = KVec::from_elem(0, MAILBOX_LEN / ADDRESS_LEN as usize, GFP_KERNEL)?;
+    words[0] = to;
+    let mut count: usize = 0;
+    for (word, address) in words[PREAMBLE..].iter_mut().zip(addresses) {
+        *word = address;
+        count += 1;
+    }
+    // The firmware writes them in pairs.
+    words.truncate(PREAMBLE + count.next_multiple_of(2));
+    commands.execute(&Write { words })?;
+    Ok(count)
 }
 
 impl Translation {

@@ -10,6 +10,10 @@ use crate::ids::{Id, Ids};
 use ib_wire::{Gid, Qpn};
 use kernel::{prelude::*, rbtree::RBTree};
 
+mod table;
+
+pub use table::{Multicast, ENTRIES};
+
 /// A QP that receives a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -33,7 +37,7 @@ pub struct Entry<'a> {
 /// A card's copy of the table.
 pub trait Store {
     /// How many members an entry holds.
-    const MAX_MEMBERS: usize;
+    fn max_members(&self) -> usize;
 
     /// Asks for the index of the head of `gid`'s chain.
     fn hash(&mut self, gid: Gid) -> Result<u32>;
@@ -151,7 +155,7 @@ impl<S: Store> Chain<'_, S> {
 
     fn add_member(&mut self, at: usize, member: Member) -> Result {
         let members = &mut self.groups[at].members;
-        if members.len() >= S::MAX_MEMBERS {
+        if members.len() >= self.store.max_members() {
             return Err(ENOMEM);
         }
         members.push(member, GFP_KERNEL)?;

@@ -9,7 +9,7 @@ use kernel::{
     sync::Arc,
     time::{delay::fsleep, Delta},
 };
-use kernel_ext::pci::{Function, Mmio};
+use kernel_ext::pci::{Config, Function, Mmio};
 
 const BASE: u64 = 0xf_0000;
 const RESET: usize = 0x010;
@@ -22,49 +22,80 @@ const SEMAPHORE_TIMEOUT: Delta = Delta::from_secs(10);
 const QUIET_TIME: Delta = Delta::from_secs(1);
 const RETURN_TIMEOUT: Delta = Delta::from_secs(10);
 
-const PCI_ID: u8 = 0x00;
-const PCI_COMMAND: u8 = 0x04;
-const EXPRESS_DEVICE_CONTROL: u8 = 0x08;
-const EXPRESS_LINK_CONTROL: u8 = 0x10;
+const PCI_ID: u16 = 0x00;
+const PCI_COMMAND: u16 = 0x04;
+const HEADER_LEN: u16 = 0x40;
 
-struct SavedConfig {
-    header: [u32; 16],
-    device_control: u16,
-    link_control: u16,
+const PCIX: u8 = 0x07;
+const PCIX_COMMAND: &[u16] = &[0x00];
+const PCIX_SPLIT_CONTROLS: &[u16] = &[0x08, 0x0c];
+
+const EXPRESS: u8 = 0x10;
+/// The device's and the link's.
+const EXPRESS_CONTROLS: [u8; 2] = [0x08, 0x10];
+
+/// The PCI device id of the bridge that is part of Tavor's chip.
+const TAVOR_BRIDGE: u32 = 0x5a46;
+
+struct SavedConfig<'a> {
+    config: Config<'a>,
+    express: KVec<(u8, u16)>,
+    /// In the order of restoring.
+    words: KVec<(u16, u32)>,
 }
 
-impl SavedConfig {
-    fn read(function: &Function) -> Result<Self> {
-        let mut header = [0; 16];
-        for (offset, word) in (0..).step_by(4).zip(&mut header) {
-            *word = function.read_config(offset)?;
+impl<'a> SavedConfig<'a> {
+    /// Reads the header, and the words at `pcix` of that capability.
+    fn read(config: Config<'a>, pcix: &[u16]) -> Result<Self> {
+        let (mut express, mut words) = (KVec::new(), KVec::new());
+        if config.find_capability(EXPRESS).is_some() {
+            for offset in EXPRESS_CONTROLS {
+                express.push((offset, config.read_express(offset)?), GFP_KERNEL)?;
+            }
+        }
+        let start = config.find_capability(PCIX);
+        let pcix = pcix.iter().filter_map(|offset| Some(start? + offset));
+        let header = (0..HEADER_LEN).step_by(4).filter(|&at| at != PCI_COMMAND);
+        // The command word goes last, since it turns the BARs on.
+        for offset in Iterator::chain(Iterator::chain(pcix, header), [PCI_COMMAND]) {
+            words.push((offset, config.read(offset)?), GFP_KERNEL)?;
         }
         Ok(Self {
-            header,
-            device_control: function.read_express(EXPRESS_DEVICE_CONTROL)?,
-            link_control: function.read_express(EXPRESS_LINK_CONTROL)?,
+            config,
+            express,
+            words,
         })
     }
 
-    /// The command word goes last, since it turns the BARs on.
-    fn restore(&self, function: &Function) -> Result {
-        function.write_express(EXPRESS_DEVICE_CONTROL, self.device_control)?;
-        function.write_express(EXPRESS_LINK_CONTROL, self.link_control)?;
-        for (offset, &word) in (0..).step_by(4).zip(&self.header) {
-            if offset != PCI_COMMAND {
-                function.write_config(offset, word)?;
-            }
+    /// Waits for the device to answer again, and writes it all back.
+    fn restore(&self) -> Result {
+        let read = || Ok(self.config.read(PCI_ID).unwrap_or(u32::MAX));
+        read_poll_timeout(read, |&id| id != u32::MAX, POLL_INTERVAL, RETURN_TIMEOUT)?;
+        for &(offset, value) in &self.express {
+            self.config.write_express(offset, value)?;
         }
-        function.write_config(PCI_COMMAND, self.header[usize::from(PCI_COMMAND / 4)])
+        (self.words.iter()).try_for_each(|&(offset, value)| self.config.write(offset, value))
     }
+}
+
+/// Saves the bridge above the function, if the reset reaches it.
+fn save_bridge(config: Config<'_>) -> Result<Option<SavedConfig<'_>>> {
+    let Some(bridge) = config.bridge() else {
+        return Ok(None);
+    };
+    let vendor = config.read(PCI_ID)? & 0xffff;
+    (bridge.read(PCI_ID)? == (TAVOR_BRIDGE << 16) | vendor)
+        .then(|| SavedConfig::read(bridge, PCIX_SPLIT_CONTROLS))
+        .transpose()
 }
 
 /// Resets the chip, which takes over a second.
 pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result {
-    let device = function.device();
-    let saved = SavedConfig::read(function).step(device, "save the PCI configuration")?;
+    let (device, config) = (function.device(), function.config());
+    let own = SavedConfig::read(config, PCIX_COMMAND).step(device, "save the PCI configuration")?;
+    let bridge = save_bridge(config).step(device, "save the bridge's configuration")?;
     let registers = Mmio::<0x400>::map(function, 0, BASE).step(device, "map the reset register")?;
-    if family.locks_reset {
+    if family.locks_reset() {
         let read = || Ok(registers.read32::<FLASH_SEMAPHORE>());
         read_poll_timeout(read, |&held| held == 0, POLL_INTERVAL, SEMAPHORE_TIMEOUT)
             .step(device, "take the flash semaphore")?;
@@ -72,10 +103,8 @@ pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result {
 
     registers.write32::<RESET>(1);
     fsleep(QUIET_TIME);
-    let read = || Ok(function.read_config(PCI_ID).unwrap_or(u32::MAX));
-    read_poll_timeout(read, |&id| id != u32::MAX, POLL_INTERVAL, RETURN_TIMEOUT)
-        .step(device, "find the card after its reset")?;
-    saved
-        .restore(function)
-        .step(device, "restore the PCI configuration")
+    if let Some(bridge) = bridge {
+        (bridge.restore()).step(device, "restore the bridge's configuration")?;
+    }
+    own.restore().step(device, "restore the PCI configuration")
 }

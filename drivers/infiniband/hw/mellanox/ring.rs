@@ -92,6 +92,14 @@ pub fn overlay<T: Cells, U: Cells>(units: &[U]) -> Option<(&T, &[U])> {
     Some((unsafe { &*head.as_ptr().cast() }, rest))
 }
 
+/// Reads `unit` as a `T` of the same size.
+#[inline]
+pub fn view<T: Cells, U: Cells>(unit: &U) -> &T {
+    const { assert!(size_of::<T>() == size_of::<U>() && align_of::<T>() <= align_of::<U>()) };
+    // SAFETY: `unit` has the size and the alignment of a `T`, and both are nothing but cells.
+    unsafe { NonNull::from(unit).cast().as_ref() }
+}
+
 /// Copies `bytes` to `offset` of `units`, in no given order. `None` means that they do not fit.
 #[inline]
 pub fn copy_into<U: Cells>(units: &[U], offset: usize, bytes: &[u8]) -> Option<()> {
@@ -128,6 +136,11 @@ impl QueueMemory {
         Ok(Arc::new(Self(pages), GFP_KERNEL)?)
     }
 
+    /// Its size in bytes, in whole pages.
+    pub fn size(&self) -> usize {
+        self.0.len() * PAGE_SIZE
+    }
+
     pub(crate) fn page_addresses(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
         self.0.iter().map(Coherent::address)
     }
@@ -157,6 +170,15 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// At least `entries` from the start of the memory.
+    pub fn new(entries: u32, stride: usize) -> Self {
+        Self {
+            start: 0,
+            entries: entries.next_power_of_two(),
+            stride,
+        }
+    }
+
     /// The offset behind the last entry.
     pub fn end(&self) -> usize {
         self.start + self.entries as usize * self.stride

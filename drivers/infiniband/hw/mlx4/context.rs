@@ -7,11 +7,12 @@ use crate::{
     profile::{Profile, Queue, LOG_RDMA_PER_QP},
 };
 use ib_mellanox::{
-    command::{Commands, Request, Undo},
-    commands,
-    icm::{AuxiliaryArea, Backing, Extent, Table},
+    command::Commands,
+    flag,
+    icm::{AuxiliaryArea, Table, Tables},
     layout,
-    mtt::{Mtt, Translation},
+    mtt::{Home, Mtt, Translation},
+    objects::Initialised,
     Step,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -61,24 +62,9 @@ layout! {
     }
 }
 
-commands! {
-    struct Open { setup: Setup } = (0x007, "INIT_HCA") -> (), |this| Request::mailbox(&this.setup);
-    struct Close = (0x008, "CLOSE_HCA") -> (), |_| Request::NONE;
-}
-
-/// Returns `bits` if `condition` holds, and zero otherwise.
-pub(crate) fn flag<T: Default>(condition: bool, bits: T) -> T {
-    if condition {
-        bits
-    } else {
-        T::default()
-    }
-}
-
 impl Setup {
     fn new(caps: &Caps, profile: &Profile) -> Self {
         let log = |count: u32| count.trailing_zeros() as u8;
-        let sized = |table: Extent| table.base | u64::from(log(table.entries));
         let log_eqs = caps
             .system_eqs()
             .map_or(caps.eqs().trailing_zeros(), |_| SYSTEM_EQS);
@@ -88,11 +74,11 @@ impl Setup {
             cache_line: (log(CACHE_LINE as u32 / 16) << 5) | CACHE_LINE_IS_GIVEN,
             flags: CHECK_ADDRESS_PORT
                 | flag(cfg!(target_endian = "big"), BIG_ENDIAN_HOST)
-                | flag(caps.has(Feature::IpoibChecksum), IPOIB_CHECKSUM)
+                | flag(caps.has_checksums(), IPOIB_CHECKSUM)
                 | flag(caps.has(Feature::FlowCounters), FLOW_COUNTERS),
-            qp_table: sized(profile.qp),
-            srq_table: sized(profile.srq),
-            cq_table: sized(profile.cq),
+            qp_table: profile.qp.base_and_size(),
+            srq_table: profile.srq.base_and_size(),
+            cq_table: profile.cq.base_and_size(),
             entry_widths: flag(caps.has(Feature::WideEqEntries), WIDE_EQ_ENTRIES)
                 | flag(caps.has(Feature::WideCqEntries), WIDE_CQ_ENTRIES),
             alternate_base: profile.alternate.base,
@@ -115,27 +101,6 @@ impl Setup {
     }
 }
 
-/// The tables in each of which an object of one kind has an entry.
-pub(crate) struct Tables(KVec<Arc<Table>>);
-
-/// An object's entries in its [`Tables`].
-pub(crate) struct Entries {
-    _backings: KVec<Backing>,
-}
-
-impl Tables {
-    /// Gives the entries of object `number` memory.
-    pub(crate) fn back(&self, number: u32) -> Result<Entries> {
-        let mut backings = KVec::with_capacity(self.0.len(), GFP_KERNEL)?;
-        for table in &self.0 {
-            backings.push(table.back_one(number)?, GFP_KERNEL)?;
-        }
-        Ok(Entries {
-            _backings: backings,
-        })
-    }
-}
-
 /// The memory behind the tables.
 pub(crate) struct Icm {
     pub(crate) qps: Tables,
@@ -143,23 +108,14 @@ pub(crate) struct Icm {
     pub(crate) mpts: Tables,
     pub(crate) mtt: Mtt,
     _firmware_mtts: Translation,
-    _permanent: KVec<Backing>,
+    _permanent: [Tables; 3],
     _auxiliary: AuxiliaryArea,
 }
 
 impl Icm {
     fn map(commands: &Arc<Commands>, caps: &Caps, profile: &Profile) -> Result<Self> {
         let auxiliary = AuxiliaryArea::new(commands, profile.bytes)?;
-        let mut permanent = KVec::new();
-        let mut tables = |extents: &[Extent], always_backed: u32| {
-            let mut tables = KVec::new();
-            for &extent in extents {
-                let table = Table::new(commands, extent)?;
-                permanent.push(table.back(0..always_backed)?, GFP_KERNEL)?;
-                tables.push(table, GFP_KERNEL)?;
-            }
-            Ok::<_, Error>(Tables(tables))
-        };
+        let tables = |extents: &[_], reserved| Tables::new(commands, extents, reserved);
 
         let control = |kind| profile.control_of(kind);
         let qps = [
@@ -172,10 +128,12 @@ impl Icm {
         let qps = tables(&qps, caps.reserved_qps())?;
         let cqs = tables(&[control(Queue::Cq), profile.cq], caps.reserved_cqs())?;
         let mpts = tables(&[profile.mpt], caps.reserved_mpts())?;
-        tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?;
-        tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?;
-        tables(&[profile.multicast], profile.multicast.entries)?;
-        let mtt = Table::new(commands, profile.mtt)?;
+        let permanent = [
+            tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?,
+            tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?,
+            tables(&[profile.multicast], profile.multicast.entries)?,
+        ];
+        let mtt = Home::Host(Table::new(commands, profile.mtt)?);
         let (mtt, firmware_mtts) = Mtt::new(mtt, caps.reserved_mtts())?;
         Ok(Self {
             qps,
@@ -191,7 +149,7 @@ impl Icm {
 
 /// A card that is ready for objects.
 pub(crate) struct Context {
-    _close: Undo<Close>,
+    _initialised: Initialised,
     pub(crate) icm: Icm,
 }
 
@@ -202,8 +160,7 @@ impl Context {
         let icm = Icm::map(commands, caps, &profile).step(device, "map the context tables")?;
         let setup = Setup::new(caps, &profile);
         Ok(Self {
-            _close: Undo::after(commands, &Open { setup }, Close)
-                .step(device, "initialise the card")?,
+            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
             icm,
         })
     }

@@ -4,23 +4,26 @@
 
 use crate::{
     caps::Feature,
-    context::{pages_word, Entries},
-    eq::{ring::Width, CqEvents, Listening},
+    context::pages_word,
+    eq::ring::{EventRing, Width},
     hca::{Hca, KERNEL_UAR},
 };
-use core::sync::atomic::AtomicU32;
 use ib_core::{
     device::CqModeration,
     driver::{CqOps, NewCq},
     verbs::CompletionHandler,
 };
 use ib_mellanox::{
-    command::{Commands, Request, Undo},
+    command::{Commands, Request},
     commands,
+    cq::{entries_for, CqEvents},
+    eq::Listening,
+    icm::Entries,
     ids::Id,
     layout,
     layout::Layout,
     mtt::Translation,
+    objects::LiveCq,
     ring::QueueMemory,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -46,17 +49,13 @@ layout! {
 }
 
 commands! {
-    struct Create { number: u32, context: CqContext } = (0x016, "SW2HW_CQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
-    struct Destroy { number: u32 } = (0x017, "HW2SW_CQ") -> (),
-        |this| Request::NONE.on(this.number).variant(1);
     struct Moderate { number: u32, context: CqContext } = (0x02c, "MODIFY_CQ") -> (),
         |this| Request::mailbox(&this.context).on(this.number).variant(1);
 }
 
 struct Cq {
-    _destroy: Undo<Destroy>,
-    _listening: Listening,
+    _live: LiveCq,
+    _listening: Listening<EventRing>,
     _translation: Translation,
     _memory: Arc<QueueMemory>,
     _entries: Entries,
@@ -70,19 +69,17 @@ pub(crate) fn create(
     vector: u32,
     handler: Arc<dyn CompletionHandler>,
 ) -> Result<NewCq> {
-    let eq = hca.interrupts.completion_eqs().get(vector as usize);
+    let eq = hca.completion_eqs().get(vector as usize);
     let eq = eq.ok_or(EINVAL)?;
     let id = hca.cq_numbers.take()?;
     let number = id.get();
     let entries = hca.context.icm.cqs.back(number)?;
 
-    // The card takes a full ring for an overflow.
-    let size = (capacity + 1).next_power_of_two();
+    let size = entries_for(capacity);
     let width = Width::of(hca.caps.has(Feature::WideCqEntries));
     let memory = CompletionRing::memory_len(size, width);
     let memory = QueueMemory::new(hca.commands.function(), memory)?;
-    let count = AtomicU32::new(0);
-    let events = Arc::new(CqEvents { count, handler }, GFP_KERNEL)?;
+    let events = CqEvents::new(handler)?;
     let ring = CompletionRing::new(&memory, size, width, number, &events, &hca.uar)?;
     let ring = KBox::new(ring, GFP_KERNEL)?;
     let translation = hca.context.icm.mtt.translate(&memory)?;
@@ -90,17 +87,13 @@ pub(crate) fn create(
 
     let context = CqContext {
         log_entries_and_uar: (size.trailing_zeros() << 24) | KERNEL_UAR,
-        eq: eq.number.try_into()?,
+        eq: eq.number().try_into()?,
         pages: pages_word(&translation),
         record: ring.record_address(),
         ..CqContext::ZERO
     };
     let cq = Cq {
-        _destroy: Undo::after(
-            &hca.commands,
-            &Create { number, context },
-            Destroy { number },
-        )?,
+        _live: LiveCq::new(&hca.commands, number, &context)?,
         _listening: listening,
         _translation: translation,
         _memory: memory,

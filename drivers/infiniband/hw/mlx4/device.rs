@@ -7,7 +7,7 @@ use crate::{
     caps::Feature,
     counters, cq,
     hca::Hca,
-    mr::{Mr, Pd},
+    mr::Mr,
     qp::{self, geometry},
 };
 use ib_core::{
@@ -22,16 +22,10 @@ use ib_core::{
 use ib_mellanox::{
     command::Request,
     commands,
-    management::{self, Agent, Node},
+    management::{self, Management, Node},
 };
 use ib_wire::{Gid, Pkey, PortNum};
-use kernel::{
-    alloc::Flags,
-    new_mutex,
-    prelude::*,
-    str::CString,
-    sync::{Arc, Mutex},
-};
+use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
 
 /// The first revision of ConnectX, whose segmentation offload is broken.
 const REVISION_A0: u32 = 0xa0;
@@ -41,37 +35,29 @@ commands! {
         |this| Request::mailbox(&this.text).on(1);
 }
 
-#[pin_data]
 struct Device {
+    management: Pin<KBox<Management>>,
     hca: Arc<Hca>,
-    #[pin]
-    description: Mutex<NodeDescription>,
-    /// Held from reading a port's capability mask until it has been written back.
-    #[pin]
-    capabilities: Mutex<()>,
 }
 
 pub(crate) fn register(hca: &Arc<Hca>, events: EventSink) -> Result<Registration> {
-    let (commands, port) = (&*hca.commands, PortNum::FIRST);
-    let node = Agent { commands, port }.node()?;
+    let (management, node) = Management::new(&hca.commands)?;
     let mut ports = KVec::new();
     for port in hca.ports.iter() {
         ports.push(port.number, GFP_KERNEL)?;
     }
-    let device = pin_init!(Device {
+    let device = Device {
+        management,
         hca: hca.clone(),
-        description <- new_mutex!(node.description, "mlx4::description"),
-        capabilities <- new_mutex!((), "mlx4::capabilities"),
-    });
-    let ops: Arc<Device> = Arc::pin_init(device, GFP_KERNEL)?;
+    };
     Registration::new(Description {
         name_prefix: "mlx4_",
-        parent: commands.device(),
+        parent: hca.commands.device(),
         attr: attr(hca, &node)?,
         node_description: node.description,
         ports: &ports,
         events,
-        ops,
+        ops: Arc::new(device, GFP_KERNEL)?,
     })
 }
 
@@ -80,7 +66,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
     Ok(DeviceAttr {
         node_guid: node.guid,
         system_image_guid: node.system_image_guid,
-        firmware_version: hca.firmware.version()?,
+        firmware_version: hca.firmware.info.version()?,
         hca_type: CString::try_from_fmt(fmt!("MT{chip}"))?,
         board_id: CString::try_from(&*hca.adapter.board_id)?,
         hardware_revision: node.revision,
@@ -88,10 +74,10 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         max_send_segments: geometry::max_segments(caps),
         max_recv_segments: geometry::max_segments(caps),
         max_cq_entries: caps.cq_size() - 1,
-        completion_vectors: hca.interrupts.completion_eqs().len().try_into()?,
+        completion_vectors: hca.completion_eqs().len().try_into()?,
         max_cq_moderation: Some(cq::MAX_MODERATION),
         features: Features {
-            checksum_offload: caps.has(Feature::IpoibChecksum),
+            checksum_offload: caps.has_checksums(),
             segmentation_offload: caps.log_segmented_send().is_some()
                 && caps.has(Feature::LongSegmentHeaders)
                 && node.revision != REVISION_A0,
@@ -101,12 +87,6 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
     })
 }
 
-impl Device {
-    fn agent(&self, port: PortNum) -> Result<Agent<'_>> {
-        Ok(self.hca.ports.get(port)?.agent(&self.hca.commands))
-    }
-}
-
 impl DeviceOps for Device {
     fn query_port(&self, port: PortNum) -> Result<PortAttr> {
         let port = self.hca.ports.get(port)?;
@@ -114,21 +94,21 @@ impl DeviceOps for Device {
     }
 
     fn read_gids(&self, port: PortNum, table: &mut [Gid]) -> Result {
-        self.agent(port)?.read_gids(table)
+        self.management.agent(port).read_gids(table)
     }
 
     fn read_pkeys(&self, port: PortNum, table: &mut [Pkey]) -> Result {
-        self.agent(port)?.read_pkeys(table)
+        self.management.agent(port).read_pkeys(table)
     }
 
     fn modify_port_capabilities(&self, port: PortNum, set: u32, clear: u32) -> Result {
-        let _alone = self.capabilities.lock();
-        let mask = (self.agent(port)?.capabilities()? | set) & !clear;
-        (self.hca.ports.get(port)?).set_capabilities(&self.hca.commands, mask)
+        let (commands, target) = (&self.hca.commands, self.hca.ports.get(port)?);
+        let write = |mask| target.set_capabilities(commands, mask);
+        self.management.modify_capabilities(port, set, clear, write)
     }
 
     fn set_node_description(&self, text: &NodeDescription) -> Result {
-        *self.description.lock() = *text;
+        self.management.set_description(text);
         // This only has the firmware tell the subnet manager, which older firmware cannot.
         let _ = self.hca.commands.attempt(&SetDescription { text: *text });
         Ok(())
@@ -139,8 +119,7 @@ impl DeviceOps for Device {
         request: &MadRequest<'_>,
         reply: &mut [u8; MAD_LEN],
     ) -> Result<MadOutcome> {
-        let description = *self.description.lock();
-        let outcome = management::process(&self.hca.commands, request, &description, reply)?;
+        let outcome = self.management.process(request, reply)?;
         // Not all firmware has an event for this.
         if let (MadOutcome::Replied, Some(lanes)) =
             (outcome, management::lanes_set_by(request.mad, reply))
@@ -159,7 +138,7 @@ impl DeviceOps for Device {
     }
 
     fn alloc_pd(&self) -> Result<KBox<dyn PdOps>> {
-        Ok(KBox::new(Pd::new(&self.hca)?, GFP_KERNEL)?)
+        Ok(KBox::new(self.hca.pd_numbers.take()?, GFP_KERNEL)?)
     }
 
     fn create_local_mr(&self, pd: u32) -> Result<KBox<dyn MrOps>> {

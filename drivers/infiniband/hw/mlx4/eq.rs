@@ -1,38 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues, through which the card says why it interrupts.
-//!
-//! An EQ's lock is held while its events are handled, so that a CQ that has left it hears no more.
-//! It comes before every lock that a completion handler takes.
+//! The card's EQs. The first takes commands and other rare events, and each of the others is a
+//! completion vector.
 
 use crate::{
     caps::{Caps, Feature, EQS_PER_UAR},
     context::{pages_word, Context},
-    hca::{UAR_BAR, UAR_PAGE},
+    firmware::Firmware,
+    module_parameters,
 };
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use ib_core::verbs::CompletionHandler;
+use core::ops::Range;
 use ib_mellanox::{
-    command::{Request, Undo},
-    commands, layout,
-    mtt::Translation,
+    adapter::Adapter,
+    eq::{Dispatcher, Eq, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS},
+    flag,
+    icm::CARD_PAGE,
+    interrupts::{Intx, Wiring},
+    layout,
     ring::QueueMemory,
+    UAR_BAR,
 };
-use kernel::{
-    new_spinlock_irq,
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    sync::{Arc, SpinLockIrq},
-};
-use kernel_ext::pci::Mmio;
+use kernel::{prelude::*, str::CString};
+use kernel_ext::{cpu, pci::Mmio};
 
-mod dispatch;
+mod notices;
 pub(crate) mod ring;
 
-pub(crate) use dispatch::Dispatcher;
-use ring::{Eqe, EventRing, Width, SPARE_ENTRIES};
+pub(crate) use notices::Notices;
+use ring::{EventRing, Width};
 
-const COMPLETION: u8 = 0x00;
+const GENERAL_ENTRIES: u32 = 512;
+const MAX_VECTORS: u32 = 128;
+
 const ARMED: u32 = 9 << 8;
 const DOORBELLS: u64 = 0x800;
 
@@ -45,136 +44,73 @@ layout! {
     }
 }
 
-commands! {
-    struct Create { number: u32, context: EqContext } = (0x013, "SW2HW_EQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
-    struct Destroy { number: u32 } = (0x014, "HW2SW_EQ") -> (),
-        |this| Request::NONE.on(this.number).variant(1);
+/// What the EQs are made from.
+pub(crate) struct Eqs<'a> {
+    pub(crate) dispatcher: Dispatcher,
+    pub(crate) firmware: &'a Firmware,
+    pub(crate) adapter: &'a Adapter,
+    pub(crate) caps: &'a Caps,
+    pub(crate) context: &'a Context,
+    /// Those that the driver may use.
+    pub(crate) numbers: Range<u32>,
 }
 
-/// What a CQ shares with its EQ.
-pub(crate) struct CqEvents {
-    /// How many it has had. The card ignores a request for an event that gives an outdated count.
-    pub(crate) count: AtomicU32,
-    pub(crate) handler: Arc<dyn CompletionHandler>,
-}
+impl Wiring for Eqs<'_> {
+    type Ring = EventRing;
 
-struct Consumer {
-    ring: EventRing,
-    cqs: RBTree<u32, Arc<CqEvents>>,
-    /// How many more CQs it can take without overflowing. Each has one event under way at most.
-    room: u32,
-}
+    const MIN_EQS: u32 = 2;
 
-impl Unpin for Consumer {}
-
-/// The side of an EQ that its interrupt handler holds.
-#[pin_data]
-pub(crate) struct Handler {
-    #[pin]
-    consumer: SpinLockIrq<Consumer>,
-    dispatcher: Dispatcher,
-}
-
-impl Handler {
-    /// Handles the events that have come, asks for the next interrupt, and says if there were any.
-    #[inline]
-    pub(crate) fn run(&self) -> bool {
-        let Consumer { ring, cqs, .. } = &mut *self.consumer.lock();
-        ring.drain(|eqe: &Eqe| {
-            if eqe.kind.get() != COMPLETION {
-                self.dispatcher.dispatch(eqe);
-            } else if let Some(cq) = cqs.get(&eqe.object()) {
-                cq.count
-                    .store(cq.count.load(Relaxed).wrapping_add(1), Relaxed);
-                cq.handler.on_completion();
-            }
-        })
-    }
-}
-
-/// An EQ.
-pub(crate) struct Eq {
-    _destroy: Undo<Destroy>,
-    _translation: Translation,
-    pub(crate) handler: Arc<Handler>,
-    pub(crate) number: u32,
-}
-
-/// What an EQ is to be.
-pub(crate) struct EqSpec {
-    pub(crate) number: u32,
-    /// A power of two.
-    pub(crate) entries: u32,
-    /// The MSI-X vector that it raises, or 0.
-    pub(crate) vector: u8,
-}
-
-impl Eq {
-    /// Creates an EQ that interrupts at its first event.
-    pub(crate) fn new(
-        dispatcher: &Dispatcher,
-        caps: &Caps,
-        context: &Context,
-        spec: EqSpec,
-    ) -> Result<Self> {
-        let (commands, number) = (&dispatcher.commands, spec.number);
-        let page = u64::from(number / EQS_PER_UAR) * UAR_PAGE as u64;
-        let doorbell = page + DOORBELLS + 8 * u64::from(number % EQS_PER_UAR);
-        let doorbell = Mmio::map(commands.function(), UAR_BAR, doorbell)?;
-
-        let width = Width::of(caps.has(Feature::WideEqEntries));
-        let memory = QueueMemory::new(commands.function(), width.shape(spec.entries).end())?;
-        let consumer = Consumer {
-            ring: EventRing::new(&memory, spec.entries, width, doorbell)?,
-            cqs: RBTree::new(),
-            room: spec.entries - SPARE_ENTRIES,
+    fn max_vectors(&self) -> u32 {
+        let allowed = match module_parameters::msi_x.value() {
+            1 => MAX_VECTORS,
+            limit => limit.min(MAX_VECTORS),
         };
-        let handler = pin_init!(Handler {
-            consumer <- new_spinlock_irq!(consumer, "mlx4::eq"),
-            dispatcher: dispatcher.clone(),
-        });
-        let handler = Arc::pin_init(handler, GFP_KERNEL)?;
-        let translation = context.icm.mtt.translate(&memory)?;
+        (1 + cpu::online())
+            .min(self.numbers.len() as u32)
+            .min(allowed)
+    }
 
+    fn create_eq(&self, index: u32, uses_msix: bool) -> Result<Eq<EventRing>> {
+        let function = self.dispatcher.commands.function();
+        let number = self.numbers.clone().nth(index as usize).ok_or(ENOSPC)?;
+        let page = u64::from(number / EQS_PER_UAR) * CARD_PAGE as u64;
+        let doorbell = page + DOORBELLS + 8 * u64::from(number % EQS_PER_UAR);
+        let doorbell = Mmio::map(function, UAR_BAR, doorbell)?;
+
+        let entries = match index {
+            0 => GENERAL_ENTRIES,
+            _ => COMPLETION_ENTRIES,
+        };
+        let width = Width::of(self.caps.has(Feature::WideEqEntries));
+        let memory = QueueMemory::new(function, width.shape(entries).end())?;
+        let ring = EventRing::new(&memory, entries, width, doorbell)?;
+        let translation = self.context.icm.mtt.translate(&memory)?;
         let context = EqContext {
             flags: ARMED,
-            log_entries: spec.entries.trailing_zeros() as u8,
-            vector: spec.vector,
+            log_entries: entries.trailing_zeros() as u8,
+            vector: flag(uses_msix, index as u8),
             pages: pages_word(&translation),
         };
-        Ok(Self {
-            _destroy: Undo::after(commands, &Create { number, context }, Destroy { number })?,
-            _translation: translation,
-            handler,
-            number,
-        })
+        Eq::new(&self.dispatcher, number, ring, translation, &context)
     }
 
-    /// Passes on the events of a CQ, or fails with `ENOMEM` if the EQ has all that it can take.
-    pub(crate) fn listen(&self, cq: u32, events: Arc<CqEvents>) -> Result<Listening> {
-        let node = RBTreeNode::new(cq, events, GFP_KERNEL)?;
-        let mut consumer = self.handler.consumer.lock();
-        consumer.room = consumer.room.checked_sub(1).ok_or(ENOMEM)?;
-        consumer.cqs.insert(node);
-        let handler = self.handler.clone();
-        Ok(Listening { handler, cq })
+    fn kinds(&self, index: u32) -> u64 {
+        let kinds = COMMAND_EVENTS | FAULT_AND_PORT_EVENTS | Notices::kinds(self.caps);
+        flag(index == 0, kinds)
     }
-}
 
-/// Once this has been dropped, the CQ's handler is not running and is not called again.
-pub(crate) struct Listening {
-    handler: Arc<Handler>,
-    cq: u32,
-}
+    fn name(&self, vector: Option<u32>) -> Result<CString> {
+        let bus_name = self.dispatcher.commands.device().name();
+        match vector {
+            None => CString::try_from_fmt(fmt!("mlx4_core@pci:{bus_name}")),
+            Some(0) => CString::try_from_fmt(fmt!("mlx4-async@pci:{bus_name}")),
+            Some(vector) => CString::try_from_fmt(fmt!("mlx4-{vector}@{bus_name}")),
+        }
+    }
 
-impl Drop for Listening {
-    fn drop(&mut self) {
-        let mut consumer = self.handler.consumer.lock();
-        consumer.room += 1;
-        let events = consumer.cqs.remove_node(&self.cq);
-        // The completion handler's own drop may sleep.
-        drop(consumer);
-        drop(events);
+    fn intx(&self) -> Result<Intx> {
+        let (bar, offset) = self.firmware.clear_interrupt_register();
+        let function = self.dispatcher.commands.function();
+        Intx::map(function, bar, offset, self.adapter.interrupt_pin)
     }
 }

@@ -5,12 +5,12 @@
 use ib_mellanox::{
     command::{Commands, Request},
     commands,
+    firmware::Info,
     icm::FirmwareArea,
     layout,
 };
 use kernel::{
     prelude::*,
-    str::CString,
     sync::Arc,
     time::{delay::fsleep, Delta},
 };
@@ -47,11 +47,7 @@ impl Drop for Ownership {
 }
 
 layout! {
-    struct Info[0x100] {
-        0x00 => pages: u16,
-        0x02 => major: u16,
-        0x04 => subminor: u16,
-        0x06 => minor: u16,
+    struct Own[0x100] {
         0x0a => interface: u16,
         0x20 => clear_interrupt_offset: u64,
         /// In the top two bits, half the BAR's number.
@@ -72,7 +68,6 @@ layout! {
 const SUBNET_CLASS: u32 = 1;
 
 commands! {
-    struct QueryFirmware = (0x004, "QUERY_FW") -> Info, |_| Request::NONE;
     struct SetPageSize = (0x034, "MOD_STAT_CFG") -> (),
         |_| Request::mailbox(&StaticConfig { sets_page_size: 1, log_page_size: 0 });
     struct QueryRestrictions = (0x203, "MAD_DEMUX") -> Restrictions,
@@ -83,14 +78,15 @@ commands! {
 
 /// Running firmware.
 pub(crate) struct Firmware {
-    info: Info,
+    pub(crate) info: Info,
+    own: Own,
     _area: FirmwareArea,
 }
 
 impl Firmware {
     pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self> {
-        let info = commands.execute(&QueryFirmware)?;
-        let interface = info.interface;
+        let (info, own) = Info::query::<Own>(commands)?;
+        let interface = own.interface;
         if !(OLD_INTERFACE..=INTERFACE).contains(&interface) {
             dev_err!(commands.device(), "unknown command interface {interface}\n");
             return Err(ENODEV);
@@ -98,22 +94,21 @@ impl Firmware {
         let area = FirmwareArea::start(commands, info.pages.into())?;
         // If it is refused, the card's own minimum page size holds, which is checked later.
         let _ = commands.execute(&SetPageSize);
-        Ok(Self { info, _area: area })
-    }
-
-    pub(crate) fn version(&self) -> Result<CString> {
-        let info = &self.info;
-        CString::try_from_fmt(fmt!("{}.{}.{}", info.major, info.minor, info.subminor))
+        Ok(Self {
+            info,
+            own,
+            _area: area,
+        })
     }
 
     pub(crate) fn has_old_port_commands(&self) -> bool {
-        self.info.interface == OLD_INTERFACE
+        self.own.interface == OLD_INTERFACE
     }
 
     /// The BAR and the offset of the 64-bit register that clears INTx.
     pub(crate) fn clear_interrupt_register(&self) -> (u8, u64) {
-        let bar = (self.info.clear_interrupt_bar >> 6) * 2;
-        (bar, self.info.clear_interrupt_offset)
+        let bar = (self.own.clear_interrupt_bar >> 6) * 2;
+        (bar, self.own.clear_interrupt_offset)
     }
 }
 

@@ -5,33 +5,31 @@
 use crate::{
     caps::Caps,
     context::Context,
-    eq::Dispatcher,
+    eq::{ring::EventRing, Eqs, Notices},
     firmware::{self, Firmware, Ownership},
-    interrupts::Interrupts,
-    multicast::Multicast,
     port::{Lanes, Ports},
     profile,
-    qp::Numbers,
 };
 use ib_core::device::EventSink;
-use ib_mellanox::{adapter::Adapter, command::Commands, ids::Ids, Family, Step};
+use ib_mellanox::{
+    adapter::Adapter,
+    command::Commands,
+    eq::{Dispatcher, Eq},
+    icm::CARD_PAGE,
+    ids::Ids,
+    interrupts::Interrupts,
+    multicast::Multicast,
+    qp::Numbers,
+    Family, Step, Uar, UAR_BAR,
+};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::pci::{Function, Mmio};
 
-const FAMILY: Family = Family {
-    toggles_commands: true,
-    locks_reset: true,
-};
-
-/// The BAR of the user access region, and the size of its pages.
-pub(crate) const UAR_BAR: u8 = 2;
-pub(crate) const UAR_PAGE: usize = 4096;
+/// How many QP numbers after the firmware's own stand for Ethernet addresses.
+const ETHERNET_QPS: u32 = 256;
 
 /// The page with the doorbells of the kernel's QPs and CQs. Those before it are the EQs'.
 pub(crate) const KERNEL_UAR: u32 = 128;
-
-/// A page of doorbells.
-pub(crate) type Uar = Mmio<UAR_PAGE>;
 
 pub(crate) struct Hca {
     pub(crate) multicast: Multicast,
@@ -39,7 +37,7 @@ pub(crate) struct Hca {
     pub(crate) cq_numbers: Ids,
     pub(crate) mpt_numbers: Ids,
     pub(crate) pd_numbers: Ids,
-    pub(crate) interrupts: Interrupts,
+    interrupts: Interrupts<EventRing>,
     pub(crate) uar: Arc<Uar>,
     pub(crate) context: Context,
     pub(crate) firmware: Firmware,
@@ -57,8 +55,8 @@ impl Hca {
     pub(crate) fn start(function: &Arc<Function>, events: &EventSink) -> Result<Arc<Self>> {
         let device = function.device();
         let ownership = Ownership::take(function).step(device, "take ownership of the card")?;
-        let commands =
-            Commands::new(function, FAMILY, events.clone()).step(device, "reset the card")?;
+        let commands = Commands::new(function, Family::ConnectX, events.clone())
+            .step(device, "reset the card")?;
         let firmware = Firmware::start(&commands).step(device, "start the firmware")?;
         let caps = Caps::query(&commands).step(device, "read the card's capabilities")?;
         let ports =
@@ -73,14 +71,22 @@ impl Hca {
         let uar = map_kernel_uar(function, &caps).step(device, "map the doorbells")?;
 
         let lanes = Arc::new(Lanes::default(), GFP_KERNEL)?;
-        let dispatcher = Dispatcher {
-            commands: commands.clone(),
-            events: events.clone(),
-            lanes: lanes.clone(),
+        let eqs = Eqs {
+            dispatcher: Dispatcher {
+                commands: commands.clone(),
+                events: events.clone(),
+                own: Arc::new(Notices(lanes.clone()), GFP_KERNEL)?,
+            },
+            firmware: &firmware,
+            adapter: &adapter,
+            caps: &caps,
+            context: &context,
+            numbers: caps.free_eqs(&commands).step(device, "find the free EQs")?,
         };
-        let interrupts = Interrupts::start(&dispatcher, &firmware, &adapter, &caps, &context)
-            .step(device, "set up interrupts")?;
-        let qp_numbers = Numbers::new(&commands, &caps).step(device, "set up QP0 and QP1")?;
+        let interrupts = Interrupts::start(&commands, &eqs).step(device, "set up interrupts")?;
+        let first_qp = (caps.reserved_qps() + ETHERNET_QPS + 1).next_power_of_two();
+        let qp_numbers =
+            Numbers::new(&commands, first_qp, profile::QPS).step(device, "set up QP0 and QP1")?;
         (ports.configure(&commands, &lanes)).step(device, "configure the ports")?;
 
         let this = Self {
@@ -102,12 +108,17 @@ impl Hca {
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
+
+    /// The EQs of the completion vectors.
+    pub(crate) fn completion_eqs(&self) -> &[Eq<EventRing>] {
+        &self.interrupts.eqs()[1..]
+    }
 }
 
 fn map_kernel_uar(function: &Arc<Function>, caps: &Caps) -> Result<Arc<Uar>> {
     if caps.uar_pages() <= KERNEL_UAR {
         return Err(ENODEV);
     }
-    let uar = Mmio::map(function, UAR_BAR, u64::from(KERNEL_UAR) * UAR_PAGE as u64)?;
+    let uar = Mmio::map(function, UAR_BAR, u64::from(KERNEL_UAR) * CARD_PAGE as u64)?;
     Ok(Arc::new(uar, GFP_KERNEL)?)
 }

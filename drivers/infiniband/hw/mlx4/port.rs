@@ -3,7 +3,7 @@
 //! The card's InfiniBand ports.
 
 use crate::{
-    caps::{Caps, Feature, MAX_PORTS},
+    caps::{Caps, Feature},
     firmware::Firmware,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,6 +11,7 @@ use ib_mellanox::{
     command::{Command, Commands, Immediate, Request},
     commands, layout,
     layout::Layout,
+    limits::MAX_PORTS,
     management::Agent,
 };
 use ib_wire::{Mtu, PortNum, ServiceLevel};
@@ -59,8 +60,6 @@ commands! {
             Some(limits) => Request::mailbox(limits),
             None => Request::NONE,
         }.on(this.port.into());
-    struct Close { port: u8 } = (0x00a, "CLOSE_PORT") -> (),
-        |this| Request::NONE.on(this.port.into());
 }
 
 /// Each port's map from service levels to virtual lanes, which QP1's headers need. Any context.
@@ -204,11 +203,5 @@ impl Port {
         });
         let port = self.number.get();
         commands.execute(&Open { port, limits })
-    }
-
-    /// Takes the link down.
-    pub(crate) fn close(&self, commands: &Commands) -> Result {
-        let port = self.number.get();
-        commands.execute(&Close { port })
     }
 }

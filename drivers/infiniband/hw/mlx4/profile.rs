@@ -2,16 +2,17 @@
 
 //! How many objects of each kind a card is set up for, and where their tables lie in ICM.
 
-use crate::{caps::Caps, multicast};
-use core::cmp::Reverse;
-use ib_mellanox::icm::Extent;
+use crate::caps::Caps;
+use ib_mellanox::{
+    icm::{pack, Extent},
+    multicast, Family,
+};
 use kernel::prelude::*;
 
 pub(crate) const QPS: u32 = 1 << 18;
 pub(crate) const CQS: u32 = 1 << 16;
 pub(crate) const MPTS: u32 = 1 << 19;
 pub(crate) const PDS: u32 = 1 << 15;
-pub(crate) const MULTICAST_ENTRIES: u32 = 1 << 13;
 const SRQS: u32 = 1 << 16;
 const MTTS: u32 = 1 << 20;
 
@@ -49,23 +50,19 @@ pub(crate) struct Profile {
 impl Profile {
     /// Fails with `EINVAL` for an impossible entry size, and with `ENOMEM` if the card lacks room.
     pub(crate) fn new(caps: &Caps) -> Result<Self> {
-        let table = |entry_size: u16, entries| Extent {
-            base: 0,
-            entry_size: entry_size.into(),
-            entries,
-        };
+        let table = |entry_size: u16, entries| Extent::new(entry_size, entries);
         let mut this = Self {
-            control: table(caps.control_mpt_entry_size, 4 * CONTROL_SECTION),
+            control: table(caps.own.control_mpt_entry_size, 4 * CONTROL_SECTION),
             qp: table(caps.qp_entry_size, QPS),
-            rdma: table(caps.rdma_entry_size, QPS),
-            alternate: table(caps.alternate_entry_size, QPS),
-            auxiliary: table(caps.auxiliary_entry_size, QPS),
+            rdma: table(caps.own.rdma_entry_size, QPS),
+            alternate: table(caps.own.alternate_entry_size, QPS),
+            auxiliary: table(caps.own.auxiliary_entry_size, QPS),
             srq: table(caps.srq_entry_size, SRQS),
             cq: table(caps.cq_entry_size, CQS),
             eq: table(caps.eq_entry_size, caps.physical_eqs().next_power_of_two()),
             mpt: table(caps.mpt_entry_size, MPTS),
-            mtt: table(caps.mtt_entry_size, MTTS),
-            multicast: table(multicast::ENTRY_SIZE, MULTICAST_ENTRIES),
+            mtt: table(caps.own.mtt_entry_size, MTTS),
+            multicast: table(Family::ConnectX.multicast_entry_size(), multicast::ENTRIES),
             bytes: 0,
         };
         this.rdma.entry_size <<= LOG_RDMA_PER_QP;
@@ -83,18 +80,7 @@ impl Profile {
             &mut this.mtt,
             &mut this.multicast,
         ];
-        // Each must be aligned to its size, which powers of two are if the largest come first.
-        tables.sort_unstable_by_key(|table| Reverse(table.bytes()));
-        for table in tables {
-            if !table.entry_size.is_power_of_two() {
-                return Err(EINVAL);
-            }
-            table.base = this.bytes;
-            this.bytes += table.bytes();
-        }
-        if this.bytes > caps.icm_size {
-            return Err(ENOMEM);
-        }
+        this.bytes = pack(&mut tables, 0, caps.icm_size)?;
         Ok(this)
     }
 

@@ -83,6 +83,11 @@ impl Commands {
         &self.function
     }
 
+    /// The card's family.
+    pub fn family(&self) -> Family {
+        self.family
+    }
+
     /// The card, for logging.
     pub fn device(&self) -> &Device {
         self.function.device()
@@ -169,7 +174,7 @@ impl Commands {
         // The copies cannot fail: the scratch space and the mailboxes are of one size.
         channel.scratch.fill(0);
         let mut output = 0;
-        if has_mailbox_reply {
+        if has_mailbox_reply || request.has_unread_reply {
             let _ = channel.output.write(0, &channel.scratch);
             output = channel.output.address();
         }

@@ -3,7 +3,7 @@
 //! The host command register.
 
 use super::{Failure, Status};
-use crate::Family;
+use crate::{flag, Family};
 use kernel::{io::poll::read_poll_timeout, prelude::*, sync::Arc, time::Delta};
 use kernel_ext::pci::{Function, Mmio};
 
@@ -58,7 +58,7 @@ impl Register {
     pub(super) fn new(function: &Arc<Function>, family: Family) -> Result<Self> {
         Ok(Self {
             words: Mmio::map(function, 0, BASE)?,
-            toggle_mask: if family.toggles_commands { TOGGLE } else { 0 },
+            toggle_mask: flag(family.toggles_commands(), TOGGLE),
             toggle: 0,
         })
     }

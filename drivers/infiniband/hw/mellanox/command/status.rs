@@ -11,6 +11,8 @@ pub struct Status(pub u8);
 impl Status {
     /// Success.
     pub const OK: Self = Self(0);
+    /// The board has no memory of its own.
+    pub const NO_ATTACHED_MEMORY: Self = Self(0x22);
     /// The management datagram is to be dropped.
     pub const BAD_PACKET: Self = Self(0x30);
 
@@ -22,6 +24,7 @@ impl Status {
             0x04 => ("wrong system state", ENXIO),
             0x05 => ("reserved or unallocated resource", EBADF),
             0x06 => ("resource busy", EBUSY),
+            0x07 => ("error in the card's memory", ENOMEM),
             0x08 => ("beyond the card's limits", ENOMEM),
             0x09 => ("wrong resource state", EBADF),
             0x0a => ("index out of range", EBADF),

@@ -122,8 +122,7 @@ impl Agent<'_> {
             active_mtu: mtu(info.mtu_and_sm_sl >> 4),
             width: LinkWidth::from_code(info.width & 0xf).unwrap_or(LinkWidth::X1),
             speed: match state {
-                // The firmware's figure is wrong without a link.
-                PortState::Down => LinkSpeed::Sdr,
+                PortState::Down if self.commands.family().misreports_idle_speed() => LinkSpeed::Sdr,
                 _ => self.speed(&info)?,
             },
             subnet_timeout: info.reregister_and_timeout & 0x1f,
@@ -140,7 +139,7 @@ impl Agent<'_> {
             _ => LinkSpeed::from_code(info.speed_and_enabled >> 4).unwrap_or(LinkSpeed::Sdr),
         };
         // FDR10 is Mellanox's own, and passes for QDR in the standard attribute.
-        if speed == LinkSpeed::Qdr {
+        if speed == LinkSpeed::Qdr && self.commands.family().has_extended_agents() {
             let port = self.port.get().into();
             let vendor: MellanoxPortInfo = self.get_or_zero(MELLANOX_PORT_INFO, port)?;
             if vendor.speed & 1 != 0 {

@@ -30,7 +30,9 @@ fn head_of(group: u8) -> u32 {
 }
 
 impl Store for &Card {
-    const MAX_MEMBERS: usize = 3;
+    fn max_members(&self) -> usize {
+        3
+    }
 
     fn hash(&mut self, gid: Gid) -> Result<u32> {
         Ok(head_of(gid.0[0]))

@@ -4,21 +4,16 @@
 
 #![allow(unsafe_code)]
 
-use crate::{
-    eq::{
-        ring::{Width, LAP, POSITION_MASK},
-        CqEvents,
-    },
-    hca::Uar,
-};
-use core::sync::atomic::Ordering::Relaxed;
+use crate::eq::ring::{Width, LAP, POSITION_MASK};
 use ib_core::{
     driver::CqRing,
-    verbs::{Notify, Status, WorkCompletion, WorkQueue},
+    verbs::{Notify, WorkCompletion, WorkQueue},
 };
 use ib_mellanox::{
     cells,
+    cq::{close_gaps, status, CqEvents, DOORBELL},
     ring::{Be16, Be32, Byte, QueueMemory, Record, Ring},
+    Uar,
 };
 use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
 use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
@@ -26,6 +21,7 @@ use kernel_ext::dma::{read_barrier, write_barrier};
 
 const IS_SEND: u8 = 0x40;
 const OPCODE_MASK: u8 = 0x1f;
+const OPCODE_WITH_IMMEDIATE: u8 = 0x02;
 const OPCODE_ERROR: u8 = 0x1e;
 
 const HAS_GRH: u32 = 1 << 31;
@@ -35,14 +31,10 @@ const TRANSPORT_CHECKSUM_OK: u32 = 1 << 2;
 const IS_TCP_OR_UDP: u32 = 3 << 26;
 const IP_CHECKSUM_OK: u32 = 1 << 28;
 
-const ARM_DOORBELL: usize = 0x20;
-const ARM_SOLICITED: u32 = 1 << 24;
-const ARM_NEXT: u32 = 2 << 24;
-
 cells! {
     struct Cqe[32] {
         qpn: Be32,
-        pkey_index: Be32,
+        immediate_or_pkey_index: Be32,
         grh_path_and_source_qpn: Be32,
         sl_and_source_lid: Be32,
         packet_flags: Be32,
@@ -90,7 +82,11 @@ impl Cqe {
             work.has_grh = source & HAS_GRH != 0;
             work.source_lid = Lid(link as u16);
             work.sl = ServiceLevel::from_low_bits((link >> 28) as u8);
-            work.pkey_index = (self.pkey_index.get() & PKEY_INDEX_MASK) as u16;
+            let word = self.immediate_or_pkey_index.get();
+            match opcode & OPCODE_MASK {
+                OPCODE_WITH_IMMEDIATE => work.immediate = Some(word.to_be_bytes()),
+                _ => work.pkey_index = (word & PKEY_INDEX_MASK) as u16,
+            }
             work.checksum_ok = self.has_good_checksums();
         }
         work
@@ -109,7 +105,7 @@ impl Cqe {
     /// Takes over all of `other` but the mark of its lap.
     fn replace_with(&self, other: &Self) {
         self.qpn.set(other.qpn.get());
-        self.pkey_index.set(other.pkey_index.get());
+        (self.immediate_or_pkey_index).set(other.immediate_or_pkey_index.get());
         (self.grh_path_and_source_qpn).set(other.grh_path_and_source_qpn.get());
         self.sl_and_source_lid.set(other.sl_and_source_lid.get());
         self.packet_flags.set(other.packet_flags.get());
@@ -118,17 +114,6 @@ impl Cqe {
         (self.checksum_or_syndromes).set(other.checksum_or_syndromes.get());
         let lap = self.owner_and_opcode.get() & LAP;
         (self.owner_and_opcode).set(lap | (other.owner_and_opcode.get() & !LAP));
-    }
-}
-
-#[cold]
-fn status(syndrome: u8) -> Status {
-    match syndrome {
-        0x01 => Status::LocalLength,
-        0x02 => Status::LocalQpOperation,
-        0x04 => Status::LocalProtection,
-        0x05 => Status::Flushed,
-        _ => Status::General,
     }
 }
 
@@ -210,33 +195,19 @@ unsafe impl CqRing for CompletionRing {
     }
 
     fn arm(&mut self, notify: Notify) {
-        let sequence = self.events.count.load(Relaxed).wrapping_add(1) & 3;
-        let request = (sequence << 28)
-            | match notify {
-                Notify::Next => ARM_NEXT,
-                Notify::Solicited => ARM_SOLICITED,
-            };
+        let request = self.events.arming(notify).word();
         let position = self.consumed & POSITION_MASK;
         self.record.armed.set(request | position);
-        let doorbell = (u64::from(request | self.number) << 32) | u64::from(position);
-        self.uar.write64::<ARM_DOORBELL>(doorbell);
+        (self.uar).write_pair::<DOORBELL>(request | self.number, position);
     }
 
     fn purge(&mut self, qpn: Qpn) {
         let position = |ahead| self.consumed.wrapping_add(ahead);
         let is_written = |&ahead: &u32| self.written(position(ahead)).is_some();
         let written = (0..self.ring.entries()).take_while(is_written).count() as u32;
-
-        // The card may be adding entries behind these, so the gaps are closed towards that end.
-        let mut removed = 0;
-        for ahead in (0..written).rev() {
-            let cqe = self.ring.first(position(ahead));
-            if cqe.qpn() == qpn {
-                removed += 1;
-            } else if removed > 0 {
-                self.ring.first(position(ahead + removed)).replace_with(cqe);
-            }
-        }
+        let cqe = |ahead| self.ring.first(position(ahead));
+        let copy = |from, to| cqe(to).replace_with(cqe(from));
+        let removed = close_gaps(written, |ahead| cqe(ahead).qpn() == qpn, copy);
         write_barrier();
         self.consume(removed);
     }

@@ -2,11 +2,10 @@
 
 //! The entries of an EQ, and what they have in common with those of a CQ.
 
-#![allow(unsafe_code)]
-
 use ib_mellanox::{
-    cells,
-    ring::{Be32, Byte, Cells, QueueMemory, Ring, Shape},
+    eq::{self, Eqe, SPARE_ENTRIES},
+    mtt::Translation,
+    ring::{Cells, QueueMemory, Ring, Shape},
 };
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{dma::read_barrier, pci::Mmio};
@@ -16,9 +15,6 @@ pub(crate) const LAP: u8 = 0x80;
 
 /// The card knows a consumer's position only modulo this, plus one.
 pub(crate) const POSITION_MASK: u32 = 0xff_ffff;
-
-/// How many entries may have been consumed without the card being told.
-pub(crate) const SPARE_ENTRIES: u32 = 128;
 
 const ENTRY_LEN: usize = 32;
 const ARM: u32 = 1 << 31;
@@ -40,36 +36,12 @@ impl Width {
     }
 
     pub(crate) fn shape(self, entries: u32) -> Shape {
-        Shape {
-            start: 0,
-            entries,
-            stride: self as usize,
-        }
+        Shape::new(entries, self as usize)
     }
 
     pub(crate) fn ring<T: Cells>(self, memory: &Arc<QueueMemory>, entries: u32) -> Result<Ring<T>> {
         let stride = self as usize;
         Ring::new(memory, self.shape(entries), stride - ENTRY_LEN..stride)
-    }
-}
-
-cells! {
-    pub(crate) struct Eqe[32] {
-        _reserved0: Byte,
-        kind: Byte,
-        _reserved2: Byte,
-        subtype: Byte,
-        data: [Be32; 6],
-        _reserved28: [Byte; 3],
-        owner: Byte,
-    }
-}
-
-impl Eqe {
-    /// The number of the CQ or QP that the event is about.
-    #[inline]
-    pub(crate) fn object(&self) -> u32 {
-        self.data[0].get() & 0xff_ffff
     }
 }
 
@@ -95,9 +67,28 @@ impl EventRing {
         })
     }
 
-    /// Consumes every entry, asks for an interrupt at the next, and says if there were any.
     #[inline]
-    pub(crate) fn drain(&mut self, mut handle: impl FnMut(&Eqe)) -> bool {
+    fn publish(&self, arm: u32) {
+        read_barrier();
+        self.doorbell
+            .write32::<0>(arm | (self.consumed & POSITION_MASK));
+    }
+
+    #[cfg(ironband_kunit)]
+    pub(crate) fn last_doorbell(&self) -> u32 {
+        self.doorbell.read32::<0>()
+    }
+}
+
+impl eq::EventRing for EventRing {
+    type Mapping = Translation;
+
+    fn entries(&self) -> u32 {
+        self.ring.entries()
+    }
+
+    #[inline]
+    fn drain(&mut self, mut handle: impl FnMut(&Eqe)) -> bool {
         let start = self.consumed;
         // A card that never stops must not keep the CPU. Arming brings it back for the rest.
         for _ in 0..self.ring.entries() {
@@ -114,17 +105,5 @@ impl EventRing {
         }
         self.publish(ARM);
         self.consumed != start
-    }
-
-    #[inline]
-    fn publish(&self, arm: u32) {
-        read_barrier();
-        self.doorbell
-            .write32::<0>(arm | (self.consumed & POSITION_MASK));
-    }
-
-    #[cfg(ironband_kunit)]
-    pub(crate) fn last_doorbell(&self) -> u32 {
-        self.doorbell.read32::<0>()
     }
 }

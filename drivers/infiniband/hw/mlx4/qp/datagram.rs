@@ -4,15 +4,15 @@
 
 #![allow(unsafe_code)]
 
-use super::send::{units_for_inline, write_inline, Head, SendQueue, Unit, OPCODE_SEND, SIGNALLED};
-use crate::context::flag;
+use super::send::{units_for_inline, write_inline, SendQueue};
 use ib_core::{
     driver::{RawSend, SendRing},
     verbs::Offload,
 };
 use ib_mellanox::{
-    cells,
-    ring::{copy_into, overlay, Be32},
+    flag,
+    qp::work::{Destination, Head, Unit},
+    ring::{copy_into, overlay},
 };
 use kernel::prelude::*;
 
@@ -21,22 +21,8 @@ const OPCODE_SEGMENT: u32 = 0x0e;
 const LONG_HEADER: u32 = 1 << 6;
 const SHORT_HEADER_UNITS: usize = 4;
 
-const SOLICITED: u32 = 1 << 1;
-const CHECKSUMS: u32 = 3 << 4;
-
 /// The room for the header of a segmented send. A longer one fits if there are fewer segments.
 const HEADER_ROOM: usize = 128;
-
-cells! {
-    struct Destination[48] {
-        vector: [Be32; 8],
-        qpn: Be32,
-        qkey: Be32,
-        _ethernet: [Be32; 2],
-    }
-}
-
-const DESTINATION_UNITS: usize = size_of::<Destination>() / size_of::<Unit>();
 
 /// The size of a request without its segments.
 pub(super) fn overhead(can_segment: bool) -> usize {
@@ -52,23 +38,20 @@ impl DatagramRing {
         let (queue, request) = (&self.0, send.request);
         let (destination, rest) = overlay::<Destination, _>(queue.body())?;
         let (opcode, used) = match request.offload {
-            Offload::Segment { mss } => self.write_segmented(rest, send, mss)?,
+            Offload::Segment { mss } => {
+                let (opcode, used) = self.write_segmented(rest, send, mss)?;
+                (Some(opcode), used)
+            }
             _ => {
                 queue.write_segments(rest.get(..send.segments.len())?, send.segments);
-                (OPCODE_SEND, send.segments.len())
+                (None, send.segments.len())
             }
         };
         copy_into(&destination.vector, 0, &send.vector.0)?;
-        destination.qpn.set(request.remote_qpn.get());
-        destination.qkey.set(request.qkey.0);
-        Some(Head {
-            opcode,
-            flags: flag(request.signalled, SIGNALLED)
-                | flag(request.solicited, SOLICITED)
-                | flag(!matches!(request.offload, Offload::None), CHECKSUMS),
-            operand: 0,
-            body_units: DESTINATION_UNITS.wrapping_add(used),
-        })
+        destination.write_qp(request);
+        let mut head = Head::new(request, Destination::UNITS.wrapping_add(used));
+        head.opcode = opcode.unwrap_or(head.opcode);
+        Some(head)
     }
 
     /// Returns the opcode, and how many units it has used.
@@ -93,7 +76,7 @@ impl DatagramRing {
 impl SendRing for DatagramRing {
     unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
         let head = self.write(send).ok_or(EINVAL)?;
-        self.0.publish(head);
+        self.0.publish(head, send.request.signalled);
         Ok(())
     }
 

@@ -2,10 +2,13 @@
 
 //! How a QP's two queues and its doorbell record lie in its memory.
 
-use super::{datagram, send::Unit, special};
+use super::{datagram, special};
 use crate::caps::Caps;
 use ib_core::{driver::QpSpec, verbs::QpKind};
-use ib_mellanox::ring::Shape;
+use ib_mellanox::{
+    qp::work::{Unit, MAX_REQUEST_LEN},
+    ring::Shape,
+};
 use kernel::prelude::*;
 use kernel_ext::dma::CACHE_LINE;
 
@@ -16,9 +19,6 @@ pub(super) const PREFETCH_CHUNK: usize = 64;
 const PREFETCH_DISTANCE: usize = 2048;
 
 const UNIT: usize = size_of::<Unit>();
-
-/// A request gives its size in six bits.
-const MAX_SEND_LEN: usize = 63 * UNIT;
 
 /// How many slots of a send queue must stay unused. A stride is a power of two.
 pub(super) const fn headroom(stride: usize) -> u32 {
@@ -52,7 +52,7 @@ impl Geometry {
         };
         let send_len = overhead + spec.send.segments as usize * UNIT;
         let recv_len = spec.recv.segments as usize * UNIT;
-        let max_send_len = MAX_SEND_LEN.min(caps.send_request_size.into());
+        let max_send_len = MAX_REQUEST_LEN.min(caps.send_request_size.into());
         if send_len > max_send_len
             || recv_len > caps.recv_request_size.into()
             || spec.send.segments + extra_segments > caps.send_segments.into()
@@ -60,14 +60,9 @@ impl Geometry {
             return Err(EINVAL);
         }
 
-        let shape = |entries: u32, stride| Shape {
-            start: 0,
-            entries: entries.next_power_of_two(),
-            stride,
-        };
         let stride = send_len.next_power_of_two();
-        let mut send = shape(spec.send.depth + headroom(stride), stride);
-        let mut recv = shape(spec.recv.depth, recv_len.next_power_of_two());
+        let mut send = Shape::new(spec.send.depth + headroom(stride), stride);
+        let mut recv = Shape::new(spec.recv.depth, recv_len.next_power_of_two());
         // The card expects the queue with the larger stride first.
         if recv.stride > send.stride {
             send.start = recv.end();

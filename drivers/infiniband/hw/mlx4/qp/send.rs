@@ -9,17 +9,17 @@
 #![allow(unsafe_code)]
 
 use super::geometry::{headroom, Geometry, PREFETCH_CHUNK};
-use crate::hca::Uar;
 use ib_mellanox::{
-    cells,
-    ring::{copy_into, overlay, Be32, Be64, QueueMemory, Ring},
+    cells, flag,
+    qp::work::{Head, Unit, FENCE},
+    ring::{copy_into, view, Be32, QueueMemory, Ring},
+    Uar,
 };
 use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::{write_barrier, Segment};
 
-pub(super) const OPCODE_SEND: u32 = 0x0a;
-pub(super) const SIGNALLED: u32 = 3 << 2;
+const SIGNALLED: u32 = 3 << 2;
 
 const ODD_LAP: u32 = 1 << 31;
 const STAMP: u32 = u32::MAX;
@@ -27,28 +27,12 @@ const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / size_of::<Unit>();
 const DOORBELL: usize = 0x14;
 
 cells! {
-    /// What requests are made of. As it stands, it is one segment of a buffer.
-    pub(super) struct Unit[16] {
-        len: Be32,
-        key: Be32,
-        address: Be64,
-    }
-
     struct Control[16] {
         lap_and_opcode: Be32,
-        units: Be32,
+        size: Be32,
         flags: Be32,
         operand: Be32,
     }
-}
-
-/// What goes into the first unit of a request.
-pub(super) struct Head {
-    pub(super) opcode: u32,
-    pub(super) flags: u32,
-    pub(super) operand: u32,
-    /// How many units follow.
-    pub(super) body_units: usize,
 }
 
 pub(crate) struct SendQueue {
@@ -84,20 +68,23 @@ impl SendQueue {
     pub(super) fn reset(&mut self) {
         self.posted = 0;
         for slot in 0..self.ring.entries() {
-            let units = self.ring.units(slot);
-            if let Some((control, _)) = overlay::<Control, _>(units) {
-                control.lap_and_opcode.set(ODD_LAP);
-                control.units.set(units.len() as u32);
-            }
+            let control = self.control(slot);
+            control.lap_and_opcode.set(ODD_LAP);
+            control.size.set(self.ring.units(slot).len() as u32);
             self.stamp(slot);
         }
+    }
+
+    #[inline]
+    fn control(&self, slot: u32) -> &Control {
+        view(self.ring.first(slot))
     }
 
     /// Stamps the chunks that the last request in a slot has used.
     #[inline]
     fn stamp(&self, slot: u32) {
         let units = self.ring.units(slot);
-        let used = overlay::<Control, _>(units).map_or(0, |(control, _)| control.units.get());
+        let used = self.control(slot).size.get() & !FENCE;
         let (mut chunk, end) = (UNITS_PER_CHUNK, units.len().min(used as usize));
         while chunk < end {
             units[chunk].len.set(STAMP);
@@ -124,16 +111,17 @@ impl SendQueue {
 
     /// Hands the next slot to the card, once its body has been written.
     #[inline]
-    pub(super) fn publish(&mut self, head: Head) {
+    pub(super) fn publish(&mut self, head: Head, is_signalled: bool) {
         self.stamp(self.posted.wrapping_add(self.headroom));
-        if let Some((control, _)) = overlay::<Control, _>(self.ring.units(self.posted)) {
-            control.units.set((head.body_units as u32).wrapping_add(1));
-            control.flags.set(head.flags);
-            control.operand.set(head.operand);
-            write_barrier();
-            let lap = u32::from(self.ring.is_odd_lap(self.posted)) * ODD_LAP;
-            control.lap_and_opcode.set(lap | head.opcode);
-        }
+        let control = self.control(self.posted);
+        control.size.set(head.size);
+        control
+            .flags
+            .set(head.flags | flag(is_signalled, SIGNALLED));
+        control.operand.set(head.operand);
+        write_barrier();
+        let lap = u32::from(self.ring.is_odd_lap(self.posted)) * ODD_LAP;
+        control.lap_and_opcode.set(lap | head.opcode);
         self.posted = self.posted.wrapping_add(1);
     }
 

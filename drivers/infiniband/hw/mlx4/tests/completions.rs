@@ -2,21 +2,21 @@
 
 //! The rings that the card fills: CQs and EQs.
 
-use super::{uar, Slots};
 use crate::{
     cq::ring::CompletionRing,
-    eq::{
-        ring::{EventRing, Width},
-        CqEvents,
-    },
-    hca::Uar,
+    eq::ring::{EventRing, Width},
 };
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use ib_core::{
     driver::CqRing,
-    verbs::{CompletionHandler, Notify, Status, WorkCompletion, WorkQueue},
+    verbs::{Notify, Status, WorkCompletion, WorkQueue},
 };
-use ib_mellanox::ring::{Be32, QueueMemory, Record};
+use ib_mellanox::{
+    cq::CqEvents,
+    eq::EventRing as _,
+    ring::{Be32, QueueMemory, Record},
+    testing::{uar, unheard_events, Slots},
+    Uar,
+};
 use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::pci::Mmio;
@@ -38,18 +38,9 @@ impl Producer {
 
     fn write(&mut self, mut words: [u32; 8]) {
         words[7] |= u32::from(self.written & self.slots.0.entries() != 0) << 7;
-        let slot = self.slots.0.units(self.written);
-        for (cell, word) in slot[slot.len() - 8..].iter().zip(words) {
-            cell.set(word);
-        }
+        self.slots.write(self.written, words);
         self.written += 1;
     }
-}
-
-struct Unheard;
-
-impl CompletionHandler for Unheard {
-    fn on_completion(&self) {}
 }
 
 struct Cq {
@@ -63,8 +54,7 @@ struct Cq {
 impl Cq {
     fn new(width: Width) -> Result<Self> {
         let memory = QueueMemory::without_card(CompletionRing::memory_len(ENTRIES, width))?;
-        let (count, handler) = (AtomicU32::new(0), Arc::new(Unheard, GFP_KERNEL)?);
-        let (events, uar) = (Arc::new(CqEvents { count, handler }, GFP_KERNEL)?, uar()?);
+        let (events, uar) = (unheard_events()?, uar()?);
         Ok(Self {
             ring: CompletionRing::new(&memory, ENTRIES, width, 0x85, &events, &uar)?,
             card: Producer::new(&memory, ENTRIES, width)?,
@@ -119,6 +109,15 @@ mod suite {
             };
             assert_eq!(cq.next(), Some(expected));
         }
+        Ok(())
+    }
+
+    #[test]
+    fn immediate_data_keeps_its_order() -> Result {
+        let mut cq = Cq::new(Width::Narrow)?;
+        cq.card.write([1, 0x0102_0304, 0, 0, 0, 44, 0, 0x02]);
+        let work = cq.next().ok_or(ENOENT)?;
+        assert_eq!((work.immediate, work.pkey_index), (Some([1, 2, 3, 4]), 0));
         Ok(())
     }
 
@@ -184,9 +183,9 @@ mod suite {
         for (events, notify, request) in [
             (0, Notify::Next, 0x1200_0000),
             (2, Notify::Solicited, 0x3100_0000),
-            (u32::MAX, Notify::Next, 0x0200_0000),
+            (1, Notify::Next, 0x0200_0000),
         ] {
-            cq.events.count.store(events, Relaxed);
+            (0..events).for_each(|_| cq.events.raise());
             cq.ring.arm(notify);
             assert_eq!(cq.record[1].get(), request | 1);
             assert_eq!(cq.uar.read32::<0x20>(), request | 0x85);

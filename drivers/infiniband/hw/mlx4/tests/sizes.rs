@@ -3,56 +3,46 @@
 //! How queues and context tables are laid out.
 
 use crate::{
-    caps::Caps,
+    caps::{Caps, Own},
     profile::{Profile, Queue},
     qp::geometry::Geometry,
 };
-use ib_core::{
-    driver::QpSpec,
-    verbs::{QpKind, QpOptions, QueueSize},
-};
-use ib_mellanox::{layout::Layout, ring::Shape};
+use ib_core::verbs::QpKind;
+use ib_mellanox::{layout::Layout, limits::Limits, ring::Shape, testing::spec};
 use kernel::prelude::*;
 
-pub(super) const CAPS: Caps = Caps {
-    send_segments: 62,
-    send_request_size: 1008,
-    recv_segments: 32,
-    recv_request_size: 512,
-    rdma_entry_size: 32,
-    qp_entry_size: 256,
-    auxiliary_entry_size: 128,
-    alternate_entry_size: 64,
-    eq_entry_size: 64,
-    cq_entry_size: 64,
-    srq_entry_size: 128,
-    control_mpt_entry_size: 64,
-    mtt_entry_size: 8,
-    mpt_entry_size: 64,
-    icm_size: 1 << 33,
-    ..Caps::ZERO
+const CAPS: Caps = Caps {
+    limits: Limits {
+        send_segments: 62,
+        send_request_size: 1008,
+        recv_segments: 32,
+        recv_request_size: 512,
+        qp_entry_size: 256,
+        eq_entry_size: 64,
+        cq_entry_size: 64,
+        srq_entry_size: 128,
+        mpt_entry_size: 64,
+        icm_size: 1 << 33,
+        ..Limits::ZERO
+    },
+    own: Own {
+        rdma_entry_size: 32,
+        auxiliary_entry_size: 128,
+        alternate_entry_size: 64,
+        control_mpt_entry_size: 64,
+        mtt_entry_size: 8,
+        ..Own::ZERO
+    },
 };
 
 /// Each queue is given as its depth and its segments.
 pub(super) fn geometry(
     kind: QpKind,
-    [send, recv]: [(u32, u32); 2],
+    queues: [(u32, u32); 2],
     segmentation_offload: bool,
 ) -> Result<Geometry> {
-    let size = |(depth, segments)| QueueSize { depth, segments };
-    let spec = QpSpec {
-        kind,
-        pd: 0,
-        local_key: 0,
-        send_cq: 0,
-        recv_cq: 0,
-        send: size(send),
-        recv: size(recv),
-        options: QpOptions {
-            segmentation_offload,
-            block_multicast_loopback: false,
-        },
-    };
+    let mut spec = spec(kind, queues);
+    spec.options.segmentation_offload = segmentation_offload;
     Geometry::new(&CAPS, &spec)
 }
 
@@ -124,27 +114,13 @@ mod suite {
 
     #[test]
     fn impossible_tables_are_refused() {
-        let error = |caps| Profile::new(&caps).err();
-        assert_eq!(
-            error(Caps {
-                icm_size: 1 << 32,
-                ..CAPS
-            }),
-            Some(ENOMEM)
-        );
-        assert_eq!(
-            error(Caps {
-                qp_entry_size: 0,
-                ..CAPS
-            }),
-            Some(EINVAL)
-        );
-        assert_eq!(
-            error(Caps {
-                cq_entry_size: 96,
-                ..CAPS
-            }),
-            Some(EINVAL)
-        );
+        let error = |change: fn(&mut Limits)| {
+            let mut caps = CAPS;
+            change(&mut caps.limits);
+            Profile::new(&caps).err()
+        };
+        assert_eq!(error(|limits| limits.icm_size = 1 << 32), Some(ENOMEM));
+        assert_eq!(error(|limits| limits.qp_entry_size = 0), Some(EINVAL));
+        assert_eq!(error(|limits| limits.cq_entry_size = 96), Some(EINVAL));
     }
 }

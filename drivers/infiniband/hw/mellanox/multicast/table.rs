@@ -2,12 +2,10 @@
 
 //! The entries of the multicast table.
 
-use crate::{context::flag, profile::MULTICAST_ENTRIES};
-use ib_mellanox::{
+use super::{Entry, Groups, Member, Store};
+use crate::{
     command::{Commands, Immediate, Request},
-    commands, layout,
-    layout::Layout,
-    multicast::{Entry, Groups, Member, Store},
+    commands, flag, layout, Family,
 };
 use ib_wire::{Gid, Qpn};
 use kernel::{
@@ -16,12 +14,17 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-pub(crate) const ENTRY_SIZE: u16 = RawEntry::LEN as u16;
+/// The number of entries that a card is set up for.
+pub const ENTRIES: u32 = 1 << 13;
 
+const MEMBERS_OFFSET: usize = 0x20;
 const MAX_MEMBERS: usize = 248;
+
+const IS_MEMBER: u32 = 1 << 31;
 const BLOCK_LOOPBACK: u32 = 1 << 30;
 
 layout! {
+    /// The larger of the families' entries. ConnectX counts the members, and InfiniHost marks each.
     struct RawEntry[0x400] {
         /// The index, from bit 6.
         0x00 => next: u32,
@@ -41,36 +44,44 @@ commands! {
 struct Table(Arc<Commands>);
 
 impl Store for Table {
-    const MAX_MEMBERS: usize = MAX_MEMBERS;
+    fn max_members(&self) -> usize {
+        (usize::from(self.0.family().multicast_entry_size()) - MEMBERS_OFFSET) / size_of::<u32>()
+    }
 
     fn hash(&mut self, gid: Gid) -> Result<u32> {
         Ok((self.0.execute(&Hash { gid })?.0 as u16).into())
     }
 
     fn write(&mut self, index: u32, entry: Entry<'_>) -> Result {
+        let (count, mark) = match self.0.family() {
+            Family::InfiniHost => (0, IS_MEMBER),
+            Family::ConnectX => (entry.members.len() as u32, 0),
+        };
         let mut command = Write {
             index,
             entry: RawEntry {
                 next: entry.next << 6,
-                count: entry.members.len() as u32,
+                count,
                 gid: entry.gid.0,
                 members: [0; MAX_MEMBERS],
             },
         };
         for (raw, member) in command.entry.members.iter_mut().zip(entry.members) {
-            *raw = member.qpn.get() | flag(member.blocks_loopback, BLOCK_LOOPBACK);
+            *raw = mark | member.qpn.get() | flag(member.blocks_loopback, BLOCK_LOOPBACK);
         }
         self.0.execute(&command)
     }
 }
 
-/// A card's multicast groups. Process context.
-pub(crate) struct Multicast(Pin<KBox<Mutex<Groups<Table>>>>);
+/// A card's multicast groups. Clones name the same ones. Process context.
+#[derive(Clone)]
+pub struct Multicast(Arc<Mutex<Groups<Table>>>);
 
 impl Multicast {
-    pub(crate) fn new(commands: &Arc<Commands>) -> Result<Self> {
-        let groups = Groups::new(Table(commands.clone()), MULTICAST_ENTRIES)?;
-        KBox::pin_init(new_mutex!(groups, "mlx4::multicast"), GFP_KERNEL).map(Self)
+    /// Manages the table of a card that has just been initialised.
+    pub fn new(commands: &Arc<Commands>) -> Result<Self> {
+        let groups = Groups::new(Table(commands.clone()), ENTRIES)?;
+        Arc::pin_init(new_mutex!(groups, "ib_mellanox::multicast"), GFP_KERNEL).map(Self)
     }
 
     pub(crate) fn attach(&self, gid: Gid, member: Member) -> Result {

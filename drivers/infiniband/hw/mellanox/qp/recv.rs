@@ -4,16 +4,13 @@
 
 #![allow(unsafe_code)]
 
-use super::{geometry::Geometry, send::Unit};
+use super::work::{Unit, END_OF_LIST};
+use crate::ring::{Be32, Record, Ring};
 use ib_core::driver::RecvRing;
-use ib_mellanox::ring::{Be32, QueueMemory, Record, Ring};
-use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
 use kernel_ext::dma::{write_barrier, Segment};
 
-/// The key of the empty segment that ends a list which is shorter than its slot.
-const END_OF_LIST: u32 = 0x100;
-
-pub(crate) struct ReceiveRing {
+/// A receive queue with a doorbell record.
+pub struct ReceiveRing {
     ring: Ring<Unit>,
     posted: u32,
     key: u32,
@@ -21,25 +18,15 @@ pub(crate) struct ReceiveRing {
 }
 
 impl ReceiveRing {
-    pub(crate) fn new(memory: &Arc<QueueMemory>, geometry: &Geometry, key: u32) -> Result<Self> {
-        Ok(Self {
-            ring: Ring::new(memory, geometry.recv, 0..geometry.recv.stride)?,
+    /// A queue whose segments go into the entries of `ring`, with `key`.
+    pub fn new(ring: Ring<Unit>, record: Record<Be32>, key: u32) -> Self {
+        Self {
+            ring,
             posted: 0,
             key,
-            record: Record::new(memory, geometry.record)?,
-        })
+            record,
+        }
     }
-
-    pub(crate) fn record_address(&self) -> DmaAddress {
-        self.record.address()
-    }
-}
-
-#[inline]
-fn write(unit: &Unit, key: u32, segment: Segment) {
-    unit.len.set(segment.len);
-    unit.key.set(key);
-    unit.address.set(segment.address);
 }
 
 impl RecvRing for ReceiveRing {
@@ -47,10 +34,10 @@ impl RecvRing for ReceiveRing {
         for &segments in requests {
             let units = self.ring.units(self.posted);
             for (unit, &segment) in units.iter().zip(segments) {
-                write(unit, self.key, segment);
+                unit.write(self.key, segment);
             }
             if let Some(unit) = units.get(segments.len()) {
-                write(unit, END_OF_LIST, Segment::default());
+                unit.write(END_OF_LIST, Segment::default());
             }
             self.posted = self.posted.wrapping_add(1);
         }

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the CQs of both families have in common.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use ib_core::verbs::{CompletionHandler, Notify, Status};
+use kernel::{prelude::*, sync::Arc};
+
+/// Where in a [`Uar`](crate::Uar) a CQ's doorbell is.
+pub const DOORBELL: usize = 0x20;
+
+/// The number of entries that hold `capacity` completions. A full ring counts as an overflow.
+pub fn entries_for(capacity: u32) -> u32 {
+    (capacity + 1).next_power_of_two()
+}
+
+/// What a CQ shares with its EQ.
+pub struct CqEvents {
+    /// How many it has had. The card ignores a request for an event that gives an outdated count.
+    count: AtomicU32,
+    handler: Arc<dyn CompletionHandler>,
+}
+
+/// A request for a CQ's next event.
+pub struct Arming {
+    /// The number of that event, in two bits.
+    pub sequence: u32,
+    /// Which completions raise it.
+    pub command: u32,
+}
+
+impl Arming {
+    /// The high word of the doorbell, without the CQ's number.
+    #[inline]
+    pub fn word(&self) -> u32 {
+        (self.sequence << 28) | (self.command << 24)
+    }
+}
+
+impl CqEvents {
+    /// Events that go to `handler`.
+    pub fn new(handler: Arc<dyn CompletionHandler>) -> Result<Arc<Self>> {
+        let count = AtomicU32::new(0);
+        Ok(Arc::new(Self { count, handler }, GFP_KERNEL)?)
+    }
+
+    /// Counts an event and passes it on. Calls must not overlap.
+    #[inline]
+    pub fn raise(&self) {
+        (self.count).store(self.count.load(Relaxed).wrapping_add(1), Relaxed);
+        self.handler.on_completion();
+    }
+
+    /// The request for the next one.
+    #[inline]
+    pub fn arming(&self, notify: Notify) -> Arming {
+        Arming {
+            sequence: self.count.load(Relaxed).wrapping_add(1) & 3,
+            command: match notify {
+                Notify::Solicited => 1,
+                Notify::Next => 2,
+            },
+        }
+    }
+}
+
+/// The syndrome of a request that was not tried.
+pub const FLUSHED: u8 = 0x05;
+
+/// What the syndrome of a failed request means.
+#[cold]
+pub fn status(syndrome: u8) -> Status {
+    match syndrome {
+        0x01 => Status::LocalLength,
+        0x02 => Status::LocalQpOperation,
+        0x04 => Status::LocalProtection,
+        FLUSHED => Status::Flushed,
+        _ => Status::General,
+    }
+}
+
+/// Removes the stale ones of `written` entries, and returns how many of the first are free now.
+///
+/// The card may be adding entries behind these, so the gaps are closed towards that end.
+pub fn close_gaps(written: u32, is_stale: impl Fn(u32) -> bool, copy: impl Fn(u32, u32)) -> u32 {
+    let mut removed = 0;
+    for index in (0..written).rev() {
+        if is_stale(index) {
+            removed += 1;
+        } else if removed > 0 {
+            copy(index, index + removed);
+        }
+    }
+    removed
+}

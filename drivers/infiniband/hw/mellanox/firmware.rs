@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a card's firmware says of itself.
+
+use crate::{
+    command::{Commands, Request},
+    commands, layout,
+    layout::Layout,
+};
+use kernel::{prelude::*, str::CString};
+
+layout! {
+    /// The part of the reply that all cards have.
+    #[derive(Clone, Copy)]
+    pub struct Info[8] {
+        /// How much memory it needs to run in, if it runs in the host's.
+        0x00 => pages: u16,
+        /// The first number of its version.
+        0x02 => major: u16,
+        /// The third.
+        0x04 => subminor: u16,
+        /// The second.
+        0x06 => minor: u16,
+    }
+}
+
+commands! {
+    struct Query = (0x004, "QUERY_FW") -> [u8; 0x100], |_| Request::NONE;
+}
+
+impl Info {
+    /// Asks the firmware, and reads the reply as the chip's `Own` fields too.
+    pub fn query<Own: Layout>(commands: &Commands) -> Result<(Self, Own)> {
+        let reply = commands.execute(&Query)?;
+        Ok((Self::decode(&reply), Own::decode(&reply)))
+    }
+
+    /// The version as people read it.
+    pub fn version(&self) -> Result<CString> {
+        CString::try_from_fmt(fmt!("{}.{}.{}", self.major, self.minor, self.subminor))
+    }
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moving a QP between its states, and what comes with that.
+
+#![allow(unsafe_code)]
+
+use crate::{
+    command::{Commands, Request},
+    commands,
+    multicast::{Member, Multicast},
+};
+use ib_core::{
+    driver::{QpOps, QpSpec},
+    verbs::{QpChange, QpKind, QpState},
+};
+use ib_wire::{Gid, Lid, PortNum, Qpn};
+use kernel::{prelude::*, sync::Arc};
+
+mod context;
+mod numbers;
+pub mod recv;
+pub mod special;
+pub mod work;
+
+pub use context::{shape_byte, Context, Move};
+pub use numbers::Numbers;
+use special::Special;
+
+commands! {
+    struct Reset { number: Qpn, variant: u8 } = (0x021, "2RST_QP") -> (),
+        |this| Request::NONE.on(this.number.get()).variant(this.variant);
+    struct ClosePort { port: PortNum } = (0x00a, "CLOSE_PORT") -> (),
+        |this| Request::NONE.on(this.port.get().into());
+}
+
+/// A driver's part of a [`Qp`], which holds what the card uses until the QP has been reset.
+pub trait Resources: Send {
+    /// Adds the family's own fields to a move from state `from`, of a QP on `port`.
+    fn complete(&self, to: &mut Move, port: PortNum, from: QpState, change: &QpChange) -> Result;
+
+    /// Lets the link of `port` come up.
+    fn open_port(&self, port: PortNum) -> Result;
+}
+
+/// A QP's verbs that sleep.
+pub struct Qp {
+    context: Context,
+    kind: QpKind,
+    is_reset: bool,
+    port: Option<PortNum>,
+    /// For QP0, whose readiness to receive is what keeps the link up.
+    opened_port: Option<PortNum>,
+    special: Option<Arc<Special>>,
+    blocks_loopback: bool,
+    multicast: Multicast,
+    commands: Arc<Commands>,
+    resources: KBox<dyn Resources>,
+}
+
+impl Qp {
+    /// A QP in the reset state. QP0 and QP1 share `special` with their send ring.
+    pub fn new(
+        commands: &Arc<Commands>,
+        multicast: &Multicast,
+        spec: &QpSpec,
+        context: Context,
+        special: Option<Arc<Special>>,
+        resources: KBox<dyn Resources>,
+    ) -> Self {
+        Self {
+            context,
+            kind: spec.kind,
+            is_reset: true,
+            port: spec.kind.special_port(),
+            opened_port: None,
+            special,
+            blocks_loopback: spec.options.block_multicast_loopback,
+            multicast: multicast.clone(),
+            commands: commands.clone(),
+            resources,
+        }
+    }
+
+    fn reset(&mut self) {
+        if !core::mem::replace(&mut self.is_reset, true) {
+            let (number, variant) = (self.number(), self.commands.family().qp_reset_variant());
+            self.commands.revoke(&Reset { number, variant });
+        }
+        self.close_port();
+    }
+
+    fn close_port(&mut self) {
+        if let Some(port) = self.opened_port.take() {
+            // A link that stays up is only a nuisance to its peer, and the failure is logged.
+            let _ = self.commands.execute(&ClosePort { port });
+        }
+    }
+}
+
+// SAFETY: A reset goes through `Commands::revoke`, after which the card has either let go of the
+// QP or been cut off from memory.
+unsafe impl QpOps for Qp {
+    fn number(&self) -> Qpn {
+        Qpn::from_low_bits(self.context.number)
+    }
+
+    fn modify(&mut self, from: QpState, change: &QpChange) -> Result {
+        if change.state == QpState::Reset {
+            self.reset();
+            return Ok(());
+        }
+        let port = change.port.or(self.port).ok_or(EINVAL)?;
+        let mut to = Move::new(&self.context, change);
+        self.resources.complete(&mut to, port, from, change)?;
+        to.execute(&self.commands, from, change.state)?;
+        (self.is_reset, self.port) = (false, Some(port));
+        if let Some(special) = &self.special {
+            special.update(change);
+        }
+
+        match (self.kind, change.state) {
+            (QpKind::SubnetManagement(_), QpState::ReadyToReceive) => {
+                self.resources.open_port(port)?;
+                self.opened_port = Some(port);
+            }
+            (_, QpState::Error) => self.close_port(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn attach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {
+        let member = Member {
+            qpn: self.number(),
+            blocks_loopback: self.blocks_loopback,
+        };
+        self.multicast.attach(group, member)
+    }
+
+    fn detach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {
+        self.multicast.detach(group, self.number())
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        self.reset();
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events that only ConnectX has.
+
+use crate::{
+    caps::{Caps, Feature},
+    port::Lanes,
+};
+use ib_core::device::{Event, PortEvent};
+use ib_mellanox::{
+    eq::{Dispatcher, Eqe, OwnEvents},
+    flag,
+};
+use ib_wire::PortNum;
+use kernel::{prelude::*, sync::Arc};
+
+const WARNING: u8 = 0x1b;
+const PORT_MANAGEMENT: u8 = 0x1d;
+
+const TOO_HOT: u8 = 0;
+
+const GUID_TABLE: u8 = 0x14;
+const PORT_INFO: u8 = 0x15;
+const PKEY_TABLE: u8 = 0x16;
+const SL_TO_VL_TABLE: u8 = 0x17;
+
+/// What the bits of a PortInfo event mean, from the lowest.
+const PORT_INFO_CHANGES: [PortEvent; 5] = [
+    PortEvent::SmChange,
+    PortEvent::GidChange,
+    PortEvent::LidChange,
+    PortEvent::ClientReregister,
+    PortEvent::SmChange,
+];
+
+pub(crate) struct Notices(pub(crate) Arc<Lanes>);
+
+impl Notices {
+    /// A bit for each kind of them to ask the card for.
+    pub(super) fn kinds(caps: &Caps) -> u64 {
+        (1 << WARNING) | flag(caps.has(Feature::ManagementEvents), 1 << PORT_MANAGEMENT)
+    }
+}
+
+impl OwnEvents for Notices {
+    fn dispatch(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
+        let (kind, subtype, first) = (eqe.kind.get(), eqe.subtype.get(), eqe.data[0].get());
+        if (kind, subtype) == (WARNING, TOO_HOT) {
+            dispatcher.warn(fmt!("the card is too hot: {} degrees", first >> 16));
+            return true;
+        }
+        let (PORT_MANAGEMENT, Some(port)) = (kind, PortNum::new(first as u8)) else {
+            return false;
+        };
+        let report = |event| dispatcher.events.report(Event::Port(port, event));
+        match subtype {
+            GUID_TABLE => report(PortEvent::GidChange),
+            PKEY_TABLE => report(PortEvent::PkeyChange),
+            SL_TO_VL_TABLE => self.0.set(port, eqe.long(1)),
+            PORT_INFO => {
+                for (bit, event) in PORT_INFO_CHANGES.into_iter().enumerate() {
+                    if eqe.data[2].get() & (1 << bit) != 0 {
+                        report(event);
+                    }
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+}
