@@ -19,6 +19,7 @@ $(call rust-crate,$(ib)/wire/ib_wire)
 $(call rust-crate,$(ib)/core/ib_core,kernel_ext ib_wire)
 $(call rust-crate,$(ib)/hw/mellanox/ib_mellanox,kernel_ext ib_wire ib_core)
 $(call rust-crate,$(ib)/hw/mlx4/mlx4,kernel_ext ib_wire ib_core ib_mellanox)
+$(call rust-crate,$(ib)/hw/mthca/ib_mthca,kernel_ext ib_wire ib_core ib_mellanox)
 $(call rust-crate,$(ib)/user/umad/ib_umad,kernel_ext rdma_uapi ib_wire ib_core)
 $(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core)
 
@@ -27,6 +28,7 @@ $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire i
 	rust/helpers/helpers.o $(c-api-objects))
 $(call rust-module,ib_mellanox_rs,ib_mellanox)
 $(call rust-module,mlx4_rs,mlx4)
+$(call rust-module,ib_mthca_rs,ib_mthca)
 $(call rust-module,ib_umad_rs,ib_umad)
 $(call rust-module,ib_ipoib_rs,ib_ipoib)
 

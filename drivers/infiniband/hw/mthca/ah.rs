@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address vectors, which are the same in both modes but for the static rate.
+
+use crate::mode::Throttle;
+use ib_core::{driver::AddressVector, verbs::AhAttr};
+use ib_mellanox::ah::Vector;
+use ib_wire::Rate;
+use kernel::prelude::*;
+
+/// Beside the static rate: messages of up to 2 KiB.
+const MAX_MESSAGE: u8 = 3 << 4;
+
+/// What Arbel must find at the end of the GID, even though it sends none.
+const UNUSED_GID_END: u8 = 2;
+
+/// What a vector depends on beside its attributes.
+pub(crate) struct Surroundings {
+    pub(crate) pd: u32,
+    /// The length of each port's GID table.
+    pub(crate) gids: u16,
+    pub(crate) port_mbps: u32,
+}
+
+fn rate_of(mbps: u32) -> Rate {
+    let mut rates = (0..=u8::MAX).filter_map(Rate::from_code);
+    (rates.find(|rate| rate.mbps() == Some(mbps))).unwrap_or(Rate::PORT)
+}
+
+/// Returns the vector, and the attributes with the rate that the card will keep to.
+pub(crate) fn encode(
+    attr: &AhAttr,
+    around: &Surroundings,
+    throttle: impl FnOnce(u32, u32) -> Throttle,
+) -> Result<(AddressVector, AhAttr)> {
+    let mbps = around.port_mbps;
+    let rate = match attr.static_rate.mbps() {
+        Some(wanted) if wanted < mbps => throttle(wanted, mbps),
+        _ => Throttle { code: 0, mbps },
+    };
+    let mut vector = Vector::new(around.pd, attr, MAX_MESSAGE | rate.code);
+    match attr.grh {
+        // The ports' tables count as one.
+        Some(grh) => {
+            let first = attr.port.index() * usize::from(around.gids);
+            vector.sgid_index = (first + usize::from(grh.sgid_index)).try_into()?;
+        }
+        None => vector.dgid[15] = UNUSED_GID_END,
+    }
+    let static_rate = rate_of(rate.mbps);
+    Ok((
+        vector.encoded(),
+        AhAttr {
+            static_rate,
+            ..*attr
+        },
+    ))
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An entry of a CQ.
+
+#![allow(unsafe_code)]
+
+use crate::qp::link::Next;
+use ib_core::verbs::WorkCompletion;
+use ib_mellanox::{
+    cells,
+    cq::{status, FLUSHED},
+    ring::{Be32, Byte},
+};
+use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
+
+/// The opcodes of failures. Any other is a success.
+pub(super) const RECV_FAILED: u8 = 0xfe;
+pub(super) const SEND_FAILED: u8 = 0xff;
+
+/// A receive's opcode is that of its packet, of which the top bits are the transport.
+const OPERATION_MASK: u8 = 0x1f;
+const SEND_ONLY_WITH_IMMEDIATE: u8 = 0x05;
+
+const IS_SEND: u8 = 0x80;
+const HAS_GRH: u32 = 1 << 23;
+const IP_CHECKSUM_OK: u32 = 1 << 24;
+
+cells! {
+    pub(super) struct Cqe[32] {
+        qpn: Be32,
+        /// The top byte of this word and of the next are the halves of the packet's sum.
+        sum: Be32,
+        source_qpn: Be32,
+        sl_path_and_source_lid: Be32,
+        /// The immediate data, or else the P_Key index in the high half. For a failure: the
+        /// standard code, the vendor's, and how many more doorbells the entry stands for.
+        detail: Be32,
+        len: Be32,
+        /// The request's address in its QP's memory.
+        request: Be32,
+        opcode: Byte,
+        direction: Byte,
+        _reserved: Byte,
+        owner: Byte,
+    }
+}
+
+impl Cqe {
+    #[inline]
+    pub(super) fn qpn(&self) -> Qpn {
+        Qpn::from_low_bits(self.qpn.get())
+    }
+
+    /// Whether a success is a send's.
+    #[inline]
+    pub(super) fn is_send(&self) -> bool {
+        self.direction.get() & IS_SEND != 0
+    }
+
+    #[inline]
+    pub(super) fn receive(&self, opcode: u8, has_checksums: bool) -> WorkCompletion {
+        let (source, link) = (self.source_qpn.get(), self.sl_path_and_source_lid.get());
+        let (detail, has_immediate) = (
+            self.detail.get(),
+            opcode & OPERATION_MASK == SEND_ONLY_WITH_IMMEDIATE,
+        );
+        WorkCompletion {
+            qpn: self.qpn(),
+            len: self.len.get(),
+            source_qpn: Qpn::from_low_bits(source),
+            source_lid: Lid(link as u16),
+            sl: ServiceLevel::from_low_bits((link >> 28) as u8),
+            dlid_path_bits: PathBits::from_low_bits((link >> 16) as u8),
+            has_grh: link & HAS_GRH != 0,
+            pkey_index: if has_immediate {
+                0
+            } else {
+                (detail >> 16) as u16
+            },
+            immediate: has_immediate.then(|| detail.to_be_bytes()),
+            checksum_ok: has_checksums
+                && link & IP_CHECKSUM_OK != 0
+                && (source & self.sum.get()) >> 24 == 0xff,
+            ..WorkCompletion::default()
+        }
+    }
+
+    /// A failure, as far as it does not depend on the queue.
+    pub(super) fn failure(&self) -> WorkCompletion {
+        let [syndrome, vendor_error, ..] = self.detail.get().to_be_bytes();
+        WorkCompletion {
+            qpn: self.qpn(),
+            status: status(syndrome),
+            vendor_error,
+            ..WorkCompletion::default()
+        }
+    }
+
+    /// Turns a failure into the flush of the `next` request, if it stands for that one too.
+    pub(super) fn move_on_to(&self, next: Next) -> Option<()> {
+        let detail = self.detail.get();
+        let doorbells = (detail as u16).checked_sub(next.needs_doorbell.into())?;
+        (self.detail).set((u32::from(FLUSHED) << 24) | (detail & 0xff_0000) | u32::from(doorbells));
+        self.request.set(next.address);
+        Some(())
+    }
+
+    /// Takes over all of `other`, where both are the driver's.
+    pub(super) fn replace_with(&self, other: &Self) {
+        self.qpn.set(other.qpn.get());
+        self.sum.set(other.sum.get());
+        self.source_qpn.set(other.source_qpn.get());
+        (self.sl_path_and_source_lid).set(other.sl_path_and_source_lid.get());
+        self.detail.set(other.detail.get());
+        self.len.set(other.len.get());
+        self.request.set(other.request.get());
+        self.opcode.set(other.opcode.get());
+        self.direction.set(other.direction.get());
+    }
+}

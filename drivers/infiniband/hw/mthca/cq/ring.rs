@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The entries of a CQ.
+
+#![allow(unsafe_code)]
+
+use super::entry::{Cqe, RECV_FAILED, SEND_FAILED};
+use crate::{
+    eq::ring::OWNED_BY_CARD,
+    qp::directory::{Directory, Queue, SlotFinder},
+};
+use ib_core::{
+    driver::CqRing,
+    verbs::{Notify, WorkCompletion, WorkQueue},
+};
+use ib_mellanox::{
+    cq::{close_gaps, CqEvents},
+    ring::{QueueMemory, Ring, Shape},
+    Uar,
+};
+use ib_wire::Qpn;
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::{read_barrier, write_barrier};
+
+/// What a CQ's ring is made from.
+pub(crate) struct CqParts {
+    pub(crate) memory: Arc<QueueMemory>,
+    pub(crate) shape: Shape,
+    pub(crate) number: u32,
+    pub(crate) has_checksums: bool,
+    pub(crate) events: Arc<CqEvents>,
+    pub(crate) directory: Directory,
+    pub(crate) uar: Arc<Uar>,
+}
+
+/// How a mode tells the card of a CQ.
+pub(crate) trait CqDoorbell: Send + 'static {
+    /// Whether one entry stands for a failed request and for those that were announced behind it.
+    const FAILS_WHOLE_CHAINS: bool;
+
+    /// Says that the consumer has come to `position`, by `count` entries, which is at least one.
+    fn publish(&self, cq: &CqParts, position: u32, count: u32);
+
+    /// Asks for an event when there is an entry at `position`.
+    fn arm(&self, cq: &CqParts, position: u32, notify: Notify);
+}
+
+pub(crate) struct CompletionRing<D> {
+    ring: Ring<Cqe>,
+    consumed: u32,
+    senders: SlotFinder,
+    parts: CqParts,
+    doorbell: D,
+}
+
+impl<D: CqDoorbell> CompletionRing<D> {
+    pub(crate) fn new(parts: CqParts, doorbell: D) -> Result<Self> {
+        let ring = Ring::<Cqe>::new(&parts.memory, parts.shape, 0..parts.shape.stride)?;
+        (0..ring.entries()).for_each(|index| ring.first(index).owner.set(OWNED_BY_CARD));
+        Ok(Self {
+            ring,
+            consumed: 0,
+            senders: SlotFinder::new(&parts.directory),
+            parts,
+            doorbell,
+        })
+    }
+
+    /// Tells the card that the entries up to `position` are its own again.
+    #[inline]
+    fn consume_to(&mut self, position: u32) {
+        let count = position.wrapping_sub(self.consumed);
+        if count > 0 {
+            write_barrier();
+            self.consumed = position;
+            self.doorbell.publish(&self.parts, position, count);
+        }
+    }
+}
+
+/// The entry at `position`, if the card has written it.
+#[inline]
+fn written(ring: &Ring<Cqe>, position: u32) -> Option<&Cqe> {
+    let cqe = ring.first(position);
+    if cqe.owner.get() & OWNED_BY_CARD != 0 {
+        return None;
+    }
+    read_barrier();
+    Some(cqe)
+}
+
+#[inline]
+fn send_queue(senders: &mut SlotFinder, cqe: &Cqe) -> WorkQueue {
+    let slot = senders.slot(cqe.qpn(), cqe.request.get());
+    WorkQueue::Send { slot }
+}
+
+/// Reports a failure, and returns whether its entry has been left standing for the next request.
+#[cold]
+fn report_failure(
+    cqe: &Cqe,
+    senders: &mut SlotFinder,
+    chains: Option<&Directory>,
+    work: &mut WorkCompletion,
+) -> bool {
+    *work = cqe.failure();
+    let mut queue = Queue::Recv;
+    if cqe.opcode.get() == SEND_FAILED {
+        (queue, work.queue) = (Queue::Send, send_queue(senders, cqe));
+    }
+    let next = chains.and_then(|chains| chains.follow(work.qpn, queue, cqe.request.get()));
+    next.and_then(|next| cqe.move_on_to(next)).is_some()
+}
+
+// SAFETY: Completions come only from `written`, which has seen the card's mark and then ordered
+// all later reads behind that. An entry is handed back as it is reported, unless the card has said
+// by its count of doorbells that it has given up the next request too.
+unsafe impl<D: CqDoorbell> CqRing for CompletionRing<D> {
+    fn poll(&mut self, into: &mut [WorkCompletion]) -> usize {
+        let (mut position, mut count) = (self.consumed, 0usize);
+        for work in into {
+            let Some(cqe) = written(&self.ring, position) else {
+                break;
+            };
+            count = count.wrapping_add(1);
+            let opcode = cqe.opcode.get();
+            if opcode >= RECV_FAILED {
+                let chains = D::FAILS_WHOLE_CHAINS.then_some(&self.parts.directory);
+                if report_failure(cqe, &mut self.senders, chains, work) {
+                    continue;
+                }
+            } else if cqe.is_send() {
+                *work = WorkCompletion {
+                    qpn: cqe.qpn(),
+                    queue: send_queue(&mut self.senders, cqe),
+                    ..WorkCompletion::default()
+                };
+            } else {
+                *work = cqe.receive(opcode, self.parts.has_checksums);
+            }
+            read_barrier();
+            cqe.owner.set(OWNED_BY_CARD);
+            position = position.wrapping_add(1);
+        }
+        self.consume_to(position);
+        count
+    }
+
+    fn arm(&mut self, notify: Notify) {
+        self.doorbell.arm(&self.parts, self.consumed, notify);
+    }
+
+    fn purge(&mut self, qpn: Qpn) {
+        self.senders.forget();
+        let position = |ahead| self.consumed.wrapping_add(ahead);
+        let is_written = |&ahead: &u32| written(&self.ring, position(ahead)).is_some();
+        let count = (0..self.ring.entries()).take_while(is_written).count() as u32;
+
+        let cqe = |ahead| self.ring.first(position(ahead));
+        let copy = |from, to| cqe(to).replace_with(cqe(from));
+        let removed = close_gaps(count, |ahead| cqe(ahead).qpn() == qpn, copy);
+        read_barrier();
+        (0..removed).for_each(|ahead| cqe(ahead).owner.set(OWNED_BY_CARD));
+        self.consume_to(position(removed));
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A running card: what its objects share, and the order in which it is brought up.
+
+use crate::{
+    chip::Chip,
+    eq::{ring::EventRing, Eqs, Faults},
+    mode::Mode,
+    mr::Regions,
+    profile,
+    qp::directory::Directory,
+};
+use ib_core::device::EventSink;
+use ib_mellanox::{
+    adapter::Adapter,
+    command::Commands,
+    eq::Dispatcher,
+    ids::{Id, Ids},
+    interrupts::Interrupts,
+    multicast::Multicast,
+    qp::Numbers,
+    Family, Step,
+};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::pci::Function;
+
+/// The size of BAR 0.
+pub(crate) const REGISTERS_LEN: u64 = 1 << 20;
+
+pub(crate) struct Hca {
+    pub(crate) multicast: Multicast,
+    pub(crate) qp_numbers: Numbers,
+    pub(crate) cq_numbers: Ids,
+    pub(crate) pd_numbers: Ids,
+    pub(crate) interrupts: Interrupts<EventRing>,
+    /// The domain of the memory of EQs and CQs.
+    pub(crate) own_pd: Id,
+    pub(crate) regions: Regions,
+    pub(crate) mode: Arc<dyn Mode>,
+    pub(crate) commands: Arc<Commands>,
+
+    pub(crate) chip: Chip,
+    pub(crate) adapter: Adapter,
+    pub(crate) directory: Directory,
+}
+
+impl Hca {
+    /// Brings the card up, and reports its events to `events` from then on.
+    pub(crate) fn start(function: &Arc<Function>, events: &EventSink) -> Result<Arc<Self>> {
+        let (device, pci) = (function.device(), function.pci());
+        let has_registers = pci.resource_len(0)? == REGISTERS_LEN;
+        let chip = Chip::of(pci.device_id()).filter(|_| has_registers);
+        let chip = chip.ok_or(ENODEV).step(device, "recognise the chip")?;
+        let commands = Commands::new(function, Family::InfiniHost, events.clone())
+            .step(device, "reset the card")?;
+        let mode = chip.start(&commands)?;
+        let adapter = Adapter::query(&commands).step(device, "identify the board")?;
+
+        let limits = &mode.basics().limits;
+        let regions = Regions::new(&commands, &mode)?;
+        let pd_numbers = Ids::new(limits.reserved_pds()..profile::PDS)?;
+        let own_pd = pd_numbers.take()?;
+        let eqs = Eqs {
+            dispatcher: Dispatcher {
+                commands: commands.clone(),
+                events: events.clone(),
+                own: Arc::new(Faults, GFP_KERNEL)?,
+            },
+            mode: &*mode,
+            regions: &regions,
+            pd: own_pd.get(),
+            pin: adapter.interrupt_pin,
+        };
+        let interrupts = Interrupts::start(&commands, &eqs).step(device, "set up interrupts")?;
+        let first_qp = limits.reserved_qps().next_multiple_of(2);
+        let qp_numbers =
+            Numbers::new(&commands, first_qp, profile::QPS).step(device, "set up QP0 and QP1")?;
+
+        let this = Self {
+            multicast: Multicast::new(&commands)?,
+            cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS)?,
+            directory: Directory::new()?,
+            qp_numbers,
+            pd_numbers,
+            interrupts,
+            own_pd,
+            regions,
+            mode,
+            commands,
+            chip,
+            adapter,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver for Mellanox's InfiniHost cards: Tavor, Arbel and Sinai.
+//!
+//! [`hca`] brings a card up in steps, each a value that undoes itself when dropped, and [`device`]
+//! offers it to the core. In a struct, fields stand in the order in which they are undone. All
+//! that differs between Tavor mode and mem-free mode is behind [`mode::Mode`].
+
+#![deny(unsafe_code)]
+
+use ib_core::device::{self as ib_device, EventSink};
+use ib_mellanox::Step;
+use kernel::{pci::IdTable, prelude::*, sync::Arc};
+use kernel_ext::pci::{self, Function};
+
+mod ah;
+mod chip;
+mod cq;
+mod device;
+mod eq;
+mod hca;
+mod mode;
+mod mr;
+mod port;
+mod profile;
+mod qp;
+#[cfg(ironband_kunit)]
+mod tests;
+
+module! {
+    type: MthcaModule,
+    name: "ib_mthca_rs",
+    authors: ["The Ironband authors"],
+    description: "Mellanox InfiniHost InfiniBand driver",
+    license: "GPL",
+    params: {
+        msi_x: i32 {
+            default: 1,
+            description: "0: use INTx, otherwise: use MSI-X if it works",
+        },
+    },
+}
+
+struct MthcaModule {
+    _driver: pci::Registration<Card>,
+}
+
+impl kernel::Module for MthcaModule {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        Ok(Self {
+            _driver: pci::Registration::new(module)?,
+        })
+    }
+}
+
+/// A card that is bound. The core drops every object before it lets go, so `_hca` is the last
+/// reference, and the card is down when this has been dropped.
+struct Card {
+    _registration: ib_device::Registration,
+    _hca: Arc<hca::Hca>,
+}
+
+impl pci::Driver for Card {
+    const NAME: &'static CStr = c"ib_mthca";
+    const ID_TABLE: IdTable<()> = chip::ID_TABLE;
+
+    fn probe(function: Arc<Function>) -> Result<Self> {
+        let events = EventSink::new()?;
+        let hca = hca::Hca::start(&function, &events)?;
+        let registration = device::register(&hca, events);
+        Ok(Self {
+            _registration: registration.step(function.device(), "register the device")?,
+            _hca: hca,
+        })
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mem-free mode: the card's firmware and tables lie in the host's memory.
+
+use super::{supported_rate, tavor::Disable, Basics, Key, Lease, Mode, Object, Throttle};
+use crate::{
+    cq::{ring::CqParts, CqContext},
+    eq::{ring::EqDoorbell, EqContext},
+    hca::REGISTERS_LEN,
+    profile::{OwnLimits, Profile, Setup},
+    qp::{context::Fixed, QpParts, Rings},
+};
+use ib_core::{
+    driver::{AddressVector, CqRing, NewAh},
+    verbs::AhAttr,
+};
+use ib_mellanox::{
+    adapter::Adapter,
+    ah::handle,
+    command::{Command, Commands, Failure, Request, Status, Undo},
+    commands,
+    firmware::Info,
+    icm::{Entries, FirmwareArea},
+    interrupts::Intx,
+    layout,
+    limits::Limits,
+    management::Node,
+    mtt::Mtt,
+    objects::Initialised,
+    qp::shape_byte,
+    Step,
+};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
+use kernel_ext::pci::{Function, Mmio};
+
+mod icm;
+pub(crate) mod queues;
+pub(crate) mod records;
+
+use icm::Icm;
+use records::{Owner, Records};
+
+/// The option of Sinai that has it find keys faster, if they have the form that it likes.
+const FAST_KEYS: u32 = 1;
+
+const EQ_IS_MEMFREE: u32 = 8 << 8;
+
+/// The static rates of the first firmware, in which code 1 stands for 2.5 Gb/s.
+const OLD_RATES: u16 = 0b11;
+const ALL_RATES: u16 = 0b1111;
+
+/// For each code of a static rate, how many times it halves the port's.
+const HALVINGS: [u32; 4] = [0, 2, 3, 1];
+
+layout! {
+    /// Addresses on the card's side of the bus, of which the low bits are offsets in BAR 0.
+    struct Registers[0x100] {
+        0x20 => clear_interrupt: u64,
+        0x40 => arm_eqs: u64,
+        0x48 => eq_positions: u64,
+    }
+}
+
+commands! {
+    struct EnableMemory = (0xff8, "ENABLE_LAM") -> (), |_| Request::NONE.with_unread_reply();
+}
+
+/// The chips that have this mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Variant {
+    Arbel,
+    Sinai,
+}
+
+impl Variant {
+    pub(crate) fn key(self, index: u32) -> Key {
+        let stored = match self {
+            Self::Arbel => index,
+            // With `FAST_KEYS`, bit 23 repeats bit 3.
+            Self::Sinai => index | ((index & (1 << 3)) << 20),
+        };
+        let local = stored.rotate_left(8);
+        Key { stored, local }
+    }
+}
+
+pub(crate) struct MemFree {
+    records: Records,
+    _initialised: Initialised,
+    icm: Icm,
+    _firmware: FirmwareArea,
+    _attached_memory: Option<Undo<Disable>>,
+    variant: Variant,
+    registers: Registers,
+    basics: Basics,
+    function: Arc<Function>,
+}
+
+/// Starts the memory of a board that has any. The driver makes no use of it.
+fn enable_attached_memory(commands: &Arc<Commands>) -> Result<Option<Undo<Disable>>> {
+    match commands.attempt(&EnableMemory) {
+        Ok(()) => Ok(Some(Undo::new(commands, Disable))),
+        Err(Failure::Refused(Status::NO_ATTACHED_MEMORY)) => Ok(None),
+        Err(failure) => Err(commands.report(EnableMemory::NAME, failure)),
+    }
+}
+
+impl MemFree {
+    pub(crate) fn start(commands: &Arc<Commands>, variant: Variant) -> Result<Self> {
+        let (function, device) = (commands.function(), commands.device());
+        let (firmware, registers) = Info::query(commands)?;
+        let attached_memory = enable_attached_memory(commands)?;
+        let area = FirmwareArea::start(commands, firmware.pages.into())
+            .step(device, "start the firmware")?;
+        let (mut limits, own) = Limits::query::<OwnLimits>(commands)?;
+        limits.rates = match (limits.rates, variant) {
+            (0, Variant::Arbel) => OLD_RATES,
+            (0, Variant::Sinai) => ALL_RATES,
+            (rates, _) => rates,
+        };
+
+        let profile = Profile::in_host(&limits, &own).step(device, "lay out the context tables")?;
+        let icm = Icm::map(commands, &limits, &profile).step(device, "map the context tables")?;
+        let mut setup = Setup::new(&limits, &profile);
+        if variant == Variant::Sinai {
+            setup.options = FAST_KEYS;
+        }
+        let basics =
+            Basics::new(function, firmware, limits, profile).step(device, "map the doorbells")?;
+        Ok(Self {
+            records: Records::new(commands, basics.profile.records, basics.uar_number)?,
+            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
+            icm,
+            _firmware: area,
+            _attached_memory: attached_memory,
+            variant,
+            registers,
+            basics,
+            function: function.clone(),
+        })
+    }
+
+    /// Maps the word at `offset` from one of the [`Registers`].
+    fn map(&self, register: u64, offset: u64) -> Result<Mmio<4>> {
+        Mmio::map(&self.function, 0, register % REGISTERS_LEN + offset)
+    }
+}
+
+/// The card divides the port's rate by a power of two, of at most 8.
+pub(crate) fn throttle(wanted: u32, port: u32, supported: u16) -> Throttle {
+    let needed = (0..3)
+        .find(|halvings| port >> halvings <= wanted)
+        .unwrap_or(3);
+    let code = HALVINGS.iter().position(|&halvings| halvings == needed);
+    let code = supported_rate(code.unwrap_or(0) as u8, supported);
+    let mbps = match (supported, code) {
+        (OLD_RATES, 1) => 2_500,
+        _ => port >> HALVINGS[usize::from(code)],
+    };
+    Throttle { code, mbps }
+}
+
+impl Mode for MemFree {
+    fn basics(&self) -> &Basics {
+        &self.basics
+    }
+
+    fn mtt(&self) -> &Mtt {
+        &self.icm.mtt
+    }
+
+    fn revision(&self, _adapter: &Adapter, node: &Node) -> u32 {
+        node.revision
+    }
+
+    fn back(&self, object: Object, number: u32) -> Result<Entries> {
+        self.icm.back(object, number)
+    }
+
+    fn key(&self, index: u32) -> Key {
+        self.variant.key(index)
+    }
+
+    fn throttle(&self, wanted: u32, port: u32) -> Throttle {
+        throttle(wanted, port, self.basics.limits.rates)
+    }
+
+    fn create_ah(&self, attr: AhAttr, vector: AddressVector, flags: Flags) -> Result<NewAh> {
+        handle(attr, vector, (), flags)
+    }
+
+    fn intx(&self, pin: u8) -> Result<Intx> {
+        let offset = self.registers.clear_interrupt % REGISTERS_LEN;
+        Intx::map(&self.function, 0, offset, pin)
+    }
+
+    fn prepare_eq(
+        &self,
+        number: u32,
+        pd: u32,
+        context: &mut EqContext,
+    ) -> Result<KBox<dyn EqDoorbell>> {
+        context.flags |= EQ_IS_MEMFREE;
+        context.memfree_pd = pd;
+        let position = self.map(self.registers.eq_positions, 8 * u64::from(number))?;
+        // The low half of the register is enough for the EQs of the profile.
+        queues::eq_doorbell(position, self.map(self.registers.arm_eqs, 4)?, number)
+    }
+
+    fn prepare_cq(
+        &self,
+        parts: CqParts,
+        context: &mut CqContext,
+    ) -> Result<(KBox<dyn CqRing>, Lease)> {
+        let pair = self.records.take(Owner::Cq, parts.number)?;
+        (context.arm_record, context.position_record) = (pair.low.index, pair.high.index);
+        let ring = queues::cq_ring(parts, &pair.low, &pair.high)?;
+        Ok((ring, KBox::new(pair, GFP_KERNEL)?))
+    }
+
+    fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)> {
+        let (pair, geometry) = (
+            self.records.take(Owner::Qp, parts.number.get())?,
+            &parts.geometry,
+        );
+        fixed.common.send_shape = shape_byte(geometry.send);
+        fixed.common.recv_shape = shape_byte(geometry.recv);
+        fixed.own.send_start = geometry.send.start.try_into()?;
+        (fixed.own.send_record, fixed.own.recv_record) = (pair.low.index, pair.high.index);
+        let rings = queues::qp_rings(parts, &pair.low, &pair.high)?;
+        Ok((rings, KBox::new(pair, GFP_KERNEL)?))
+    }
+}

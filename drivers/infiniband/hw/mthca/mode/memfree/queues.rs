@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The queues in mem-free mode, in which the card reads their counters from doorbell records.
+
+use super::records::{Claim, CQ_ARM};
+use crate::{
+    cq::ring::{CompletionRing, CqDoorbell, CqParts},
+    eq::ring::EqDoorbell,
+    qp::{
+        link::{Link, Slots, NEEDS_DOORBELL},
+        send::{self, Chain, SendMode},
+        QpParts, Rings,
+    },
+};
+use ib_core::{
+    driver::{AddressVector, CqRing},
+    verbs::Notify,
+};
+use ib_mellanox::{
+    cq,
+    qp::{
+        recv::ReceiveRing,
+        work::{Destination, Unit, END_OF_LIST},
+    },
+    ring::{copy_into, Be32, Be64, Record, Ring},
+};
+use kernel::prelude::*;
+use kernel_ext::{dma::write_barrier, pci::Mmio};
+
+const COUNTER_MASK: u32 = 0xffff;
+
+struct Eq {
+    position: Mmio<4>,
+    arm: Mmio<4>,
+    bit: u32,
+}
+
+impl EqDoorbell for Eq {
+    fn publish(&self, position: u32, _entries: u32, arms: bool) {
+        self.position.write32::<0>(position);
+        if arms {
+            self.arm.write32::<0>(self.bit);
+        }
+    }
+}
+
+pub(super) fn eq_doorbell(
+    position: Mmio<4>,
+    arm: Mmio<4>,
+    number: u32,
+) -> Result<KBox<dyn EqDoorbell>> {
+    let bit = 1u32.checked_shl(number).ok_or(EINVAL)?;
+    Ok(KBox::new(Eq { position, arm, bit }, GFP_KERNEL)?)
+}
+
+struct Cq {
+    arm: Record<Be64>,
+    position: Record<Be32>,
+}
+
+impl CqDoorbell for Cq {
+    const FAILS_WHOLE_CHAINS: bool = false;
+
+    #[inline]
+    fn publish(&self, _cq: &CqParts, position: u32, _count: u32) {
+        self.position.set(position);
+    }
+
+    #[inline]
+    fn arm(&self, cq: &CqParts, position: u32, notify: Notify) {
+        let arming = cq.events.arming(notify);
+        let request = (cq.number << 8) | CQ_ARM | (arming.sequence << 3) | arming.command;
+        self.arm
+            .set((u64::from(position) << 32) | u64::from(request));
+        (cq.uar).write_pair::<{ cq::DOORBELL }>(arming.word() | cq.number, position);
+    }
+}
+
+pub(crate) fn cq_ring(parts: CqParts, arm: &Claim, position: &Claim) -> Result<KBox<dyn CqRing>> {
+    let (arm, position) = (arm.cells()?, position.cells()?);
+    let ring = CompletionRing::new(parts, Cq { arm, position })?;
+    Ok(KBox::new(ring, GFP_KERNEL)?)
+}
+
+struct Sends(Record<Be32>);
+
+impl SendMode for Sends {
+    const MAX_CHAIN: Option<u32> = Some(255);
+
+    #[inline]
+    fn write_vector(destination: &Destination, vector: &AddressVector, _key: u32) {
+        // The two are of one size.
+        let _ = copy_into(&destination.vector, 0, &vector.0);
+    }
+
+    /// The card counts requests, so a stale link does no harm.
+    #[inline]
+    fn end_chain_at(_link: &Link, _is_first: bool) -> u32 {
+        NEEDS_DOORBELL
+    }
+
+    #[inline]
+    fn announce(&self, chain: Chain) -> u32 {
+        write_barrier();
+        self.0
+            .set(chain.first.wrapping_add(chain.len) & COUNTER_MASK);
+        (chain.len << 24) | ((chain.first & COUNTER_MASK) << 8)
+    }
+
+    fn reset(&self) {
+        self.0.set(0);
+    }
+}
+
+/// Gives every slot a fixed size and link, and ends its list wherever a request may end.
+fn receive_ring(parts: &QpParts, record: &Claim) -> Result<ReceiveRing> {
+    let (memory, shape) = (&parts.memory, parts.geometry.recv);
+    let slots = Slots::new(memory, shape, shape.stride)?;
+    slots.link_in_a_circle(0, (parts.geometry.recv_len / size_of::<Unit>()) as u32);
+    for slot in 0..shape.entries {
+        (slots.request(slot).1.iter()).for_each(|unit| unit.key.set(END_OF_LIST));
+    }
+    let used = size_of::<Link>()..size_of::<Link>() + parts.geometry.recv_list_len;
+    let lists = Ring::new(memory, shape, used)?;
+    Ok(ReceiveRing::new(lists, record.cells()?, parts.key))
+}
+
+pub(crate) fn qp_rings(parts: &QpParts, send: &Claim, recv: &Claim) -> Result<Rings> {
+    Ok(Rings {
+        send: send::ring(parts, Sends(send.cells()?))?,
+        recv: KBox::new(receive_ring(parts, recv)?, GFP_KERNEL)?,
+    })
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Doorbell records, which lie in a part of ICM that belongs to a page of doorbells.
+//!
+//! Each is a counter, and a word that says whose it is. Those that go with a doorbell, from which
+//! the card recovers one that it has dropped, grow from the bottom, and the others from the top.
+//! A CQ or a QP has one of each.
+
+use ib_mellanox::{
+    command::Commands,
+    icm::{Extent, SharedPage},
+    ids::{Id, Ids},
+    ring::{Be64, Cells, QueueMemory, Record},
+};
+use kernel::{
+    new_mutex,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+const RECORD_SIZE: usize = size_of::<Be64>();
+
+const CQ_POSITION: u32 = 1 << 5;
+pub(super) const CQ_ARM: u32 = 2 << 5;
+const SEND_QUEUE: u32 = 3 << 5;
+const RECV_QUEUE: u32 = 4 << 5;
+
+pub(super) enum Owner {
+    Cq,
+    Qp,
+}
+
+/// A record that is in use until this is dropped.
+pub(crate) struct Claim {
+    /// How a context names it.
+    pub(super) index: u32,
+    page: Arc<QueueMemory>,
+    whole: Record<Be64>,
+}
+
+impl Claim {
+    /// Gives the record `index`, which lies in `page`, to the queue that `tag` describes.
+    pub(crate) fn new(page: &Arc<QueueMemory>, index: u32, tag: u32) -> Result<Self> {
+        let whole = Record::<Be64>::new(page, index as usize * RECORD_SIZE % PAGE_SIZE)?;
+        whole.set(tag.into());
+        let page = page.clone();
+        Ok(Self { index, page, whole })
+    }
+
+    /// The record, or its start.
+    pub(super) fn cells<T: Cells>(&self) -> Result<Record<T>> {
+        Record::new(&self.page, self.index as usize * RECORD_SIZE % PAGE_SIZE)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.whole.set(0);
+    }
+}
+
+pub(super) struct Pair {
+    pub(super) low: Claim,
+    pub(super) high: Claim,
+    _id: Id,
+}
+
+/// The kernel's records. A page is mapped when it is first needed, and stays. Process context.
+pub(super) struct Records {
+    pages: Pin<KBox<Mutex<KVec<Option<SharedPage>>>>>,
+    pairs: Ids,
+    count: u32,
+    base: u64,
+    commands: Arc<Commands>,
+}
+
+impl Records {
+    /// Manages the entry of `table` that belongs to page `uar`.
+    pub(super) fn new(commands: &Arc<Commands>, table: Extent, uar: u32) -> Result<Self> {
+        let mut pages = KVec::new();
+        for _ in 0..table.entry_size as usize / PAGE_SIZE {
+            pages.push(None, GFP_KERNEL)?;
+        }
+        let count = table.entry_size / RECORD_SIZE as u32;
+        Ok(Self {
+            pages: KBox::pin_init(new_mutex!(pages, "ib_mthca::records"), GFP_KERNEL)?,
+            pairs: Ids::new(0..count / 2)?,
+            count,
+            base: table.base + table.offset_of(uar),
+            commands: commands.clone(),
+        })
+    }
+
+    /// Fails with `ENOMEM` if the two ends have met.
+    pub(super) fn take(&self, owner: Owner, number: u32) -> Result<Pair> {
+        let (low, high) = match owner {
+            Owner::Cq => (CQ_ARM, CQ_POSITION),
+            Owner::Qp => (SEND_QUEUE, RECV_QUEUE),
+        };
+        let id = self.pairs.take_lowest()?;
+        Ok(Pair {
+            low: self.claim(id.get(), (number << 8) | low)?,
+            high: self.claim(self.count - 1 - id.get(), (number << 8) | high)?,
+            _id: id,
+        })
+    }
+
+    fn claim(&self, index: u32, tag: u32) -> Result<Claim> {
+        let (mut pages, number) = (self.pages.lock(), index as usize * RECORD_SIZE / PAGE_SIZE);
+        let address = self.base + (number * PAGE_SIZE) as u64;
+        let page = match pages.get_mut(number).ok_or(EINVAL)? {
+            Some(page) => page,
+            vacant => vacant.insert(SharedPage::map(&self.commands, address)?),
+        };
+        Claim::new(page.memory(), index, tag)
+    }
+}

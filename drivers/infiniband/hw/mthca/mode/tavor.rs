@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tavor mode: the card's tables lie in its own memory (DDR), which the host may or may not see.
+
+use super::{supported_rate, Basics, Key, Lease, Mode, Object, Throttle};
+use crate::{
+    cq::{ring::CqParts, CqContext},
+    eq::{ring::EqDoorbell, EqContext},
+    profile::{OwnLimits, Profile, Setup},
+    qp::{context::Fixed, QpParts, Rings},
+};
+use ib_core::{
+    driver::{AddressVector, CqRing, NewAh},
+    verbs::AhAttr,
+};
+use ib_mellanox::{
+    adapter::Adapter,
+    command::{Commands, Request, Undo},
+    commands,
+    firmware::Info,
+    icm::Entries,
+    interrupts::Intx,
+    layout,
+    limits::Limits,
+    management::Node,
+    mtt::{Home, Mtt, Translation},
+    objects::Initialised,
+    Step,
+};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
+use kernel_ext::pci::{Function, Mmio};
+
+pub(crate) mod queues;
+pub(crate) mod vectors;
+
+use vectors::Vectors;
+
+const INTERRUPT_CAUSES: u64 = 0x8_0700;
+const CLEAR_INTERRUPT: u64 = 0xf_00d8;
+
+const MPT_ENTRY_SIZE: u16 = 0x40;
+
+/// Mb/s for each code of a static rate from 1.
+const RATES: [u32; 3] = [2_500, 10_000, 5_000];
+
+layout! {
+    /// The firmware lies at the top of the card's memory.
+    struct FirmwarePlace[0x100] {
+        0x20 => start: u64,
+    }
+
+    struct Memory[0x100] {
+        0x00 => start: u64,
+    }
+}
+
+commands! {
+    struct Enable = (0x001, "SYS_EN") -> (), |_| Request::NONE;
+    pub(super) struct Disable = (0x002, "SYS_DIS") -> (), |_| Request::NONE;
+    struct QueryMemory = (0x005, "QUERY_DDR") -> Memory, |_| Request::NONE;
+}
+
+pub(crate) struct Tavor {
+    _initialised: Initialised,
+    _disable: Undo<Disable>,
+    vectors: Vectors,
+    mtt: Mtt,
+    _firmware_mtts: Translation,
+    basics: Basics,
+    function: Arc<Function>,
+}
+
+impl Tavor {
+    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self> {
+        let (function, device) = (commands.function(), commands.device());
+        let disable = Undo::after(commands, &Enable, Disable).step(device, "start the firmware")?;
+        let (firmware, place) = Info::query::<FirmwarePlace>(commands)?;
+        let memory = commands.execute(&QueryMemory)?.start..place.start;
+        let (limits, own) = Limits::query::<OwnLimits>(commands)?;
+        // These fields mean nothing in this mode.
+        let limits = Limits {
+            recv_segments: limits.send_segments,
+            recv_request_size: limits.send_request_size,
+            mpt_entry_size: MPT_ENTRY_SIZE,
+            features: limits.features & !Limits::IPOIB_CHECKSUM,
+            rates: match limits.rates {
+                0 => 0b11,
+                rates => rates,
+            },
+            ..limits
+        };
+
+        let profile = Profile::in_card(&limits, &own, memory.clone())
+            .step(device, "lay out the context tables")?;
+        let vectors = Vectors::new(function, profile.vectors, memory.start)
+            .step(device, "map the address vectors")?;
+        let home = Home::Card(commands.clone(), profile.mtt);
+        let (mtt, firmware_mtts) = Mtt::new(home, limits.reserved_mtts())?;
+        let setup = Setup::new(&limits, &profile);
+        Ok(Self {
+            basics: Basics::new(function, firmware, limits, profile)
+                .step(device, "map the doorbells")?,
+            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
+            _disable: disable,
+            vectors,
+            mtt,
+            _firmware_mtts: firmware_mtts,
+            function: function.clone(),
+        })
+    }
+}
+
+/// The card has a code for each of a few rates, and sends at full speed for any other.
+pub(crate) fn throttle(wanted: u32, port: u32, supported: u16) -> Throttle {
+    let code = (1..).zip(RATES).find(|&(_, mbps)| mbps == wanted);
+    let code = supported_rate(code.map_or(0, |(code, _)| code), supported);
+    let mbps = code
+        .checked_sub(1)
+        .map_or(port, |at| RATES[usize::from(at)]);
+    Throttle { code, mbps }
+}
+
+impl Mode for Tavor {
+    fn basics(&self) -> &Basics {
+        &self.basics
+    }
+
+    fn mtt(&self) -> &Mtt {
+        &self.mtt
+    }
+
+    fn revision(&self, adapter: &Adapter, _node: &Node) -> u32 {
+        adapter.revision
+    }
+
+    fn back(&self, _object: Object, _number: u32) -> Result<Entries> {
+        Ok(Entries::default())
+    }
+
+    fn key(&self, index: u32) -> Key {
+        let (stored, local) = (index, index);
+        Key { stored, local }
+    }
+
+    fn throttle(&self, wanted: u32, port: u32) -> Throttle {
+        throttle(wanted, port, self.basics.limits.rates)
+    }
+
+    fn create_ah(&self, attr: AhAttr, vector: AddressVector, flags: Flags) -> Result<NewAh> {
+        self.vectors.create_ah(attr, &vector, flags)
+    }
+
+    fn intx(&self, pin: u8) -> Result<Intx> {
+        let causes = Mmio::map(&self.function, 0, INTERRUPT_CAUSES)?;
+        Ok(Intx::map(&self.function, 0, CLEAR_INTERRUPT, pin)?.with_causes(causes))
+    }
+
+    fn prepare_eq(
+        &self,
+        number: u32,
+        pd: u32,
+        context: &mut EqContext,
+    ) -> Result<KBox<dyn EqDoorbell>> {
+        context.log_entries_and_uar |= self.basics.uar_number;
+        context.tavor_pd = pd;
+        queues::eq_doorbell(&self.basics.uar, number)
+    }
+
+    fn prepare_cq(&self, parts: CqParts, _: &mut CqContext) -> Result<(KBox<dyn CqRing>, Lease)> {
+        Ok((queues::cq_ring(parts)?, KBox::new((), GFP_KERNEL)?))
+    }
+
+    fn prepare_qp(&self, parts: &QpParts, _: &mut Fixed) -> Result<(Rings, Lease)> {
+        Ok((queues::qp_rings(parts)?, KBox::new((), GFP_KERNEL)?))
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where address vectors lie in Tavor mode, in which the card fetches one as it sends.
+//!
+//! Its own memory is the nearer. They go to the host's if that is hidden or full.
+
+use crate::profile::{VECTORS, VECTOR_SIZE};
+use ib_core::{
+    driver::{AddressVector, NewAh},
+    verbs::AhAttr,
+};
+use ib_mellanox::{ah::handle, icm::Extent, layout::Layout};
+use kernel::{
+    alloc::Flags,
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+};
+use kernel_ext::{
+    dma::Pool,
+    pci::{Function, Mmio},
+};
+
+const MEMORY_BAR: u8 = 4;
+const WORDS: usize = VECTOR_SIZE / size_of::<u64>();
+
+pub(crate) type Window = Mmio<{ VECTORS as usize * VECTOR_SIZE }>;
+
+/// The table in the card's memory. Any context; its lock comes last.
+#[pin_data]
+pub(crate) struct Table {
+    window: Window,
+    /// The card's address for it.
+    base: u64,
+    /// Has room for every entry.
+    #[pin]
+    free: SpinLockIrq<KVVec<u16>>,
+}
+
+/// An entry of the [`Table`], which is taken until this is dropped.
+pub(crate) struct Slot {
+    table: Arc<Table>,
+    index: u16,
+}
+
+impl Table {
+    pub(crate) fn new(window: Window, base: u64) -> Result<Arc<Self>> {
+        let mut free = KVVec::with_capacity(VECTORS as usize, GFP_KERNEL)?;
+        for index in (0..VECTORS).rev() {
+            free.push_within_capacity(index.try_into()?)?;
+        }
+        let free = new_spinlock_irq!(free, "ib_mthca::vectors");
+        Arc::pin_init(pin_init!(Self { window, base, free <- free }), GFP_KERNEL)
+    }
+
+    /// `None` means that the table is full.
+    pub(crate) fn store(self: &Arc<Self>, vector: &AddressVector) -> Option<Slot> {
+        let index = self.free.lock().pop()?;
+        let table = self.clone();
+        let slot = Slot { table, index };
+        for (at, word) in (usize::from(index) * WORDS..).zip(<[u64; WORDS]>::decode(&vector.0)) {
+            self.window.write_word64(at, word).ok()?;
+        }
+        Some(slot)
+    }
+
+    #[cfg(ironband_kunit)]
+    pub(crate) fn window(&self) -> &Window {
+        &self.window
+    }
+}
+
+impl Slot {
+    pub(crate) fn address(&self) -> u64 {
+        self.table.base + u64::from(self.index) * VECTOR_SIZE as u64
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let _ = self.table.free.lock().push_within_capacity(self.index);
+    }
+}
+
+/// What a send is given of the vector at `address`.
+pub(crate) fn pointer_to(address: u64) -> AddressVector {
+    let mut pointer = AddressVector([0; VECTOR_SIZE]);
+    address.encode_at(&mut pointer.0, 0);
+    pointer
+}
+
+/// Undoes [`pointer_to`].
+#[inline]
+pub(super) fn address_in(pointer: &AddressVector) -> u64 {
+    u64::decode(&pointer.0)
+}
+
+pub(super) struct Vectors {
+    card: Option<Arc<Table>>,
+    host: Arc<Pool<VECTOR_SIZE>>,
+}
+
+impl Vectors {
+    /// Uses `table` if the card shows its memory, which it has at `memory_start`.
+    pub(super) fn new(function: &Arc<Function>, table: Extent, memory_start: u64) -> Result<Self> {
+        let card = match function.pci().resource_len(MEMORY_BAR.into())? {
+            0 => None,
+            _ => {
+                let window = Window::map(function, MEMORY_BAR, table.base - memory_start)?;
+                Some(Table::new(window, table.base)?)
+            }
+        };
+        let host = Pool::new(function, c"mthca_av")?;
+        Ok(Self { card, host })
+    }
+
+    pub(super) fn create_ah(
+        &self,
+        attr: AhAttr,
+        vector: &AddressVector,
+        flags: Flags,
+    ) -> Result<NewAh> {
+        if let Some(slot) = self.card.as_ref().and_then(|table| table.store(vector)) {
+            return handle(attr, pointer_to(slot.address()), slot, flags);
+        }
+        let block = self.host.store(&vector.0, flags)?;
+        handle(attr, pointer_to(block.address()), block, flags)
+    }
+}

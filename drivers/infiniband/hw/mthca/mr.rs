@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regions, each of which is an entry of the memory protection table (MPT).
+//!
+//! The card reaches even its own queues through one.
+
+use crate::{
+    mode::{Mode, Object},
+    profile::MPTS,
+};
+use ib_core::driver::MrOps;
+use ib_mellanox::{
+    command::Commands,
+    icm::Entries,
+    ids::{Id, Ids},
+    layout,
+    layout::Layout,
+    mtt::Translation,
+    objects::{
+        region::{READABLE, UNTRANSLATED, WRITABLE},
+        LiveRegion,
+    },
+    ring::QueueMemory,
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// A bit above the index, so that no key is the one that ends a list of segments.
+const KEY_TAG: u32 = MPTS;
+
+layout! {
+    struct MptEntry[0x40] {
+        0x00 => flags: u32,
+        0x04 => log_page_size: u32,
+        0x08 => key: u32,
+        0x0c => pd: u32,
+        0x18 => len: u64,
+        0x2c => pages: u64,
+    }
+}
+
+pub(crate) struct Region {
+    _live: LiveRegion,
+    _translation: Option<Translation>,
+    _entries: Entries,
+    _index: Id,
+    pub(crate) key: u32,
+}
+
+impl MrOps for Region {
+    fn local_key(&self) -> u32 {
+        self.key
+    }
+}
+
+/// Makes regions that no peer can reach. Process context.
+pub(crate) struct Regions {
+    indices: Ids,
+    mode: Arc<dyn Mode>,
+    commands: Arc<Commands>,
+}
+
+impl Regions {
+    pub(crate) fn new(commands: &Arc<Commands>, mode: &Arc<dyn Mode>) -> Result<Self> {
+        Ok(Self {
+            indices: Ids::new(mode.basics().limits.reserved_mpts()..MPTS)?,
+            mode: mode.clone(),
+            commands: commands.clone(),
+        })
+    }
+
+    /// A region of all DMA addresses.
+    pub(crate) fn local(&self, pd: u32) -> Result<Region> {
+        let entry = MptEntry {
+            flags: READABLE | WRITABLE | UNTRANSLATED,
+            pd,
+            len: u64::MAX,
+            ..MptEntry::ZERO
+        };
+        self.create(entry, None)
+    }
+
+    /// A region in which `memory` starts at address 0, with the rights of `flags`.
+    pub(crate) fn of_queue(
+        &self,
+        pd: u32,
+        memory: &Arc<QueueMemory>,
+        flags: u32,
+    ) -> Result<Region> {
+        let translation = self.mode.mtt().translate(memory)?;
+        let entry = MptEntry {
+            flags,
+            log_page_size: Translation::LOG_PAGE_SIZE.into(),
+            key: 0,
+            pd,
+            len: memory.size() as u64,
+            pages: self.mode.basics().profile.mtt.base + translation.offset(),
+        };
+        self.create(entry, Some(translation))
+    }
+
+    fn create(&self, mut entry: MptEntry, translation: Option<Translation>) -> Result<Region> {
+        let index = self.indices.take()?;
+        let entries = self.mode.back(Object::Region, index.get())?;
+        let key = self.mode.key(KEY_TAG | index.get());
+        entry.key = key.stored;
+        Ok(Region {
+            _live: LiveRegion::new(&self.commands, index.get(), &entry)?,
+            _translation: translation,
+            _entries: entries,
+            _index: index,
+            key: key.local,
+        })
+    }
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How many objects of each kind a card is set up for, and where their tables lie.
+
+use core::ops::Range;
+use ib_mellanox::{
+    flag,
+    icm::{pack, Extent, CARD_PAGE},
+    layout,
+    limits::Limits,
+    multicast, Family,
+};
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+pub(crate) const QPS: u32 = 1 << 16;
+pub(crate) const CQS: u32 = 1 << 16;
+pub(crate) const MPTS: u32 = 1 << 17;
+pub(crate) const PDS: u32 = 1 << 15;
+pub(crate) const EQS: u32 = 32;
+pub(crate) const VECTORS: u32 = 1 << 15;
+const MTTS: u32 = 1 << 20;
+
+pub(crate) const VECTOR_SIZE: usize = 32;
+/// Eight addresses, which is what the card assumes unless it is told.
+const MTT_ENTRY_SIZE: u32 = 64;
+/// Room for a QP to answer four RDMA reads at a time.
+const RDMA_ENTRY_SIZE: u32 = 4 * 32;
+/// The doorbell records that go with one page of doorbells.
+const RECORDS_SIZE: u32 = 1 << 18;
+
+const HAS_SRQS: u64 = 1 << 6;
+
+const CHECK_ADDRESS_PORT: u32 = 1 << 0;
+const BIG_ENDIAN_HOST: u32 = 1 << 1;
+const IPOIB_CHECKSUM: u32 = 7 << 3;
+
+layout! {
+    /// The limits that ConnectX does not have.
+    pub(crate) struct OwnLimits[0x100] {
+        0x15 => log_srqs: u8,
+        0x86 => qp_extension_size: u16,
+        0x8e => scratch_size: u16,
+    }
+
+    /// Where a name ends in `_table`, the low bits of the address hold a power of two of entries.
+    pub(crate) struct Setup[0x200] {
+        0x00c => options: u32,
+        0x014 => flags: u32,
+        0x030 => qp_table: u64,
+        0x040 => ee_table: u64,
+        0x048 => srq_table: u64,
+        0x050 => cq_table: u64,
+        0x060 => qp_extension_base: u64,
+        0x070 => ee_extension_base: u64,
+        0x080 => eq_table: u64,
+        0x090 => rdma_base: u64,
+        0x0c0 => multicast_base: u64,
+        0x0d2 => log_multicast_entry_size: u16,
+        0x0d6 => multicast_heads: u16,
+        0x0db => log_multicast_entries: u8,
+        0x0f0 => mpt_base: u64,
+        0x0fb => log_mpts: u8,
+        0x100 => mtt_base: u64,
+        0x129 => log_record_pages: u8,
+        0x12a => log_uars: u8,
+        0x12b => log_uar_pages: u8,
+        0x130 => scratch_base: u64,
+        0x138 => records_base: u64,
+    }
+}
+
+/// A table without entries has no place.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub(crate) qp: Extent,
+    pub(crate) qp_extension: Extent,
+    pub(crate) rdma: Extent,
+    /// For reliable datagrams, which nothing uses.
+    ee: Extent,
+    ee_extension: Extent,
+    pub(crate) srq: Extent,
+    pub(crate) cq: Extent,
+    pub(crate) eq: Extent,
+    pub(crate) mpt: Extent,
+    pub(crate) mtt: Extent,
+    pub(crate) multicast: Extent,
+    /// The firmware's own notes on each page of doorbells.
+    scratch: Extent,
+    pub(crate) vectors: Extent,
+    pub(crate) records: Extent,
+    /// The size of them all.
+    pub(crate) bytes: u64,
+}
+
+impl Profile {
+    /// For Tavor mode, within `memory`. It fails as [`pack`] does.
+    pub(crate) fn in_card(limits: &Limits, own: &OwnLimits, memory: Range<u64>) -> Result<Self> {
+        let this = Self {
+            vectors: Extent::new(VECTOR_SIZE as u32, VECTORS),
+            ..Self::common(limits, own)
+        };
+        this.place(memory)
+    }
+
+    /// For mem-free mode, in which even an unused table has a page. It fails as [`pack`] does.
+    pub(crate) fn in_host(limits: &Limits, own: &OwnLimits) -> Result<Self> {
+        let (mut this, unused) = (Self::common(limits, own), Extent::new(1u32, 1));
+        this.records = Extent::new(RECORDS_SIZE, this.scratch.entries);
+        (this.ee, this.ee_extension) = (unused, unused);
+        if this.srq.entries == 0 {
+            this.srq = unused;
+        }
+        this.place(0..limits.icm_size)
+    }
+
+    fn common(limits: &Limits, own: &OwnLimits) -> Self {
+        let srqs = flag(limits.features & HAS_SRQS != 0, 1 << (own.log_srqs & 0x1f));
+        let uars = (limits.uar_bytes() / PAGE_SIZE as u64) as u32;
+        let multicast_entry_size = Family::InfiniHost.multicast_entry_size();
+        Self {
+            qp: Extent::new(limits.qp_entry_size, QPS),
+            qp_extension: Extent::new(own.qp_extension_size, QPS),
+            rdma: Extent::new(RDMA_ENTRY_SIZE, QPS),
+            srq: Extent::new(limits.srq_entry_size, srqs),
+            cq: Extent::new(limits.cq_entry_size, CQS),
+            eq: Extent::new(limits.eq_entry_size, EQS),
+            mpt: Extent::new(limits.mpt_entry_size, MPTS),
+            mtt: Extent::new(MTT_ENTRY_SIZE, MTTS),
+            multicast: Extent::new(multicast_entry_size, multicast::ENTRIES),
+            scratch: Extent::new(own.scratch_size.max(1), uars),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn tables(&mut self) -> [&mut Extent; 14] {
+        [
+            &mut self.qp,
+            &mut self.qp_extension,
+            &mut self.rdma,
+            &mut self.ee,
+            &mut self.ee_extension,
+            &mut self.srq,
+            &mut self.cq,
+            &mut self.eq,
+            &mut self.mpt,
+            &mut self.mtt,
+            &mut self.multicast,
+            &mut self.scratch,
+            &mut self.vectors,
+            &mut self.records,
+        ]
+    }
+
+    fn place(mut self, memory: Range<u64>) -> Result<Self> {
+        self.bytes = pack(&mut self.tables(), memory.start, memory.end)?;
+        Ok(self)
+    }
+}
+
+impl Setup {
+    pub(crate) fn new(limits: &Limits, profile: &Profile) -> Self {
+        let log_pages = |bytes: usize| (bytes / CARD_PAGE).checked_ilog2().unwrap_or(0) as u8;
+        Self {
+            options: 0,
+            flags: CHECK_ADDRESS_PORT
+                | flag(cfg!(target_endian = "big"), BIG_ENDIAN_HOST)
+                | flag(limits.has_checksums(), IPOIB_CHECKSUM),
+            qp_table: profile.qp.base_and_size(),
+            ee_table: profile.ee.base_and_size(),
+            srq_table: profile.srq.base_and_size(),
+            cq_table: profile.cq.base_and_size(),
+            qp_extension_base: profile.qp_extension.base,
+            ee_extension_base: profile.ee_extension.base,
+            eq_table: profile.eq.base_and_size(),
+            rdma_base: profile.rdma.base,
+            multicast_base: profile.multicast.base,
+            log_multicast_entry_size: profile.multicast.entry_size.trailing_zeros() as u16,
+            multicast_heads: (profile.multicast.entries / 2) as u16,
+            log_multicast_entries: profile.multicast.log_entries(),
+            mpt_base: profile.mpt.base,
+            log_mpts: profile.mpt.log_entries(),
+            mtt_base: profile.mtt.base,
+            log_record_pages: log_pages(profile.records.entry_size as usize),
+            log_uars: profile.records.log_entries(),
+            log_uar_pages: log_pages(PAGE_SIZE),
+            scratch_base: profile.scratch.base,
+            records_base: profile.records.base,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The slots of a work queue. A request starts with a link, which describes the next one.
+
+#![allow(unsafe_code)]
+
+use ib_mellanox::{
+    cells,
+    qp::work::Unit,
+    ring::{view, Be32, QueueMemory, Ring, Shape},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// Beside a size: the card must not start that request before a doorbell has announced it.
+pub(crate) const NEEDS_DOORBELL: u32 = 1 << 7;
+
+/// The bits of a size, and those beside an address.
+pub(super) const LOW_BITS: u32 = 0x3f;
+
+cells! {
+    pub(crate) struct Link[16] {
+        /// The next request's address, and its opcode.
+        next: Be32,
+        /// The next request's size in units, or 0 if there is none yet.
+        size: Be32,
+        /// The options of this request.
+        flags: Be32,
+        operand: Be32,
+    }
+}
+
+/// Where a link leads.
+pub(crate) struct Next {
+    pub(crate) address: u32,
+    pub(crate) needs_doorbell: bool,
+}
+
+impl Link {
+    pub(super) fn follow(&self) -> Option<Next> {
+        let size = self.size.get();
+        (size & LOW_BITS != 0).then(|| Next {
+            address: self.next.get() & !LOW_BITS,
+            needs_doorbell: size & NEEDS_DOORBELL != 0,
+        })
+    }
+}
+
+/// The slots of a queue, found by counters that wrap.
+pub(crate) struct Slots {
+    ring: Ring<Unit>,
+    start: u32,
+    log_stride: u32,
+}
+
+impl Slots {
+    /// Slots for requests of at most `len` bytes.
+    pub(crate) fn new(memory: &Arc<QueueMemory>, shape: Shape, len: usize) -> Result<Self> {
+        Ok(Self {
+            ring: Ring::new(memory, shape, 0..len)?,
+            start: shape.start.try_into()?,
+            log_stride: shape.stride.trailing_zeros(),
+        })
+    }
+
+    /// Links each slot to the next, with `tag` beside the address.
+    pub(crate) fn link_in_a_circle(&self, tag: u32, size: u32) {
+        for slot in 0..self.ring.entries() {
+            self.link(slot).next.set(self.address(slot + 1) | tag);
+            self.link(slot).size.set(size);
+        }
+    }
+
+    /// Where the card finds a slot.
+    #[inline]
+    pub(crate) fn address(&self, counter: u32) -> u32 {
+        let slot = counter & self.ring.entries().wrapping_sub(1);
+        self.start.wrapping_add(slot.wrapping_shl(self.log_stride))
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, counter: u32) -> &Link {
+        view(self.ring.first(counter))
+    }
+
+    /// A slot's link, and the units behind it.
+    #[inline]
+    pub(crate) fn request(&self, counter: u32) -> (&Link, &[Unit]) {
+        let body = self.ring.units(counter).get(1..).unwrap_or_default();
+        (self.link(counter), body)
+    }
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KUnit suites that play the card. Their words are worked out by hand from its layouts.
+
+use crate::{
+    mode::{memfree, memfree::records::Claim, tavor},
+    qp::{geometry::Geometry, QpParts},
+};
+use ib_core::{
+    driver::{AddressVector, RecvRing},
+    verbs::QpKind,
+};
+use ib_mellanox::{
+    layout::Layout,
+    limits::Limits,
+    ring::{QueueMemory, Shape},
+    testing::{self, spec, special, Poster, Slots, KEY},
+    Uar,
+};
+use ib_wire::Qpn;
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+mod addresses;
+mod completions;
+mod requests;
+mod sizes;
+
+const QPN: u32 = 0x408;
+
+const LIMITS: Limits = Limits {
+    send_segments: 60,
+    send_request_size: 1008,
+    recv_segments: 60,
+    recv_request_size: 1008,
+    log_uar_megabytes: 3,
+    features: 1 << 6,
+    qp_entry_size: 256,
+    eq_entry_size: 64,
+    cq_entry_size: 64,
+    srq_entry_size: 32,
+    mpt_entry_size: 64,
+    icm_size: 1 << 32,
+    ..Limits::ZERO
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Tavor,
+    MemFree,
+}
+
+const BOTH: [Kind; 2] = [Kind::Tavor, Kind::MemFree];
+
+/// Two doorbell records, whose tags are their numbers.
+struct Records {
+    claims: [Claim; 2],
+    words: Slots,
+}
+
+impl Records {
+    fn new() -> Result<Self> {
+        let page = QueueMemory::without_card(PAGE_SIZE)?;
+        Ok(Self {
+            claims: [Claim::new(&page, 0, 0)?, Claim::new(&page, 1, 1)?],
+            words: Slots::new(&page, Shape::new(2, 8))?,
+        })
+    }
+}
+
+/// The two words of a doorbell, which is then cleared.
+fn take_doorbell<const AT: usize, const LOW: usize>(uar: &Uar) -> [u32; 2] {
+    let words = [uar.read32::<AT>(), uar.read32::<LOW>()];
+    uar.write64::<AT>(0);
+    words
+}
+
+/// A QP from both sides.
+struct Qp {
+    sq: Poster,
+    rq: KBox<dyn RecvRing>,
+    sends: Slots,
+    recvs: Slots,
+    records: Records,
+    parts: QpParts,
+}
+
+impl Qp {
+    /// Each queue is given as its depth and its segments.
+    fn new(mode: Kind, kind: QpKind, queues: [(u32, u32); 2]) -> Result<Self> {
+        let geometry = Geometry::new(&LIMITS, &spec(kind, queues))?;
+        let parts = QpParts {
+            memory: QueueMemory::without_card(geometry.memory_len())?,
+            geometry,
+            number: Qpn::from_low_bits(QPN),
+            key: KEY,
+            special: special(kind)?,
+            uar: testing::uar()?,
+        };
+        let records = Records::new()?;
+        let [send, recv] = &records.claims;
+        let (rings, vector) = match mode {
+            Kind::Tavor => (
+                tavor::queues::qp_rings(&parts)?,
+                tavor::vectors::pointer_to(0x2_e600_0020),
+            ),
+            Kind::MemFree => (
+                memfree::queues::qp_rings(&parts, send, recv)?,
+                AddressVector(core::array::from_fn(|index| index as u8)),
+            ),
+        };
+        Ok(Self {
+            sq: Poster::new(rings.send, vector)?,
+            rq: rings.recv,
+            sends: Slots::new(&parts.memory, parts.geometry.send)?,
+            recvs: Slots::new(&parts.memory, parts.geometry.recv)?,
+            records,
+            parts,
+        })
+    }
+
+    /// Receives of 64 bytes from address 0, and sends of 128 from 0x100.
+    fn small(mode: Kind) -> Result<Self> {
+        Self::new(mode, QpKind::Datagram, [(4, 2), (4, 2)])
+    }
+
+    /// Posts sends without a payload, and rings no doorbell.
+    fn send(&mut self, count: u32) -> Result {
+        (0..count).try_for_each(|_| self.sq.post(&[], &[], |_| {}))
+    }
+
+    /// Posts receives of one segment, and rings no doorbell.
+    fn receive(&mut self, count: u32) {
+        (0..count).for_each(|_| testing::post_receives(&mut *self.rq, &[&[testing::segment(1)]]));
+    }
+
+    fn send_doorbell(&self) -> [u32; 2] {
+        take_doorbell::<0x10, 0x14>(&self.parts.uar)
+    }
+
+    fn recv_doorbell(&self) -> [u32; 2] {
+        take_doorbell::<0x18, 0x1c>(&self.parts.uar)
+    }
+
+    /// The counters of sends and of receives, in mem-free mode.
+    fn counters(&self) -> [u32; 2] {
+        [0, 1].map(|record| self.records.words.word(record, 0))
+    }
+}
