@@ -38,5 +38,6 @@ $(call rust-exports,ib_mellanox_rs)
 
 # Modules in C that use the core. They are not installed.
 ifneq ($(IRONBAND_CHECK),y)
-obj-$(if $(KBUILD_EXTMOD),m) += $(ib)/samples/ironband_hello.o $(ib)/samples/ironband_loopback.o
+obj-$(call config-of,ib_rs_samples) += \
+	$(ib)/samples/ironband_hello.o $(ib)/samples/ironband_loopback.o
 endif

@@ -17,7 +17,7 @@ unexport MAKEFLAGS
 .DEFAULT_GOAL := $(if $(value KDIR),modules,help)
 
 help: ## Show this list
-	@awk -F ':.*## ' 'NF == 2 { printf "make %-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
 run: ## Boot two guests and send traffic between them
 	@scripts/demo

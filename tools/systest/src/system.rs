@@ -9,11 +9,14 @@ mod card;
 mod diagnostics;
 mod guest;
 mod interface;
+mod kernel_patch;
 mod lab_commands;
+mod load_guards;
 mod many_nodes;
 mod module_files;
 pub mod modules;
 mod offloads;
+mod own_kernel;
 mod plan;
 mod recovery;
 mod subnet_settings;
@@ -75,7 +78,7 @@ pub fn run(runner: &mut Runner, full: bool, witness: bool) {
         }
         group.run(runner);
     }
-    for (name, test) in plan::lone_tests(witness) {
+    for (name, test) in plan::lone_tests(full, witness) {
         if runner.selects(name) {
             runner.run(name, || test(if witness { Stack::C } else { Stack::Rust }));
         }

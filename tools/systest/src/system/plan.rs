@@ -9,8 +9,8 @@ use ironband_harness::{
 
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
-    lab_commands, many_nodes, module_files, modules, offloads, recovery, subnet_settings, sysfs,
-    traffic,
+    kernel_patch, lab_commands, load_guards, many_nodes, module_files, modules, offloads,
+    own_kernel, recovery, subnet_settings, sysfs, traffic,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -82,7 +82,7 @@ pub fn groups(full: bool) -> Vec<Group> {
     groups
 }
 
-pub fn lone_tests(witness: bool) -> Vec<LoneTest> {
+pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
     let mut tests = [
         capture::TESTS,
         many_nodes::TESTS,
@@ -92,6 +92,13 @@ pub fn lone_tests(witness: bool) -> Vec<LoneTest> {
     .concat();
     if !witness {
         tests.extend(module_files::TESTS);
+        tests.extend(own_kernel::TESTS);
+        tests.extend(kernel_patch::TESTS);
+    }
+    if full && !witness {
+        tests.extend(own_kernel::FULL_TESTS);
+        tests.extend(kernel_patch::FULL_TESTS);
+        tests.extend(load_guards::FULL_TESTS);
     }
     tests
 }
