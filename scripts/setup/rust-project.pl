@@ -41,9 +41,10 @@ while ($kbuild =~ /^\$\(call rust-crate,([^,)]+),?([^)]*)\)/mg) {
 		env => {
 			RUST_MODFILE => $name,
 			KERNEL_EXT_BINDINGS => "$build/rust/bindings/generated.rs",
+			IRONBAND_C_API_BINDINGS => "$build/drivers/infiniband/core/c_api/generated.rs",
 		},
 		source => {
-			include_dirs => ["$checkout/$path" =~ s{/[^/]*$}{}r, "$build/rust/bindings"],
+			include_dirs => ["$checkout/$path" =~ s{/[^/]*$}{}r, $build],
 			exclude_dirs => [],
 		},
 	};
