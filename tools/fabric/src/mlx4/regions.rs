@@ -73,13 +73,14 @@ impl Mpts {
     pub fn destroy(&mut self, host: &Host, hca: &mut Hca, command: &Command) -> Checked {
         let index = command.modifier;
         let entry = query(host, hca, index)?;
-        if command.op_modifier == 0 {
-            command.write_mailbox(host, &entry)?;
-        }
         hca.regions.cache.remove(&index);
         self.returned.insert(index);
         host.memory
-            .write(entry_address(host, &hca.tables, index)?, &[STATUS_DRIVER])
+            .write(entry_address(host, &hca.tables, index)?, &[STATUS_DRIVER])?;
+        if command.op_modifier == 0 {
+            command.write_mailbox(host, &entry)?;
+        }
+        Ok(())
     }
 
     pub fn synchronise(&mut self, host: &Host, hca: &mut Hca) -> Checked {
