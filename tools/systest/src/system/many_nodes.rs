@@ -2,7 +2,9 @@
 
 //! Subnets of more than two nodes.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
 use ironband_harness::{Lab, NodeSpec, Stack, wait_for};
 
 use super::{LoneTest, guest};
@@ -27,6 +29,20 @@ fn mixed(stack: Stack) -> Result<()> {
     lab.down()?.success().map(drop)
 }
 
+/// The rules that iPXE breaks, by node. "The second witness" in Documentation/fabric.md says how.
+const BROKEN_BY_IPXE: &[(&str, &[&str])] = &[
+    ("config-restore", &["cx3", "arbel", "sinai"]),
+    ("reset-semaphores", &["cx3"]),
+    ("mailbox-alignment", &["cx3"]),
+    ("send-stamp", &["cx3"]),
+    ("object-in-use", &["arbel", "sinai"]),
+    ("receive-fill", &["arbel", "sinai"]),
+    ("address-filler", &["arbel", "sinai"]),
+    ("command-parameter", &["sinai"]),
+];
+/// Enough to take iPXE round its send queue.
+const ECHOES: usize = 40;
+
 /// iPXE's drivers are the models' second witness, and its IPoIB is a second peer for ours.
 fn ipxe(stack: Stack) -> Result<()> {
     let mut lab = Lab::new("test")?;
@@ -50,6 +66,23 @@ fn ipxe(stack: Stack) -> Result<()> {
         })?;
         check::contains(&server.read("/tmp/leases")?, &format!(" {address} "))?;
         guest::ping(server, &address, "")?;
+        server.sh(&format!("exec ping -q -i0.02 -c{ECHOES} -w60 {address}"))?;
     }
-    lab.down()?.success().map(drop)
+    let verdict = lab.down()?.failure()?;
+    let broken = verdict.lines().map(|line| {
+        let report = line.strip_prefix("lab: a rule of the model was broken on ");
+        let mut fields = report.into_iter().flat_map(|report| report.split(": "));
+        fields
+            .next()
+            .zip(fields.next())
+            .with_context(|| verdict.clone())
+    });
+    let expected = BROKEN_BY_IPXE
+        .iter()
+        .flat_map(|&(rule, nodes)| nodes.iter().map(move |&node| (node, rule)));
+    check::equal(
+        "the set of broken rules",
+        broken.collect::<Result<BTreeSet<_>>>()?,
+        expected.collect::<BTreeSet<_>>(),
+    )
 }
