@@ -25,8 +25,8 @@ use crate::{
     rules::{Checked, fault, require},
 };
 
-/// Most cards have no doorbell for a receive request, and so have to look: often while a packet waits
-/// for one, and now and then while a QP in error would flush one.
+/// Most cards have no doorbell for a receive request, and so have to look: often while a packet
+/// waits for one, and now and then while a QP in error would flush one.
 const WAITING_POLL: Duration = Duration::from_millis(1);
 const FLUSH_POLL: Duration = Duration::from_millis(20);
 

@@ -238,7 +238,7 @@ cases! {
     ChainLink: second_wqe_larger_than_its_slot(pair = Pair::new("arbel")) {
         ring_with(pair, |rig, a, _| rig.poke32(a.send_slot(1) + 4, WAITS | 9));
     }
-    ChainLink: receive_doorbell_for_256_when_none_are_meant(Pair { driver, b, .. } = Pair::new("tavor")) {
+    ChainLink: receive_count_of_0_means_256(Pair { driver, b, .. } = Pair::new("tavor")) {
         let (_, doorbell) = driver.link_receives(b, 2);
         driver.ring(RECEIVE_DOORBELL, doorbell & !0xff);
     }
