@@ -16,7 +16,7 @@ const SCRIPT: &str = "\
 #!ipxe
 :ask
 dhcp net0 || goto ask
-echo leased: ${net0/ip}
+echo leased: ${net0/ip} on net0
 :stay
 sleep 3600
 goto stay

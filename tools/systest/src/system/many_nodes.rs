@@ -62,7 +62,8 @@ fn ipxe(stack: Stack) -> Result<()> {
     for client in clients {
         let address = wait_for(&format!("the lease of {client}"), || {
             let log = lab.call(&["log", client.name])?.success()?;
-            check::field(&log, "leased").map(String::from)
+            let address = check::field(&log, "leased")?.strip_suffix(" on net0");
+            address.map(String::from).context("half a line so far")
         })?;
         check::contains(&server.read("/tmp/leases")?, &format!(" {address} "))?;
         guest::ping(server, &address, "")?;
