@@ -16,7 +16,7 @@
 #define DEPTH 300
 #define PATIENCE_US (30 * USEC_PER_SEC)
 
-#define EXPECT(found, wanted) expect(found, wanted, __stringify(found), __LINE__)
+#define EXPECT(found, wanted) expect(found, wanted, #found, __LINE__)
 #define EVENTUALLY(condition) (!poll_timeout_us(, condition, 1000, PATIENCE_US, false))
 
 static struct endpoint ep;
