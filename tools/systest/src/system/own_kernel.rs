@@ -45,11 +45,15 @@ pub fn assign(variable: &str, path: &Path) -> String {
     format!("{variable}={}", path.display())
 }
 
-/// The names of the modules in a directory, in order.
+/// The names of the modules in and below a directory, in order.
 pub fn modules_in(directory: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(directory)? {
-        let file = entry?.file_name().to_string_lossy().into_owned();
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            names.extend(modules_in(&entry.path())?);
+        }
+        let file = entry.file_name().to_string_lossy().into_owned();
         let plain = file.strip_suffix(".xz").unwrap_or(&file);
         names.extend(plain.strip_suffix(".ko").map(String::from));
     }
