@@ -16,7 +16,6 @@ const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
     ("/dev/infiniband/rdma_cm", NO_CM),
     ("/dev/infiniband/uverbs0", NO_UVERBS),
     ("infiniband/*/device/infiniband_verbs", NO_UVERBS),
-    ("infiniband/*/device/pools", "the driver uses no DMA pool"),
     ("infiniband/*/ports/*/cm_rx_duplicates", NO_CM),
     ("infiniband/*/ports/*/cm_rx_msgs", NO_CM),
     ("infiniband/*/ports/*/cm_tx_msgs", NO_CM),
@@ -32,6 +31,8 @@ const MLX4_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/*/device/mlx4_port2", NO_PORT_SETTINGS),
     ("infiniband/*/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
 ];
+/// Only Tavor's address vectors need one.
+const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
 const NO_CM: &str = "there is no connection manager";
 const NO_UVERBS: &str = "programs cannot use verbs";
 const NO_CHILDREN: &str = "there are no child interfaces for other partitions";
@@ -116,14 +117,22 @@ fn anonymous(node: Node, path: &str, value: &str) -> Result<String> {
         .replace(&format!("c9:03:00:00:{own:02x}"), "c9:03:00:00:NN"))
 }
 
+fn known_differences(subject: Node) -> Vec<(&'static str, &'static str)> {
+    if subject.stack != Stack::Rust {
+        return Vec::new();
+    }
+    let mut known = KNOWN_DIFFERENCES.to_vec();
+    if *subject.card.family == MLX4 {
+        known.extend(MLX4_DIFFERENCES);
+    }
+    if !subject.card.name.starts_with("tavor") {
+        known.push(NO_POOL);
+    }
+    known
+}
+
 fn compare(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let known = match subject.stack {
-        Stack::Rust if *subject.card.family == MLX4 => {
-            [KNOWN_DIFFERENCES, MLX4_DIFFERENCES].concat()
-        }
-        Stack::Rust => KNOWN_DIFFERENCES.to_vec(),
-        _ => Vec::new(),
-    };
+    let known = known_differences(subject);
     let (ours, theirs) = (snapshot(subject)?, snapshot(peer)?);
     let paths: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
     let differing: Vec<_> = paths
