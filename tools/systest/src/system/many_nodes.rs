@@ -10,7 +10,7 @@ use ironband_harness::{Lab, NodeSpec, Stack, wait_for};
 use super::{LoneTest, guest};
 use crate::check;
 
-pub const TESTS: &[LoneTest] = &[("subnet/mixed", mixed), ("subnet/ipxe", ipxe)];
+pub const FULL_TESTS: &[LoneTest] = &[("subnet/mixed", mixed), ("subnet/ipxe", ipxe)];
 
 fn mixed(stack: Stack) -> Result<()> {
     let mut lab = Lab::new("test")?;

@@ -30,21 +30,20 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "c-api-loopback",
 ];
 
-/// The features that depend most on the driver.
-const OF_THE_CARD: &[&[Test]] = &[
+const FEATURES: &[&[Test]] = &[
     traffic::TESTS,
     card::TESTS,
     interface::TESTS,
     offloads::TESTS,
     diagnostics::TESTS,
-];
-
-const OF_THE_STACK: &[&[Test]] = &[
     administration::TESTS,
     recovery::TESTS,
     subnet_settings::TESTS,
     modules::TESTS,
 ];
+
+/// The quick tests of what differs most between cards.
+const OF_THE_CARD: &[&[Test]] = &[sysfs::TESTS, traffic::SHORT, card::TESTS, offloads::TESTS];
 
 /// Whether the cards of a subject and its peer have what a test needs.
 fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
@@ -85,11 +84,13 @@ pub fn groups(full: bool) -> Vec<Group> {
 pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
     let mut tests = [
         capture::TESTS,
-        many_nodes::TESTS,
         modules::LONE_TESTS,
         lab_commands::LONE_TESTS,
     ]
     .concat();
+    if full {
+        tests.extend(many_nodes::FULL_TESTS);
+    }
     if !witness {
         tests.extend(module_files::TESTS);
         tests.extend(own_kernel::TESTS);
@@ -105,35 +106,37 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
 
 /// Each feature and each card, with OpenSM on the subject and on its peer.
 fn every_feature() -> Vec<Group> {
-    let against_c = &[&[sysfs::TESTS], OF_THE_CARD].concat();
+    let and = |more| [OF_THE_CARD, more].concat();
     vec![
         group(
             STOCK,
-            [(C, "cx3"), (C, "cx2")],
-            &[traffic::PINGS, lab_commands::TESTS],
+            [(Rust, "cx2"), (C, "cx2")],
+            &[&[sysfs::TESTS], FEATURES].concat(),
         ),
         group(
             STOCK,
-            [(Rust, "cx2"), (C, "cx2")],
-            &[against_c, OF_THE_STACK].concat(),
+            [(C, "cx3"), (Rust, "cx3")],
+            &and(&[lab_commands::TESTS, recovery::TESTS]),
         ),
-        group(STOCK, [(C, "cx3"), (Rust, "cx3")], against_c),
-        group(STOCK, [(Rust, "tavor"), (C, "tavor")], against_c),
-        group(STOCK, [(C, "arbel"), (Rust, "arbel")], against_c),
+        group(
+            STOCK,
+            [(Rust, "tavor"), (C, "tavor")],
+            &and(&[diagnostics::TESTS]),
+        ),
+        group(
+            STOCK,
+            [(C, "arbel"), (Rust, "arbel")],
+            &and(&[interface::TESTS]),
+        ),
         group(
             STOCK,
             [(Rust, "sinai"), (Rust, "tavor-hidden")],
-            &[
-                traffic::TESTS,
-                c_api::TESTS,
-                recovery::TESTS,
-                modules::LOAD_ORDER,
-            ],
+            &[traffic::SHORT, c_api::TESTS, modules::LOAD_ORDER],
         ),
         group(
             DEBUG,
             [(Rust, "tavor"), (Rust, "cx3")],
-            &[traffic::PINGS, c_api::TESTS, modules::SHORT_RELOAD],
+            &[c_api::TESTS, modules::SHORT_RELOAD],
         ),
     ]
 }
@@ -141,7 +144,7 @@ fn every_feature() -> Vec<Group> {
 /// Each card with each pair of stacks. Features are a matter of the subject's card, so only
 /// traffic also runs to an unlike one, the next in the list.
 fn every_combination() -> Vec<Group> {
-    let features = [OF_THE_CARD, OF_THE_STACK, &[modules::LOAD_ORDER]].concat();
+    let features = [FEATURES, &[modules::LOAD_ORDER]].concat();
     let mut groups = Vec::new();
     for (card, next) in CARDS.iter().zip(CARDS.iter().cycle().skip(1)) {
         for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {

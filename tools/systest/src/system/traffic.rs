@@ -21,6 +21,9 @@ pub const TESTS: &[Test] = &[
     ("tcp-100mb", tcp_100mb),
 ];
 
+/// All but the long transfer.
+pub const SHORT: &[Test] = TESTS.split_at(TESTS.len() - 1).0;
+
 pub const PINGS: &[Test] = TESTS.split_at(2).0;
 
 /// `largest_whole` is the largest payload that fits one packet.
