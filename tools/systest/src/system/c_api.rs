@@ -11,6 +11,8 @@ use crate::check;
 /// For two nodes that both run Ironband.
 pub const TESTS: &[Test] = &[("c-api-example", example), ("c-api-loopback", loopback)];
 
+pub const LOOPBACK: &[Test] = TESTS.split_at(1).1;
+
 /// A run of the example on one node.
 struct Hello<'lab> {
     node: Node<'lab>,

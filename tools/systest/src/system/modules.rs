@@ -14,17 +14,14 @@ pub const LOAD_ORDER: &[Test] = &[("load-order", load_order)];
 
 pub const LONE_TESTS: &[LoneTest] = &[("modules/intx-and-power-off", intx_and_power_off)];
 
+/// With OpenSM on the peer.
+pub const UNBIND: &[Test] = &[("unbind", unbind)];
+
 /// For the debug kernel, with OpenSM on the peer.
-pub const RELOAD: &[Test] = &[
-    ("unbind", unbind),
-    ("ten-reloads", |bed| reload_under_traffic(bed, 10)),
-];
+pub const RELOAD: &[Test] = &[("ten-reloads", |bed| reload_under_traffic(bed, 10))];
 
 /// The same in a third of the time.
-pub const SHORT_RELOAD: &[Test] = &[
-    ("unbind", unbind),
-    ("two-reloads", |bed| reload_under_traffic(bed, 2)),
-];
+pub const SHORT_RELOAD: &[Test] = &[("two-reloads", |bed| reload_under_traffic(bed, 2))];
 
 #[derive(Clone, Copy)]
 enum Module {

@@ -131,12 +131,17 @@ fn every_feature() -> Vec<Group> {
         group(
             STOCK,
             [(Rust, "sinai"), (Rust, "tavor-hidden")],
-            &[traffic::SHORT, c_api::TESTS, modules::LOAD_ORDER],
+            &[
+                traffic::SHORT,
+                c_api::TESTS,
+                modules::UNBIND,
+                modules::LOAD_ORDER,
+            ],
         ),
         group(
             DEBUG,
             [(Rust, "tavor"), (Rust, "cx3")],
-            &[c_api::TESTS, modules::SHORT_RELOAD],
+            &[c_api::LOOPBACK, modules::SHORT_RELOAD],
         ),
     ]
 }
@@ -174,6 +179,8 @@ fn under_stress() -> Vec<Group> {
         traffic::PINGS,
         recovery::TESTS,
         administration::UNBIND,
+        c_api::TESTS,
+        modules::UNBIND,
         modules::RELOAD,
     ];
     vec![
