@@ -6,7 +6,10 @@ use std::fs;
 
 use anyhow::Result;
 
-use crate::lab::{self, Lab};
+use crate::{
+    config::{Config, Stack},
+    lab::{self, Lab},
+};
 
 /// The script's name in the lab's directory.
 const SCRIPT_FILE: &str = "script.ipxe";
@@ -22,8 +25,11 @@ sleep 3600
 goto stay
 ";
 
-pub fn prepare(lab: &Lab) -> Result<()> {
-    Ok(fs::write(lab.file(SCRIPT_FILE), SCRIPT)?)
+pub fn prepare(lab: &Lab, config: &Config) -> Result<()> {
+    if config.nodes.iter().any(|node| node.stack == Stack::Ipxe) {
+        fs::write(lab.file(SCRIPT_FILE), SCRIPT)?;
+    }
+    Ok(())
 }
 
 /// QEMU's options for it.

@@ -62,7 +62,7 @@ pub fn up(lab: Lab, config: Config) -> Result<()> {
     let lock = lab.claim()?;
     lab.reset(&config)?;
     let supervisor = initramfs::prepare(&lab, &modules)
-        .and_then(|()| ipxe::prepare(&lab))
+        .and_then(|()| ipxe::prepare(&lab, &config))
         .and_then(|()| start_supervisor(&lab, lock))
         .inspect_err(|_| drop(lab.remove_all_but_logs()))?;
     let mut boot = Boot {
