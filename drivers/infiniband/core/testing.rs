@@ -30,6 +30,13 @@ pub const PKEY_TABLE_LEN: usize = 4;
 /// The default of [`Options::max_depth`]. It is low because the core fills QP0 and QP1 up to it.
 pub const MAX_DEPTH: u32 = 32;
 
+const NAME_PREFIX: &str = "test_";
+
+/// Whether `device` is a [`TestDevice`].
+pub fn is_test_device(device: &Device) -> bool {
+    device.name().to_bytes().starts_with(NAME_PREFIX.as_bytes())
+}
+
 /// Plays a device's own management agents.
 pub type Firmware = fn(&MadRequest<'_>, &mut [u8; MAD_LEN]) -> Result<MadOutcome>;
 
@@ -136,7 +143,7 @@ impl TestDevice {
         let card = Card::new(options)?;
         let text = |text| CString::try_from_fmt(fmt!("{text}"));
         let registration = Registration::new(Description {
-            name_prefix: "test_",
+            name_prefix: NAME_PREFIX,
             parent: card.bus.device(),
             attr: DeviceAttr {
                 node_guid: Guid(0x100),

@@ -64,6 +64,12 @@ impl client::Client for Ipoib {
 
     /// A port that fails costs only itself its interface.
     fn add(&self, device: &Arc<Device>) -> Result<Self::Data> {
+        // Built in, IPoIB is there before the core's suites, which count their device's objects.
+        #[cfg(ironband_kunit)]
+        if ib_core::testing::is_test_device(device) {
+            return Err(EOPNOTSUPP);
+        }
+
         let mut interfaces = KVec::new();
         for port in device.ports() {
             match Interface::new(&self.kind, device, port) {
