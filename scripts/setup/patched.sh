@@ -4,6 +4,7 @@
 # The stock kernel's source with Ironband's patch, for the tests. Its directory holds:
 #   source/   hard links to the pristine files, which patch replaces and never writes to
 #   build/    the stock configuration, with Ironband as modules
+#   kunit/    what kunit.py builds
 
 in_tree=drivers/infiniband/ironband
 
@@ -29,13 +30,16 @@ kbuild_patched() {
 		--no-print-directory "${toolchain[@]}" "$@"
 }
 
+patch_source() {
+	"$checkout/scripts/kernel-patch" "$out/patched/ironband.patch"
+	apply_patch "$out/patched/ironband.patch"
+}
+
 build_patched() {
 	local modules module
 
 	mapfile -t modules < <(grep -oP '^[$][(]call rust-module,\K\w+' "$checkout/Kbuild")
-	"$checkout/scripts/kernel-patch" "$out/patched/ironband.patch"
-	apply_patch "$out/patched/ironband.patch"
-
+	patch_source
 	mkdir -p "$patched/build"
 	{ cat "$kernel/build/.config" && printf 'CONFIG_%s=m\n' "${modules[@]^^}"; } \
 		>"$patched/build/.config"
@@ -48,8 +52,9 @@ build_patched() {
 	done
 }
 
-# The tree is shared by all checkouts, and each brings it up to date in turn.
-need_patched_modules() {
+# in_patched_tree TITLE COMMAND: the tree is shared by all checkouts, and each
+# brings it up to date in turn.
+in_patched_tree() {
 	need_kernel stock
 	patched=$cache/patched-${kernel##*-}
 	mkdir -p "$patched" "$out/patched"
@@ -57,7 +62,15 @@ need_patched_modules() {
 	(
 		flock 8
 		rm -f "$patched/.done"
-		step "$patched" "Building Ironband in a patched kernel (about 5 minutes at first)" \
-			build_patched
+		step "$patched" "$@"
 	) 8>"$patched.turn"
+}
+
+need_patched_source() {
+	in_patched_tree "Patching the kernel's source" patch_source
+}
+
+need_patched_modules() {
+	in_patched_tree "Building Ironband in a patched kernel (about 5 minutes at first)" \
+		build_patched
 }

@@ -20,6 +20,7 @@ pub const TESTS: &[LoneTest] = &[("build/patch-applies", |_| applies())];
 pub const FULL_TESTS: &[LoneTest] = &[
     ("build/patch-insmod", |_| insmod_and_ping()),
     ("build/patch-kconfig", |_| never_built_in_beside_the_other()),
+    ("build/patch-kunit", |_| built_in_under_kunit_py()),
 ];
 
 fn applies() -> Result<()> {
@@ -105,7 +106,7 @@ fn configure(build: &Path, wishes: &str) -> Result<String> {
 }
 
 fn never_built_in_beside_the_other() -> Result<()> {
-    prepare("patched", "stock")?;
+    prepare("patched-source", "stock")?;
     let build = scratch("kconfig")?;
     for (c_stack, allowed) in [
         ("", Some("y")),
@@ -122,4 +123,33 @@ fn never_built_in_beside_the_other() -> Result<()> {
             .with_context(|| format!("beside {c_stack:?}"))?;
     }
     Ok(())
+}
+
+/// The names of the suites that the sources declare, in Rust or in C, a line each.
+fn declared_suites() -> Result<String> {
+    let mut grep = Command::new("grep");
+    grep.args(["-rhoP", r#"(kunit_tests\(|\.name = ")\Kironband_\w+"#]);
+    grep.args(["drivers", "rust"]).current_dir(checkout()?);
+    run(&mut grep, PATIENCE)?.success()
+}
+
+/// The manual's command, which builds the whole stack into a kernel.
+fn built_in_under_kunit_py() -> Result<()> {
+    prepare("patched-source", "stock")?;
+    let tree = out()?.join("patched/tree");
+    // kunit.py takes any /dev/kvm that opens, and a paravirtual one never gets the kernel booted.
+    let without_kvm = r#"[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; exec "$@""#;
+    let mut kunit = Command::new("unshare");
+    kunit.args(["--map-root-user", "--mount", "sh", "-ec", without_kvm, "sh"]);
+    kunit.current_dir(tree.join("source")).args([
+        "tools/testing/kunit/kunit.py",
+        "run",
+        "--arch=x86_64",
+        "--kunitconfig=drivers/infiniband/ironband",
+        &assign("--build_dir", &tree.join("kunit")),
+    ]);
+    let report = run(&mut kunit, BUILD_LIMIT)?.success()?;
+    declared_suites()?
+        .lines()
+        .try_for_each(|suite| check::contains(&report, &format!("[PASSED] {suite} ")))
 }
