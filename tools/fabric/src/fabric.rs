@@ -53,7 +53,7 @@ impl Fabric {
             };
             let card = family(node, guid, seeds.fork(), now);
             let cables = (0..node.card.ports())
-                .map(|_| Cable { plugged: true })
+                .map(|port| Cable::new(seed ^ (guid + u64::from(port))))
                 .collect();
             slots.push(Slot { card, cables });
         }
@@ -95,12 +95,12 @@ impl Fabric {
                 .for_each(|capture| capture.record(packet))
         };
         let mut moved = self.switch.run(now);
-        for (index, Slot { card, .. }) in self.slots.iter_mut().enumerate() {
+        for (index, Slot { card, cables }) in self.slots.iter_mut().enumerate() {
             card.host().now = now;
             moved |= card.run();
-            for (offset, near) in card.node().ports.iter_mut().enumerate() {
+            for (offset, (near, cable)) in card.node().ports.iter_mut().zip(cables).enumerate() {
                 let far = self.switch.port(switch_port(index, offset));
-                moved |= Cable::carry(near, far, &mut tap) | Cable::carry(far, near, &mut tap);
+                moved |= cable.carry(near, far, &mut tap) | cable.carry(far, near, &mut tap);
             }
         }
         moved
@@ -138,8 +138,23 @@ impl Fabric {
         Ok(())
     }
 
+    /// Makes the cables of a node lose this percentage of data packets.
+    pub fn set_loss(&mut self, node: &str, percent: u8) -> Result<()> {
+        ensure!(
+            percent <= 100,
+            "a cable cannot lose {percent}% of its packets"
+        );
+        let cables = &mut self.slot(node)?.cables;
+        cables.iter_mut().for_each(|cable| cable.loss = percent);
+        Ok(())
+    }
+
     pub fn stats(&mut self, node: &str) -> Result<Stats> {
-        Ok(self.slot(node)?.card.host().totals())
+        let Slot { card, cables } = self.slot(node)?;
+        Ok(Stats {
+            lost_packets: cables.iter().map(|cable| cable.lost).sum(),
+            ..card.host().totals()
+        })
     }
 
     pub fn ports(&mut self, node: &str) -> Result<Vec<PortStatus>> {

@@ -70,6 +70,7 @@ rules! {
     SrqList = "srq-list",
     DoorbellPage = "doorbell-page",
     DoorbellTarget = "doorbell-target",
+    BlueflameCopy = "blueflame-copy",
     CqOverflow = "cq-overflow",
     EqOverflow = "eq-overflow",
     ConsumerIndex = "consumer-index",

@@ -42,6 +42,12 @@ impl Client {
         })
     }
 
+    /// Makes the cables of a node lose this percentage of data packets.
+    pub fn set_loss(&mut self, node: &str, percent: u8) -> Result<()> {
+        let node = node.into();
+        self.ask(&Request::Loss { node, percent })
+    }
+
     /// The totals of a node's card.
     pub fn stats(&mut self, node: &str) -> Result<Stats> {
         self.ask(&Request::Stats { node: node.into() })

@@ -26,6 +26,7 @@ pub fn card_socket(dir: &Path, node: &str) -> PathBuf {
 #[serde(tag = "command", rename_all = "snake_case")]
 pub(crate) enum Request {
     Link { node: String, port: u8, up: bool },
+    Loss { node: String, percent: u8 },
     Stats { node: String },
     Ports { node: String },
     Violations,
@@ -37,7 +38,11 @@ pub(crate) enum Request {
 pub struct Stats {
     /// Packets sent; each segment of an LSO send counts.
     pub tx_packets: u64,
-    /// Packets written to a receive queue.
+    /// The part of `tx_packets` that a reliable connection had sent before.
+    pub resent_packets: u64,
+    /// Packets that the card's cables were told to lose, on their way out or in.
+    pub lost_packets: u64,
+    /// Packets that a queue pair took.
     pub rx_packets: u64,
     /// Packets that arrived and that no queue took.
     pub rx_dropped: u64,
@@ -45,6 +50,8 @@ pub struct Stats {
     pub doorbells: u64,
     /// The part of `doorbells` that announced sends.
     pub send_doorbells: u64,
+    /// The part of `send_doorbells` that were WQEs copied to a BlueFlame page.
+    pub blueflame_sends: u64,
     /// Interrupts of both kinds.
     pub interrupts: u64,
     /// The part of `interrupts` that were MSI-X messages.

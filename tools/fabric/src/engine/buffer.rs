@@ -17,6 +17,40 @@ pub struct Footprint {
     pub icm: Vec<Range<u64>>,
     /// The index of the region through which its memory is reached.
     pub region: Option<u32>,
+    pub tags: Vec<Tag>,
+}
+
+/// The word that says whose a doorbell record is, on a card that has such words.
+#[derive(Clone, Copy)]
+pub struct Tag {
+    /// Where the record is in ICM.
+    pub place: u64,
+    /// The queue's number, above three bits for the record's purpose.
+    pub value: u32,
+}
+
+impl Tag {
+    pub fn read(self, host: &Host) -> Checked<u32> {
+        Ok(host.memory.acquire(host.icm.translate(self.place)? + 4)? >> 5)
+    }
+
+    pub fn check(self, host: &Host) -> Checked {
+        let found = self.read(host)?;
+        require!(
+            found == self.value,
+            DoorbellRecord,
+            "the record at {:#x} is tagged {found:#x}, not {:#x}",
+            self.place,
+            self.value
+        );
+        Ok(())
+    }
+}
+
+impl Footprint {
+    pub fn check_tags(&self, host: &Host) -> Checked {
+        self.tags.iter().try_for_each(|tag| tag.check(host))
+    }
 }
 
 /// Every access reads the MTT entry anew, so that one that is freed early is noticed.
@@ -87,7 +121,7 @@ impl Buffer {
     pub fn footprint(&self) -> Footprint {
         Footprint {
             icm: self.pages.iter().map(|pages| pages.mtts.clone()).collect(),
-            region: None,
+            ..Footprint::default()
         }
     }
 

@@ -8,6 +8,10 @@ pub enum Event {
     Completion {
         cqn: u32,
     },
+    /// A connected QP has had its first request, and cannot send yet.
+    Established {
+        qpn: u32,
+    },
     SendQueueDrained {
         qpn: u32,
     },
@@ -28,6 +32,12 @@ pub enum Event {
     },
     EqOverflow {
         eqn: u32,
+    },
+    InvalidRequest {
+        qpn: u32,
+    },
+    AccessViolation {
+        qpn: u32,
     },
     SrqFatal {
         srqn: u32,
@@ -52,12 +62,15 @@ impl Event {
     pub fn kind(&self) -> u8 {
         match self {
             Self::Completion { .. } => 0x00,
+            Self::Established { .. } => 0x02,
             Self::SendQueueDrained { .. } => 0x03,
             Self::CqOverflow { .. } => 0x04,
             Self::QpFatal { .. } => 0x05,
             Self::Port { .. } => 0x09,
             Self::Command { .. } => COMMAND_EVENT,
             Self::EqOverflow { .. } => 0x0f,
+            Self::InvalidRequest { .. } => 0x10,
+            Self::AccessViolation { .. } => 0x11,
             Self::SrqFatal { .. } => 0x12,
             Self::LastWqe { .. } => 0x13,
             Self::SrqLimit { .. } => 0x14,
@@ -74,6 +87,9 @@ impl Event {
             Self::Completion { cqn: number }
             | Self::SendQueueDrained { qpn: number }
             | Self::QpFatal { qpn: number }
+            | Self::Established { qpn: number }
+            | Self::InvalidRequest { qpn: number }
+            | Self::AccessViolation { qpn: number }
             | Self::LastWqe { qpn: number }
             | Self::EqOverflow { eqn: number }
             | Self::SrqFatal { srqn: number }

@@ -105,7 +105,7 @@ impl Hca {
         let delayed = self
             .sending
             .iter()
-            .filter_map(|index| self.qps[index].send.due())
+            .filter_map(|index| self.qps[index].due())
             .filter(|&due| due > now);
         waiting
             .chain(flushing)
@@ -121,6 +121,11 @@ impl Hca {
             .get(&index)
             .filter(|qp| qp.qpn == qpn)
             .map(|_| index)
+    }
+
+    /// The QP at an index that [`Self::find_qp`] or one of the lists has given.
+    pub(super) fn qp(&mut self, index: u32) -> &mut Qp {
+        self.qps.get_mut(&index).expect("only commands remove QPs")
     }
 
     /// The QPN that stands for QP0 or QP1 of a port.
@@ -158,6 +163,9 @@ impl Hca {
             "a QP still uses SRQ {srqn:#x}"
         );
         self.srqs.remove(&srqn);
+        for connection in self.qps.values_mut().flat_map(|qp| &mut qp.connection) {
+            connection.forget_srq(srqn);
+        }
         Ok(())
     }
 
@@ -167,6 +175,12 @@ impl Hca {
             .values()
             .all(|qp| qp.send_cq != cqn && qp.receive_cq != cqn);
         require!(unused, ObjectInUse, "a QP still uses CQ {cqn:#x}");
+        let mut bindings = self.srqs.values().flat_map(|srq| srq.xrc);
+        require!(
+            bindings.all(|binding| binding.cqn != cqn),
+            ObjectInUse,
+            "an SRQ still uses CQ {cqn:#x}"
+        );
         self.cqs.destroy(cqn)
     }
 

@@ -2,9 +2,12 @@
 
 //! A queue pair, and the part of its context that both families lay out alike.
 
+use std::time::Instant;
+
 use super::{
     Host,
     buffer::Footprint,
+    connected::{self, Connection, PathFormat},
     hca::Hca,
     hcr::{Outcome, Status},
     qp_state::{QpState, Transition},
@@ -13,7 +16,7 @@ use super::{
 };
 use crate::{
     fields::{Fields, bit},
-    link::PKEYS,
+    link::{PKEYS, connected::Transport},
     rules::{Checked, Fault, fault, require},
 };
 
@@ -25,10 +28,12 @@ pub const LOG_MAX_MESSAGE: u8 = 17;
 
 // Offsets in the context.
 const SERVICE: usize = 1;
-const MTU_AND_MESSAGE_SIZE: usize = 8;
+pub const MTU_AND_MESSAGE_SIZE: usize = 8;
 pub const DOORBELL_PAGE: usize = 12;
-const SEND_PSN: usize = 120;
+pub const SEND_PSN: usize = 120;
 const SEND_CQ: usize = 124;
+/// On a card that has XRC.
+const XRC_DOMAIN: usize = 154;
 const RECEIVE_CQ: usize = 156;
 const QKEY: usize = 168;
 const SRQ: usize = 172;
@@ -38,30 +43,38 @@ const COUNTERS: usize = 180;
 const NEW_PKEY_INDEX: u32 = 4;
 const NEW_QKEY: u32 = 5;
 
+const SERVICE_RC: u8 = 0;
+const SERVICE_UC: u8 = 1;
 const SERVICE_UD: u8 = 3;
+const SERVICE_XRC: u8 = 6;
 const SERVICE_MLX: u8 = 7;
+
+/// The state that a query shows until a drained send queue has finished what it had begun.
+const DRAINING: u8 = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     Datagram,
     /// QP0 or QP1, for which the driver builds the headers.
     Special(u32),
+    Connected(Transport),
 }
 
 /// What a family makes of a new QP's context.
 pub struct Queues {
     pub domain: Domain,
     pub send: Box<dyn SendQueue>,
-    /// `None` if it has an SRQ.
+    /// `None` if it has an SRQ, or is for XRC.
     pub receive: Option<Box<dyn ReceiveQueue>>,
     pub footprint: Footprint,
 }
 
 /// The rest of a family's QP context.
-pub trait QpFormat {
+pub trait QpFormat: PathFormat {
     /// The offsets of the bytes with the P_Key index and the port.
     const PKEY_INDEX: usize;
     const PORT: usize;
+    const HAS_XRC: bool;
 
     fn queues(
         &self,
@@ -101,11 +114,21 @@ pub struct Qp {
     pub received: u16,
     /// Whether it has let a packet wait in vain, and has posted nothing since.
     pub starved: bool,
+    /// Whether the driver waits for an event at the end of draining.
+    pub announces_drain: bool,
+    /// A connected QP has it from RTR on.
+    pub connection: Option<Connection>,
     context: Context,
 }
 
 pub fn srq_number(context: &Context) -> Option<u32> {
     bit(context[SRQ], 0).then(|| context.low24(SRQ))
+}
+
+/// The domain of an XRC QP that receives. One that sends has none.
+pub fn xrc_domain(service: Service, context: &Context) -> Option<u16> {
+    Some(context.be16(XRC_DOMAIN))
+        .filter(|&domain| domain != 0 && service == Service::Connected(Transport::Extended))
 }
 
 /// The QP that a doorbell names, given the one that has its table index.
@@ -136,6 +159,9 @@ impl Qp {
         context: Context,
     ) -> Outcome<Self> {
         let (service, port) = match (context[SERVICE], hca.special_role(qpn)) {
+            (SERVICE_RC, None) => (Service::Connected(Transport::Reliable), 1),
+            (SERVICE_UC, None) => (Service::Connected(Transport::Unreliable), 1),
+            (SERVICE_XRC, None) if F::HAS_XRC => (Service::Connected(Transport::Extended), 1),
             (SERVICE_UD, None) => (Service::Datagram, 1),
             (SERVICE_MLX, Some((number, port))) => (Service::Special(number), port),
             (SERVICE_MLX, None) | (_, Some(_)) => {
@@ -180,6 +206,8 @@ impl Qp {
             sent: 0,
             received: 0,
             starved: false,
+            announces_drain: false,
+            connection: None,
             context,
         })
     }
@@ -193,6 +221,7 @@ impl Qp {
         optional: u32,
         context: &Context,
     ) -> Checked {
+        let mut kept = self.context;
         if let Some(port) = format.port(transition, optional, context)? {
             require!(
                 !matches!(self.service, Service::Special(_)) || port == self.port,
@@ -201,15 +230,16 @@ impl Qp {
                 self.port
             );
             self.port = port;
-            self.context[F::PORT] = context[F::PORT];
+            kept[F::PORT] = context[F::PORT];
         }
         if transition.to == QpState::ReadyToReceive {
             self.send.check_prepared(host)?;
             self.max_message = 1 << (context[MTU_AND_MESSAGE_SIZE] & 0x1f).min(LOG_MAX_MESSAGE);
-            self.context[MTU_AND_MESSAGE_SIZE] = context[MTU_AND_MESSAGE_SIZE];
+            kept[MTU_AND_MESSAGE_SIZE] = context[MTU_AND_MESSAGE_SIZE];
         }
         if transition.from == Some(QpState::ReadyToReceive) {
             self.psn = context.low24(SEND_PSN);
+            kept.put32(SEND_PSN, self.psn);
         }
         if bit(optional, NEW_PKEY_INDEX) {
             self.pkey_index = pkey_index::<F>(context)?;
@@ -217,17 +247,50 @@ impl Qp {
         if bit(optional, NEW_QKEY) {
             self.qkey = context.be32(QKEY);
         }
+        if let Service::Connected(transport) = self.service {
+            connected::take_parameters::<F>(&mut kept, context, transition, optional);
+            Connection::update(&mut self.connection, format, transport, transition, &kept)?;
+        }
+        self.context = kept;
         Ok(())
+    }
+
+    pub fn xrc_domain(&self) -> Option<u16> {
+        xrc_domain(self.service, &self.context)
+    }
+
+    pub fn is_xrc_target(&self) -> bool {
+        self.xrc_domain().is_some()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.state == QpState::SendDrained
+            && self.connection.as_ref().is_some_and(Connection::is_sending)
+    }
+
+    /// When it next has to act, if it waits for the clock.
+    pub fn due(&self) -> Option<Instant> {
+        self.connection
+            .as_ref()
+            .map_or_else(|| self.send.due(), Connection::due)
     }
 
     pub fn query<F: QpFormat>(&self) -> Context {
         let mut context = self.context;
-        context[0] = (self.state as u8) << 4;
+        let state = if self.is_draining() {
+            DRAINING
+        } else {
+            self.state as u8
+        };
+        context[0] = state << 4;
         context[F::PKEY_INDEX] = self.pkey_index as u8;
         context.put32(SEND_PSN, self.psn);
         context.put32(QKEY, self.qkey);
         context.put16(COUNTERS, self.received);
         context.put16(COUNTERS + 2, self.sent);
+        if let Some(connection) = &self.connection {
+            connection.show_psns(&mut context);
+        }
         context
     }
 

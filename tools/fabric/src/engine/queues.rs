@@ -15,6 +15,8 @@ use crate::rules::{Checked, fault, require};
 pub struct SendWqe {
     /// What its completion calls it.
     pub id: u32,
+    /// Whether a doorbell announced it, on a card whose error completions count doorbells.
+    pub opens_chain: bool,
     /// One that is only flushed may be malformed.
     pub request: Checked<SendRequest>,
 }
@@ -42,9 +44,26 @@ pub trait SendQueue: Send {
     -> Checked<AddressVector>;
 
     /// Drops the requests that the error completion of the one just fetched also stands for.
-    /// Returns how many doorbells they took.
-    fn abandon_chain(&mut self) -> u16 {
-        0
+    /// Returns how many doorbells they took, or `None` if each request gets its own completion.
+    fn abandon_chain(&mut self) -> Option<u16> {
+        None
+    }
+}
+
+/// The send queue of a QP that only answers, whose memory the card never reads.
+pub struct NoSends;
+
+impl SendQueue for NoSends {
+    fn ring(&mut self, _: &Host, _: &Regions, _: u64) -> Checked {
+        Err(fault!(DoorbellTarget, "it has no send queue"))
+    }
+
+    fn fetch(&mut self, _: &mut Host) -> Checked<Option<SendWqe>> {
+        Ok(None)
+    }
+
+    fn address(&self, _: &mut Host, _: &Regions, _: &[u8]) -> Checked<AddressVector> {
+        Err(fault!(WqeFormat, "it sends no datagrams"))
     }
 }
 
@@ -59,7 +78,7 @@ pub trait ReceiveQueue: Send {
     /// Takes the next request, of which there must be one.
     fn take(&mut self, host: &Host) -> Checked<ReceiveRequest>;
 
-    /// As [`SendQueue::abandon_chain`].
+    /// As [`SendQueue::abandon_chain`], with 0 for `None`.
     fn abandon_chain(&mut self) -> u16 {
         0
     }
@@ -116,11 +135,19 @@ impl Counter {
     }
 }
 
+/// What an SRQ needs to take requests from XRC QPs, which have neither it nor its CQ.
+#[derive(Clone, Copy)]
+pub struct XrcBinding {
+    pub domain: u16,
+    pub cqn: u32,
+}
+
 /// A shared receive queue.
 pub struct Srq {
     pub queue: Box<dyn ReceiveQueue>,
     pub footprint: Footprint,
     pub pd: u32,
+    pub xrc: Option<XrcBinding>,
     pub doorbell_page: Option<u32>,
     /// An event is raised, once, when fewer requests than this are left.
     pub limit: u16,

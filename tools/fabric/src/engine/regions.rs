@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Memory regions, and the check of every local access against them.
+//! Memory regions, and the check of every access against them.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     fields::{Fields, bit},
+    link::connected::Target,
     rules::{Checked, fault, require},
 };
 
@@ -38,6 +39,14 @@ impl Segment {
     }
 }
 
+/// What a peer does to memory. Numbered as its right is in an MPT entry.
+#[derive(Clone, Copy)]
+pub enum RemoteAccess {
+    Read = 12,
+    Write = 13,
+    Atomic = 14,
+}
+
 /// On whose behalf memory is accessed.
 #[derive(Clone, Copy)]
 pub struct Domain {
@@ -58,7 +67,7 @@ pub struct Region {
     /// The key as in the MPT, with the table index in its low bits.
     rotated_key: u32,
     pd: u32,
-    writable: bool,
+    rights: u32,
     start: u64,
     length: u64,
     pub buffer: Buffer,
@@ -110,7 +119,7 @@ impl Region {
             index,
             rotated_key,
             pd: tables.check_pd(entry.low24(12))?,
-            writable: bit(flags, LOCAL_WRITE),
+            rights: flags,
             start,
             length,
             footprint: buffer.footprint(),
@@ -142,8 +151,9 @@ pub struct Grant<'a> {
 }
 
 impl Grant<'_> {
-    pub fn read(&self, host: &Host, data: &mut [u8]) -> Checked {
-        self.buffer.read(host, self.at, data)
+    pub fn read(&self, host: &Host, offset: usize, data: &mut [u8]) -> Checked {
+        self.buffer
+            .read(host, self.at.wrapping_add(offset as u64), data)
     }
 
     pub fn write(&self, host: &Host, offset: usize, data: &[u8]) -> Checked {
@@ -195,7 +205,7 @@ impl Regions {
             region.pd
         );
         require!(
-            region.writable || !write,
+            bit(region.rights, LOCAL_WRITE) || !write,
             MemoryKey,
             "key {key:#x} does not allow writing"
         );
@@ -224,5 +234,39 @@ impl Regions {
             buffer: &region.buffer,
             at: region.offset(address, length.into())?,
         })
+    }
+
+    /// A peer that is refused has broken no rule of this card's.
+    pub fn grant_remote(&self, pd: u32, target: Target, access: RemoteAccess) -> Option<Grant<'_>> {
+        // An access of no bytes needs no key.
+        if target.length == 0 {
+            return Some(Grant {
+                buffer: &ALL_MEMORY,
+                at: 0,
+            });
+        }
+        let region = self.find(pd, target.key, false).ok()?;
+        let at = region.offset(target.address, target.length.into()).ok()?;
+        let buffer = &region.buffer;
+        bit(region.rights, access as u32).then_some(Grant { buffer, at })
+    }
+
+    /// Writes `data` at `offset` in the buffers of a scatter list. Returns whether it fitted.
+    pub fn scatter(
+        &self,
+        host: &Host,
+        domain: Domain,
+        segments: &[Segment],
+        mut offset: usize,
+        mut data: &[u8],
+    ) -> Checked<bool> {
+        for &segment in segments {
+            let grant = self.grant(domain, segment, true)?;
+            let skipped = offset.min(segment.length as usize);
+            let (now, later) = data.split_at(data.len().min(segment.length as usize - skipped));
+            grant.write(host, skipped, now)?;
+            (offset, data) = (offset - skipped, later);
+        }
+        Ok(data.is_empty())
     }
 }

@@ -2,31 +2,32 @@
 
 //! The send queues: from doorbell to packets and completion.
 
-use std::sync::Once;
+use std::mem;
 
 use super::{
     Host,
     completion::{Completion, Ending, Syndrome, syndrome},
-    datagram,
     hca::Hca,
     offload,
+    payload::Payload,
+    port,
     qp::{Qp, Service, rung},
     qp_state::QpState,
     tables::Kind,
     wqe::{
-        DATAGRAM_SEGMENT, OPCODE_LSO, OPCODE_NOP, OPCODE_SEND, OPCODE_SEND_WITH_IMMEDIATE, Piece,
+        DATAGRAM_SEGMENT, OPCODE_LSO, OPCODE_NOP, OPCODE_SEND, OPCODE_SEND_WITH_IMMEDIATE,
         SendRequest,
     },
 };
 use crate::{
     agent::Node,
     fields::{Fields, MASK_24, bit},
-    link::{Datagram, Grh, MANAGEMENT_VL, Packet, Port},
+    link::{Datagram, MANAGEMENT_VL, Packet, Port},
     rules::{Checked, fault, require},
 };
 
-/// The WQEs that one QP may execute before the next has its turn.
-const BURST: usize = 16;
+/// The WQEs or packets that one QP may send before the next has its turn.
+pub(super) const BURST: usize = 16;
 /// The most that the headers and ICRC of a special QP's packet add to its payload.
 const MAX_HEADERS: usize = 76;
 
@@ -61,26 +62,38 @@ impl Hca {
         }
     }
 
-    /// Gives each scheduled QP a turn. Returns whether any executed a WQE.
+    /// Gives each scheduled QP a turn. Returns whether any took a WQE or sent a packet.
+    ///
+    /// Those that did go to the back, since one QP can use up all the room at a port.
     pub(super) fn run_send_queues(&mut self, host: &mut Host, node: &mut Node) -> bool {
-        let mut worked = false;
-        for _ in 0..self.sending.len() {
-            let Some(index) = self.sending.pop_front() else {
-                break;
+        let (mut worked, mut served) = (false, Vec::new());
+        for index in mem::take(&mut self.sending) {
+            let before = (self.qps[&index].sent, host.stats.tx_packets);
+            let more = match self.qps[&index].connection {
+                Some(_) => self.run_connection(host, node, index),
+                None => self.take_turn(host, node, index),
             };
-            let before = self.qps[&index].sent;
-            match self.take_turn(host, node, index) {
-                Ok(true) => self.sending.push_back(index),
+            let progressed = (self.qps[&index].sent, host.stats.tx_packets) != before;
+            match more {
+                Ok(true) if progressed => served.push(index),
+                Ok(true) => self.schedule(index),
                 Ok(false) => {}
                 Err(fault) => self.break_qp(host, index, fault),
             }
-            worked |= self.qps[&index].sent != before;
+            worked |= progressed;
         }
+        served.into_iter().for_each(|index| self.schedule(index));
         worked
     }
 
-    /// Returns whether the queue may have more to do.
-    fn take_turn(&mut self, host: &mut Host, node: &mut Node, index: u32) -> Checked<bool> {
+    /// Sends datagrams, or flushes the requests of any QP that is in error. Returns whether the
+    /// queue may have more to do.
+    pub(super) fn take_turn(
+        &mut self,
+        host: &mut Host,
+        node: &mut Node,
+        index: u32,
+    ) -> Checked<bool> {
         for _ in 0..BURST {
             let Some(qp) = self
                 .qps
@@ -91,7 +104,7 @@ impl Hca {
             };
             let port = node.port(qp.port);
             let live = qp.state == QpState::ReadyToSend;
-            let blocked = qp.service != Service::Special(0) && !datagram::can_send(port);
+            let blocked = qp.service != Service::Special(0) && !port::can_send(port);
             if live && (blocked || qp.send.due().is_some_and(|due| due > host.now)) {
                 return Ok(true);
             }
@@ -110,17 +123,12 @@ impl Hca {
                     .qps
                     .get_mut(&index)
                     .filter(|_| matches!(ending, Ending::SendFailed(_)));
-                let doorbells = failed.map_or(0, |qp| qp.send.abandon_chain());
-                self.complete(
-                    host,
-                    cqn,
-                    Completion {
-                        qpn,
-                        wqe: wqe.id,
-                        doorbells,
-                        ending,
-                    },
-                );
+                let doorbells = failed.and_then(|qp| qp.send.abandon_chain());
+                let completion = Completion {
+                    doorbells: doorbells.unwrap_or(0),
+                    ..Completion::new(qpn, wqe.id, ending)
+                };
+                self.complete(host, cqn, completion);
             }
         }
         Ok(true)
@@ -133,20 +141,21 @@ impl Hca {
         port: &mut Port,
         index: u32,
         request: Checked<SendRequest>,
-    ) -> Option<Ending<'static>> {
+    ) -> Option<Ending> {
         let qp = &self.qps[&index];
         let outcome = request.and_then(|mut request| {
             let message = match qp.service {
                 _ if request.opcode == OPCODE_NOP => Message::default(),
-                Service::Datagram => self.datagram_message(host, port, qp, &mut request)?,
                 Service::Special(number) => {
                     self.special_message(host, port, qp, number, &mut request)?
                 }
+                _ => self.datagram_message(host, port, qp, &mut request)?,
             };
             Ok((
                 message,
                 request.signalled.then_some(Ending::Sent {
                     opcode: request.opcode,
+                    length: None,
                 }),
             ))
         });
@@ -163,7 +172,7 @@ impl Hca {
                 host.stats.tx_packets += packets.len() as u64;
                 packets
                     .into_iter()
-                    .for_each(|packet| datagram::send(port, packet, force_loopback));
+                    .for_each(|packet| port::send(port, packet, force_loopback));
                 ending
             }
             Err(fault) => {
@@ -183,36 +192,8 @@ impl Hca {
         request: &mut SendRequest,
         most: usize,
     ) -> Checked<Vec<u8>> {
-        let mut data = Vec::new();
-        while let Some(piece) = request.next_piece()? {
-            let start = data.len();
-            let length = match piece {
-                Piece::Inline(bytes) => bytes.len(),
-                Piece::Gather(segment) => segment.length as usize,
-            };
-            require!(
-                start + length <= most,
-                SendLength,
-                "a message of more than {most} bytes"
-            );
-            match piece {
-                Piece::Inline(bytes) => data.extend_from_slice(bytes),
-                Piece::Gather(_) if length == 0 => {
-                    static WARNED: Once = Once::new();
-                    let (node, qpn) = (host.ledger.node(), qp.qpn);
-                    WARNED.call_once(|| {
-                        log::warn!("{node}: QP {qpn:#x}: a gather length of 0 may mean 2 GiB");
-                    });
-                }
-                Piece::Gather(segment) => {
-                    data.resize(start + length, 0);
-                    self.regions
-                        .grant(qp.domain, segment, false)?
-                        .read(host, &mut data[start..])?;
-                }
-            }
-        }
-        Ok(data)
+        let payload = Payload::parse(request, most)?;
+        payload.read(host, &self.regions, qp.domain, 0, payload.length)
     }
 
     fn datagram_message(
@@ -246,23 +227,12 @@ impl Hca {
             to.port,
             qp.port
         );
-        let grh = to.global.map(|route| {
-            let source = port
-                .gid(route.gid_index.into())
-                .ok_or_else(|| fault!(AddressVector, "GID index {}", route.gid_index))?;
-            Ok(Grh {
-                class_and_flow: route.class_and_flow,
-                hop_limit: route.hop_limit,
-                source,
-                destination: route.gid,
-            })
-        });
         let mut headers = Datagram {
             vl: port.vl_for(to.sl),
             sl: to.sl,
             dlid: to.dlid,
             slid: port.source_lid(to.path_bits.into()),
-            grh: grh.transpose()?,
+            grh: to.grh(port)?,
             solicited: request.solicited(),
             pkey: port.pkeys[qp.pkey_index],
             destination_qp,

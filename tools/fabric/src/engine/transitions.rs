@@ -2,8 +2,12 @@
 
 //! How QPs come into being and change state, by command or by error.
 
+use std::mem;
+
 use super::{
     Host,
+    completion::Syndrome,
+    connected::Connection,
     event::Event,
     hca::Hca,
     hcr::{Command, Outcome, Status},
@@ -30,12 +34,23 @@ impl Hca {
             return;
         };
         qp.state = QpState::Error;
-        if qp.srq.is_some() {
-            self.eqs.raise(host, Event::LastWqe { qpn: qp.qpn });
-        } else {
+        let (qpn, has_own_queue) = (qp.qpn, qp.receive.is_some());
+        let shares = qp.srq.is_some() || qp.is_xrc_target();
+        if let Some(taken) = qp.connection.as_mut().and_then(Connection::abandon_message) {
+            self.fail_request(host, index, taken, Syndrome::Flushed);
+        }
+        if has_own_queue {
             self.flushing.insert(index);
+        } else if shares {
+            self.eqs.raise(host, Event::LastWqe { qpn });
         }
         self.schedule(index);
+    }
+
+    /// The same, by the card's own decision.
+    pub(super) fn fail_qp(&mut self, host: &mut Host, index: u32) {
+        self.qp(index).faulted = true;
+        self.enter_error(host, index);
     }
 
     /// Gives up on a QP whose queues cannot be read.
@@ -97,6 +112,10 @@ impl Hca {
             return Ok(());
         }
         if transition.to == QpState::Error {
+            let qp = self.qps.get_mut(&index);
+            if let Some(connection) = qp.and_then(|qp| qp.connection.as_mut()) {
+                connection.fall_silent();
+            }
             self.enter_error(host, index);
             return Ok(());
         }
@@ -107,21 +126,37 @@ impl Hca {
             self.tables.check_new(host, Kind::Qp, index, false)?;
             let mut qp = Qp::new(host, self, format, qpn, context)?;
             qp.modify(host, format, transition, 0, &context)?;
-            self.cqs.get(qp.send_cq)?;
-            self.cqs.get(qp.receive_cq)?;
-            qp.srq.map(|srqn| self.srq(srqn)).transpose()?;
+            for cqn in [qp.send_cq, qp.receive_cq] {
+                self.cqs.get(cqn)?.footprint.check_tags(host)?;
+            }
+            if let Some(srqn) = qp.srq {
+                self.srq(srqn)?.footprint.check_tags(host)?;
+            }
             self.qps.insert(index, qp);
             return Ok(());
         };
         qp.modify(host, format, transition, mailbox.be32(0), &context)?;
         (qp.state, qp.faulted) = (transition.to, false);
-        if transition.to == QpState::SendDrained && bit(command.modifier, 31) {
-            self.eqs.raise(host, Event::SendQueueDrained { qpn });
+        if state != QpState::SendDrained || transition.to != state {
+            qp.announces_drain = transition.to == QpState::SendDrained && bit(command.modifier, 31);
         }
+        self.announce_drain(host, index);
         if state == QpState::SendDrained {
             self.schedule(index);
         }
         Ok(())
+    }
+
+    /// Raises the event that the driver has asked for, once the last send has finished.
+    pub(super) fn announce_drain(&mut self, host: &mut Host, index: u32) {
+        let qp = self.qp(index);
+        if qp.state == QpState::SendDrained
+            && !qp.is_draining()
+            && mem::take(&mut qp.announces_drain)
+        {
+            let qpn = qp.qpn;
+            self.eqs.raise(host, Event::SendQueueDrained { qpn });
+        }
     }
 
     pub fn query_qp<F: QpFormat>(&self, host: &Host, command: &Command) -> Checked {

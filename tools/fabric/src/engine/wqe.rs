@@ -5,7 +5,7 @@
 use super::{offload::Checksums, regions::Segment};
 use crate::{
     fields::{Fields, bit},
-    link::Gid,
+    link::{Gid, Grh, Port},
     rules::{Checked, fault, require},
 };
 
@@ -13,9 +13,14 @@ use crate::{
 pub const END_OF_LIST: u32 = 0x100;
 
 pub const OPCODE_NOP: u8 = 0x00;
+pub const OPCODE_WRITE: u8 = 0x08;
+pub const OPCODE_WRITE_WITH_IMMEDIATE: u8 = 0x09;
 pub const OPCODE_SEND: u8 = 0x0a;
 pub const OPCODE_SEND_WITH_IMMEDIATE: u8 = 0x0b;
 pub const OPCODE_LSO: u8 = 0x0e;
+pub const OPCODE_READ: u8 = 0x10;
+pub const OPCODE_COMPARE_AND_SWAP: u8 = 0x11;
+pub const OPCODE_FETCH_AND_ADD: u8 = 0x12;
 
 pub const UNIT: usize = 16;
 const CHUNK: usize = 64;
@@ -62,7 +67,7 @@ pub struct AddressVector {
 }
 
 impl AddressVector {
-    /// Reads the fields that mean the same on every card.
+    /// Reads the fields that mean the same on every card, also in the path of a QP.
     pub fn parse(vector: &[u8]) -> Self {
         Self {
             force_loopback: false,
@@ -80,6 +85,22 @@ impl AddressVector {
             max_message: usize::MAX,
         }
     }
+
+    /// The GRH of a packet that leaves `port` this way, if it needs one.
+    pub fn grh(&self, port: &Port) -> Checked<Option<Grh>> {
+        let Some(route) = &self.global else {
+            return Ok(None);
+        };
+        let source = port
+            .gid(route.gid_index.into())
+            .ok_or_else(|| fault!(AddressVector, "GID index {}", route.gid_index))?;
+        Ok(Some(Grh {
+            class_and_flow: route.class_and_flow,
+            hop_limit: route.hop_limit,
+            source,
+            destination: route.gid,
+        }))
+    }
 }
 
 pub struct GlobalRoute {
@@ -89,9 +110,18 @@ pub struct GlobalRoute {
     pub gid: Gid,
 }
 
-pub enum Piece<'a> {
-    Inline(&'a [u8]),
+pub enum Piece {
+    Inline(Vec<u8>),
     Gather(Segment),
+}
+
+impl Piece {
+    pub fn length(&self) -> usize {
+        match self {
+            Self::Inline(bytes) => bytes.len(),
+            Self::Gather(segment) => segment.length as usize,
+        }
+    }
 }
 
 /// A send WQE, read from its control segment onwards.
@@ -100,6 +130,7 @@ pub struct SendRequest {
     cursor: usize,
     pub opcode: u8,
     pub signalled: bool,
+    pub fenced: bool,
     pub force_loopback: bool,
     /// Whether the card reads it in chunks, which no inline segment may cross.
     pub chunked: bool,
@@ -113,6 +144,7 @@ impl SendRequest {
             cursor: UNIT,
             opcode,
             signalled: false,
+            fenced: false,
             force_loopback: false,
             chunked: false,
         }
@@ -134,7 +166,13 @@ impl SendRequest {
     }
 
     pub fn immediate(&self) -> Option<u32> {
-        (self.opcode == OPCODE_SEND_WITH_IMMEDIATE).then(|| self.wqe.be32(12))
+        let carries = [OPCODE_SEND_WITH_IMMEDIATE, OPCODE_WRITE_WITH_IMMEDIATE];
+        carries.contains(&self.opcode).then(|| self.wqe.be32(12))
+    }
+
+    /// On an XRC QP.
+    pub fn remote_srq(&self) -> u32 {
+        self.wqe.be32(8) >> 8
     }
 
     /// On a special QP: whether the header's source LID is whole, not just its path bits.
@@ -183,7 +221,7 @@ impl SendRequest {
         Ok((self.take(length)?[4..].to_vec(), sizes.be16(0).into()))
     }
 
-    pub fn next_piece(&mut self) -> Checked<Option<Piece<'_>>> {
+    pub fn next_piece(&mut self) -> Checked<Option<Piece>> {
         if self.cursor == self.wqe.len() {
             return Ok(None);
         }
@@ -204,6 +242,6 @@ impl SendRequest {
             "an inline segment of {length} bytes at byte {}",
             self.cursor
         );
-        Ok(Some(Piece::Inline(&self.take(length)?[4..])))
+        Ok(Some(Piece::Inline(self.take(length)?[4..].to_vec())))
     }
 }

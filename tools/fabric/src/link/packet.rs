@@ -16,14 +16,11 @@ pub const GRH_SIZE: usize = 40;
 
 const LRH_SIZE: usize = 8;
 const BTH_SIZE: usize = 12;
-const DETH_SIZE: usize = 8;
 const ICRC_SIZE: usize = 4;
 const VCRC_SIZE: usize = 2;
 const NEXT_IS_BTH: u8 = 2;
 const NEXT_IS_GRH: u8 = 3;
 const GRH_NEXT_IS_BTH: u8 = 0x1b;
-const UD_SEND: u8 = 0x64;
-const UD_SEND_WITH_IMMEDIATE: u8 = 0x65;
 
 static VCRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
     width: 16,
@@ -50,37 +47,25 @@ pub struct Grh {
     pub destination: Gid,
 }
 
-/// The headers of an unreliable datagram.
+/// The headers that every packet has, up to the BTH.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Datagram {
+pub struct Base {
     pub vl: u8,
     pub sl: u8,
     pub dlid: u16,
     pub slid: u16,
     pub grh: Option<Grh>,
+    pub opcode: u8,
     pub solicited: bool,
     pub pkey: u16,
     pub destination_qp: u32,
+    pub wants_ack: bool,
     pub psn: u32,
-    pub qkey: u32,
-    pub source_qp: u32,
-    pub immediate: Option<u32>,
 }
 
-impl Datagram {
-    /// The headers of a subnet management packet.
-    pub fn smp(slid: u16, dlid: u16) -> Self {
-        Self {
-            vl: MANAGEMENT_VL,
-            slid,
-            dlid,
-            pkey: 0xffff,
-            ..Self::default()
-        }
-    }
-
-    /// Splits the bytes from the LRH to the ICRC into headers and payload. It checks the length
-    /// fields, but no CRC.
+impl Base {
+    /// Splits the bytes from the LRH to the ICRC into these headers and the body: further headers,
+    /// and the payload. It checks the length fields, but no CRC.
     pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (lrh, mut rest) = bytes.split_at_checked(LRH_SIZE)?;
         if usize::from(lrh.be16(4) & 0x7ff) * 4 != bytes.len() {
@@ -107,15 +92,6 @@ impl Datagram {
             _ => return None,
         };
         let (bth, rest) = rest.split_at_checked(BTH_SIZE)?;
-        let (deth, rest) = rest.split_at_checked(DETH_SIZE)?;
-        let (immediate, rest) = match bth[0] {
-            UD_SEND => (None, rest),
-            UD_SEND_WITH_IMMEDIATE => {
-                let (immediate, rest) = rest.split_at_checked(4)?;
-                (Some(immediate.be32(0)), rest)
-            }
-            _ => return None,
-        };
         let pad = usize::from((bth[1] >> 4) & 3);
         let headers = Self {
             vl: lrh[0] >> 4,
@@ -123,23 +99,21 @@ impl Datagram {
             dlid: lrh.be16(2),
             slid: lrh.be16(6),
             grh,
+            opcode: bth[0],
             solicited: bit(bth[1], 7),
             pkey: bth.be16(2),
             destination_qp: bth.low24(4),
+            wants_ack: bit(bth[8], 7),
             psn: bth.low24(8),
-            qkey: deth.be32(0),
-            source_qp: deth.low24(4),
-            immediate,
         };
         Some((headers, &rest[..rest.len().checked_sub(pad + ICRC_SIZE)?]))
     }
 
-    /// Makes the packet that carries `payload`, which is at most 4096 bytes.
-    pub fn packet(&self, payload: &[u8]) -> Packet {
+    /// Makes the packet that has further `headers`, and a `payload` of at most 4096 bytes.
+    pub fn packet(&self, headers: &[u8], payload: &[u8]) -> Packet {
         let padded = payload.len().next_multiple_of(4);
         let bth = LRH_SIZE + self.grh.map_or(0, |_| GRH_SIZE);
-        let deth = bth + BTH_SIZE;
-        let body = deth + DETH_SIZE + self.immediate.map_or(0, |_| 4);
+        let body = bth + BTH_SIZE + headers.len();
         let icrc = body + padded;
         let length = icrc + ICRC_SIZE;
 
@@ -156,16 +130,15 @@ impl Datagram {
             bytes.put(LRH_SIZE + 8, &grh.source);
             bytes.put(LRH_SIZE + 24, &grh.destination);
         }
-        bytes[bth] = self.immediate.map_or(UD_SEND, |_| UD_SEND_WITH_IMMEDIATE);
+        bytes[bth] = self.opcode;
         bytes[bth + 1] = (u8::from(self.solicited) << 7) | (((padded - payload.len()) as u8) << 4);
         bytes.put16(bth + 2, self.pkey);
         bytes.put32(bth + 4, self.destination_qp);
-        bytes.put32(bth + 8, self.psn & MASK_24);
-        bytes.put32(deth, self.qkey);
-        bytes.put32(deth + 4, self.source_qp);
-        if let Some(immediate) = self.immediate {
-            bytes.put32(deth + DETH_SIZE, immediate);
-        }
+        bytes.put32(
+            bth + 8,
+            (u32::from(self.wants_ack) << 31) | self.psn & MASK_24,
+        );
+        bytes.put(bth + BTH_SIZE, headers);
         bytes.put(body, payload);
         let invariant = invariant_crc(&bytes[..icrc]);
         bytes.put(icrc, &invariant);
@@ -234,10 +207,15 @@ impl Packet {
         &self.bytes[LRH_SIZE..LRH_SIZE + GRH_SIZE]
     }
 
-    /// The headers and payload, if this is a datagram with a good ICRC.
-    pub fn datagram(&self) -> Option<(Datagram, &[u8])> {
+    /// It checks no CRC.
+    pub fn opcode(&self) -> Option<u8> {
+        Base::parse(&self.bytes[..self.bytes.len() - VCRC_SIZE]).map(|(base, _)| base.opcode)
+    }
+
+    /// The base headers and the body, if the ICRC is good.
+    pub fn open(&self) -> Option<(Base, &[u8])> {
         let bytes = &self.bytes[..self.bytes.len() - VCRC_SIZE];
-        let parsed = Datagram::parse(bytes)?;
+        let parsed = Base::parse(bytes)?;
         let (covered, icrc) = bytes.split_at(bytes.len() - ICRC_SIZE);
         (invariant_crc(covered) == icrc).then_some(parsed)
     }
@@ -246,6 +224,7 @@ impl Packet {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::link::Datagram;
 
     fn global() -> Datagram {
         let grh = Grh {

@@ -89,7 +89,7 @@ impl Mlx4 {
             SW2HW_EQ => ring::create_eq(host, hca, layout, command)?,
             SW2HW_CQ => cq::create(host, hca, layout, command)?,
             MODIFY_CQ => cq::modify(host, hca, layout, command)?,
-            SW2HW_SRQ => srq::create(host, hca, command)?,
+            SW2HW_SRQ => srq::create(host, hca, &self.profile, command)?,
             QUERY_SRQ => command.write_mailbox(host, &srq::query(hca.srq(number)?))?,
 
             CONF_SPECIAL_QP => configure_special_qps(hca, number)?,
@@ -115,13 +115,20 @@ fn configure_special_qps(hca: &mut Hca, base: u32) -> Checked {
 fn diagnostics(hca: &Hca) -> [u8; 512] {
     let mut report = [0; 512];
     for (&(syndrome, is_send), &count) in &hca.failures {
-        let pair = match syndrome {
-            Syndrome::Length => 0x00,
-            Syndrome::QpOperation => 0x08,
-            Syndrome::Protection => 0x18,
-            Syndrome::Flushed => 0x20,
+        let pair = |receives: usize| receives + 4 * usize::from(is_send);
+        let counter = match syndrome {
+            Syndrome::Length => pair(0x00),
+            Syndrome::QpOperation => pair(0x08),
+            Syndrome::Protection => pair(0x18),
+            Syndrome::Flushed => pair(0x20),
+            Syndrome::BadResponse => 0x34,
+            Syndrome::RemoteInvalidRequest => 0x44,
+            Syndrome::RemoteAccess => 0x4c,
+            Syndrome::RemoteOperation => 0x54,
+            Syndrome::RetriesExceeded => 0x5c,
+            Syndrome::RnrRetriesExceeded => 0x64,
         };
-        report.put32(pair + 4 * usize::from(is_send), count);
+        report.put32(counter, count);
     }
     report.put32(0x1a0, hca.cqs.overflows);
     report

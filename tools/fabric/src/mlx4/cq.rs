@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::{
         Host,
-        completion::{Completion, Ending},
+        completion::{Arrival, Completion, Ending},
         cq::{Cq, Records},
         hca::Hca,
         hcr::{Command, Outcome, Status},
@@ -31,33 +31,36 @@ pub fn encode(completion: &Completion, mut entry: [u8; 32]) -> [u8; 32] {
     entry.put32(0, completion.qpn);
     entry.put16(24, completion.wqe as u16);
     match &completion.ending {
-        Ending::Sent { opcode } => entry[31] = IS_SEND | opcode,
-        Ending::Received {
-            headers,
-            length,
-            path_bits,
-            pkey_index,
-            checksums,
-        } => {
-            entry.put32(4, headers.immediate.unwrap_or(*pkey_index as u32));
-            entry.put32(
-                8,
-                (u32::from(headers.grh.is_some()) << 31)
-                    | (u32::from(*path_bits) << 24)
-                    | headers.source_qp,
-            );
-            entry.put16(12, u16::from(headers.sl) << 12);
-            entry.put16(14, headers.slid);
+        Ending::Sent { opcode, length } => {
+            length.inspect(|&length| entry.put32(20, length));
+            entry[31] = IS_SEND | opcode;
+        }
+        Ending::Received(arrival) => {
+            let Arrival {
+                base, checksums, ..
+            } = arrival;
+            entry.put32(4, arrival.immediate.unwrap_or(arrival.pkey_index as u32));
+            entry.put32(8, arrival.source_qp);
+            entry[8] = (u8::from(base.grh.is_some()) << 7) | arrival.path_bits;
+            entry.put16(12, u16::from(base.sl) << 12);
+            entry.put16(14, base.slid);
             entry.put32(16, u32::from(checksums.as_ref().map_or(0, ip_status)) << 16);
-            entry.put32(20, *length);
+            entry.put32(20, arrival.length);
             entry.put16(26, checksums.as_ref().map_or(0, |verdict| verdict.sum));
-            entry[31] = if headers.immediate.is_some() { 2 } else { 1 };
+            entry[31] = match arrival.immediate {
+                _ if arrival.is_write => 0,
+                None => 1,
+                Some(_) => 2,
+            };
         }
         Ending::SendFailed(syndrome) | Ending::ReceiveFailed(syndrome) => {
             let is_send = matches!(completion.ending, Ending::SendFailed(_));
             entry.put(26, &[0, *syndrome as u8]);
             entry[31] = OPCODE_ERROR | if is_send { IS_SEND } else { 0 };
         }
+    }
+    if let Some(srqn) = completion.xrc_srq {
+        entry.put(9, &srqn.to_be_bytes()[1..]);
     }
     entry
 }

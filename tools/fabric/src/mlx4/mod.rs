@@ -2,6 +2,7 @@
 
 //! ConnectX-2 and ConnectX-3, as a single physical function.
 
+mod blueflame;
 mod commands;
 mod cq;
 mod layout;
@@ -16,7 +17,12 @@ mod srq;
 
 use std::time::Instant;
 
-use self::{layout::Layout, profile::Profile, registers::Semaphores};
+use self::{
+    blueflame::Copies,
+    layout::Layout,
+    profile::Profile,
+    registers::{BLUEFLAME_PAGES, Semaphores},
+};
 use crate::{
     NodeSpec,
     engine::{
@@ -30,6 +36,7 @@ use crate::{
 struct Mlx4 {
     profile: Profile,
     semaphores: Semaphores,
+    copies: Copies,
     /// From the latest INIT_HCA.
     layout: Option<Layout>,
 }
@@ -40,6 +47,7 @@ pub fn card(node: &NodeSpec, guid: u64, mut random: fastrand::Rng, now: Instant)
     let family = Mlx4 {
         profile,
         semaphores: Semaphores::default(),
+        copies: Copies::default(),
         layout: None,
     };
     Box::new(Model::new(&node.name, spec, family, random, now))
@@ -48,6 +56,7 @@ pub fn card(node: &NodeSpec, guid: u64, mut random: fastrand::Rng, now: Instant)
 impl Family for Mlx4 {
     fn power_on(&mut self) {
         self.semaphores = Semaphores::default();
+        self.copies = Copies::default();
     }
 
     fn read(&mut self, device: &mut Device, bar: u32, offset: u64, data: &mut [u8]) -> Checked {
@@ -56,7 +65,10 @@ impl Family for Mlx4 {
 
     fn write(&mut self, device: &mut Device, bar: u32, offset: u64, data: &[u8]) -> Checked {
         match bar {
-            2 => registers::ring_doorbell(device, offset, data),
+            2 => match offset.checked_sub(BLUEFLAME_PAGES) {
+                Some(offset) => registers::copy_wqe(device, &mut self.copies, offset, data),
+                None => registers::ring_doorbell(device, offset, data),
+            },
             _ => self.semaphores.write(device, bar, offset, data),
         }
     }

@@ -4,6 +4,7 @@
 
 use fastrand::Rng;
 
+use super::blueflame::REGISTER;
 use crate::{
     CardKind, Chip,
     engine::{
@@ -27,12 +28,13 @@ const MAX_ICM: u64 = 1 << 40;
 pub const STATIC_RATES: u16 = (1 << 7) | (1 << 8) | (1 << 10) | (1 << 11) | (1 << 12);
 
 mod flag {
-    pub const UD: u64 = 1 << 2;
+    pub const RC_UC_UD_AND_XRC: u64 = 0xf;
     pub const SRQ: u64 = 1 << 6;
     pub const IPOIB_CHECKSUM: u64 = 1 << 7;
     pub const KEY_VIOLATION_COUNTERS: u64 = 3 << 8;
     pub const MIXED_PORT_TYPES: u64 = 1 << 12;
     pub const LONG_LSO_HEADERS: u64 = 1 << 15;
+    pub const ATOMICS: u64 = 1 << 18;
     pub const AV_PORT_CHECK: u64 = 1 << 20;
     pub const UD_MULTICAST: u64 = 1 << 21;
     pub const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
@@ -48,6 +50,7 @@ pub struct Profile {
     pub mpts: TableFormat,
     pub reserved_mtts: u32,
     pub reserved_pds: u32,
+    pub reserved_xrc_domains: u16,
     pub auxc_size: u16,
     pub altc_size: u16,
     pub rdmarc_size: u16,
@@ -84,7 +87,8 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
             revision,
             class,
             bus: Bus::Express2,
-            bars: [1 << 20, u64::from(UAR_PAGES) * UAR_PAGE, 0],
+            // Each doorbell page has a BlueFlame page in the second half.
+            bars: [1 << 20, 2 * u64::from(UAR_PAGES) * UAR_PAGE, 0],
             vectors: VECTORS,
             msix_table: 0x7c000,
             msix_pending: 0x7d000,
@@ -126,6 +130,7 @@ impl Profile {
             spec: spec(kind, guid, random),
             // iPXE makes room for eight EQs beyond the reserved ones, whatever the UARs take.
             reserved_uars: random.u8(1..=6).min((eqs.reserved + 7) as u8 / 4),
+            reserved_xrc_domains: random.u16(..4),
         }
     }
 
@@ -173,19 +178,20 @@ impl Profile {
     }
 
     pub fn query_capabilities(&self) -> [u8; 256] {
-        let mut flags = flag::UD
+        let mut flags = flag::RC_UC_UD_AND_XRC
             | flag::SRQ
             | flag::IPOIB_CHECKSUM
             | flag::KEY_VIOLATION_COUNTERS
             | flag::MIXED_PORT_TYPES
             | flag::LONG_LSO_HEADERS
+            | flag::ATOMICS
             | flag::AV_PORT_CHECK
             | flag::UD_MULTICAST;
         if self.is_cx3() {
             flags |= flag::PORT_MANAGEMENT_EVENTS | flag::LARGE_EQES_AND_CQES;
         }
         let mut out = [0; 256];
-        // Sizes and counts are logarithms, but for the reserved UARs and PDs.
+        // Sizes and counts are logarithms, but for the reserved UARs, PDs and XRC domains.
         out.put(0x10, &[LOG_MAX_WQES + 1, LOG_MAX_WQES]); // entries of an SRQ, of a QP
         out.put(0x12, &[self.qps.log_reserved(), 24]);
         out.put(0x14, &[self.srqs.log_reserved() << 4, 23]);
@@ -215,12 +221,16 @@ impl Profile {
         out[0x48] = self.reserved_uars << 4;
         out[0x49] = (u64::from(UAR_PAGES) * UAR_PAGE).ilog2() as u8 - 20;
         out[0x4b] = 12; // the smallest page
+        out[0x4c] = 0x80; // BlueFlame
+        out[0x4d] = REGISTER.ilog2() as u8;
+        out[0x4e] = (UAR_PAGE / REGISTER).ilog2() as u8;
         out[0x51] = 62; // gather entries
         out.put16(0x52, 1008); // bytes of a send WQE
         out[0x55] = 32; // scatter entries
         out.put16(0x56, 512); // bytes of a receive WQE
         out.put(0x61, &[8, 0, 16]); // QPs in a group; reserved groups; groups
         out.put(0x64, &[(self.reserved_pds as u8) << 4, 23]);
+        out.put(0x66, &[(self.reserved_xrc_domains as u8) << 4, 16]);
         let entry_sizes = [
             self.rdmarc_size,
             self.qps.entry_size,

@@ -2,25 +2,29 @@
 
 //! A queue pair's context, and its receive queue.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::{
     commands::SPECIAL_BLOCK,
     layout::check_doorbell_page,
     profile::{LOG_MAX_WQES, Profile},
     ring::queue_buffer,
-    send_queue::SendRing,
+    send_queue::{SendRing, check_static_rate},
 };
 use crate::{
     engine::{
         Host,
         buffer::Buffer,
+        connected::PathFormat,
         hca::Hca,
-        qp::{Context, DOORBELL_PAGE, QpFormat, Queues, Service, srq_number},
+        qp::{Context, DOORBELL_PAGE, QpFormat, Queues, Service, srq_number, xrc_domain},
         qp_state::{QpState, Transition},
-        queues::{Counter, ReceiveQueue, SendQueue},
+        queues::{Counter, NoSends, ReceiveQueue, SendQueue},
         regions::Domain,
-        wqe::{ReceiveRequest, scatter_list},
+        wqe::{AddressVector, ReceiveRequest, scatter_list},
     },
     fields::{Fields, bit},
+    link::connected::Transport,
     rules::{Checked, require},
 };
 
@@ -33,6 +37,9 @@ const PAGE_OFFSET: usize = 144;
 const RECORD: usize = 160;
 const TRANSLATION: usize = 200;
 
+/// In the mask of optional parameters: the port and the service level.
+const NEW_SCHEDULE: u32 = 16;
+
 /// Where a work queue lies in the QP's buffer.
 #[derive(Clone, Copy, Default)]
 pub struct Shape {
@@ -42,7 +49,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    fn parse(field: u8, strides: std::ops::RangeInclusive<u32>) -> Checked<Self> {
+    fn parse(field: u8, strides: RangeInclusive<u32>) -> Checked<Self> {
         let (log_size, stride) = ((field >> 3) & 0xf, 16 << (field & 7));
         require!(
             log_size <= LOG_MAX_WQES && strides.contains(&stride),
@@ -87,9 +94,26 @@ impl ReceiveQueue for ReceiveRing {
     }
 }
 
+impl PathFormat for Profile {
+    const PATH: Range<usize> = 24..68;
+    const RNR_RETRIES: (usize, u32) = (114, 13);
+    const LOCAL_RIGHTS: Option<usize> = None;
+    const MAX_MTU: u8 = 5;
+
+    fn path(&self, context: &Context) -> Checked<AddressVector> {
+        let path = &context[Self::PATH];
+        check_static_rate(path[10])?;
+        Ok(AddressVector {
+            sl: (context[Self::PORT] >> 2) & 0xf,
+            ..AddressVector::parse(path)
+        })
+    }
+}
+
 impl QpFormat for Profile {
     const PKEY_INDEX: usize = 27;
     const PORT: usize = 56;
+    const HAS_XRC: bool = true;
 
     fn queues(
         &self,
@@ -112,12 +136,15 @@ impl QpFormat for Profile {
                 "port {port} has no QP0"
             );
         }
-        let srq = srq_number(context);
-        let mut sq = Shape::parse(context[SQ_SHAPE], 64..=1024)?;
-        let mut rq = if srq.is_some() {
-            Shape::default()
-        } else {
+        let own_receives =
+            srq_number(context).is_none() && service != Service::Connected(Transport::Extended);
+        // The C driver gives an XRC target a send queue with strides too short for any WQE.
+        let sends = xrc_domain(service, context).is_none();
+        let mut sq = Shape::parse(context[SQ_SHAPE], if sends { 64 } else { 16 }..=1024)?;
+        let mut rq = if own_receives {
             Shape::parse(context[RQ_SHAPE], 16..=512)?
+        } else {
+            Shape::default()
         };
         if rq.stride > sq.stride {
             sq.offset = rq.bytes();
@@ -139,7 +166,7 @@ impl QpFormat for Profile {
             length,
         )?;
         let mut receive: Option<Box<dyn ReceiveQueue>> = None;
-        if srq.is_none() {
+        if own_receives {
             let counter = Counter::new(host, context.be64(RECORD))?;
             receive = Some(Box::new(ReceiveRing {
                 buffer: buffer.clone(),
@@ -148,14 +175,18 @@ impl QpFormat for Profile {
             }));
         }
         let footprint = buffer.footprint();
-        let send = SendRing::new(qpn, buffer, sq, !bit(context[SQ_SHAPE], 7))?;
+        let send: Box<dyn SendQueue> = if sends {
+            Box::new(SendRing::new(qpn, buffer, sq, !bit(context[SQ_SHAPE], 7))?)
+        } else {
+            Box::new(NoSends)
+        };
         // A program prepares its send queue just after this command; the kernel, before.
         if domain.may_use_reserved_key {
             send.check_prepared(host)?;
         }
         Ok(Queues {
             domain,
-            send: Box::new(send),
+            send,
             receive,
             footprint,
         })
@@ -164,12 +195,11 @@ impl QpFormat for Profile {
     fn port(
         &self,
         transition: Transition,
-        _optional: u32,
+        optional: u32,
         context: &Context,
     ) -> Checked<Option<u8>> {
-        Ok(
-            (transition.to == QpState::ReadyToReceive)
-                .then(|| ((context[Self::PORT] >> 6) & 1) + 1),
-        )
+        let names_port = transition.to == QpState::ReadyToReceive
+            || transition.to == QpState::SendDrained && bit(optional, NEW_SCHEDULE);
+        Ok(names_port.then(|| ((context[Self::PORT] >> 6) & 1) + 1))
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The semaphores in BAR 0 and the doorbell pages in BAR 2.
+//! The semaphores in BAR 0 and the doorbell and BlueFlame pages in BAR 2.
 
 use std::time::Instant;
 
-use super::profile::EQ_UAR_PAGES;
+use super::{blueflame::Copies, profile::EQ_UAR_PAGES};
 use crate::{
-    engine::device::{Device, RESET, UAR_PAGE, no_register},
+    engine::device::{Device, RESET, UAR_PAGE, UAR_PAGES, no_register},
     fields::{Fields, bit},
     rules::{Checked, require},
 };
@@ -16,6 +16,7 @@ const RESET_LOCK: u64 = 0xf03fc;
 /// Linux's, and iPXE's, which is the same in either byte order.
 const RESET_VALUES: [u32; 2] = [1, 0x0100_0001];
 
+pub const BLUEFLAME_PAGES: u64 = UAR_PAGES as u64 * UAR_PAGE;
 const SEND_DOORBELL: u64 = 0x14;
 const CQ_DOORBELL: u64 = 0x20;
 const EQ_DOORBELLS: std::ops::Range<u64> = 0x800..0x820;
@@ -91,4 +92,14 @@ pub fn ring_doorbell(device: &mut Device, offset: u64, data: &[u8]) -> Checked {
         }
         (_, length) => Err(no_register("write", 2, offset, length)),
     }
+}
+
+/// A whole copy does what the send doorbell of its page would.
+pub fn copy_wqe(device: &mut Device, copies: &mut Copies, offset: u64, data: &[u8]) -> Checked {
+    let Some((page, qpn)) = copies.write(offset, data)? else {
+        return Ok(());
+    };
+    device.host.stats.blueflame_sends += 1;
+    let doorbell = u64::from(page) * UAR_PAGE + SEND_DOORBELL;
+    ring_doorbell(device, doorbell, &(qpn << 8).to_be_bytes())
 }

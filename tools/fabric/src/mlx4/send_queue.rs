@@ -38,12 +38,22 @@ fn parse(mut slot: Vec<u8>) -> Checked<SendRequest> {
         slot.len()
     );
     slot.truncate(size);
-    let opcode = slot[3] & 0x1f;
+    let (opcode, fenced) = (slot[3] & 0x1f, bit(slot[7], 6));
     let mut request = SendRequest::new(slot, opcode);
+    request.fenced = fenced;
     request.force_loopback = request.flag(0);
     request.signalled = request.flag(2) && request.flag(3);
     request.chunked = true;
     Ok(request)
+}
+
+pub fn check_static_rate(rate: u8) -> Checked {
+    require!(
+        rate == 0 || rate < 16 && bit(STATIC_RATES, rate.into()),
+        AddressVector,
+        "static rate code {rate}"
+    );
+    Ok(())
 }
 
 impl SendRing {
@@ -156,17 +166,13 @@ impl SendQueue for SendRing {
         self.sent = id.wrapping_add(1);
         Ok(Some(SendWqe {
             id,
+            opens_chain: false,
             request: parse(slot),
         }))
     }
 
     fn address(&self, _: &mut Host, _: &Regions, segment: &[u8]) -> Checked<AddressVector> {
-        let rate = segment[10];
-        require!(
-            rate == 0 || rate < 16 && bit(STATIC_RATES, rate.into()),
-            AddressVector,
-            "static rate code {rate}"
-        );
+        check_static_rate(segment[10])?;
         Ok(AddressVector {
             force_loopback: bit(segment[0], 7),
             ..AddressVector::parse(segment)

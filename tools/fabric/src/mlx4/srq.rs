@@ -2,21 +2,24 @@
 
 //! The context of a shared receive queue.
 
-use super::{profile::LOG_MAX_WQES, ring::queue_buffer};
+use super::{
+    profile::{LOG_MAX_WQES, Profile},
+    ring::queue_buffer,
+};
 use crate::{
     engine::{
         Host,
         hca::Hca,
         hcr::Command,
         linked_srq::{LinkedSrq, Naming},
-        queues::Srq,
+        queues::{Srq, XrcBinding},
         tables::Kind,
     },
     fields::Fields,
     rules::{Checked, require},
 };
 
-pub fn create(host: &Host, hca: &mut Hca, command: &Command) -> Checked {
+pub fn create(host: &Host, hca: &mut Hca, profile: &Profile, command: &Command) -> Checked {
     let srqn = command.modifier;
     hca.check_new(host, Kind::Srq, srqn)?;
     let context: [u8; 64] = command.read_mailbox(host)?;
@@ -36,7 +39,14 @@ pub fn create(host: &Host, hca: &mut Hca, command: &Command) -> Checked {
         first_byte,
         (size * stride).into(),
     )?;
+    // An ordinary SRQ is in the first domain that is not the firmware's, and has no CQ.
+    let (domain, cqn) = (context.be16(6), context.low24(8));
+    let xrc = (domain > profile.reserved_xrc_domains).then_some(XrcBinding { domain, cqn });
+    if xrc.is_some() {
+        hca.cqs.get(cqn)?;
+    }
     let srq = Srq {
+        xrc,
         footprint: buffer.footprint(),
         pd: hca.tables.check_pd(context.low24(24))?,
         queue: Box::new(LinkedSrq::new(

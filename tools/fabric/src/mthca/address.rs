@@ -11,13 +11,19 @@ use crate::{
 
 pub const VECTOR_SIZE: usize = 32;
 
-pub fn parse(host: &mut Host, bytes: &[u8], static_rates: u16) -> Checked<AddressVector> {
+/// A vector and the path of a QP have the rate in the same place.
+pub fn check_static_rate(bytes: &[u8], static_rates: u16) -> Checked {
     let rate = bytes[10] & 7;
     require!(
         bit(static_rates, rate.into()),
         AddressVector,
         "static rate code {rate}"
     );
+    Ok(())
+}
+
+pub fn parse(host: &mut Host, bytes: &[u8], static_rates: u16) -> Checked<AddressVector> {
+    check_static_rate(bytes, static_rates)?;
     let mut vector = AddressVector::parse(bytes);
     vector.max_message = 256 << ((bytes[10] >> 4) & 3);
     if let Some(route) = &mut vector.global {

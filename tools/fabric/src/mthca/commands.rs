@@ -30,6 +30,7 @@ impl Mthca {
     /// The commands that start and stop the firmware, in which the two modes differ.
     pub(super) fn dispatch(&mut self, device: &mut Device, command: &Command) -> Outcome<u64> {
         let profile = &self.profile;
+        let records = self.layout.as_ref().and_then(|layout| layout.records);
         match (profile.mode, command.opcode) {
             (Mode::Tavor { .. }, SYS_EN) => {
                 device.expect_stage(Stage::Reset)?;
@@ -59,6 +60,8 @@ impl Mthca {
             }
             // Linux sends this where it means DISABLE_LAM.
             (Mode::MemFree { .. }, SYS_DIS | DISABLE_LAM) => device.expect_stage(Stage::Reset)?,
+            (Mode::MemFree { .. }, MAP_ICM)
+                if records.is_some_and(|area| area.has_already(&device.host, command)) => {}
             (Mode::MemFree { .. }, RUN_FW..=MAP_FA) => return Ok(device.lend_memory(command)?),
             (mode, QUERY_FW) => {
                 if let Mode::Tavor { .. } = mode {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::{
         Host,
-        completion::{Completion, Ending},
+        completion::{Arrival, Completion, Ending},
         cq::{Cq, Records},
         hca::Hca,
         hcr::{Command, Outcome, Status},
@@ -22,8 +22,6 @@ use crate::{
 };
 
 const IS_SEND: u8 = 0x80;
-/// A receive completes with the opcode of its packet.
-const OPCODE_UD_SEND: u8 = 0x64;
 const OPCODE_RECEIVE_ERROR: u8 = 0xfe;
 const OPCODE_SEND_ERROR: u8 = 0xff;
 
@@ -35,30 +33,33 @@ pub fn encode(completion: &Completion, mut entry: [u8; 32]) -> [u8; 32] {
     entry.put32(0, completion.qpn);
     entry.put32(24, completion.wqe);
     match &completion.ending {
-        Ending::Sent { opcode } => entry.put(28, &[*opcode, IS_SEND]),
-        Ending::Received {
-            headers,
-            length,
-            path_bits,
-            pkey_index,
-            checksums,
-        } => {
-            entry.put32(8, headers.source_qp);
+        Ending::Sent { opcode, length } => {
+            length.inspect(|&length| entry.put32(20, length));
+            entry.put(28, &[*opcode, IS_SEND]);
+        }
+        Ending::Received(arrival) => {
+            let Arrival {
+                base, checksums, ..
+            } = arrival;
+            entry.put32(8, arrival.source_qp);
             // The checksum's halves are in bytes that the first chip left spare.
             [entry[4], entry[8]] = checksums
                 .as_ref()
                 .map_or(0, |verdict| verdict.sum)
                 .to_be_bytes();
             let header_ok = checksums.as_ref().is_some_and(|verdict| verdict.header_ok);
-            entry[12] = (headers.sl << 4) | u8::from(header_ok);
-            entry[13] = (u8::from(headers.grh.is_some()) << 7) | path_bits;
-            entry.put16(14, headers.slid);
-            entry.put32(16, headers.immediate.unwrap_or((*pkey_index as u32) << 16));
-            entry.put32(20, *length);
-            entry.put(
-                28,
-                &[OPCODE_UD_SEND + u8::from(headers.immediate.is_some()), 0],
+            entry[12] = (base.sl << 4) | u8::from(header_ok);
+            entry[13] = (u8::from(base.grh.is_some()) << 7) | arrival.path_bits;
+            entry.put16(14, base.slid);
+            entry.put32(
+                16,
+                arrival
+                    .immediate
+                    .unwrap_or((arrival.pkey_index as u32) << 16),
             );
+            entry.put32(20, arrival.length);
+            // A receive completes with the opcode of its last packet.
+            entry.put(28, &[base.opcode, 0]);
         }
         Ending::SendFailed(syndrome) | Ending::ReceiveFailed(syndrome) => {
             let is_send = matches!(completion.ending, Ending::SendFailed(_));

@@ -136,6 +136,7 @@ impl Sender {
     pub fn fetch(&self, host: &Host, descriptor: Descriptor) -> SendWqe {
         SendWqe {
             id: descriptor.id(),
+            opens_chain: false,
             request: self.request(host, descriptor),
         }
     }
@@ -154,6 +155,7 @@ impl Sender {
         } else {
             require!(request.flag(0), WqeFormat, "bit 0 of the flags is clear");
         }
+        request.fenced = descriptor.fenced;
         request.signalled = self.signals_all || request.flag(3);
         Ok(request)
     }

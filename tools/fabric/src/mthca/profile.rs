@@ -30,10 +30,11 @@ const SDR: u8 = 0b01;
 const SDR_AND_DDR: u8 = 0b11;
 
 mod flag {
-    pub const UD: u32 = 1 << 2;
+    pub const RC_UC_AND_UD: u32 = 7;
     pub const SRQ: u32 = 1 << 6;
     pub const IPOIB_CHECKSUM: u32 = 1 << 7;
     pub const KEY_VIOLATION_COUNTERS: u32 = 3 << 8;
+    pub const ATOMICS: u32 = 1 << 18;
     pub const AV_PORT_CHECK: u32 = 1 << 20;
     pub const UD_MULTICAST: u32 = 1 << 21;
 }
@@ -250,9 +251,10 @@ impl Profile {
     }
 
     pub fn query_limits(&self) -> [u8; 256] {
-        let mut flags = flag::UD
+        let mut flags = flag::RC_UC_AND_UD
             | flag::SRQ
             | flag::KEY_VIOLATION_COUNTERS
+            | flag::ATOMICS
             | flag::AV_PORT_CHECK
             | flag::UD_MULTICAST;
         let mut out = [0; 256];

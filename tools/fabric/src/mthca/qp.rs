@@ -2,10 +2,14 @@
 
 //! A queue pair's context.
 
+use std::ops::Range;
+
 use super::{
+    address::check_static_rate,
     descriptor::{Sender, WqeMemory},
     layout::Layout,
     mem_free::{ReceiveRing, SendRing, Shape},
+    profile::MTU_2048,
     records::{Claim, Purpose},
     regions::footprint,
     tavor::{ReceiveChains, SendChains},
@@ -13,11 +17,13 @@ use super::{
 use crate::{
     engine::{
         Host,
+        connected::PathFormat,
         hca::Hca,
         qp::{Context, DOORBELL_PAGE, QpFormat, Queues, Service, srq_number},
         qp_state::{QpState, Transition},
         queues::{Counter, ReceiveQueue, SendQueue},
         regions::Domain,
+        wqe::AddressVector,
     },
     fields::{Fields, bit},
     rules::{Checked, require},
@@ -42,9 +48,22 @@ const SIGNALS_ALL: u32 = 3;
 /// In the mask of optional parameters.
 const NEW_PORT: u32 = 11;
 
+impl PathFormat for Layout {
+    const PATH: Range<usize> = 32..64;
+    const RNR_RETRIES: (usize, u32) = (36, 15);
+    const LOCAL_RIGHTS: Option<usize> = Some(SEND_FLAGS + 2);
+    const MAX_MTU: u8 = MTU_2048;
+
+    fn path(&self, context: &Context) -> Checked<AddressVector> {
+        let path = &context[Self::PATH];
+        check_static_rate(path, self.static_rates).map(|()| AddressVector::parse(path))
+    }
+}
+
 impl QpFormat for Layout {
     const PKEY_INDEX: usize = 35;
     const PORT: usize = 32;
+    const HAS_XRC: bool = false;
 
     fn queues(
         &self,

@@ -68,8 +68,8 @@ pub fn destroy(hca: &mut Hca, index: u32) -> Checked {
 /// The footprint of a queue in `region`, before its doorbell records are added.
 pub fn footprint(region: &Region) -> Footprint {
     Footprint {
-        icm: Vec::new(),
         region: Some(region.index),
+        ..Footprint::default()
     }
 }
 

@@ -101,7 +101,7 @@ impl SendChains {
         let mut vector = [0; VECTOR_SIZE];
         regions
             .grant(self.domain, place, false)?
-            .read(host, &mut vector)?;
+            .read(host, 0, &mut vector)?;
         Ok(vector)
     }
 }
@@ -159,7 +159,10 @@ impl SendQueue for SendChains {
     fn fetch(&mut self, host: &mut Host) -> Checked<Option<SendWqe>> {
         Ok(self.pending.pop_front().map(|send| {
             self.vector = send.vector;
-            self.sender.fetch(host, send.descriptor)
+            SendWqe {
+                opens_chain: send.opens_chain,
+                ..self.sender.fetch(host, send.descriptor)
+            }
         }))
     }
 
@@ -179,11 +182,13 @@ impl SendQueue for SendChains {
         address::parse(host, &vector, self.sender.static_rates)
     }
 
-    fn abandon_chain(&mut self) -> u16 {
-        self.pending
-            .drain(..)
-            .filter(|send| send.opens_chain)
-            .count() as u16
+    fn abandon_chain(&mut self) -> Option<u16> {
+        Some(
+            self.pending
+                .drain(..)
+                .filter(|send| send.opens_chain)
+                .count() as u16,
+        )
     }
 }
 

@@ -58,6 +58,7 @@ fn converse(shared: &Shared, mut stream: &UnixStream, quit: &Sender<Result<()>>)
 fn answer(fabric: &mut Fabric, request: &Request) -> Result<Value> {
     Ok(match request {
         Request::Link { node, port, up } => json!(fabric.plug(node, *port, *up)?),
+        Request::Loss { node, percent } => json!(fabric.set_loss(node, *percent)?),
         Request::Stats { node } => json!(fabric.stats(node)?),
         Request::Ports { node } => json!(fabric.ports(node)?),
         Request::Violations => json!(fabric.violations()),

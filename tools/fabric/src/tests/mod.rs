@@ -3,6 +3,7 @@
 //! Tests that drive a card through its registers, with no QEMU and on a clock of their own.
 
 mod boot_loader;
+mod connected;
 mod datapath;
 mod events;
 mod infinihost;

@@ -148,6 +148,12 @@ impl Driver {
         self.rig.doorbell(UAR, register, &value.to_be_bytes());
     }
 
+    /// Lends a page for the UAR's records, and returns the command's status.
+    pub fn lend_records(&mut self, page: u64) -> u8 {
+        let entry = [RECORDS + u64::from(UAR) * PAGE, page].map(u64::to_be_bytes);
+        self.rig.attempt_with(MAP_ICM, 0, 1, entry.as_flattened())
+    }
+
     /// Tags a doorbell record. Returns its index and its address.
     pub fn record(&mut self, purpose: u32, number: u32) -> (u32, u64) {
         let from_top = !matches!(purpose, 2 | 3);

@@ -2,6 +2,7 @@
 
 //! Tests of the InfiniHost cards, and the minimal driver that they and the rules' tests use.
 
+mod connected;
 mod datapath;
 pub mod driver;
 mod events;

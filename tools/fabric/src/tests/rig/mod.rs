@@ -5,6 +5,7 @@
 //! It drives one card, whose two ports reach each other through the switch.
 
 mod boot;
+mod connection;
 mod management;
 mod queues;
 
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use vm_memory::MmapRegion;
 
-pub use self::{boot::*, management::*, queues::*};
+pub use self::{boot::*, connection::*, management::*, queues::*};
 use crate::{control::Stats, engine::Card, fabric::Fabric};
 pub use crate::{engine::opcode::*, fields::Fields};
 
@@ -78,6 +79,15 @@ impl Rig {
         while self.fabric.settle(self.now) == Some(self.now) {}
     }
 
+    /// As [`Self::wait`], but it stops at every timer on the way.
+    pub fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(due) = self.fabric.settle(self.now).filter(|&due| due < end) {
+            self.now = self.now.max(due);
+        }
+        self.wait(end - self.now);
+    }
+
     pub fn settle(&mut self) {
         self.wait(Duration::ZERO);
     }
@@ -108,6 +118,12 @@ impl Rig {
 
     pub fn peek<const N: usize>(&mut self, address: u64) -> [u8; N] {
         self.card().host().memory.array(address).unwrap()
+    }
+
+    pub fn peek_bytes(&mut self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        self.card().host().memory.read(address, &mut bytes).unwrap();
+        bytes
     }
 
     pub fn write_config(&mut self, offset: usize, value: u32) {

@@ -3,16 +3,21 @@
 //! Event, completion and work queues.
 
 use super::*;
+use crate::engine::device::UAR_PAGES;
 
 pub const RST2INIT: u16 = 0x19;
 pub const INIT2RTR: u16 = 0x1a;
 pub const RTR2RTS: u16 = 0x1b;
 pub const SQERR2RTS: u16 = 0x1d;
 pub const TO_ERROR: u16 = 0x1e;
+pub const RTS2SQD: u16 = 0x1f;
+pub const SQD2RTS: u16 = 0x20;
 pub const TO_RESET: u16 = 0x21;
 
 pub const SEND: u32 = 0x0a;
 pub const LSO: u32 = 0x0e;
+/// In byte 7 of a WQE.
+pub const FENCE: u8 = 0x40;
 pub const QKEY: u32 = 0x0b1b;
 pub const SQ_SIZE: u32 = 64;
 pub const SQ_STRIDE: u64 = 256;
@@ -218,13 +223,27 @@ impl Rig {
     pub fn publish(&mut self, qp: &mut Qp, wqe: &[u8]) {
         let mut wqe = wqe.to_vec();
         wqe[0] = if qp.sent & SQ_SIZE == 0 { 0 } else { 0x80 };
-        wqe[7] = (wqe.len() / 16) as u8;
+        wqe[7] = wqe[7] & FENCE | (wqe.len() / 16) as u8;
         self.poke(qp.slot(qp.sent), &wqe);
         qp.sent += 1;
     }
 
     pub fn ring_send(&mut self, qp: &Qp) {
-        self.doorbell(UAR, 0x14, &(qp.qpn << 8).to_be_bytes());
+        self.announce(qp.qpn);
+        self.settle();
+    }
+
+    /// Rings the send doorbell, and gives the card no time to act on it.
+    pub fn announce(&mut self, qpn: u32) {
+        let doorbell = u64::from(UAR) * PAGE + 0x14;
+        self.card().write(2, doorbell, &(qpn << 8).to_be_bytes());
+    }
+
+    /// Writes a part of a WQE to the BlueFlame page, in the words that a CPU would.
+    pub fn write_blueflame(&mut self, offset: u64, bytes: &[u8]) {
+        for (offset, word) in (offset..).step_by(8).zip(bytes.chunks(8)) {
+            self.doorbell(UAR_PAGES + UAR, offset, word);
+        }
     }
 
     pub fn send_wqe(&mut self, qp: &mut Qp, wqe: &[u8]) {

@@ -121,6 +121,16 @@ cases! {
     ObjectInUse: region_destroyed_under_its_queue(driver = Driver::open("tavor", 0)) {
         assert_eq!(driver.rig.attempt(HW2SW_MPT, 1, MPT, 0), 0x06);
     }
+    IcmChunk: another_page_for_mapped_records(driver = Driver::open("arbel", 0)) {
+        assert_eq!(driver.lend_records(driver.records), 0);
+        driver.rig.assert_no_rule_broken();
+        assert_ne!(driver.lend_records(driver.records + PAGE), 0);
+    }
+    IcmChunk: page_of_a_table_mapped_again(driver = Driver::open("arbel", 0)) {
+        let (icm_address, page) = driver.rig.chunks[0];
+        let entry = [icm_address, page].map(u64::to_be_bytes);
+        assert_ne!(driver.rig.attempt_with(MAP_ICM, 0, 1, entry.as_flattened()), 0);
+    }
     IcmUnmapped: room_for_rdma_reads_not_mapped(driver = Driver::open("arbel", 0)) {
         create_qp_with(driver, |_, qp| qp.mailbox.put32(8 + 152, (0x91 * CHUNK) as u32));
     }
@@ -206,7 +216,15 @@ cases! {
         driver.send(a, &chain);
     }
     DoorbellRecord: record_without_its_tag(driver = Driver::open("arbel", 0)) {
-        create_cq_with(driver, |driver, cq, _| driver.rig.poke32(cq.record + 4, 0));
+        // A program tags the records of a CQ only once it has one.
+        let (cq, context) = driver.cq_context(0x100, 4);
+        driver.rig.poke32(cq.record + 4, 0);
+        driver.rig.command_with(SW2HW_CQ, cq.number, &context);
+        driver.rig.assert_no_rule_broken();
+        create_qp_with(driver, |_, qp| qp.mailbox.put32(8 + 156, cq.number));
+    }
+    DoorbellRecord: record_with_the_tag_of_another(driver = Driver::open("arbel", 0)) {
+        create_cq_with(driver, |driver, cq, _| driver.rig.poke32(cq.record + 4, 0x1_0120));
     }
     DoorbellRecord: consumer_record_below_the_arming_record(driver = Driver::open("arbel", 0)) {
         create_cq_with(driver, |driver, cq, context| {

@@ -144,6 +144,14 @@ cases! {
     DoorbellTarget: qpn_without_its_high_bits(Subnet { rig, b, .. } = Subnet::cx3()) {
         rig.doorbell(UAR, 0x14, &((b.qpn & 0x7ff) << 8).to_be_bytes());
     }
+    BlueflameCopy: copy_with_a_gap(Subnet { rig, .. } = Subnet::cx3()) {
+        rig.write_blueflame(0, &[0, 0, 0, 0, 0, 0, 0, 1]);
+        rig.assert_no_rule_broken();
+        rig.write_blueflame(16, &[0; 8]);
+    }
+    BlueflameCopy: copy_larger_than_half_a_register(Subnet { rig, .. } = Subnet::cx3()) {
+        rig.write_blueflame(0, &[0, 0, 0, 0, 0, 0, 0, 17]);
+    }
     CqOverflow: consumer_index_never_published(Subnet { rig, a, .. } = Subnet::cx3()) {
         let signalled_nop = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xc, 0, 0, 0, 0];
         (0..a.cq.size).for_each(|_| rig.send_wqe(a, &signalled_nop));

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The datagram transport at a card's port: where a packet goes, and who may receive it.
+//! What all transports do at a card's port: where a packet goes, and who may receive it.
 
 use crate::{
     control::PortState,
     link::{
-        CREDITS, Counter, Datagram, GUIDS, Gid, MANAGEMENT_VL, MULTICAST_QPN, PERMISSIVE_LID,
-        Packet, Port, is_multicast,
+        Base, CREDITS, Counter, GUIDS, Gid, MANAGEMENT_VL, MULTICAST_QPN, PERMISSIVE_LID, Packet,
+        Port, is_multicast,
     },
 };
 
@@ -41,7 +41,7 @@ pub fn send(port: &mut Port, packet: Packet, force_loopback: bool) {
 }
 
 /// Checks a packet's addresses against the port's.
-pub fn addressee(port: &Port, headers: &Datagram, travelled: bool) -> Option<Addressee> {
+pub fn addressee(port: &Port, headers: &Base, travelled: bool) -> Option<Addressee> {
     let qpn = headers.destination_qp;
     if (headers.vl == MANAGEMENT_VL) != (qpn == 0) {
         return None;
@@ -64,14 +64,9 @@ pub fn addressee(port: &Port, headers: &Datagram, travelled: bool) -> Option<Add
     })
 }
 
-/// Checks a packet's keys against a queue pair's, and counts a mismatch. Returns the index of the
-/// P_Key that matched; `pkey_index` is `None` for QP1, which takes any in the port's table.
-pub fn check_keys(
-    port: &mut Port,
-    headers: &Datagram,
-    pkey_index: Option<usize>,
-    qkey: u32,
-) -> Option<usize> {
+/// Checks a packet's P_Key against a queue pair's, and counts a mismatch. Returns the index of the
+/// one that matched; `pkey_index` is `None` for QP1, which takes any in the port's table.
+pub fn check_pkey(port: &mut Port, headers: &Base, pkey_index: Option<usize>) -> Option<usize> {
     let matches = |&index: &usize| {
         let own = port.pkeys[index];
         own & !FULL_MEMBER != 0
@@ -84,9 +79,6 @@ pub fn check_keys(
     };
     if found.is_none() {
         port.info.count_p_key_violation();
-    } else if headers.qkey != qkey {
-        port.info.count_q_key_violation();
-        return None;
     }
     found
 }
