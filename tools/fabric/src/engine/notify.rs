@@ -28,6 +28,8 @@ pub struct Notifier {
     pub moderation: Moderation,
     armed: Option<Armed>,
     events: u64,
+    /// The completions since the latest event.
+    unannounced: u32,
     /// The producer index just after the latest solicited completion.
     solicited_end: Option<u32>,
 }
@@ -52,19 +54,20 @@ impl Notifier {
         Ok(behind == 0)
     }
 
-    /// Completions from `consumer` up to `producer` have not been polled, and count at once.
+    /// Completions from `consumer` up to `producer` have not been polled. Those that have come
+    /// since the latest event count at once.
     pub fn arm(&mut self, solicited_only: bool, consumer: u32, producer: u32, now: Instant) {
-        let unpolled = distance24(producer, consumer);
-        let solicited_unpolled = self
+        let missed = distance24(producer, consumer).min(self.unannounced);
+        let solicited_missed = self
             .solicited_end
-            .is_some_and(|end| distance24(producer, end) < unpolled);
+            .is_some_and(|end| distance24(producer, end) < missed);
         let earlier = self.armed.take();
         let solicited_only =
             solicited_only && earlier.as_ref().is_none_or(|armed| armed.solicited_only);
         let waiting = if solicited_only {
-            solicited_unpolled.into()
+            solicited_missed.into()
         } else {
-            unpolled
+            missed
         };
         let since = (waiting > 0).then(|| earlier.and_then(|armed| armed.since).unwrap_or(now));
         self.armed = Some(Armed {
@@ -76,6 +79,7 @@ impl Notifier {
 
     /// Notes a completion that moved the producer index to `producer`.
     pub fn completed(&mut self, solicited: bool, producer: u32, now: Instant) {
+        self.unannounced = self.unannounced.saturating_add(1);
         if solicited {
             self.solicited_end = Some(producer);
         }
@@ -107,7 +111,7 @@ impl Notifier {
     pub fn fire(&mut self, now: Instant) -> bool {
         let due = self.deadline().is_some_and(|deadline| deadline <= now);
         if due {
-            self.armed = None;
+            (self.armed, self.unannounced) = (None, 0);
             self.events += 1;
         }
         due

@@ -20,9 +20,22 @@ fn an_arming_gives_one_event_and_a_stale_one_none() {
     assert_eq!(subnet.rig.event_kinds(), [COMPLETION]);
     subnet.rig.arm(&subnet.b.cq, 1, ANY);
     assert_eq!(subnet.rig.event_kinds(), NONE);
-    // The two completions have not been polled, so this one fires at once.
+    // The second completion came after the event and has not been polled, so this fires at once.
     subnet.rig.arm(&subnet.b.cq, 2, ANY);
     assert_eq!(subnet.rig.event_kinds(), [COMPLETION]);
+    subnet.rig.assert_no_rule_broken();
+}
+
+#[test]
+fn a_completion_raises_no_second_event_even_if_it_has_not_been_polled() {
+    let mut subnet = Subnet::cx3();
+    subnet.rig.arm(&subnet.b.cq, 1, ANY);
+    for sequence in [2, 3] {
+        subnet.ping();
+        assert_eq!(subnet.rig.event_kinds(), [COMPLETION]);
+        subnet.rig.arm(&subnet.b.cq, sequence, ANY);
+        assert_eq!(subnet.rig.event_kinds(), NONE);
+    }
     subnet.rig.assert_no_rule_broken();
 }
 

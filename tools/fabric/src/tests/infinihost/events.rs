@@ -9,7 +9,7 @@ const COMPLETION: u8 = 0;
 const CAUSES: u64 = 0x80704;
 
 #[test]
-fn a_cq_fires_once_for_each_arming_and_at_once_if_it_is_not_empty() {
+fn a_cq_fires_once_for_each_arming_and_at_once_for_what_came_since_its_event() {
     for card in CARDS {
         let pair = &mut Pair::new(card);
         pair.driver.arm(&pair.b.cq, 1, false);
@@ -20,6 +20,8 @@ fn a_cq_fires_once_for_each_arming_and_at_once_if_it_is_not_empty() {
         assert_eq!(pair.driver.events(), [0; 0]);
         pair.driver.arm(&pair.b.cq, 2, false);
         assert_eq!(pair.driver.events(), [COMPLETION]);
+        pair.driver.arm(&pair.b.cq, 3, false);
+        assert_eq!(pair.driver.events(), [0; 0]);
         pair.driver.rig.assert_no_rule_broken();
     }
 }
@@ -43,12 +45,12 @@ fn a_cq_can_wait_for_a_solicited_packet() {
 #[test]
 fn tavor_holds_back_the_next_event_until_the_disarm_doorbell() {
     let mut pair = Pair::new("tavor");
-    pair.ping();
-    let Pair { driver, b, .. } = &mut pair;
     for expected in [1, 0] {
-        driver.arm(&b.cq, 0, false);
-        assert_eq!(driver.consume_events().len(), expected);
+        pair.ping();
+        pair.driver.arm(&pair.b.cq, 0, false);
+        assert_eq!(pair.driver.consume_events().len(), expected);
     }
+    let Pair { driver, b, .. } = &mut pair;
     driver.disarm(b.cq.number);
     assert_eq!(driver.events(), [COMPLETION]);
     driver.rig.assert_no_rule_broken();

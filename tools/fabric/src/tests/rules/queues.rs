@@ -181,8 +181,9 @@ cases! {
     }
     ArmRecord: record_written_only_once(subnet = Subnet::cx3()) {
         subnet.rig.arm(&subnet.b.cq, 1, 2);
-        subnet.ping();
-        subnet.rig.ring_cq(&subnet.b.cq, 2, 2);
-        subnet.rig.ring_cq(&subnet.b.cq, 3, 2);
+        for sequence in [2, 3] {
+            subnet.ping();
+            subnet.rig.ring_cq(&subnet.b.cq, sequence, 2);
+        }
     }
 }
