@@ -20,7 +20,10 @@ const LAB_FAILED: i32 = 125;
 pub struct Stats {
     pub tx_packets: u64,
     pub rx_packets: u64,
+    pub lost_packets: u64,
+    pub resent_packets: u64,
     pub doorbells: u64,
+    pub blueflame_sends: u64,
     pub interrupts: u64,
     pub msix_interrupts: u64,
     pub intx_interrupts: u64,
@@ -132,6 +135,14 @@ impl<'lab> Node<'lab> {
             .call(&["link", self.name, &port.to_string(), state])?
             .success()?;
         Ok(())
+    }
+
+    /// Runs `lab fault`.
+    pub fn fault(&self, kind: &str) -> Result<()> {
+        self.lab
+            .call(&["fault", self.name, kind])?
+            .success()
+            .map(drop)
     }
 
     /// The end of the kernel's log, which outlives the guest.

@@ -36,6 +36,12 @@ enum Command {
         #[arg(value_parser = ["up", "down"])]
         state: String,
     },
+    /// Make a node's cables lose packets, or end that
+    Fault {
+        name: String,
+        /// drop=PERCENT or clear
+        kind: commands::Fault,
+    },
     /// Print a node's totals as JSON
     Stats { name: String },
     /// Print a node's kernel log; works after `down` too
@@ -72,6 +78,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Up(config) => commands::up(lab, config),
         Command::Status => commands::status(&lab),
         Command::Link { name, port, state } => commands::link(&lab, &name, port, state == "up"),
+        Command::Fault { name, kind } => commands::fault(&lab, &name, kind),
         Command::Stats { name } => commands::stats(&lab, &name),
         Command::Log { name } => commands::log(&lab, &name),
         Command::Down => commands::down(&lab),

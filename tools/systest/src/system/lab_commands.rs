@@ -16,6 +16,7 @@ pub const TESTS: &[Test] = &[
     ("lab-shell", shell),
     ("lab-status", status),
     ("lab-stats", stats),
+    ("lab-fault", fault),
     ("lab-files", files),
     ("lab-mistakes", mistakes),
 ];
@@ -120,6 +121,24 @@ fn stats(Bed { subject, peer, .. }: Bed) -> Result<()> {
     Ok(())
 }
 
+fn fault(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+    let ping = format!("exec ping -c1 -W0.1 {}", subject.ipv4());
+    guest::ping(peer, &subject.ipv4(), "")?;
+    let lost = || anyhow::Ok([subject.stats()?.lost_packets, peer.stats()?.lost_packets]);
+    let before = lost()?;
+    subject.fault("drop=100")?;
+    peer.attempt(&ping)?.failure()?;
+    wait_for("a lost packet", || {
+        let now = lost()?;
+        ensure!(now[0] > before[0] && now[1] == before[1], "{now:?}");
+        Ok(())
+    })?;
+    subject.fault("clear")?;
+    let cleared = lost()?;
+    guest::wait_for_traffic(bed)?;
+    check::equal("the counts of lost packets", lost()?, cleared)
+}
+
 fn files(Bed { lab, subject, peer }: Bed) -> Result<()> {
     fs::write(lab.share().join("question"), "six")?;
     subject.sh("tr a-z A-Z </share/question >/share/answer")?;
@@ -147,6 +166,9 @@ fn mistakes(bed @ Bed { lab, .. }: Bed) -> Result<()> {
         (&["exec", "a", "no-such-program"], "no-such-program"),
         (&["stats", "nobody"], "nobody"),
         (&["link", "a", "3", "down"], "port"),
+        (&["fault", "nobody", "clear"], "nobody"),
+        (&["fault", "a", "drop=101"], "percentage"),
+        (&["fault", "a", "fatal"], "no such fault"),
         (&["up", "a=c:cx3"], "already"),
     ] {
         check::contains(&lab.call(args)?.failure()?, complaint)?;
