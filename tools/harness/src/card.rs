@@ -15,6 +15,8 @@ pub struct Family {
     pub max_mtu: u32,
     pub has_moderation: bool,
     pub has_segmentation: bool,
+    pub has_xrc: bool,
+    pub has_blueflame: bool,
 }
 
 pub const MLX4: Family = Family {
@@ -25,6 +27,8 @@ pub const MLX4: Family = Family {
     max_mtu: 4096,
     has_moderation: true,
     has_segmentation: true,
+    has_xrc: true,
+    has_blueflame: true,
 };
 
 pub const MTHCA: Family = Family {
@@ -35,6 +39,8 @@ pub const MTHCA: Family = Family {
     max_mtu: 2048,
     has_moderation: false,
     has_segmentation: false,
+    has_xrc: false,
+    has_blueflame: false,
 };
 
 #[derive(Debug, PartialEq, Eq)]

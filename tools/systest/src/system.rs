@@ -17,11 +17,14 @@ mod module_files;
 pub mod modules;
 mod offloads;
 mod own_kernel;
+mod packet_loss;
 mod plan;
+mod pyverbs;
 mod recovery;
 mod subnet_settings;
 mod sysfs;
 mod traffic;
+mod verbs;
 
 use std::time::Duration;
 

@@ -2,8 +2,10 @@
 
 //! Steps that tests of several topics take.
 
-use anyhow::Result;
-use ironband_harness::{LOAD, Node, wait_for};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use ironband_harness::{LOAD, Lab, Node, wait_for};
 
 use super::Bed;
 use crate::check;
@@ -105,4 +107,25 @@ pub fn wait_for_listener(node: Node, port: u16) -> Result<()> {
     wait_for("a listener", || {
         check::contains(&node.sh("exec ss -Hltun")?, &format!(":{port} "))
     })
+}
+
+/// Takes a lab down. Exactly these nodes must have broken these rules, and nothing else gone wrong.
+pub fn down_with_broken_rules(
+    lab: &Lab,
+    expected: impl IntoIterator<Item = (&'static str, &'static str)>,
+) -> Result<()> {
+    let verdict = lab.down()?.failure()?;
+    let broken = verdict.lines().map(|line| {
+        let report = line.strip_prefix("lab: a rule of the model was broken on ");
+        let mut fields = report.into_iter().flat_map(|report| report.split(": "));
+        fields
+            .next()
+            .zip(fields.next())
+            .with_context(|| verdict.clone())
+    });
+    check::equal(
+        "the set of broken rules",
+        broken.collect::<Result<BTreeSet<_>>>()?,
+        BTreeSet::from_iter(expected),
+    )
 }

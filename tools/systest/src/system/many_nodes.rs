@@ -2,8 +2,6 @@
 
 //! Subnets of more than two nodes.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
 use ironband_harness::{Lab, NodeSpec, Stack, wait_for};
 
@@ -69,21 +67,8 @@ fn ipxe(stack: Stack) -> Result<()> {
         guest::ping(server, &address, "")?;
         server.sh(&format!("exec ping -q -i0.02 -c{ECHOES} -w60 {address}"))?;
     }
-    let verdict = lab.down()?.failure()?;
-    let broken = verdict.lines().map(|line| {
-        let report = line.strip_prefix("lab: a rule of the model was broken on ");
-        let mut fields = report.into_iter().flat_map(|report| report.split(": "));
-        fields
-            .next()
-            .zip(fields.next())
-            .with_context(|| verdict.clone())
-    });
     let expected = BROKEN_BY_IPXE
         .iter()
         .flat_map(|&(rule, nodes)| nodes.iter().map(move |&node| (node, rule)));
-    check::equal(
-        "the set of broken rules",
-        broken.collect::<Result<BTreeSet<_>>>()?,
-        expected.collect::<BTreeSet<_>>(),
-    )
+    guest::down_with_broken_rules(&lab, expected)
 }

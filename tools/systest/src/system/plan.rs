@@ -10,7 +10,7 @@ use ironband_harness::{
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
     kernel_patch, lab_commands, load_guards, many_nodes, module_files, modules, offloads,
-    own_kernel, recovery, subnet_settings, sysfs, traffic,
+    own_kernel, packet_loss, pyverbs, recovery, subnet_settings, sysfs, traffic, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -45,6 +45,9 @@ const FEATURES: &[&[Test]] = &[
 /// The quick tests of what differs most between cards.
 const OF_THE_CARD: &[&[Test]] = &[sysfs::TESTS, traffic::SHORT, card::TESTS, offloads::TESTS];
 
+/// What programs do with the verbs. Both nodes need `ib_uverbs`, which only the C stack has.
+const USER_VERBS: &[&[Test]] = &[verbs::TESTS, packet_loss::TESTS];
+
 /// Whether the cards of a subject and its peer have what a test needs.
 fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
     match test {
@@ -52,6 +55,9 @@ fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
         "mtu-of-group" => subject.family.max_mtu.min(peer.family.max_mtu) == 4096,
         "ethtool-coalesce" | "moderation" => subject.family.has_moderation,
         "no-moderation" => !subject.family.has_moderation,
+        // InfiniHost has neither.
+        "xsrq-pingpong" => subject.family.has_xrc && peer.family.has_xrc,
+        "blueflame" => subject.family.has_blueflame,
         _ => true,
     }
 }
@@ -90,6 +96,7 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
     .concat();
     if full {
         tests.extend(many_nodes::FULL_TESTS);
+        tests.extend(pyverbs::FULL_TESTS);
     }
     if !witness {
         tests.extend(module_files::TESTS);
@@ -143,11 +150,16 @@ fn every_feature() -> Vec<Group> {
             [(Rust, "tavor"), (Rust, "cx3")],
             &[c_api::LOOPBACK, modules::SHORT_RELOAD],
         ),
+        group(
+            STOCK,
+            [(C, "arbel"), (C, "cx3")],
+            &[verbs::SHORT, packet_loss::TESTS],
+        ),
     ]
 }
 
 /// Each card with each pair of stacks. Features are a matter of the subject's card, so only
-/// traffic also runs to an unlike one, the next in the list.
+/// traffic and the verbs also run to an unlike one, the next in the list.
 fn every_combination() -> Vec<Group> {
     let features = [FEATURES, &[modules::LOAD_ORDER]].concat();
     let mut groups = Vec::new();
@@ -156,8 +168,10 @@ fn every_combination() -> Vec<Group> {
             let alike = [(first, card.name), (second, card.name)];
             let mut unlike = vec![traffic::TESTS];
             match (first, second) {
-                (C, C) if groups.is_empty() => unlike.push(lab_commands::TESTS),
-                (C, C) => {}
+                (C, C) => {
+                    unlike.extend(USER_VERBS);
+                    unlike.extend(groups.is_empty().then_some(lab_commands::TESTS));
+                }
                 (Rust, Rust) => {
                     groups.push(group(STOCK, alike, &features));
                     unlike.push(c_api::TESTS);
