@@ -582,7 +582,7 @@ struct ib_wc {
  * enum ib_cq_notify_flags - which completion is to call the handler
  * @IB_CQ_SOLICITED: a failure, or the receive of a solicited send
  * @IB_CQ_NEXT_COMP: any
- * @IB_CQ_REPORT_MISSED_EVENTS: may be added to either, and changes nothing
+ * @IB_CQ_REPORT_MISSED_EVENTS: may be added to either; see ib_req_notify_cq()
  */
 enum ib_cq_notify_flags {
 	IB_CQ_SOLICITED = BIT(0),
@@ -654,11 +654,13 @@ static inline int ib_poll_cq(struct ib_cq *cq, int num_entries, struct ib_wc *wc
  * @cq: the CQ
  * @flags: %IB_CQ_NEXT_COMP or %IB_CQ_SOLICITED
  *
- * A completion that is there already and has not been polled counts too, so
- * none is missed between polling and arming.
+ * A completion that has come since the handler's last call and has not been
+ * polled counts too, so none is missed between emptying the CQ and arming it.
+ * An older one does not.
  *
  * Context: Any.
- * Return: 0, or -EINVAL for other flags.
+ * Return: 0; 1 if %IB_CQ_REPORT_MISSED_EVENTS was given and there are
+ * completions to poll; or -EINVAL for other flags.
  */
 static inline int ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {

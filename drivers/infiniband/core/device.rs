@@ -18,6 +18,7 @@ use kernel_ext::{
 mod attachment;
 mod attr;
 mod event;
+mod object_event;
 pub(crate) mod objects;
 mod port;
 mod registration;
@@ -27,6 +28,8 @@ mod tests;
 pub use attachment::{Attached, Attachment};
 pub use attr::*;
 pub use event::{Event, EventListener, EventSink, PortEvent, Subscription};
+pub(crate) use object_event::Unwatched;
+pub use object_event::{ObjectEvent, ObjectEvents, ObjectListener, Subject};
 pub use port::Port;
 pub use registration::{Description, Registration};
 
@@ -98,6 +101,12 @@ impl Device {
     #[inline]
     pub fn parent(&self) -> &kernel::device::Device {
         &self.parent
+    }
+
+    /// Whether the addresses of `buffer` are this device's.
+    #[inline]
+    pub(crate) fn has_mapped(&self, buffer: &impl kernel_ext::dma::Mapped) -> bool {
+        core::ptr::eq(buffer.device(), self.parent())
     }
 
     /// What the device is and can do.

@@ -8,14 +8,17 @@
 
 use crate::{
     device::{NodeDescription, PortAttr},
-    verbs::{AhAttr, CompletionHandler, WorkCompletion},
+    verbs::{AhAttr, CompletionHandler, RemoteAccess, WorkCompletion},
 };
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
+use kernel_ext::dma::Segment;
 
 mod queues;
+mod shared;
 
 pub use queues::*;
+pub use shared::*;
 
 /// The size of a management datagram.
 pub const MAD_LEN: usize = 256;
@@ -68,6 +71,16 @@ pub trait DeviceOps: Send + Sync {
     /// and writes alone.
     fn create_local_mr(&self, pd: u32) -> Result<KBox<dyn MrOps>>;
 
+    /// Creates a region of domain `pd` through which peers reach `memory`, and nothing else.
+    fn create_remote_mr(
+        &self,
+        _pd: u32,
+        _memory: Segment,
+        _access: RemoteAccess,
+    ) -> Result<KBox<dyn RemoteMrOps>> {
+        Err(EOPNOTSUPP)
+    }
+
     /// Creates an address handle in domain `pd`. Any context: it allocates with `flags`.
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh>;
 
@@ -84,6 +97,16 @@ pub trait DeviceOps: Send + Sync {
 
     /// Creates a QP in the reset state.
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp>;
+
+    /// Creates an empty SRQ whose limit is 0.
+    fn create_srq(&self, _spec: &SrqSpec) -> Result<NewSrq> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Allocates an XRC domain.
+    fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
+        Err(EOPNOTSUPP)
+    }
 }
 
 /// A management datagram for a device's own agents.
@@ -109,7 +132,7 @@ pub enum MadOutcome {
     Replied,
 }
 
-/// A protection domain.
+/// A protection domain, or an XRC domain.
 pub trait PdOps: Send + Sync {
     /// The number by which the other verbs name it.
     fn number(&self) -> u32;

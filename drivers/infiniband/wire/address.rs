@@ -46,6 +46,18 @@ bounded! {
     Psn(u32) in 24 bits
 }
 bounded! {
+    /// How often a reliable QP tries again. For a peer that is not ready, 7 means for ever.
+    Retries(u8) in 3 bits
+}
+bounded! {
+    /// How long a reliable QP waits for an ACK: 4.096 µs times two to this power, and 0 for ever.
+    AckTimeout(u8) in 5 bits
+}
+bounded! {
+    /// The code of how long a peer is to wait for a receive: 1 is 10 µs, and 31 is 492 ms.
+    RnrTimer(u8) in 5 bits
+}
+bounded! {
     /// A service level, which each link maps to a virtual lane.
     ServiceLevel(u8) in 4 bits
 }

@@ -119,10 +119,11 @@ impl From<Completion<Work>> for c::ib_wc {
                 Status::LocalQpOperation => c::IB_WC_LOC_QP_OP_ERR,
                 Status::LocalProtection => c::IB_WC_LOC_PROT_ERR,
                 Status::Flushed => c::IB_WC_WR_FLUSH_ERR,
-                Status::General => c::IB_WC_GENERAL_ERR,
+                // Only a connected QP has the others.
+                _ => c::IB_WC_GENERAL_ERR,
             },
             opcode: match work.queue {
-                WorkQueue::Recv => c::IB_WC_RECV,
+                WorkQueue::Recv | WorkQueue::Xrc { .. } => c::IB_WC_RECV,
                 WorkQueue::Send { .. } => c::IB_WC_SEND,
             },
             vendor_err: work.vendor_error.into(),
@@ -188,7 +189,7 @@ c_functions! {
     }
 
     fn ironband_req_notify_cq(cq: *mut c::ib_cq, flags: c::ib_cq_notify_flags) -> c_int {
-        to_status(|| {
+        let arm = || {
             // SAFETY: By the contract.
             let cq = &unsafe { Handle::<Completions>::get(cq) }?.cq;
             let notify = match flags & !c::IB_CQ_REPORT_MISSED_EVENTS {
@@ -198,8 +199,10 @@ c_functions! {
             };
             cq.check_present()?;
             // Each of the card's entries fills at most one of C's, so a poll leaves none half done.
-            cq.arm(notify).then_some(()).ok_or(EIO)
-        })
+            cq.arm(notify).then_some(()).ok_or(EIO)?;
+            Ok(flags & c::IB_CQ_REPORT_MISSED_EVENTS != 0 && !cq.is_empty())
+        };
+        arm().map_or_else(Error::to_errno, c_int::from)
     }
 
     fn ironband_set_cq_moderation(cq: *mut c::ib_cq, count: u16, period_us: u16) -> c_int {

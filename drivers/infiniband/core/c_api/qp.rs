@@ -10,7 +10,7 @@ use super::{
     pd::Domain,
     post::{Work, MAX_SEGMENTS},
 };
-use crate::verbs::{Qp, QpChange, QpConfig, QpKind, QpOptions, QpState, QueueSize};
+use crate::verbs::{Qp, QpChange, QpConfig, QpKind, QpOptions, QpState, QueueSize, Receives};
 use ib_wire::{Psn, Qkey};
 use kernel::{ffi::c_int, prelude::*};
 
@@ -55,7 +55,7 @@ impl QueuePair {
                 send_cq: &cqs[0].cq,
                 recv_cq: &cqs[1].cq,
                 send,
-                recv,
+                recv: Receives::Own(recv),
                 options: QpOptions::default(),
             })?,
             cap: c::ib_qp_cap {
@@ -91,11 +91,11 @@ impl QueuePair {
         };
         let port = has(c::IB_QP_PORT).then_some(attr.port_num);
         self.qp.modify(&QpChange {
-            state,
             port: port.map(device::port_number).transpose()?,
             pkey_index: has(c::IB_QP_PKEY_INDEX).then_some(attr.pkey_index),
             qkey: has(c::IB_QP_QKEY).then_some(Qkey(attr.qkey)),
             send_psn: has(c::IB_QP_SQ_PSN).then_some(Psn::from_low_bits(attr.sq_psn)),
+            ..QpChange::to(state)
         })
     }
 

@@ -30,6 +30,12 @@ pub struct DeviceAttr {
     pub max_recv_segments: u32,
     /// The most entries in one CQ.
     pub max_cq_entries: u32,
+    /// The most receives in one SRQ; 0 if it has no SRQs.
+    pub max_srq_depth: u32,
+    /// The most reads and atomic operations that a QP can have under way.
+    pub max_reads: u8,
+    /// The most of them that a QP can be answering.
+    pub max_peer_reads: u8,
     /// How many interrupt vectors CQs can be spread over; at least 1.
     pub completion_vectors: u32,
     /// The largest CQ moderation, if the device has any.
@@ -47,6 +53,12 @@ pub struct Features {
     pub segmentation_offload: bool,
     /// It can keep a QP's own multicast from coming back to it.
     pub block_multicast_loopback: bool,
+    /// It has reliable and unreliable connections.
+    pub connections: bool,
+    /// Its reliable QPs have atomic operations, which are atomic among all of its QPs.
+    pub atomics: bool,
+    /// It has extended reliable connections.
+    pub xrc: bool,
     /// Its driver reports what a subnet manager changes. Otherwise the MAD layer watches for that.
     pub management_events: bool,
 }

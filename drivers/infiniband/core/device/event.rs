@@ -2,7 +2,7 @@
 
 //! Events of a device and its ports, on their way from the driver to listeners.
 
-use super::{Device, Port};
+use super::{object_event::Inboxes, Device, Port};
 use core::mem;
 use ib_wire::PortNum;
 use kernel::{
@@ -72,7 +72,10 @@ struct Pending {
     fatal: bool,
     ports: [u8; 256],
     deliver: Option<Trigger>,
+    objects: Inboxes,
 }
+
+impl Unpin for Pending {}
 
 impl Pending {
     fn of(&mut self, port: PortNum) -> &mut u8 {
@@ -81,7 +84,7 @@ impl Pending {
 }
 
 /// Takes a device's events. A driver creates it first, since its interrupts start before the
-/// device is registered. The lock is a leaf.
+/// device is registered. Only the locks of objects' inboxes nest inside its own.
 #[derive(Clone)]
 pub struct EventSink(Arc<SpinLockIrq<Pending>>);
 
@@ -92,6 +95,7 @@ impl EventSink {
             fatal: false,
             ports: [0; 256],
             deliver: None,
+            objects: Inboxes::new(),
         };
         let pending = new_spinlock_irq!(pending, "ib_core::pending_events");
         Ok(Self(Arc::pin_init(pending, GFP_KERNEL)?))
@@ -107,6 +111,10 @@ impl EventSink {
         if let Some(deliver) = &pending.deliver {
             deliver.schedule();
         }
+    }
+
+    pub(super) fn with_inboxes<V>(&self, action: impl FnOnce(&mut Inboxes) -> V) -> V {
+        action(&mut self.0.lock().objects)
     }
 }
 

@@ -12,10 +12,11 @@ use super::AddressVector;
 use crate::{
     device::CqModeration,
     verbs::{
-        AhAttr, Notify, QpChange, QpKind, QpOptions, QpState, QueueSize, UdSend, WorkCompletion,
+        AhAttr, Migration, Notify, QpChange, QpKind, QpOptions, QpState, QueueSize, Transfer,
+        UdSend, WorkCompletion,
     },
 };
-use ib_wire::{Gid, Lid, Pkey, Qpn};
+use ib_wire::{Gid, Lid, Pkey, Psn, Qpn};
 use kernel::prelude::*;
 use kernel_ext::dma::Segment;
 
@@ -36,6 +37,19 @@ pub trait CqOps: Send {
     fn moderate(&mut self, _moderation: CqModeration) -> Result {
         Err(EOPNOTSUPP)
     }
+
+    /// Has the card go on in a new ring of at least `entries`. Until that takes over, the old one
+    /// is still polled, but neither purged nor armed. `None` means that it has that size already.
+    fn resize(&mut self, _entries: u32) -> Result<Option<KBox<dyn Successor>>> {
+        Err(EOPNOTSUPP)
+    }
+}
+
+/// The ring of a CQ that has been resized, before it is in use.
+pub trait Successor: Send {
+    /// Moves in the entries that the old ring has from its [`CqRing::position`] on. Called once,
+    /// with interrupts off.
+    fn take_over(&mut self, position: u32) -> Option<KBox<dyn CqRing>>;
 }
 
 /// A CQ's entries.
@@ -48,11 +62,18 @@ pub unsafe trait CqRing: Send {
     /// Consumes as many entries as there are and `into` takes, and returns how many.
     fn poll(&mut self, into: &mut [WorkCompletion]) -> usize;
 
-    /// Asks for one event when there is an entry that has not been polled, be it there already.
+    /// Asks for one event at the next entry, or at once if one that has come since the last event
+    /// has not been polled.
     fn arm(&mut self, notify: Notify);
 
-    /// Removes the entries of a QP that has been reset, and keeps the others in order.
-    fn purge(&mut self, qpn: Qpn);
+    /// Offers each entry once to `is_stale`, removes those that are, and keeps the others in order.
+    /// An entry need only give its QP, its kind of queue, and a receive's name and SRQ.
+    fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool);
+
+    /// How far it has been consumed, for a ring that can have a [`Successor`].
+    fn position(&self) -> u32 {
+        0
+    }
 }
 
 /// What a QP is to be. Sizes are within the device's limits, and options among its features.
@@ -69,8 +90,12 @@ pub struct QpSpec {
     pub recv_cq: u32,
     /// The least that the send queue must hold.
     pub send: QueueSize,
-    /// The least that the receive queue must hold.
+    /// The least that the receive queue must hold. It is [`QueueSize::NONE`] if there is none.
     pub recv: QueueSize,
+    /// The SRQ that it receives from.
+    pub srq: Option<u32>,
+    /// The domain of an XRC target.
+    pub xrc_domain: Option<u32>,
     /// What it is to offer.
     pub options: QpOptions,
 }
@@ -81,8 +106,8 @@ pub struct NewQp {
     pub ops: KBox<dyn QpOps>,
     /// Its send queue.
     pub send: KBox<dyn SendRing>,
-    /// Its receive queue.
-    pub recv: KBox<dyn RecvRing>,
+    /// Its receive queue, if it has one.
+    pub recv: Option<KBox<dyn RecvRing>>,
     /// The number of slots in the send queue: a power of two of at most 65536, and no less than
     /// the depth asked for. The `n`th send since the reset state takes slot `n % send_slots`.
     pub send_slots: u32,
@@ -102,6 +127,11 @@ pub unsafe trait QpOps: Send {
     /// Makes a legal move from state `from`. `change` has every attribute that the move needs.
     fn modify(&mut self, from: QpState, change: &QpChange) -> Result;
 
+    /// Asks the card how a QP that is not in the reset state is doing.
+    fn query(&self) -> Result<QpProgress> {
+        Err(EOPNOTSUPP)
+    }
+
     /// Makes the QP receive a group that it does not receive yet.
     fn attach_multicast(&mut self, _group: Gid, _lid: Lid) -> Result {
         Err(EOPNOTSUPP)
@@ -111,6 +141,21 @@ pub unsafe trait QpOps: Send {
     fn detach_multicast(&mut self, _group: Gid, _lid: Lid) -> Result {
         Err(EOPNOTSUPP)
     }
+}
+
+/// What a card changes of a QP by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpProgress {
+    /// Its state.
+    pub state: QpState,
+    /// Whether it is in [`QpState::SendQueueDrained`], and has sends left to finish.
+    pub is_draining: bool,
+    /// Which of its paths it is on.
+    pub migration: Migration,
+    /// The sequence number of its next request.
+    pub send_psn: Psn,
+    /// The one that it expects next.
+    pub recv_psn: Psn,
 }
 
 /// A datagram send as a driver sees it.
@@ -137,9 +182,9 @@ pub struct SpecialRoute<'a> {
     pub pkey: Pkey,
 }
 
-/// A QP's send queue.
+/// A QP's send queue, which has one of the two ways to post.
 pub trait SendRing: Send {
-    /// Writes a request into the next slot. The card may start on it at once, but need not before
+    /// Writes a datagram into the next slot. The card may start on it at once, but need not before
     /// [`Self::ring_doorbell`]. On failure the slot stays free.
     ///
     /// # Safety
@@ -147,7 +192,19 @@ pub trait SendRing: Send {
     /// Fewer sends than the queue's depth must be outstanding. The segments must be readable by
     /// the card, and the address handle alive, until this or a later send has completed or the QP
     /// has been reset.
-    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result;
+    unsafe fn post(&mut self, _send: &RawSend<'_>) -> Result {
+        Err(EINVAL)
+    }
+
+    /// The same for a connected QP, and an operation that its kind has.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post`]. If the operation [fetches](crate::verbs::Operation::fetches), the
+    /// segments must be the card's to write for as long.
+    unsafe fn post_transfer(&mut self, _transfer: &Transfer, _segments: &[Segment]) -> Result {
+        Err(EINVAL)
+    }
 
     /// Announces what has been posted since the last call, which is at least one request.
     fn ring_doorbell(&mut self);

@@ -10,7 +10,7 @@ use crate::{
     driver::GRH_LEN,
     verbs::{
         Ah, Completion, CompletionHandler, Cq, Doorbell, Mr, Notify, Pd, Qp, QpChange, QpConfig,
-        QpKind, QpOptions, QpState, QueueSize, Status, UdSend, WorkCompletion,
+        QpKind, QpOptions, QpState, QueueSize, Receives, Status, UdSend, WorkCompletion,
     },
 };
 use ib_wire::{
@@ -89,7 +89,7 @@ impl Queues {
             send_cq: &send_cq,
             recv_cq: &recv_cq,
             send,
-            recv,
+            recv: Receives::Own(recv),
             options: QpOptions::default(),
         })?;
 

@@ -9,9 +9,9 @@ use super::{
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
     mad::{Handler, Outcome, Outgoing, Received},
-    verbs::{AhAttr, GlobalRoute, LinkAddress},
+    verbs::{AhAttr, GlobalRoute, LinkAddress, QpChange, QpState},
 };
-use ib_wire::{Mtu, PathBits, PortNum};
+use ib_wire::{AckTimeout, Mtu, PathBits, PortNum};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -57,6 +57,26 @@ impl PathRecord {
             static_rate: path.rate,
             grh,
         })
+    }
+
+    /// The move that makes a connected QP on `port` ready to receive over the path. What depends on
+    /// the peer's QP is left to the caller. Any context.
+    ///
+    /// Fails with `ENOENT` if the port lacks the path's GID or P_Key.
+    pub fn to_qp_change(&self, port: &Port) -> Result<QpChange> {
+        let Self::InfiniBand(path) = self;
+        Ok(QpChange {
+            path: Some(self.to_ah_attr(port)?),
+            mtu: Some(path.mtu),
+            pkey_index: Some(port.find_pkey(path.pkey)?),
+            ..QpChange::to(QpState::ReadyToReceive)
+        })
+    }
+
+    /// How long an ACK may take: the way there and back, and as long again for the peer's card.
+    pub fn ack_timeout(&self) -> AckTimeout {
+        let Self::InfiniBand(path) = self;
+        AckTimeout::from_low_bits(path.packet_lifetime.saturating_add(2).min(31))
     }
 
     /// The largest payload of a packet on the path.

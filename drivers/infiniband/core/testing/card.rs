@@ -49,6 +49,8 @@ impl Unpin for State {}
 pub(super) struct Cq {
     pub(super) entries: KVec<WorkCompletion>,
     pub(super) is_armed: bool,
+    /// Whether an entry has come since its last event.
+    pub(super) has_news: bool,
     pub(super) handler: Arc<dyn CompletionHandler>,
 }
 
@@ -85,17 +87,17 @@ pub(super) struct Send {
 impl Qp {
     pub(super) fn wire_number(&self) -> Qpn {
         match self.kind {
-            QpKind::Datagram => self.number,
             QpKind::SubnetManagement(_) => Qpn::SMI,
             QpKind::GeneralServices(_) => Qpn::GSI,
+            _ => self.number,
         }
     }
 }
 
 impl Cq {
     pub(super) fn notify_if_due(&mut self) {
-        if self.is_armed && !self.entries.is_empty() {
-            self.is_armed = false;
+        if self.is_armed && self.has_news && !self.entries.is_empty() {
+            (self.is_armed, self.has_news) = (false, false);
             self.handler.on_completion();
         }
     }
@@ -174,6 +176,7 @@ impl State {
         if let Some(cq) = self.cqs.get_mut(&cq) {
             // A test that loses a completion for lack of memory fails.
             let _ = cq.entries.push(work, GFP_ATOMIC);
+            cq.has_news = true;
             cq.notify_if_due();
         }
     }

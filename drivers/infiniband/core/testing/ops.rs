@@ -80,6 +80,7 @@ impl DeviceOps for Driver {
         let cq = card::Cq {
             entries: KVec::new(),
             is_armed: false,
+            has_news: false,
             handler,
         };
         let new = NewCq {
@@ -109,7 +110,7 @@ impl DeviceOps for Driver {
         };
         let new = NewQp {
             send: KBox::new(handle.clone(), GFP_KERNEL)?,
-            recv: KBox::new(handle.clone(), GFP_KERNEL)?,
+            recv: Some(KBox::new(handle.clone(), GFP_KERNEL)?),
             ops: KBox::new(QpHandle(handle), GFP_KERNEL)?,
             // More than the depth, as on cards that keep headroom.
             send_slots: spec.send.depth.next_power_of_two() * 2,

@@ -7,7 +7,7 @@
 use super::card::{self, Card};
 use crate::{
     device::CqModeration,
-    driver::{CqOps, CqRing, QpOps, RawSend, RecvRing, SendRing},
+    driver::{CqOps, CqRing, QpOps, QpProgress, RawSend, RecvRing, SendRing},
     verbs::{Notify, QpChange, QpState, Status, WorkCompletion},
 };
 use ib_wire::{Gid, Lid, Qpn};
@@ -86,8 +86,8 @@ unsafe impl CqRing for Handle {
         });
     }
 
-    fn purge(&mut self, qpn: Qpn) {
-        self.with_cq(|cq| cq.entries.retain(|entry| entry.qpn != qpn));
+    fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
+        self.with_cq(|cq| cq.entries.retain(|entry| !is_stale(entry)));
     }
 }
 
@@ -121,6 +121,16 @@ unsafe impl QpOps for QpHandle {
         };
         (0..flushed).for_each(|_| state.complete(cq, work));
         Ok(())
+    }
+
+    fn query(&self) -> Result<QpProgress> {
+        Ok(QpProgress {
+            state: self.0.card.lock().qps.get(&self.number()).ok_or(EIO)?.state,
+            is_draining: false,
+            migration: Default::default(),
+            send_psn: Default::default(),
+            recv_psn: Default::default(),
+        })
     }
 
     fn attach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {

@@ -7,7 +7,7 @@ use kernel_ext::dma::Mapped;
 
 /// What a CQ keeps of a request until it finishes. Every [`Mapped`] buffer is one.
 pub trait Posted: Send + 'static {
-    /// Called before it is handed back, when the card says that it has received `len` bytes.
+    /// Called before it is handed back, if the card may have written its first `len` bytes.
     fn on_receive(&mut self, len: usize);
 }
 
@@ -26,7 +26,7 @@ pub struct Completion<T> {
     pub work: WorkCompletion,
 }
 
-/// How a request went. The fields after `vendor_error` are those of a successful receive, and come
+/// How a request went. The fields after `receive` are those of a successful receive, and come
 /// from the card or the wire unchecked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WorkCompletion {
@@ -38,7 +38,9 @@ pub struct WorkCompletion {
     pub status: Status,
     /// The card's own code for a failure.
     pub vendor_error: u8,
-    /// The bytes received, with the room for a global route header.
+    /// The card's own name for a receive, successful or not, by which an SRQ finds it.
+    pub receive: u32,
+    /// The bytes received. For a datagram, that includes the room for a global route header.
     pub len: u32,
     /// The sender's QP.
     pub source_qpn: Qpn,
@@ -52,22 +54,29 @@ pub struct WorkCompletion {
     pub pkey_index: u16,
     /// The send's immediate data, in wire order.
     pub immediate: Option<[u8; 4]>,
+    /// Whether it was a write with immediate data, whose bytes are not in the receive's buffer.
+    pub is_write: bool,
     /// Whether the buffer starts with a global route header.
     pub has_grh: bool,
     /// Whether the card found the IP and the TCP or UDP checksums right.
     pub checksum_ok: bool,
 }
 
-/// One of a QP's two queues.
+/// The queue that a request was posted on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum WorkQueue {
-    /// The receive queue, whose oldest request has finished.
+    /// The QP's SRQ, or else its receive queue, whose oldest request has finished.
     #[default]
     Recv,
     /// The send queue.
     Send {
         /// The slot of the request. Bits beyond the queue's number of slots are ignored.
         slot: u16,
+    },
+    /// One of the SRQs that an XRC target feeds.
+    Xrc {
+        /// Its [number](super::Srq::number).
+        srq: u32,
     },
 }
 
@@ -85,6 +94,20 @@ pub enum Status {
     LocalProtection,
     /// The QP was in an error state, so the request was not tried.
     Flushed,
+    /// The peer's response did not fit the request.
+    BadResponse,
+    /// A write with immediate data was aimed at memory that it may not reach.
+    LocalAccess,
+    /// The peer found the request malformed, or longer than its receive.
+    RemoteInvalidRequest,
+    /// The peer refused the key, the bounds or the kind of access.
+    RemoteAccess,
+    /// The peer failed through no fault of the request.
+    RemoteOperation,
+    /// The peer did not answer.
+    RetriesExceeded,
+    /// The peer had no receive posted.
+    RnrRetriesExceeded,
     /// Any other failure: see the vendor's code.
     General,
 }

@@ -6,9 +6,9 @@ use super::{Completion, Posted};
 use crate::{
     device::{
         objects::{Listed, Revoke},
-        CqModeration, Device,
+        CqModeration, Device, ObjectEvents, Subject, Unwatched,
     },
-    driver::{CqOps, NewCq},
+    driver::{CqOps, NewCq, Successor},
 };
 use kernel::{
     prelude::*,
@@ -23,8 +23,8 @@ use queues::{Queues, Unclaimed};
 
 /// Hears that an armed CQ has a completion.
 pub trait CompletionHandler: Send + Sync {
-    /// Called in hard interrupt context, once for each [`Cq::arm`]. It should only schedule the
-    /// polling.
+    /// Called for each [`Cq::arm`], in hard interrupt context or by [`Cq::resize`]. It should only
+    /// schedule the polling.
     fn on_completion(&self);
 }
 
@@ -87,14 +87,16 @@ struct Shared<T> {
     /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
     #[pin]
     queues: SpinLockIrq<Queues<T>>,
-    /// Keeps a revocation from dropping the handler, which may own other objects.
-    _handler: Arc<dyn CompletionHandler>,
+    events: ObjectEvents,
+    /// This reference also keeps a revocation from dropping it, as it may own other objects.
+    handler: Arc<dyn CompletionHandler>,
 }
 
 impl<T: Posted> Revoke for Shared<T> {
     fn revoke(&self) {
         let mut driver = self.driver.lock();
         let ring = self.queues.lock().take_ring();
+        self.events.close();
         *driver = None;
         drop(ring);
     }
@@ -115,20 +117,22 @@ impl<T: Posted> Cq<T> {
             return Err(EINVAL);
         }
         let vector = vector.checked_rem(attr.completion_vectors).ok_or(EINVAL)?;
-        let unclaimed = Unclaimed::new()?;
+        let (unclaimed, events) = (Unclaimed::new()?, Unwatched::new()?);
         let registered = device.ops()?;
         // The driver is asked once the memory is there, so that no failure can follow it.
         let shared = pin_init::pin_init_scope(|| {
             let NewCq { ops, ring } = registered.create_cq(entries, vector, handler.clone())?;
+            let number = ops.number();
             Ok(try_pin_init!(Shared {
-                number: ops.number(),
+                number,
                 driver <- new_generic_lock!(Mutex, Some(ops), c"ib_core::cq"),
                 queues <- new_generic_lock!(
                     SpinLockIrq,
                     Queues::new(ring, unclaimed),
                     c"ib_core::cq_queues"
                 ),
-                _handler: handler,
+                events: events.watch(device.events(), Subject::Cq(*number)),
+                handler,
             }))
         });
         Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))
@@ -160,6 +164,11 @@ impl<T: Posted> Cq<T> {
         self.lock().check_present()
     }
 
+    /// Whether there is nothing to poll. Any context.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.lock().count(|_| true) == 0
+    }
+
     /// Destroys the driver's CQ, which no QP may be using, and waits for the handler. Sleeps.
     pub(crate) fn revoke(&self) {
         self.0.revoke();
@@ -167,8 +176,9 @@ impl<T: Posted> Cq<T> {
 
     /// Asks for one call of the handler when there is a completion to poll. Any context.
     ///
-    /// Returns `false` if the caller must poll again instead, which cannot happen right after a
-    /// poll that returned less than it could.
+    /// One that was there before the handler's last call does not count, so empty the CQ first.
+    /// Returns `false` if the caller must poll again instead. Right after a poll that returned less
+    /// than it could, only a resize causes that.
     #[inline]
     #[must_use]
     pub fn arm(&self, notify: Notify) -> bool {
@@ -187,6 +197,32 @@ impl<T: Posted> Cq<T> {
         driver.as_mut().ok_or(ENODEV)?.moderate(moderation)
     }
 
+    /// Makes it hold at least `entries` completions, and keeps those that it has. Sleeps.
+    ///
+    /// Fails with `EINVAL` if they would not fit, or beyond the device's limit.
+    pub fn resize(&self, entries: u32) -> Result {
+        if !(1..=self.device().attr().max_cq_entries).contains(&entries) {
+            return Err(EINVAL);
+        }
+        let driver = &mut *self.0.driver.lock();
+        let driver = driver.as_mut().ok_or(ENODEV)?;
+        self.lock().begin_resize(entries)?;
+        let mut successor = driver.resize(entries);
+        let new = successor.as_mut().ok().and_then(Option::as_mut);
+        let (old, owes_event) =
+            (self.lock()).end_resize(new.map(|new| &mut **new as &mut dyn Successor));
+        drop(old);
+        if owes_event {
+            self.0.handler.on_completion();
+        }
+        successor.map(drop)
+    }
+
+    /// What has happened to it.
+    pub fn events(&self) -> &ObjectEvents {
+        &self.0.events
+    }
+
     /// The device that it belongs to.
     pub fn device(&self) -> &Arc<Device> {
         self.0.device()
@@ -194,6 +230,12 @@ impl<T: Posted> Cq<T> {
 
     pub(super) fn number(&self) -> u32 {
         self.0.number
+    }
+
+    /// Runs `action` with every entry in sight, which those of a resize's new ring are not. Sleeps.
+    pub(super) fn with_all_entries<V>(&self, action: impl FnOnce(&mut Queues<T>) -> V) -> V {
+        let _no_resize = self.0.driver.lock();
+        action(&mut self.lock())
     }
 
     #[inline]

@@ -2,80 +2,41 @@
 
 //! Queue pairs.
 
-use super::{pd::Child, Cq, Mr, Posted};
+use super::{pd::Child, Mr, Posted, Srq};
 use crate::{
-    device::{objects::Listed, Device, DeviceAttr},
+    device::{
+        objects::{Listed, Revoke},
+        Device, ObjectEvents,
+    },
     driver::QpSpec,
 };
 use ib_wire::{Gid, Lid, PortNum, Psn, Qkey, Qpn};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, time::Delta};
 
 mod chain;
+mod change;
+mod config;
 mod control;
 mod post;
 mod state;
+mod transfer;
 
 pub(crate) use chain::{RecvChain, SendChain};
+pub use change::{AlternatePath, Migration, QpChange};
+pub use config::*;
 use control::Shared;
 pub use post::{Doorbell, Offload, Rejected, UdSend};
-pub use state::{QpChange, QpState};
+pub use state::QpState;
+pub use transfer::{Operation, Transfer, ATOMIC_LEN};
 
-/// The service that a QP gives.
+/// How a QP stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QpKind {
-    /// Unreliable datagrams.
-    Datagram,
-    /// A port's QP0.
-    SubnetManagement(PortNum),
-    /// A port's QP1.
-    GeneralServices(PortNum),
-}
-
-impl QpKind {
-    /// The port of QP0 or QP1.
-    #[inline]
-    pub fn special_port(self) -> Option<PortNum> {
-        match self {
-            Self::Datagram => None,
-            Self::SubnetManagement(port) | Self::GeneralServices(port) => Some(port),
-        }
-    }
-}
-
-/// The size of one of a QP's queues.
-#[derive(Clone, Copy, Debug)]
-pub struct QueueSize {
-    /// How many requests may be outstanding.
-    pub depth: u32,
-    /// How many segments each may have.
-    pub segments: u32,
-}
-
-/// What a datagram QP may ask of a device that has the feature.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QpOptions {
-    /// Allows [`Offload::Segment`].
-    pub segmentation_offload: bool,
-    /// Keeps the QP from receiving its own multicast.
-    pub block_multicast_loopback: bool,
-}
-
-/// What a QP is to be.
-pub struct QpConfig<'a, S: Posted, R: Posted> {
-    /// Its service.
-    pub kind: QpKind,
-    /// The region for its buffers, which also gives it its protection domain.
-    pub mr: &'a Mr,
-    /// Where sends complete.
-    pub send_cq: &'a Cq<S>,
-    /// Where receives complete, which may be the same CQ.
-    pub recv_cq: &'a Cq<R>,
-    /// The send queue's size.
-    pub send: QueueSize,
-    /// The receive queue's size.
-    pub recv: QueueSize,
-    /// What it is to offer.
-    pub options: QpOptions,
+pub struct QpStatus {
+    /// Its state, and every attribute that it has been given since its reset. The sequence numbers
+    /// are the next ones.
+    pub settings: QpChange,
+    /// Whether it is in [`QpState::SendQueueDrained`], and has sends left to finish.
+    pub is_draining: bool,
 }
 
 /// A queue pair that sends payloads of type `S` and receives into payloads of type `R`.
@@ -85,40 +46,40 @@ pub struct QpConfig<'a, S: Posted, R: Posted> {
 pub struct Qp<S: Posted, R: Posted> {
     shared: Listed<Shared<S, R>>,
     spec: QpSpec,
+    _srq: Option<Srq<R>>,
     _mr: Mr,
     parent: Child,
 }
 
-impl QpSpec {
-    fn check(&self, attr: &DeviceAttr) -> Result {
-        let fits = |size: QueueSize, max_segments| {
-            (1..=attr.max_queue_depth).contains(&size.depth)
-                && (1..=max_segments).contains(&size.segments)
-        };
-        if !fits(self.send, attr.max_send_segments)
-            || !fits(self.recv, attr.max_recv_segments)
-            || (self.kind != QpKind::Datagram && self.options != QpOptions::default())
-        {
-            return Err(EINVAL);
-        }
-        let (wanted, features) = (self.options, attr.features);
-        if (wanted.segmentation_offload && !features.segmentation_offload)
-            || (wanted.block_multicast_loopback && !features.block_multicast_loopback)
-        {
-            return Err(EOPNOTSUPP);
-        }
-        Ok(())
+impl<S: Posted, R: Posted> Drop for Qp<S, R> {
+    /// Gives the SRQ its room back, which a revocation cannot: it must drop no payload.
+    fn drop(&mut self) {
+        self.shared.revoke();
+        self.shared.hand_back_shared(drop);
     }
 }
 
 impl<S: Posted, R: Posted> Qp<S, R> {
     /// Creates a QP in the reset state.
     ///
-    /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` for an option that it
-    /// lacks.
+    /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` for a kind or an
+    /// option that it lacks. An XRC target is made by [`XrcTarget::new`](super::XrcTarget::new).
     pub fn new(config: QpConfig<'_, S, R>) -> Result<Self> {
+        Self::in_xrc_domain(config, None)
+    }
+
+    pub(super) fn in_xrc_domain(
+        config: QpConfig<'_, S, R>,
+        xrc_domain: Option<u32>,
+    ) -> Result<Self> {
         let parent = config.mr.parent().sibling();
         let device = parent.device();
+        let (recv, srq) = match config.recv {
+            Receives::Own(size) => (size, None),
+            Receives::Shared(srq) if srq.serves_qps_of(device) => (QueueSize::NONE, Some(srq)),
+            Receives::Shared(_) => return Err(EINVAL),
+            Receives::None => (QueueSize::NONE, None),
+        };
         let spec = QpSpec {
             kind: config.kind,
             pd: parent.pd_number(),
@@ -126,7 +87,9 @@ impl<S: Posted, R: Posted> Qp<S, R> {
             send_cq: config.send_cq.number(),
             recv_cq: config.recv_cq.number(),
             send: config.send,
-            recv: config.recv,
+            recv,
+            srq: srq.map(Srq::number),
+            xrc_domain,
             options: config.options,
         };
         spec.check(device.attr())?;
@@ -140,12 +103,13 @@ impl<S: Posted, R: Posted> Qp<S, R> {
         }
 
         let registered = device.ops()?;
-        let shared = Shared::new(&**registered, &spec, config.send_cq, config.recv_cq);
+        let shared = Shared::new(&**registered, &spec, &config, srq.map(Srq::pool));
         let shared = Listed::new(device, shared)?;
         drop(registered);
         Ok(Self {
             shared,
             spec,
+            _srq: srq.cloned(),
             _mr: config.mr.clone(),
             parent,
         })
@@ -168,6 +132,16 @@ impl<S: Posted, R: Posted> Qp<S, R> {
         self.shared.state()
     }
 
+    /// Asks the card for the state, which [`Self::state`] then shows too.
+    pub fn query(&self) -> Result<QpStatus> {
+        self.shared.query()
+    }
+
+    /// What has happened to it since its last reset.
+    pub fn events(&self) -> &ObjectEvents {
+        &self.shared.events
+    }
+
     /// Moves to another state, or changes attributes. A move to reset drops the posted payloads.
     ///
     /// Fails with `EINVAL` for a move that does not exist, or with the wrong attributes.
@@ -175,7 +149,7 @@ impl<S: Posted, R: Posted> Qp<S, R> {
         self.shared.modify(self.device(), change)
     }
 
-    /// Takes a QP that is in the reset state through to sending.
+    /// Takes a datagram QP that is in the reset state through to sending.
     pub fn make_ready(&self, port: PortNum, pkey_index: u16, qkey: Qkey) -> Result {
         self.modify(&QpChange {
             port: (self.spec.kind.special_port() != Some(port)).then_some(port),
@@ -192,9 +166,18 @@ impl<S: Posted, R: Posted> Qp<S, R> {
 
     /// Moves to the reset state, and hands back every payload that has not been polled.
     ///
-    /// The closures must not use this QP's verbs that sleep.
+    /// The closures must neither modify nor reset this QP.
     pub fn reset(&self, unsent: impl FnMut(S), unfilled: impl FnMut(R)) -> Result {
         self.shared.reset(unsent, unfilled)
+    }
+
+    /// Moves to the error state, and waits until every receive and every signalled send has been
+    /// polled with its own outcome. It calls `poll` meanwhile, for a caller that does the polling.
+    ///
+    /// Nothing may be posted meanwhile. Fails with `ETIMEDOUT` after `timeout`. [`Self::reset`]
+    /// then hands back what is left, which after a success is only unsignalled sends.
+    pub fn drain(&self, timeout: Delta, poll: impl FnMut()) -> Result {
+        self.shared.drain(timeout, poll)
     }
 
     /// Receives a multicast group until it is detached or the QP is dropped. Attaching twice is

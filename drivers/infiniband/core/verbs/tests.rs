@@ -15,6 +15,7 @@ use kernel::{
 use kernel_ext::dma::{Bidirectional, Buffer, Tagged};
 
 mod ah;
+mod connected;
 mod cq;
 mod qp;
 
@@ -87,7 +88,7 @@ fn config<'a>(mr: &'a Mr, cq: &'a Cq<Payload>) -> QpConfig<'a, Payload, Payload>
         send_cq: cq,
         recv_cq: cq,
         send: size,
-        recv: size,
+        recv: Receives::Own(size),
         options: QpOptions::default(),
     }
 }

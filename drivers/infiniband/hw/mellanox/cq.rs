@@ -2,6 +2,11 @@
 
 //! What the CQs of both families have in common.
 
+use crate::{
+    command::{self, Commands, Failure, Request},
+    commands,
+    layout::{bytes_of, Encode},
+};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use ib_core::verbs::{CompletionHandler, Notify, Status};
 use kernel::{prelude::*, sync::Arc};
@@ -12,6 +17,24 @@ pub const DOORBELL: usize = 0x20;
 /// The number of entries that hold `capacity` completions. A full ring counts as an overflow.
 pub fn entries_for(capacity: u32) -> u32 {
     (capacity + 1).next_power_of_two()
+}
+
+commands! {
+    struct Resize { number: u32, context: [u8; 0x40], variant: u8 } = (0x02c, "RESIZE_CQ") -> (),
+        |this| Request::mailbox(&this.context).on(this.number).variant(this.variant);
+}
+
+/// Has CQ `number` go on in the ring of `context`. Fails with `EINVAL` if that is too small.
+pub fn resize(commands: &Commands, number: u32, context: &dyn Encode) -> Result {
+    let (context, variant) = (bytes_of(context), commands.family().cq_resize_variant());
+    match commands.attempt(&Resize {
+        number,
+        context,
+        variant,
+    }) {
+        Err(Failure::Refused(command::Status::BAD_SIZE)) => Err(EINVAL),
+        outcome => Ok(outcome?),
+    }
 }
 
 /// What a CQ shares with its EQ.
@@ -75,6 +98,13 @@ pub fn status(syndrome: u8) -> Status {
         0x02 => Status::LocalQpOperation,
         0x04 => Status::LocalProtection,
         FLUSHED => Status::Flushed,
+        0x10 => Status::BadResponse,
+        0x11 => Status::LocalAccess,
+        0x12 => Status::RemoteInvalidRequest,
+        0x13 => Status::RemoteAccess,
+        0x14 => Status::RemoteOperation,
+        0x15 => Status::RetriesExceeded,
+        0x16 => Status::RnrRetriesExceeded,
         _ => Status::General,
     }
 }
@@ -82,7 +112,11 @@ pub fn status(syndrome: u8) -> Status {
 /// Removes the stale ones of `written` entries, and returns how many of the first are free now.
 ///
 /// The card may be adding entries behind these, so the gaps are closed towards that end.
-pub fn close_gaps(written: u32, is_stale: impl Fn(u32) -> bool, copy: impl Fn(u32, u32)) -> u32 {
+pub fn close_gaps(
+    written: u32,
+    mut is_stale: impl FnMut(u32) -> bool,
+    copy: impl Fn(u32, u32),
+) -> u32 {
     let mut removed = 0;
     for index in (0..written).rev() {
         if is_stale(index) {

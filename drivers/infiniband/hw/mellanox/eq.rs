@@ -16,7 +16,7 @@ use kernel_ext::new_generic_lock;
 mod dispatch;
 mod entry;
 
-pub use dispatch::{Dispatcher, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS};
+pub use dispatch::{Dispatcher, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS};
 pub use entry::Eqe;
 
 /// How many entries may have been consumed without the card being told.

@@ -22,7 +22,7 @@ impl Family {
         self == Self::ConnectX
     }
 
-    /// Whether the card needs a mailbox for the context of an EQ or CQ that it gives back.
+    /// Whether the card needs a mailbox for the context of an EQ, CQ or SRQ that it gives back.
     pub(crate) fn returns_contexts(self) -> bool {
         self == Self::InfiniHost
     }
@@ -48,6 +48,11 @@ impl Family {
             Self::InfiniHost => 3,
             Self::ConnectX => 2,
         }
+    }
+
+    /// The opcode modifier that resizes a CQ. On ConnectX the other one moderates it.
+    pub(crate) fn cq_resize_variant(self) -> u8 {
+        (self == Self::InfiniHost).into()
     }
 
     /// The size of an entry of the multicast table.

@@ -33,6 +33,7 @@ pub mod objects;
 pub mod qp;
 mod reset;
 pub mod ring;
+pub mod srq;
 #[cfg(ironband_kunit)]
 pub mod testing;
 #[cfg(ironband_kunit)]

@@ -12,9 +12,15 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 /// The most ports of any card.
 pub const MAX_PORTS: usize = 2;
 
+const CONNECTIONS: u64 = 3;
+const SRQS: u64 = 1 << 6;
+const ATOMICS: u64 = 1 << 18;
+
 layout! {
     /// The part of the reply that both families have.
     pub struct Limits[0x100] {
+        /// See [`Self::max_srq_depth`].
+        0x10 => log_srq_size: u8,
         /// See [`Self::queue_size`].
         0x11 => log_queue_size: u8,
         /// See [`Self::reserved_qps`].
@@ -31,6 +37,8 @@ layout! {
         0x20 => log_reserved_mtts: u8,
         /// See [`Self::reserved_mpts`].
         0x22 => log_reserved_mpts: u8,
+        /// See [`Self::max_reads`].
+        0x29 => log_reads: u8,
         /// The codes of the ports' largest MTU and of their widths, four bits each.
         0x36 => mtu_and_width: u8,
         /// The code of the ports' virtual lanes and the number of ports, four bits each.
@@ -178,5 +186,30 @@ impl Limits {
     /// The most entries in a CQ. Its counters may have as few as 24 bits.
     pub fn cq_size(&self) -> u32 {
         1 << self.log_cq_size.min(23)
+    }
+
+    /// Whether it has RC and UC QPs.
+    pub fn has_connections(&self) -> bool {
+        self.features & CONNECTIONS == CONNECTIONS
+    }
+
+    /// Whether it has atomic operations.
+    pub fn has_atomics(&self) -> bool {
+        self.features & ATOMICS != 0
+    }
+
+    /// Whether it has SRQs.
+    pub fn has_srqs(&self) -> bool {
+        self.features & SRQS != 0
+    }
+
+    /// The most receives in an SRQ, of whose slots one stays free.
+    pub fn max_srq_depth(&self) -> u32 {
+        crate::flag(self.has_srqs(), (1 << self.log_srq_size.min(15)) - 1)
+    }
+
+    /// The most reads and atomic operations that a QP can have under way.
+    pub fn max_reads(&self) -> u8 {
+        1 << (self.log_reads & 0x3f).min(7)
     }
 }

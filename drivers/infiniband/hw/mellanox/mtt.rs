@@ -15,7 +15,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use kernel_ext::dma::CACHE_LINE;
+use kernel_ext::dma::{Segment, CACHE_LINE};
 
 const ADDRESS_LEN: u32 = 8;
 const PRESENT: u64 = 1;
@@ -106,11 +106,23 @@ impl Mtt {
 
     /// Lists the pages of `memory`.
     pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
-        let mut addresses = memory.page_addresses().map(|page| page | PRESENT);
-        let count = u32::try_from(addresses.len())?;
-        let mut translation =
-            self.allocate(count.div_ceil(self.extent.entry_size / ADDRESS_LEN))?;
+        let mut translation = self.list(memory.page_addresses())?;
         translation.memory = Some(memory.clone());
+        Ok(translation)
+    }
+
+    /// Lists the pages that `memory` lies in, and returns where in the first it starts.
+    pub fn translate_segment(&self, memory: Segment) -> Result<(Translation, u64)> {
+        let start = memory.address % PAGE_SIZE as u64;
+        let pages = (start as usize + memory.len as usize).div_ceil(PAGE_SIZE);
+        let address = |page| memory.address - start + (page * PAGE_SIZE) as u64;
+        Ok((self.list((0..pages).map(address))?, start))
+    }
+
+    fn list(&self, pages: impl ExactSizeIterator<Item = u64>) -> Result<Translation> {
+        let mut addresses = pages.map(|page| page | PRESENT);
+        let count = u32::try_from(addresses.len())?;
+        let translation = self.allocate(count.div_ceil(self.extent.entry_size / ADDRESS_LEN))?;
 
         let mut offset = translation.offset;
         while addresses.len() > 0 {

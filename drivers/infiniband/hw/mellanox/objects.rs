@@ -10,15 +10,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// Flags of a region's entry in the memory protection table.
-pub mod region {
-    /// Its addresses are bus addresses.
-    pub const UNTRANSLATED: u32 = 1 << 9;
-    /// The card may write to it for this host.
-    pub const WRITABLE: u32 = 1 << 11;
-    /// What each has: it is the driver's so far, for memory, a region, and readable.
-    pub const READABLE: u32 = (0xf << 28) | (1 << 17) | (1 << 8) | (1 << 10);
-}
+pub mod region;
 
 /// With a command that takes an object back: its context is not wanted.
 const WITHOUT_CONTEXT: u8 = 1;
@@ -50,6 +42,12 @@ commands! {
     struct CreateCq { number: u32, context: Context } = (0x016, "SW2HW_CQ") -> (),
         |this| Request::mailbox(&this.context).on(this.number);
     struct DestroyCq { number: u32, family: Family } = (0x017, "HW2SW_CQ") -> (),
+        |this| take_back(this.number, this.family);
+
+    struct CreateSrq { number: u32, context: Context } = (0x035, "SW2HW_SRQ") -> (),
+        |this| Request::mailbox(&this.context).on(this.number);
+
+    struct DestroySrq { number: u32, family: Family } = (0x036, "HW2SW_SRQ") -> (),
         |this| take_back(this.number, this.family);
 }
 
@@ -102,6 +100,18 @@ impl LiveCq {
     pub fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
         let (context, family) = (bytes_of(context), commands.family());
         let (create, destroy) = (CreateCq { number, context }, DestroyCq { number, family });
+        Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
+    }
+}
+
+pub(crate) struct LiveSrq {
+    _destroy: Undo<DestroySrq>,
+}
+
+impl LiveSrq {
+    pub(crate) fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
+        let (context, family) = (bytes_of(context), commands.family());
+        let (create, destroy) = (CreateSrq { number, context }, DestroySrq { number, family });
         Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
     }
 }

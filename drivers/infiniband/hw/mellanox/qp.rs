@@ -7,36 +7,48 @@
 use crate::{
     command::{Commands, Request},
     commands,
+    layout::Layout,
     multicast::{Member, Multicast},
 };
 use ib_core::{
-    driver::{QpOps, QpSpec},
+    driver::{QpOps, QpProgress, QpSpec},
     verbs::{QpChange, QpKind, QpState},
 };
 use ib_wire::{Gid, Lid, PortNum, Qpn};
 use kernel::{prelude::*, sync::Arc};
 
 mod context;
+mod moves;
 mod numbers;
 pub mod recv;
 pub mod special;
 pub mod work;
 
-pub use context::{shape_byte, Context, Move};
+pub use context::{shape_byte, Context, Path};
+pub use moves::{Move, Standing};
 pub use numbers::Numbers;
 use special::Special;
 
 commands! {
     struct Reset { number: Qpn, variant: u8 } = (0x021, "2RST_QP") -> (),
         |this| Request::NONE.on(this.number.get()).variant(this.variant);
+    struct Query { number: Qpn } = (0x022, "QUERY_QP") -> [u8; 0x100],
+        |this| Request::NONE.on(this.number.get());
+
     struct ClosePort { port: PortNum } = (0x00a, "CLOSE_PORT") -> (),
         |this| Request::NONE.on(this.port.get().into());
 }
 
 /// A driver's part of a [`Qp`], which holds what the card uses until the QP has been reset.
 pub trait Resources: Send {
-    /// Adds the family's own fields to a move from state `from`, of a QP on `port`.
-    fn complete(&self, to: &mut Move, port: PortNum, from: QpState, change: &QpChange) -> Result;
+    /// Adds the family's own fields to a move from state `from`, of a QP that will have `standing`.
+    fn complete(
+        &self,
+        to: &mut Move,
+        standing: &Standing,
+        from: QpState,
+        change: &QpChange,
+    ) -> Result;
 
     /// Lets the link of `port` come up.
     fn open_port(&self, port: PortNum) -> Result;
@@ -46,8 +58,8 @@ pub trait Resources: Send {
 pub struct Qp {
     context: Context,
     kind: QpKind,
-    is_reset: bool,
-    port: Option<PortNum>,
+    /// `None` in the reset state.
+    standing: Option<Standing>,
     /// For QP0, whose readiness to receive is what keeps the link up.
     opened_port: Option<PortNum>,
     special: Option<Arc<Special>>,
@@ -70,8 +82,7 @@ impl Qp {
         Self {
             context,
             kind: spec.kind,
-            is_reset: true,
-            port: spec.kind.special_port(),
+            standing: None,
             opened_port: None,
             special,
             blocks_loopback: spec.options.block_multicast_loopback,
@@ -82,7 +93,7 @@ impl Qp {
     }
 
     fn reset(&mut self) {
-        if !core::mem::replace(&mut self.is_reset, true) {
+        if self.standing.take().is_some() {
             let (number, variant) = (self.number(), self.commands.family().qp_reset_variant());
             self.commands.revoke(&Reset { number, variant });
         }
@@ -109,24 +120,31 @@ unsafe impl QpOps for Qp {
             self.reset();
             return Ok(());
         }
-        let port = change.port.or(self.port).ok_or(EINVAL)?;
-        let mut to = Move::new(&self.context, change);
-        self.resources.complete(&mut to, port, from, change)?;
+        let first = change.port.or(self.kind.special_port()).map(Standing::new);
+        let standing = self.standing.or(first).ok_or(EINVAL)?.after(change);
+        let mut to = Move::new(&self.context, &standing, change);
+        self.resources.complete(&mut to, &standing, from, change)?;
         to.execute(&self.commands, from, change.state)?;
-        (self.is_reset, self.port) = (false, Some(port));
+        self.standing = Some(standing);
         if let Some(special) = &self.special {
             special.update(change);
         }
 
         match (self.kind, change.state) {
             (QpKind::SubnetManagement(_), QpState::ReadyToReceive) => {
-                self.resources.open_port(port)?;
-                self.opened_port = Some(port);
+                self.resources.open_port(standing.port)?;
+                self.opened_port = Some(standing.port);
             }
             (_, QpState::Error) => self.close_port(),
             _ => {}
         }
         Ok(())
+    }
+
+    fn query(&self) -> Result<QpProgress> {
+        let number = self.number();
+        let reply = self.commands.execute(&Query { number })?;
+        Ok(Context::decode_at(&reply, moves::CONTEXT_OFFSET).progress())
     }
 
     fn attach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {

@@ -11,11 +11,11 @@ use crate::{
     Uar,
 };
 use ib_core::{
-    driver::{AddressVector, QpSpec, RawSend, RecvRing, SendRing, SpecialRoute},
+    driver::{AddressVector, QpSpec, RawSend, RecvRing, SendRing, SpecialRoute, SrqRing},
     testing::{Options, TestDevice},
     verbs::{
         Ah, AhAttr, CompletionHandler, GlobalRoute, LinkAddress, Pd, QpChange, QpKind, QpOptions,
-        QpState, QueueSize, UdSend,
+        QpState, QueueSize, RemoteAddress, Transfer, UdSend,
     },
 };
 use ib_wire::{FlowLabel, Gid, Lid, PathBits, Pkey, PortNum, Psn, Qkey, Qpn, Rate, ServiceLevel};
@@ -60,6 +60,8 @@ pub fn spec(kind: QpKind, [send, recv]: [(u32, u32); 2]) -> QpSpec {
         recv_cq: 0,
         send: size(send),
         recv: size(recv),
+        srq: None,
+        xrc_domain: None,
         options: QpOptions::default(),
     }
 }
@@ -176,4 +178,22 @@ impl Poster {
         // SAFETY: No card reads the ring, so nothing is ever outstanding.
         unsafe { self.ring.post(&send) }
     }
+}
+
+/// A place whose every byte differs.
+pub const THERE: RemoteAddress = RemoteAddress {
+    address: 0x0102_0304_0506_0708,
+    key: 0x0a0b_0c0d,
+};
+
+/// Posts a request of a connected QP on a ring that no card reads.
+pub fn post_transfer(ring: &mut dyn SendRing, transfer: &Transfer, segments: &[Segment]) -> Result {
+    // SAFETY: No card uses the segments, and a ring that is overfull only overwrites its slots.
+    unsafe { ring.post_transfer(transfer, segments) }
+}
+
+/// Posts a receive on an SRQ's ring that no card reads, and returns its slot.
+pub fn post_shared(ring: &mut dyn SrqRing, segments: &[Segment]) -> u32 {
+    // SAFETY: No card uses the segments, and a ring that is overfull only overwrites its slots.
+    unsafe { ring.post(segments) }
 }

@@ -4,4 +4,6 @@
 
 mod allocators;
 mod memory;
+mod moves;
 mod multicast;
+mod srq;

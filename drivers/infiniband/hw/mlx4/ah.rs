@@ -13,7 +13,7 @@ const RATE_OFFSET: u8 = 5;
 const SLOWEST_RATE: u8 = 2 + RATE_OFFSET;
 
 /// Returns the highest code, up to `rate`'s, that has its bit set in `supported`.
-fn rate_code(rate: Rate, supported: u16) -> u8 {
+pub(crate) fn rate_code(rate: Rate, supported: u16) -> u8 {
     if rate == Rate::PORT {
         return 0;
     }

@@ -25,6 +25,8 @@ layout! {
         0x1f => log_eqs: u8,
         0x26 => system_eqs: u16,
         0x2d => log_segmented_send: u8,
+        0x38 => log_message: u8,
+        0x66 => reserved_xrc_domains: u8,
         0x68 => counters: u32,
         0x80 => rdma_entry_size: u16,
         0x84 => auxiliary_entry_size: u16,
@@ -48,6 +50,7 @@ commands! {
 /// A bit of [`Limits::features`].
 #[derive(Clone, Copy)]
 pub(crate) enum Feature {
+    Xrc = 3,
     MixedPortTypes = 12,
     LongSegmentHeaders = 15,
     MemoryWindows = 16,
@@ -97,6 +100,16 @@ impl Caps {
     /// The longest send that the card can cut into datagrams, as a power of two.
     pub(crate) fn log_segmented_send(&self) -> Option<u8> {
         Some(self.own.log_segmented_send & 0x1f).filter(|&log| log != 0)
+    }
+
+    /// The longest message of a connected QP, as a power of two.
+    pub(crate) fn log_message(&self) -> u8 {
+        self.own.log_message & 0x1f
+    }
+
+    /// The first XRC domain that is not the firmware's, which is for SRQs that are not for XRC.
+    pub(crate) fn plain_srq_domain(&self) -> u32 {
+        ib_mellanox::flag(self.has(Feature::Xrc), self.own.reserved_xrc_domains >> 4).into()
     }
 
     /// The number of EQs in the whole card, if it shares them out among its functions itself.

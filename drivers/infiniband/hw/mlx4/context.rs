@@ -105,10 +105,11 @@ impl Setup {
 pub(crate) struct Icm {
     pub(crate) qps: Tables,
     pub(crate) cqs: Tables,
+    pub(crate) srqs: Tables,
     pub(crate) mpts: Tables,
     pub(crate) mtt: Mtt,
     _firmware_mtts: Translation,
-    _permanent: [Tables; 3],
+    _permanent: [Tables; 2],
     _auxiliary: AuxiliaryArea,
 }
 
@@ -128,8 +129,8 @@ impl Icm {
         let qps = tables(&qps, caps.reserved_qps())?;
         let cqs = tables(&[control(Queue::Cq), profile.cq], caps.reserved_cqs())?;
         let mpts = tables(&[profile.mpt], caps.reserved_mpts())?;
+        let srqs = tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?;
         let permanent = [
-            tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?,
             tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?,
             tables(&[profile.multicast], profile.multicast.entries)?,
         ];
@@ -138,6 +139,7 @@ impl Icm {
         Ok(Self {
             qps,
             cqs,
+            srqs,
             mpts,
             mtt,
             _firmware_mtts: firmware_mtts,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Creating and moderating CQs.
+//! Creating, moderating and resizing CQs.
 
 use crate::{
     caps::Feature,
@@ -10,13 +10,13 @@ use crate::{
 };
 use ib_core::{
     device::CqModeration,
-    driver::{CqOps, NewCq},
+    driver::{CqOps, NewCq, Successor},
     verbs::CompletionHandler,
 };
 use ib_mellanox::{
-    command::{Commands, Request},
+    command::Request,
     commands,
-    cq::{entries_for, CqEvents},
+    cq::{entries_for, resize, CqEvents},
     eq::Listening,
     icm::Entries,
     ids::Id,
@@ -24,13 +24,13 @@ use ib_mellanox::{
     layout::Layout,
     mtt::Translation,
     objects::LiveCq,
-    ring::QueueMemory,
+    ring::{Be32, QueueMemory, Record},
 };
 use kernel::{prelude::*, sync::Arc};
 
 pub(crate) mod ring;
 
-use ring::CompletionRing;
+use ring::{CompletionRing, Home};
 
 pub(crate) const MAX_MODERATION: CqModeration = CqModeration {
     count: u16::MAX as u32,
@@ -53,18 +53,50 @@ commands! {
         |this| Request::mailbox(&this.context).on(this.number).variant(1);
 }
 
+/// The memory of one of a CQ's rings.
+struct Room {
+    translation: Translation,
+    memory: Arc<QueueMemory>,
+    entries: u32,
+}
+
+impl Room {
+    fn new(hca: &Hca, home: &Home, capacity: u32) -> Result<(Self, CompletionRing)> {
+        let entries = entries_for(capacity);
+        let memory = QueueMemory::new(hca.commands.function(), home.width.shape(entries).end())?;
+        let ring = CompletionRing::new(home, &memory, entries)?;
+        let translation = hca.context.icm.mtt.translate(&memory)?;
+        Ok((
+            Self {
+                translation,
+                memory,
+                entries,
+            },
+            ring,
+        ))
+    }
+
+    fn context(&self) -> CqContext {
+        CqContext {
+            log_entries_and_uar: self.entries.trailing_zeros() << 24,
+            pages: pages_word(&self.translation),
+            ..CqContext::ZERO
+        }
+    }
+}
+
 struct Cq {
     _live: LiveCq,
     _listening: Listening<EventRing>,
-    _translation: Translation,
-    _memory: Arc<QueueMemory>,
+    room: Room,
+    home: Home,
     _entries: Entries,
     number: Id,
-    commands: Arc<Commands>,
+    hca: Arc<Hca>,
 }
 
 pub(crate) fn create(
-    hca: &Hca,
+    hca: &Arc<Hca>,
     capacity: u32,
     vector: u32,
     handler: Arc<dyn CompletionHandler>,
@@ -75,31 +107,31 @@ pub(crate) fn create(
     let number = id.get();
     let entries = hca.context.icm.cqs.back(number)?;
 
-    let size = entries_for(capacity);
-    let width = Width::of(hca.caps.has(Feature::WideCqEntries));
-    let memory = CompletionRing::memory_len(size, width);
-    let memory = QueueMemory::new(hca.commands.function(), memory)?;
-    let events = CqEvents::new(handler)?;
-    let ring = CompletionRing::new(&memory, size, width, number, &events, &hca.uar)?;
-    let ring = KBox::new(ring, GFP_KERNEL)?;
-    let translation = hca.context.icm.mtt.translate(&memory)?;
-    let listening = eq.listen(number, events)?;
-
-    let context = CqContext {
-        log_entries_and_uar: (size.trailing_zeros() << 24) | KERNEL_UAR,
-        eq: eq.number().try_into()?,
-        pages: pages_word(&translation),
-        record: ring.record_address(),
-        ..CqContext::ZERO
+    let home = Home {
+        number,
+        width: Width::of(hca.caps.has(Feature::WideCqEntries)),
+        record: QueueMemory::new(hca.commands.function(), Home::RECORD_LEN)?,
+        events: CqEvents::new(handler)?,
+        uar: hca.uar.clone(),
     };
+    let (room, ring) = Room::new(hca, &home, capacity)?;
+    let ring = KBox::new(ring, GFP_KERNEL)?;
+    let listening = eq.listen(number, home.events.clone())?;
+
+    let mut context = CqContext {
+        eq: eq.number().try_into()?,
+        record: Record::<Be32>::new(&home.record, 0)?.address(),
+        ..room.context()
+    };
+    context.log_entries_and_uar |= KERNEL_UAR;
     let cq = Cq {
         _live: LiveCq::new(&hca.commands, number, &context)?,
         _listening: listening,
-        _translation: translation,
-        _memory: memory,
+        room,
+        home,
         _entries: entries,
         number: id,
-        commands: hca.commands.clone(),
+        hca: hca.clone(),
     };
     let ops = KBox::new(cq, GFP_KERNEL)?;
     Ok(NewCq { ops, ring })
@@ -117,6 +149,17 @@ impl CqOps for Cq {
             ..CqContext::ZERO
         };
         let number = self.number.get();
-        self.commands.execute(&Moderate { number, context })
+        self.hca.commands.execute(&Moderate { number, context })
+    }
+
+    fn resize(&mut self, capacity: u32) -> Result<Option<KBox<dyn Successor>>> {
+        if entries_for(capacity) == self.room.entries {
+            return Ok(None);
+        }
+        let (room, ring) = Room::new(&self.hca, &self.home, capacity)?;
+        let successor = ring.succeeding(&self.home, &self.room.memory, self.room.entries)?;
+        resize(&self.hca.commands, self.number.get(), &room.context())?;
+        self.room = room;
+        Ok(Some(successor))
     }
 }

@@ -7,17 +7,20 @@ use crate::{
     caps::Feature,
     counters, cq,
     hca::Hca,
-    mr::Mr,
+    mr::{self, Mr},
+    profile::LOG_RDMA_PER_QP,
     qp::{self, geometry},
+    srq,
 };
 use ib_core::{
     device::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, PdOps, QpSpec, MAD_LEN,
+        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq, PdOps, QpSpec,
+        RemoteMrOps, SrqSpec, MAD_LEN,
     },
-    verbs::{AhAttr, CompletionHandler},
+    verbs::{AhAttr, CompletionHandler, RemoteAccess},
 };
 use ib_mellanox::{
     command::Request,
@@ -26,6 +29,7 @@ use ib_mellanox::{
 };
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
+use kernel_ext::dma::Segment;
 
 /// The first revision of ConnectX, whose segmentation offload is broken.
 const REVISION_A0: u32 = 0xa0;
@@ -74,6 +78,9 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         max_send_segments: geometry::max_segments(caps),
         max_recv_segments: geometry::max_segments(caps),
         max_cq_entries: caps.cq_size() - 1,
+        max_srq_depth: caps.max_srq_depth(),
+        max_reads: caps.max_reads(),
+        max_peer_reads: 1 << LOG_RDMA_PER_QP,
         completion_vectors: hca.completion_eqs().len().try_into()?,
         max_cq_moderation: Some(cq::MAX_MODERATION),
         features: Features {
@@ -82,6 +89,9 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
                 && caps.has(Feature::LongSegmentHeaders)
                 && node.revision != REVISION_A0,
             block_multicast_loopback: true,
+            connections: caps.has_connections(),
+            atomics: caps.has_atomics(),
+            xrc: caps.has(Feature::Xrc),
             management_events: caps.has(Feature::ManagementEvents),
         },
     })
@@ -145,6 +155,15 @@ impl DeviceOps for Device {
         Ok(KBox::new(Mr::local(&self.hca, pd)?, GFP_KERNEL)?)
     }
 
+    fn create_remote_mr(
+        &self,
+        pd: u32,
+        memory: Segment,
+        access: RemoteAccess,
+    ) -> Result<KBox<dyn RemoteMrOps>> {
+        mr::remote(&self.hca, pd, memory, access)
+    }
+
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {
         ah::create(pd, attr, self.hca.caps.rates, flags)
     }
@@ -160,5 +179,13 @@ impl DeviceOps for Device {
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
         qp::create(&self.hca, spec)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
+        srq::create(&self.hca, spec)
+    }
+
+    fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
+        Ok(KBox::new(self.hca.xrc_domains.take()?, GFP_KERNEL)?)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 use core::ops::Range;
 use ib_mellanox::{
     adapter::Adapter,
-    eq::{Dispatcher, Eq, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS},
+    eq::{Dispatcher, Eq, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS, SRQ_EVENTS},
     flag,
     icm::CARD_PAGE,
     interrupts::{Intx, Wiring},
@@ -95,7 +95,7 @@ impl Wiring for Eqs<'_> {
     }
 
     fn kinds(&self, index: u32) -> u64 {
-        let kinds = COMMAND_EVENTS | FAULT_AND_PORT_EVENTS | Notices::kinds(self.caps);
+        let kinds = COMMAND_EVENTS | FAULT_AND_PORT_EVENTS | SRQ_EVENTS | Notices::kinds(self.caps);
         flag(index == 0, kinds)
     }
 

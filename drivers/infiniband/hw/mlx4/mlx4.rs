@@ -29,6 +29,7 @@ mod mr;
 mod port;
 mod profile;
 mod qp;
+mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
 

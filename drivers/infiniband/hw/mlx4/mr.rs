@@ -3,17 +3,22 @@
 //! Regions, each of which is an entry of the memory protection table (MPT).
 
 use crate::hca::Hca;
-use ib_core::driver::MrOps;
+use ib_core::{
+    driver::{MrOps, RemoteMrOps},
+    verbs::{RemoteAccess, RemoteAddress},
+};
 use ib_mellanox::{
     icm::{Entries, CARD_PAGE},
     ids::Id,
     layout,
+    layout::Layout,
     objects::{
-        region::{READABLE, UNTRANSLATED, WRITABLE},
+        region::{self, READABLE, UNTRANSLATED, WRITABLE},
         LiveRegion,
     },
 };
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel_ext::dma::Segment;
 
 const MAY_BE_INVALIDATED: u32 = 3 << 24;
 
@@ -22,7 +27,9 @@ layout! {
         0x00 => flags: u32,
         0x08 => index: u32,
         0x0c => flags_and_pd: u32,
+        0x10 => start: u64,
         0x18 => len: u64,
+        0x2c => pages: u64,
         0x38 => log_page_size: u32,
     }
 }
@@ -45,6 +52,7 @@ impl Mr {
             flags_and_pd: MAY_BE_INVALIDATED | pd,
             len: u64::MAX,
             log_page_size: CARD_PAGE.ilog2(),
+            ..MptEntry::ZERO
         };
         Ok(Self {
             _live: LiveRegion::new(&hca.commands, index, &entry)?,
@@ -56,6 +64,40 @@ impl Mr {
 
 impl MrOps for Mr {
     fn local_key(&self) -> u32 {
-        self.index.get().rotate_left(8)
+        key_of(self.index.get())
     }
+}
+
+fn key_of(index: u32) -> u32 {
+    index.rotate_left(8)
+}
+
+/// Creates a region of `memory`, whose addresses tell a peer no more than its place in a page.
+pub(crate) fn remote(
+    hca: &Hca,
+    pd: u32,
+    memory: Segment,
+    access: RemoteAccess,
+) -> Result<KBox<dyn RemoteMrOps>> {
+    let id = hca.mpt_numbers.take()?;
+    let entries = hca.context.icm.mpts.back(id.get())?;
+    let (translation, address) = hca.context.icm.mtt.translate_segment(memory)?;
+    let entry = MptEntry {
+        flags: region::remote_flags(access),
+        index: hca.key_generations.mark(id.get()),
+        flags_and_pd: MAY_BE_INVALIDATED | pd,
+        start: address,
+        len: memory.len.into(),
+        pages: translation.offset(),
+        log_page_size: PAGE_SIZE.ilog2(),
+    };
+    let (live, key) = (
+        LiveRegion::new(&hca.commands, id.get(), &entry)?,
+        key_of(entry.index),
+    );
+    region::remote(
+        live,
+        RemoteAddress { address, key },
+        (translation, entries, id),
+    )
 }

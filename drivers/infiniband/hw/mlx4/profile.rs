@@ -13,11 +13,14 @@ pub(crate) const QPS: u32 = 1 << 18;
 pub(crate) const CQS: u32 = 1 << 16;
 pub(crate) const MPTS: u32 = 1 << 19;
 pub(crate) const PDS: u32 = 1 << 15;
-const SRQS: u32 = 1 << 16;
+pub(crate) const SRQS: u32 = 1 << 16;
 const MTTS: u32 = 1 << 20;
 
 /// How many RDMA reads a QP answers at a time, as a power of two.
 pub(crate) const LOG_RDMA_PER_QP: u32 = 4;
+
+/// A context names an XRC domain with 16 bits.
+pub(crate) const XRC_DOMAINS: u32 = 1 << 16;
 
 /// The card keeps a control MPT for each queue, in one section of this size for each kind.
 const CONTROL_SECTION: u32 = 1 << 24;

@@ -4,30 +4,36 @@
 
 use crate::{context::pages_word, hca::Hca};
 use ib_core::{
-    driver::{NewQp, QpSpec, SendRing},
-    verbs::{QpChange, QpState},
+    driver::{NewQp, QpSpec, RecvRing, SendRing},
+    verbs::{QpChange, QpKind, QpState},
 };
 use ib_mellanox::{
+    flag,
     icm::Entries,
     ids::Id,
     mtt::Translation,
-    qp::{recv::ReceiveRing, special::Special, Move, Qp, Resources},
+    qp::{recv::ReceiveRing, special::Special, Move, Qp, Resources, Standing},
     ring::{Be32, QueueMemory, Record, Ring},
 };
 use ib_wire::{PortNum, Qpn};
 use kernel::{prelude::*, sync::Arc};
 
-mod context;
+pub(crate) mod connected;
+pub(crate) mod context;
 pub(crate) mod datagram;
 pub(crate) mod geometry;
 pub(crate) mod send;
 pub(crate) mod special;
 
+use connected::ConnectedRing;
 use context::Fixed;
 use datagram::DatagramRing;
 use geometry::Geometry;
 use send::SendQueue;
 use special::SpecialRing;
+
+/// A bit in the number of an XRC target, by which a CQ knows that its receives name their SRQ.
+pub(crate) const XRC_TARGET: u32 = 1 << 23;
 
 struct Held {
     fixed: Fixed,
@@ -38,8 +44,15 @@ struct Held {
 }
 
 impl Resources for Held {
-    fn complete(&self, to: &mut Move, port: PortNum, from: QpState, change: &QpChange) -> Result {
-        self.fixed.complete(to, &self.hca.caps, port, from, change)
+    fn complete(
+        &self,
+        to: &mut Move,
+        standing: &Standing,
+        from: QpState,
+        change: &QpChange,
+    ) -> Result {
+        self.fixed
+            .complete(to, &self.hca.caps, standing, from, change)
     }
 
     fn open_port(&self, port: PortNum) -> Result {
@@ -51,7 +64,7 @@ impl Resources for Held {
 pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     let geometry = Geometry::new(&hca.caps, spec)?;
     let id = hca.qp_numbers.take(spec.kind)?;
-    let number = Qpn::from_low_bits(id.get());
+    let number = Qpn::from_low_bits(id.get() | flag(spec.kind == QpKind::XrcTarget, XRC_TARGET));
     let entries = hca.context.icm.qps.back(id.get())?;
     let memory = QueueMemory::new(hca.commands.function(), geometry.memory_len())?;
     let translation = hca.context.icm.mtt.translate(&memory)?;
@@ -60,15 +73,23 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     let fixed = Fixed {
         kind: spec.kind,
         pd: spec.pd,
-        record: record.address(),
+        xrc_domain: spec.xrc_domain.unwrap_or(0),
+        record: flag(geometry.recv.entries > 0, record.address()),
         pages: pages_word(&translation),
     };
-    let recv = Ring::new(&memory, geometry.recv, 0..geometry.recv.stride)?;
-    let recv = ReceiveRing::new(recv, record, spec.local_key);
+    let mut recv: Option<KBox<dyn RecvRing>> = None;
+    if geometry.recv.entries > 0 {
+        let ring = Ring::new(&memory, geometry.recv, 0..geometry.recv.stride)?;
+        recv = Some(KBox::new(
+            ReceiveRing::new(ring, record, spec.local_key),
+            GFP_KERNEL,
+        )?);
+    }
     let queue = SendQueue::new(&memory, &geometry, number, spec.local_key, &hca.uar)?;
     let special = Special::of(spec.kind)?;
     let send: KBox<dyn SendRing> = match &special {
         Some(special) => KBox::new(SpecialRing::new(queue, special, &hca.lanes), GFP_KERNEL)?,
+        None if spec.kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,
         None => KBox::new(DatagramRing(queue), GFP_KERNEL)?,
     };
 
@@ -85,7 +106,7 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     Ok(NewQp {
         ops: KBox::new(qp, GFP_KERNEL)?,
         send,
-        recv: KBox::new(recv, GFP_KERNEL)?,
+        recv,
         send_slots: geometry.send.entries,
     })
 }

@@ -19,7 +19,6 @@ pub(crate) struct Surroundings {
     pub(crate) pd: u32,
     /// The length of each port's GID table.
     pub(crate) gids: u16,
-    pub(crate) port_mbps: u32,
 }
 
 fn rate_of(mbps: u32) -> Rate {
@@ -27,17 +26,24 @@ fn rate_of(mbps: u32) -> Rate {
     (rates.find(|rate| rate.mbps() == Some(mbps))).unwrap_or(Rate::PORT)
 }
 
+/// How to send to `attr` from a port of `mbps`, where `slow_down` knows the mode's codes.
+pub(crate) fn throttle(
+    attr: &AhAttr,
+    mbps: u32,
+    slow_down: impl FnOnce(u32, u32) -> Throttle,
+) -> Throttle {
+    match attr.static_rate.mbps() {
+        Some(wanted) if wanted < mbps => slow_down(wanted, mbps),
+        _ => Throttle { code: 0, mbps },
+    }
+}
+
 /// Returns the vector, and the attributes with the rate that the card will keep to.
 pub(crate) fn encode(
     attr: &AhAttr,
     around: &Surroundings,
-    throttle: impl FnOnce(u32, u32) -> Throttle,
+    rate: Throttle,
 ) -> Result<(AddressVector, AhAttr)> {
-    let mbps = around.port_mbps;
-    let rate = match attr.static_rate.mbps() {
-        Some(wanted) if wanted < mbps => throttle(wanted, mbps),
-        _ => Throttle { code: 0, mbps },
-    };
     let mut vector = Vector::new(around.pd, attr, MAX_MESSAGE | rate.code);
     match attr.grh {
         // The ports' tables count as one.

@@ -7,29 +7,30 @@ use crate::{
     cq,
     hca::Hca,
     port,
+    profile::RDMA_PER_QP,
     qp::{self, geometry},
+    srq,
 };
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use ib_core::{
     device::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, PdOps, QpSpec, MAD_LEN,
+        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq, PdOps, QpSpec,
+        RemoteMrOps, SrqSpec, MAD_LEN,
     },
-    verbs::{AhAttr, CompletionHandler},
+    verbs::{AhAttr, CompletionHandler, RemoteAccess},
 };
 use ib_mellanox::{
-    limits::{Limits, MAX_PORTS},
+    limits::Limits,
     management::{Management, Node},
 };
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
+use kernel_ext::dma::Segment;
 
 struct Device {
     management: Pin<KBox<Management>>,
-    /// Each port's Mb/s when it was last queried, which the core does at each of its events.
-    rates: [AtomicU32; MAX_PORTS],
     hca: Arc<Hca>,
 }
 
@@ -37,7 +38,6 @@ pub(crate) fn register(hca: &Arc<Hca>, events: EventSink) -> Result<Registration
     let (management, node) = Management::new(&hca.commands)?;
     let device = Device {
         management,
-        rates: Default::default(),
         hca: hca.clone(),
     };
     let mut ports = KVec::new();
@@ -60,10 +60,6 @@ impl Device {
         &self.hca.mode.basics().limits
     }
 
-    fn rate(&self, port: PortNum) -> Result<&AtomicU32> {
-        self.rates.get(port.index()).ok_or(EINVAL)
-    }
-
     fn attr(&self, node: &Node) -> Result<DeviceAttr> {
         let (hca, limits) = (&self.hca, self.limits());
         Ok(DeviceAttr {
@@ -77,10 +73,15 @@ impl Device {
             max_send_segments: geometry::max_segments(limits),
             max_recv_segments: geometry::max_segments(limits),
             max_cq_entries: limits.cq_size() - 1,
+            max_srq_depth: limits.max_srq_depth(),
+            max_reads: limits.max_reads(),
+            max_peer_reads: RDMA_PER_QP,
             completion_vectors: 1,
             max_cq_moderation: None,
             features: Features {
                 checksum_offload: limits.has_checksums(),
+                connections: limits.has_connections(),
+                atomics: limits.has_atomics(),
                 ..Features::default()
             },
         })
@@ -91,7 +92,8 @@ impl DeviceOps for Device {
     fn query_port(&self, port: PortNum) -> Result<PortAttr> {
         let limits = self.limits();
         let attr = (self.management.agent(port)).attr(limits.gids(), limits.pkeys())?;
-        (self.rate(port)?).store(attr.width.lanes() * attr.speed.mbps(), Relaxed);
+        self.hca
+            .note_rate(port, attr.width.lanes() * attr.speed.mbps());
         Ok(attr)
     }
 
@@ -129,15 +131,22 @@ impl DeviceOps for Device {
         Ok(KBox::new(self.hca.regions.local(pd)?, GFP_KERNEL)?)
     }
 
+    fn create_remote_mr(
+        &self,
+        pd: u32,
+        memory: Segment,
+        access: RemoteAccess,
+    ) -> Result<KBox<dyn RemoteMrOps>> {
+        self.hca.regions.remote(pd, memory, access)
+    }
+
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {
         let around = Surroundings {
             pd,
             gids: self.limits().gids(),
-            port_mbps: self.rate(attr.port)?.load(Relaxed),
         };
-        let mode = &self.hca.mode;
-        let (vector, kept) = ah::encode(attr, &around, |wanted, port| mode.throttle(wanted, port))?;
-        mode.create_ah(kept, vector, flags)
+        let (vector, kept) = ah::encode(attr, &around, self.hca.throttle(attr))?;
+        self.hca.mode.create_ah(kept, vector, flags)
     }
 
     fn create_cq(
@@ -151,5 +160,9 @@ impl DeviceOps for Device {
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
         qp::create(&self.hca, spec)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
+        srq::create(&self.hca, spec)
     }
 }

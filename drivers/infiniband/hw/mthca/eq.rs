@@ -7,6 +7,7 @@ use ib_core::device::Event;
 use ib_mellanox::{
     eq::{
         Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS,
+        SRQ_EVENTS,
     },
     flag,
     interrupts::{Intx, Wiring},
@@ -114,7 +115,8 @@ impl Wiring for Eqs<'_> {
     }
 
     fn kinds(&self, index: u32) -> u64 {
-        PLAN[index as usize].2
+        let takes_srq_events = index as usize == FOR_FAULTS && self.mode.basics().limits.has_srqs();
+        PLAN[index as usize].2 | flag(takes_srq_events, SRQ_EVENTS)
     }
 
     fn name(&self, vector: Option<u32>) -> Result<CString> {

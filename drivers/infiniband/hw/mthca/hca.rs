@@ -3,24 +3,28 @@
 //! A running card: what its objects share, and the order in which it is brought up.
 
 use crate::{
+    ah,
     chip::Chip,
     eq::{ring::EventRing, Eqs, Faults},
-    mode::Mode,
+    mode::{Mode, Throttle},
     mr::Regions,
     profile,
     qp::directory::Directory,
 };
-use ib_core::device::EventSink;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use ib_core::{device::EventSink, verbs::AhAttr};
 use ib_mellanox::{
     adapter::Adapter,
     command::Commands,
     eq::Dispatcher,
     ids::{Id, Ids},
     interrupts::Interrupts,
+    limits::MAX_PORTS,
     multicast::Multicast,
     qp::Numbers,
     Family, Step,
 };
+use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::pci::Function;
 
@@ -32,6 +36,7 @@ pub(crate) struct Hca {
     pub(crate) qp_numbers: Numbers,
     pub(crate) cq_numbers: Ids,
     pub(crate) pd_numbers: Ids,
+    pub(crate) srq_numbers: Ids,
     pub(crate) interrupts: Interrupts<EventRing>,
     /// The domain of the memory of EQs and CQs.
     pub(crate) own_pd: Id,
@@ -42,6 +47,8 @@ pub(crate) struct Hca {
     pub(crate) chip: Chip,
     pub(crate) adapter: Adapter,
     pub(crate) directory: Directory,
+    /// Each port's Mb/s when it was last queried, which the core does at each of its events.
+    port_rates: [AtomicU32; MAX_PORTS],
 }
 
 impl Hca {
@@ -76,10 +83,14 @@ impl Hca {
         let qp_numbers =
             Numbers::new(&commands, first_qp, profile::QPS).step(device, "set up QP0 and QP1")?;
 
+        // A card without SRQs has no table for them, and the core asks it for none.
+        let (first_srq, srq_count) = (limits.reserved_srqs(), mode.basics().profile.srq.entries);
         let this = Self {
             multicast: Multicast::new(&commands)?,
             cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS)?,
+            srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))?,
             directory: Directory::new()?,
+            port_rates: Default::default(),
             qp_numbers,
             pd_numbers,
             interrupts,
@@ -91,5 +102,17 @@ impl Hca {
             adapter,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn note_rate(&self, port: PortNum, mbps: u32) {
+        let rate = self.port_rates.get(port.index());
+        rate.inspect(|rate| rate.store(mbps, Relaxed));
+    }
+
+    /// How to keep to the static rate of `attr`. Any context.
+    pub(crate) fn throttle(&self, attr: &AhAttr) -> Throttle {
+        let port = self.port_rates.get(attr.port.index());
+        let mbps = port.map_or(0, |rate| rate.load(Relaxed));
+        ah::throttle(attr, mbps, |wanted, port| self.mode.throttle(wanted, port))
     }
 }

@@ -24,6 +24,7 @@ mod mr;
 mod port;
 mod profile;
 mod qp;
+mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
 

@@ -6,13 +6,14 @@
 //! mem-free mode they lie in the host's memory (ICM), and it reads counters from there too.
 
 use crate::{
-    cq::{ring::CqParts, CqContext},
+    cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::Profile,
     qp::{context::Fixed, QpParts, Rings},
+    srq::SrqParts,
 };
 use ib_core::{
-    driver::{AddressVector, CqRing, NewAh},
+    driver::{AddressVector, NewAh, NewSrq},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -57,18 +58,17 @@ pub(crate) trait Mode: Send + Sync {
         context: &mut EqContext,
     ) -> Result<KBox<dyn EqDoorbell>>;
 
-    /// Completes a CQ's context, and makes its ring.
-    fn prepare_cq(
-        &self,
-        parts: CqParts,
-        context: &mut CqContext,
-    ) -> Result<(KBox<dyn CqRing>, Lease)>;
+    /// Completes a CQ's context, and returns what makes its rings.
+    fn prepare_cq(&self, context: &mut CqContext) -> Result<KBox<dyn CqRings>>;
 
     /// Completes a QP's context, and makes its rings.
     fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)>;
+
+    /// Gives the card an SRQ, whose context is each mode's own.
+    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq>;
 }
 
-/// What a mode keeps for a CQ or a QP until the card has given that back.
+/// What a mode keeps for a QP until the card has given that back.
 pub(crate) type Lease = KBox<dyn Send>;
 
 /// What has contexts.
@@ -76,6 +76,7 @@ pub(crate) enum Object {
     Region,
     Cq,
     Qp,
+    Srq,
 }
 
 /// The two forms of a region's key.

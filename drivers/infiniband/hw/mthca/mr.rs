@@ -8,7 +8,10 @@ use crate::{
     mode::{Mode, Object},
     profile::MPTS,
 };
-use ib_core::driver::MrOps;
+use ib_core::{
+    driver::{MrOps, RemoteMrOps},
+    verbs::{RemoteAccess, RemoteAddress},
+};
 use ib_mellanox::{
     command::Commands,
     icm::Entries,
@@ -17,12 +20,13 @@ use ib_mellanox::{
     layout::Layout,
     mtt::Translation,
     objects::{
-        region::{READABLE, UNTRANSLATED, WRITABLE},
+        region::{self, Generations, READABLE, UNTRANSLATED, WRITABLE},
         LiveRegion,
     },
     ring::QueueMemory,
 };
 use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::Segment;
 
 /// A bit above the index, so that no key is the one that ends a list of segments.
 const KEY_TAG: u32 = MPTS;
@@ -33,16 +37,15 @@ layout! {
         0x04 => log_page_size: u32,
         0x08 => key: u32,
         0x0c => pd: u32,
+        0x10 => start: u64,
         0x18 => len: u64,
         0x2c => pages: u64,
     }
 }
 
 pub(crate) struct Region {
-    _live: LiveRegion,
-    _translation: Option<Translation>,
-    _entries: Entries,
-    _index: Id,
+    live: LiveRegion,
+    held: (Option<Translation>, Entries, Id),
     pub(crate) key: u32,
 }
 
@@ -52,9 +55,10 @@ impl MrOps for Region {
     }
 }
 
-/// Makes regions that no peer can reach. Process context.
+/// Makes regions. Process context.
 pub(crate) struct Regions {
     indices: Ids,
+    generations: Generations,
     mode: Arc<dyn Mode>,
     commands: Arc<Commands>,
 }
@@ -63,6 +67,7 @@ impl Regions {
     pub(crate) fn new(commands: &Arc<Commands>, mode: &Arc<dyn Mode>) -> Result<Self> {
         Ok(Self {
             indices: Ids::new(mode.basics().limits.reserved_mpts()..MPTS)?,
+            generations: Generations::default(),
             mode: mode.clone(),
             commands: commands.clone(),
         })
@@ -89,25 +94,50 @@ impl Regions {
         let translation = self.mode.mtt().translate(memory)?;
         let entry = MptEntry {
             flags,
-            log_page_size: Translation::LOG_PAGE_SIZE.into(),
-            key: 0,
             pd,
             len: memory.size() as u64,
-            pages: self.mode.basics().profile.mtt.base + translation.offset(),
+            ..self.translated(&translation)
         };
         self.create(entry, Some(translation))
     }
 
+    /// A region of `memory`, whose addresses tell a peer no more than its place in a page.
+    pub(crate) fn remote(
+        &self,
+        pd: u32,
+        memory: Segment,
+        access: RemoteAccess,
+    ) -> Result<KBox<dyn RemoteMrOps>> {
+        let (translation, address) = self.mode.mtt().translate_segment(memory)?;
+        let entry = MptEntry {
+            flags: region::remote_flags(access),
+            key: self.generations.mark(0),
+            pd,
+            start: address,
+            len: memory.len.into(),
+            ..self.translated(&translation)
+        };
+        let Region { live, held, key } = self.create(entry, Some(translation))?;
+        region::remote(live, RemoteAddress { address, key }, held)
+    }
+
+    fn translated(&self, translation: &Translation) -> MptEntry {
+        MptEntry {
+            log_page_size: Translation::LOG_PAGE_SIZE.into(),
+            pages: self.mode.basics().profile.mtt.base + translation.offset(),
+            ..MptEntry::ZERO
+        }
+    }
+
+    /// The key of `entry` has the bits that are to go above the index.
     fn create(&self, mut entry: MptEntry, translation: Option<Translation>) -> Result<Region> {
         let index = self.indices.take()?;
         let entries = self.mode.back(Object::Region, index.get())?;
-        let key = self.mode.key(KEY_TAG | index.get());
+        let key = self.mode.key(entry.key | KEY_TAG | index.get());
         entry.key = key.stored;
         Ok(Region {
-            _live: LiveRegion::new(&self.commands, index.get(), &entry)?,
-            _translation: translation,
-            _entries: entries,
-            _index: index,
+            live: LiveRegion::new(&self.commands, index.get(), &entry)?,
+            held: (translation, entries, index),
             key: key.local,
         })
     }

@@ -23,12 +23,11 @@ const MTTS: u32 = 1 << 20;
 pub(crate) const VECTOR_SIZE: usize = 32;
 /// Eight addresses, which is what the card assumes unless it is told.
 const MTT_ENTRY_SIZE: u32 = 64;
-/// Room for a QP to answer four RDMA reads at a time.
-const RDMA_ENTRY_SIZE: u32 = 4 * 32;
+/// How many RDMA reads a QP answers at a time.
+pub(crate) const RDMA_PER_QP: u8 = 4;
+const RDMA_ENTRY_SIZE: u32 = RDMA_PER_QP as u32 * 32;
 /// The doorbell records that go with one page of doorbells.
 const RECORDS_SIZE: u32 = 1 << 18;
-
-const HAS_SRQS: u64 = 1 << 6;
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
 const BIG_ENDIAN_HOST: u32 = 1 << 1;
@@ -114,7 +113,7 @@ impl Profile {
     }
 
     fn common(limits: &Limits, own: &OwnLimits) -> Self {
-        let srqs = flag(limits.features & HAS_SRQS != 0, 1 << (own.log_srqs & 0x1f));
+        let srqs = flag(limits.has_srqs(), 1 << (own.log_srqs & 0x1f));
         let uars = (limits.uar_bytes() / PAGE_SIZE as u64) as u32;
         let multicast_entry_size = Family::InfiniHost.multicast_entry_size();
         Self {

@@ -10,13 +10,13 @@ use crate::{
 };
 use ib_core::{
     driver::{NewQp, QpSpec, RecvRing, SendRing},
-    verbs::{QpChange, QpState},
+    verbs::{QpChange, QpKind, QpState},
 };
 use ib_mellanox::{
     icm::Entries,
     ids::Id,
     objects::region::READABLE,
-    qp::{special::Special, Move, Qp, Resources},
+    qp::{special::Special, Move, Qp, Resources, Standing},
     ring::QueueMemory,
     Uar,
 };
@@ -37,6 +37,7 @@ use geometry::Geometry;
 pub(crate) struct QpParts {
     pub(crate) memory: Arc<QueueMemory>,
     pub(crate) geometry: Geometry,
+    pub(crate) kind: QpKind,
     pub(crate) number: Qpn,
     /// The key of all of its segments.
     pub(crate) key: u32,
@@ -53,7 +54,7 @@ impl QpParts {
 
 pub(crate) struct Rings {
     pub(crate) send: KBox<dyn SendRing>,
-    pub(crate) recv: KBox<dyn RecvRing>,
+    pub(crate) recv: Option<KBox<dyn RecvRing>>,
 }
 
 struct Held {
@@ -67,8 +68,15 @@ struct Held {
 }
 
 impl Resources for Held {
-    fn complete(&self, to: &mut Move, port: PortNum, _from: QpState, change: &QpChange) -> Result {
-        self.fixed.complete(to, port, change);
+    fn complete(
+        &self,
+        to: &mut Move,
+        standing: &Standing,
+        _: QpState,
+        change: &QpChange,
+    ) -> Result {
+        let rate = |attr: &_| self.hca.throttle(attr).code;
+        self.fixed.complete(to, standing.port, change, rate);
         Ok(())
     }
 
@@ -85,6 +93,7 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     let parts = QpParts {
         memory: QueueMemory::new(hca.commands.function(), geometry.memory_len())?,
         geometry,
+        kind: spec.kind,
         number: Qpn::from_low_bits(id.get()),
         key: spec.local_key,
         special: Special::of(spec.kind)?,

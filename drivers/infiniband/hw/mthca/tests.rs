@@ -92,6 +92,7 @@ impl Qp {
             memory: QueueMemory::without_card(geometry.memory_len())?,
             geometry,
             number: Qpn::from_low_bits(QPN),
+            kind,
             key: KEY,
             special: special(kind)?,
             uar: testing::uar()?,
@@ -110,7 +111,7 @@ impl Qp {
         };
         Ok(Self {
             sq: Poster::new(rings.send, vector)?,
-            rq: rings.recv,
+            rq: rings.recv.ok_or(EINVAL)?,
             sends: Slots::new(&parts.memory, parts.geometry.send)?,
             recvs: Slots::new(&parts.memory, parts.geometry.recv)?,
             records,

@@ -5,7 +5,7 @@
 
 use ib_core::{
     device::Device,
-    verbs::{CompletionHandler, Cq, Mr, Pd, Qp, QpConfig, QpKind, QpOptions, QueueSize},
+    verbs::{CompletionHandler, Cq, Mr, Pd, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives},
 };
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
@@ -62,7 +62,7 @@ impl Transport {
             send_cq: &send_cq,
             recv_cq: &recv_cq,
             send,
-            recv,
+            recv: Receives::Own(recv),
             options: QpOptions {
                 segmentation_offload: attr.features.segmentation_offload,
                 block_multicast_loopback: attr.features.block_multicast_loopback,

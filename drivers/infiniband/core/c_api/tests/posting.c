@@ -258,9 +258,11 @@ static void arming_calls_the_handler_once(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, b->events, 0);
 	KUNIT_ASSERT_EQ(test, endpoint_send(&b->ep, 2), 0);
 	KUNIT_EXPECT_EQ(test, b->events, 1);
-	/* What has not been polled is not missed. */
+	/* What has come since that call is not missed, and what is older can be asked about. */
+	KUNIT_EXPECT_EQ(test, ib_req_notify_cq(cq, IB_CQ_NEXT_COMP), 0);
+	KUNIT_EXPECT_EQ(test, b->events, 2);
 	KUNIT_EXPECT_EQ(test, ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS),
-			0);
+			1);
 	KUNIT_EXPECT_EQ(test, b->events, 2);
 }
 

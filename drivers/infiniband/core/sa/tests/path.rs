@@ -24,7 +24,8 @@ impl Bench {
     fn grant_path(&self, request: &Mad, hop_limit: u8) -> Result {
         let mut answer = response_to(request);
         answer[RECORD + 40..][..8].copy_from_slice(&[0, 9, 0, 7, 0, 0, 0, hop_limit]);
-        answer[RECORD + 54] = 0x84;
+        answer[RECORD + 50..][..2].copy_from_slice(&[0xff; 2]);
+        (answer[RECORD + 54], answer[RECORD + 56]) = (0x84, 0x92);
         self.subnet.deliver(MANAGER, &answer)
     }
 }
@@ -34,7 +35,7 @@ mod suite {
     use super::*;
 
     #[test]
-    fn an_answer_becomes_an_address() -> Result {
+    fn an_answer_becomes_an_address_and_a_connection() -> Result {
         let bench = Bench::new()?;
         let card = &bench.subnet.card;
         card.change_port(PORT, |port| port.attr.lmc = 2);
@@ -54,6 +55,13 @@ mod suite {
             assert_eq!(address.link, link);
             let route = address.grh.map(|grh| (grh.dgid, grh.sgid_index));
             assert_eq!(route, (hop_limit > 0).then_some((PEER, 1)));
+
+            let change = path.to_qp_change(card.device().port(PORT)?)?;
+            assert_eq!(
+                (change.path, change.mtu),
+                (Some(address), Some(Mtu::Bytes2048))
+            );
+            assert_eq!((change.pkey_index, path.ack_timeout().get()), (Some(0), 20));
         }
         Ok(())
     }

@@ -57,6 +57,12 @@ impl<T> Outstanding<T> {
         self.retired
     }
 
+    /// The number that the next request will have.
+    #[inline]
+    pub(in crate::verbs) fn next(&self) -> u32 {
+        self.posted
+    }
+
     #[inline]
     fn slot(&mut self, number: u32) -> &mut Option<Request<T>> {
         let index = number as usize & self.slots.len().wrapping_sub(1);

@@ -69,7 +69,7 @@ impl<S: Posted, R: Posted> SendChain<'_, S, R> {
     ) -> Result {
         // SAFETY: The request is kept below, and our caller answers for the segments until then.
         unsafe { self.qp.write_send(self.queue, send, &[], segments) }?;
-        self.queue.keep(payload, send.ah);
+        self.queue.keep(payload, Some(send.ah), send.signalled);
         Ok(())
     }
 }

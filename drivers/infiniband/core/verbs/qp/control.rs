@@ -2,54 +2,69 @@
 
 //! A QP's verbs that sleep, and its life from creation to destruction.
 
-use super::{QpChange, QpKind, QpState};
+use super::{QpChange, QpConfig, QpKind, QpState, QpStatus};
 use crate::{
-    device::{objects::Revoke, Device},
+    device::{objects::Revoke, Device, ObjectEvent, ObjectEvents, Subject, Unwatched},
     driver::{DeviceOps, QpOps, QpSpec},
     verbs::{
         cq::{
             outstanding::Outstanding,
-            queues::{RecvQueue, SendQueue},
+            queues::{Feeder, RecvQueue, SendQueue},
         },
+        srq::Pool,
         Cq, Posted,
     },
 };
-use ib_wire::{Gid, Lid, PortNum, Qpn};
+use ib_wire::{Gid, Lid, Qpn};
 use kernel::{
+    io::poll::read_poll_timeout,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
-    sync::Mutex,
+    sync::{Arc, Mutex},
+    time::Delta,
 };
 use kernel_ext::new_generic_lock;
+
+/// How often a wait for the card looks.
+const POLL_INTERVAL: Delta = Delta::from_micros(200);
+/// How long a reset waits for the card to give back what the QP has taken from its SRQ.
+const LAST_RECEIVE_TIMEOUT: Delta = Delta::from_secs(5);
 
 /// The part of a QP that its device can revoke. Its two queues live in their CQs.
 #[pin_data]
 pub(super) struct Shared<S: Posted, R: Posted> {
     pub(super) number: Qpn,
     kind: QpKind,
+    /// Keeps other moves out of a reset. Payloads are handed back under it, and their drops may
+    /// take the device's list of objects, so it comes before that and a revocation does without it.
+    #[pin]
+    moving: Mutex<()>,
     #[pin]
     control: Mutex<Control<S, R>>,
+    pub(super) events: ObjectEvents,
     pub(super) send_cq: Cq<S>,
     pub(super) recv_cq: Cq<R>,
+    /// That of its SRQ.
+    pool: Option<Arc<Pool<R>>>,
 }
 
 struct Control<S, R> {
     /// Gone once the QP has been revoked.
     driver: Option<KBox<dyn QpOps>>,
-    state: QpState,
-    port: Option<PortNum>,
+    /// The state, and the attributes so far.
+    settings: QpChange,
     groups: RBTree<Gid, Lid>,
     /// What was posted when the QP was revoked, kept for its owner to drop.
     leftovers: Option<Leftovers<S, R>>,
 }
 
 /// Requests that the card is done with.
-struct Leftovers<S, R>(Outstanding<S>, Outstanding<R>);
+struct Leftovers<S, R>(Outstanding<S>, Option<Outstanding<R>>);
 
 impl<S, R> Drop for Leftovers<S, R> {
     fn drop(&mut self) {
         while self.0.pop().is_some() {}
-        while self.1.pop().is_some() {}
+        while self.1.as_mut().and_then(Outstanding::pop).is_some() {}
     }
 }
 
@@ -59,27 +74,31 @@ impl<S: Posted, R: Posted> Shared<S, R> {
     pub(super) fn new<'a>(
         device: &'a dyn DeviceOps,
         spec: &'a QpSpec,
-        send_cq: &'a Cq<S>,
-        recv_cq: &'a Cq<R>,
+        config: &'a QpConfig<'a, S, R>,
+        pool: Option<&'a Arc<Pool<R>>>,
     ) -> impl PinInit<Self, Error> + 'a {
         pin_init::pin_init_scope(move || {
-            let driver = Self::create(device, spec, send_cq, recv_cq)?;
+            let (send_cq, recv_cq, events) = (config.send_cq, config.recv_cq, Unwatched::new()?);
+            let driver = Self::create(device, spec, send_cq, recv_cq, pool)?;
+            let number = driver.number();
             Ok(try_pin_init!(Self {
-                number: driver.number(),
+                number,
                 kind: spec.kind,
+                moving <- new_generic_lock!(Mutex, (), c"ib_core::qp_moving"),
                 control <- new_generic_lock!(
                     Mutex,
                     Control {
                         driver: Some(driver),
-                        state: QpState::Reset,
-                        port: spec.kind.special_port(),
+                        settings: QpChange::to(QpState::Reset),
                         groups: RBTree::new(),
                         leftovers: None,
                     },
                     c"ib_core::qp"
                 ),
+                events: events.watch(send_cq.device().events(), Subject::Qp(*number)),
                 send_cq: send_cq.clone(),
                 recv_cq: recv_cq.clone(),
+                pool: pool.cloned(),
             }))
         })
     }
@@ -90,44 +109,40 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         spec: &QpSpec,
         send_cq: &Cq<S>,
         recv_cq: &Cq<R>,
+        pool: Option<&Arc<Pool<R>>>,
     ) -> Result<KBox<dyn QpOps>> {
         let sends = Outstanding::new(spec.send.depth)?;
         let recvs = Outstanding::new(spec.recv.depth)?;
         let send_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let recv_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let pool_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
 
         let new = device.create_qp(spec)?;
         let (number, slots) = (new.ops.number(), new.send_slots);
-        if !slots.is_power_of_two() || !(spec.send.depth..=1 << 16).contains(&slots) {
+        if !slots.is_power_of_two()
+            || !(spec.send.depth..=1 << 16).contains(&slots)
+            || new.recv.is_some() != (spec.recv.depth > 0)
+        {
             return Err(EIO);
         }
         // A second queue under one number would be given the first one's completions.
         let is_taken = send_cq.lock().sends.get(&number).is_some();
-        if is_taken || recv_cq.lock().recvs.get(&number).is_some() {
+        if is_taken || recv_cq.lock().receives_for(number) {
             return Err(EEXIST);
         }
 
-        let send = SendQueue {
-            ring: new.send,
-            requests: sends,
-            slot_mask: slots - 1,
-            is_open: false,
-            owes_doorbell: false,
-            has_failed: false,
-        };
-        let recv = RecvQueue {
-            ring: new.recv,
-            requests: recvs,
-            is_open: false,
-        };
-        send_cq
-            .lock()
-            .sends
-            .insert(send_node.into_node(number, send));
-        recv_cq
-            .lock()
-            .recvs
-            .insert(recv_node.into_node(number, recv));
+        let send = SendQueue::new(new.send, sends, slots);
+        (send_cq.lock().sends).insert(send_node.into_node(number, send));
+        if let Some(ring) = new.recv {
+            let recv = RecvQueue {
+                ring,
+                requests: recvs,
+                is_open: false,
+            };
+            (recv_cq.lock().recvs).insert(recv_node.into_node(number, recv));
+        } else if let Some(pool) = pool {
+            (recv_cq.lock().pools).insert(pool_node.into_node(Feeder::Qp(number), pool.clone()));
+        }
         Ok(new.ops)
     }
 
@@ -143,13 +158,43 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         self.state_of(&self.control.lock())
     }
 
-    /// The card leaves `ReadyToSend` by itself when a send fails.
+    /// The card changes the state by itself when a send fails.
     fn state_of(&self, control: &Control<S, R>) -> QpState {
         let has_failed = || self.with_sends(|queue| queue.has_failed) == Some(true);
-        match control.state {
-            QpState::ReadyToSend if has_failed() => QpState::SendQueueError,
+        match control.settings.state {
+            QpState::ReadyToSend | QpState::SendQueueDrained if has_failed() => {
+                match self.kind.is_reliable() {
+                    true => QpState::Error,
+                    false => QpState::SendQueueError,
+                }
+            }
             state => state,
         }
+    }
+
+    pub(super) fn query(&self) -> Result<QpStatus> {
+        let control = &mut *self.control.lock();
+        let driver = control.driver.as_ref().ok_or(ENODEV)?;
+        let mut status = QpStatus {
+            settings: control.settings,
+            is_draining: false,
+        };
+        if control.settings.state == QpState::Reset {
+            return Ok(status);
+        }
+        let progress = driver.query()?;
+        // Any other change would be a false report, and must not make a reset look done.
+        let is_news = progress.state != control.settings.state;
+        if is_news && matches!(progress.state, QpState::SendQueueError | QpState::Error) {
+            control.settings.state = progress.state;
+            self.with_sends(SendQueue::expect_failure);
+        }
+        let settings = &mut status.settings;
+        (settings.state, status.is_draining) = (self.state_of(control), progress.is_draining);
+        settings.migration = settings.migration.and(Some(progress.migration));
+        settings.send_psn = settings.send_psn.and(Some(progress.send_psn));
+        settings.recv_psn = settings.recv_psn.and(Some(progress.recv_psn));
+        Ok(status)
     }
 
     /// Lets the queues take the requests that `state` allows.
@@ -159,16 +204,20 @@ impl<S: Posted, R: Posted> Shared<S, R> {
     }
 
     pub(super) fn modify(&self, device: &Device, change: &QpChange) -> Result {
-        let mut control = self.control.lock();
-        control.driver.as_ref().ok_or(ENODEV)?;
-        let from = self.state_of(&control);
-        change.check(self.kind, from)?;
-        if change.state == QpState::Reset {
-            return self.reset_locked(&mut control, drop, drop);
+        if *change == QpChange::to(QpState::Reset) {
+            return self.reset(drop, drop);
         }
-        let port = change.port.or(control.port).ok_or(EINVAL)?;
-        device.port(port)?.pkey(change.pkey_index.unwrap_or(0))?;
+        let _moving = self.moving.lock();
+        let control = &mut *self.control.lock();
+        control.driver.as_ref().ok_or(ENODEV)?;
+        change.check(self.kind, self.state_of(control))?;
+        let port = change.port.or(control.settings.port);
+        change.check_values(device, port.or(self.kind.special_port()).ok_or(EINVAL)?)?;
+        self.modify_locked(control, change)
+    }
 
+    fn modify_locked(&self, control: &mut Control<S, R>, change: &QpChange) -> Result {
+        let from = self.state_of(control);
         let driver = control.driver.as_mut().ok_or(ENODEV)?;
         let recovers = from == QpState::SendQueueError;
         if recovers {
@@ -178,28 +227,62 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         driver.modify(from, change).inspect_err(|_| {
             self.with_sends(|queue| queue.has_failed |= recovers);
         })?;
-        (control.state, control.port) = (change.state, Some(port));
+        control.settings.apply(change);
         self.admit(change.state);
         Ok(())
     }
 
-    pub(super) fn reset(&self, unsent: impl FnMut(S), unfilled: impl FnMut(R)) -> Result {
-        self.reset_locked(&mut self.control.lock(), unsent, unfilled)
+    /// Moves a QP that is in use to the error state, and returns whether it was in use.
+    fn fail(&self, control: &mut Control<S, R>) -> Result<bool> {
+        control.driver.as_ref().ok_or(ENODEV)?;
+        match control.settings.state {
+            QpState::Reset => Ok(false),
+            QpState::Error => Ok(true),
+            _ => (self.modify_locked(control, &QpChange::to(QpState::Error))).map(|()| true),
+        }
     }
 
-    fn reset_locked(
-        &self,
-        control: &mut Control<S, R>,
-        mut unsent: impl FnMut(S),
-        mut unfilled: impl FnMut(R),
-    ) -> Result {
-        self.stop(control)?;
+    pub(super) fn drain(&self, timeout: Delta, mut poll: impl FnMut()) -> Result {
+        if !self.fail(&mut self.control.lock())? {
+            return Ok(());
+        }
+        let is_drained = || {
+            // The event follows the last completion, so look for it first.
+            let has_let_go = self.has_let_go();
+            poll();
+            let sends = self.with_sends(|queue| queue.awaits_completion());
+            let recvs = self.with_recvs(|queue| queue.requests.len() > 0);
+            let shared = self.pool.is_some()
+                && self
+                    .recv_cq
+                    .with_all_entries(|cq| cq.has_entry_of(self.number));
+            Ok(has_let_go && !sends.ok_or(ENODEV)? && recvs != Some(true) && !shared)
+        };
+        read_poll_timeout(is_drained, |&done| done, POLL_INTERVAL, timeout).map(drop)
+    }
+
+    /// Whether the card can hold no more receives that it has taken from an SRQ for this QP.
+    fn has_let_go(&self) -> bool {
+        let shares = self.pool.is_some() || self.kind == QpKind::XrcTarget;
+        !shares || self.events.has(ObjectEvent::LastReceive)
+    }
+
+    /// Hands back what it has taken from its SRQ, and what nobody will poll.
+    pub(super) fn hand_back_shared(&self, unfilled: impl FnMut(R)) {
+        core::iter::from_fn(|| self.pool.as_ref()?.take_orphan(self.number)).for_each(unfilled);
+    }
+
+    pub(super) fn reset(&self, mut unsent: impl FnMut(S), mut unfilled: impl FnMut(R)) -> Result {
+        let _moving = self.moving.lock();
+        self.stop(&mut self.control.lock())?;
         while let Some(request) = self.with_sends(|queue| queue.requests.pop()).flatten() {
             unsent(request.payload);
         }
         while let Some(request) = self.with_recvs(|queue| queue.requests.pop()).flatten() {
             unfilled(request.payload);
         }
+        self.hand_back_shared(unfilled);
+        self.events.clear();
         self.with_sends(SendQueue::rewind);
         self.with_recvs(RecvQueue::rewind);
         Ok(())
@@ -207,6 +290,17 @@ impl<S: Posted, R: Posted> Shared<S, R> {
 
     /// Makes the card let go of every request, and forgets their completions.
     fn stop(&self, control: &mut Control<S, R>) -> Result {
+        // A receive that the card has taken from an SRQ comes back only in the error state. If that
+        // fails too, the receive stays in the SRQ until the end of both.
+        if !self.has_let_go() && self.fail(control) == Ok(true) {
+            let has_let_go = || Ok(self.has_let_go());
+            let _ = read_poll_timeout(
+                has_let_go,
+                |&done| done,
+                POLL_INTERVAL,
+                LAST_RECEIVE_TIMEOUT,
+            );
+        }
         let from = self.state_of(control);
         let driver = control.driver.as_mut().ok_or(ENODEV)?;
         if from == QpState::Reset {
@@ -216,9 +310,9 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         driver
             .modify(from, &QpChange::to(QpState::Reset))
             .inspect_err(|_| self.admit(from))?;
-        control.state = QpState::Reset;
-        self.send_cq.lock().purge(self.number);
-        self.recv_cq.lock().purge(self.number);
+        control.settings = QpChange::to(QpState::Reset);
+        self.send_cq.with_all_entries(|cq| cq.purge_qp(self.number));
+        self.recv_cq.with_all_entries(|cq| cq.purge_qp(self.number));
         Ok(())
     }
 
@@ -258,15 +352,17 @@ impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
 
         let send = self.send_cq.lock().sends.remove(&self.number);
         let recv = self.recv_cq.lock().recvs.remove(&self.number);
+        self.recv_cq.lock().pools.remove(&Feeder::Qp(self.number));
+        self.events.close();
         control.driver = None;
-        match (stopped, send, recv) {
-            (Ok(()), Some(send), Some(recv)) => {
-                control.leftovers = Some(Leftovers(send.requests, recv.requests));
-            }
-            _ => pr_err!(
+        if let (Ok(()), Some(send)) = (stopped, send) {
+            control.leftovers = Some(Leftovers(send.requests, recv.map(|recv| recv.requests)));
+        } else {
+            self.pool.iter().for_each(|pool| pool.condemn());
+            pr_err!(
                 "QP {:#x} did not reset: leaking its buffers\n",
                 self.number.get()
-            ),
+            );
         }
     }
 }

@@ -15,10 +15,9 @@ use crate::{
         Ah, Posted,
     },
 };
-use core::ptr;
 use ib_wire::{Qkey, Qpn};
 use kernel::prelude::*;
-use kernel_ext::dma::{Mapped, Segment, Sink, Source};
+use kernel_ext::dma::{Segment, Sink, Source};
 
 /// The most receives that are given to the driver in one call.
 const RECV_BATCH: usize = 32;
@@ -165,7 +164,12 @@ impl<S: Posted, R: Posted> Qp<S, R> {
     #[inline]
     pub(super) fn fill_recv_queue(&self, fill: impl FnOnce(&mut RecvQueue<R>) -> Result) -> Result {
         let mut queues = self.shared.recv_cq.lock();
-        let queue = queues.recvs.get_mut(&self.number()).ok_or(ENODEV)?;
+        let missing = if self.spec.recv.depth == 0 {
+            EINVAL
+        } else {
+            ENODEV
+        };
+        let queue = queues.recvs.get_mut(&self.number()).ok_or(missing)?;
         if !queue.is_open {
             return Err(EINVAL);
         }
@@ -178,39 +182,56 @@ impl<S: Posted, R: Posted> Qp<S, R> {
     }
 }
 
-impl<S: Source, R: Sink> Qp<S, R> {
-    /// Queues a datagram, and returns how many more the queue takes. Any context.
+impl<S: Source, R: Posted> Qp<S, R> {
+    /// Has `write` give the driver a request for `payload`, and keeps the payload if it has. It
+    /// returns the request's address handle, and whether it is signalled.
     #[inline]
-    pub fn post_send(
+    pub(super) fn enqueue<'a>(
         &self,
-        send: &UdSend<'_>,
         mut payload: S,
         doorbell: Doorbell,
+        write: impl FnOnce(&mut SendQueue<S>, &S) -> Result<(Option<&'a Ah>, bool)>,
     ) -> Result<u32, Rejected<S>> {
         let mut queues = self.shared.send_cq.lock();
         let Some(queue) = queues.sends.get_mut(&self.number()) else {
             let error = ENODEV;
             return Err(Rejected { error, payload });
         };
-        let outcome = if self.is_mapped_here(&payload) {
+        let outcome = if self.device().has_mapped(&payload) {
             payload.sync_for_device();
-            // SAFETY: The segments are mapped for this device to read while `payload` lives. On
-            // success it goes to `queue`, with the handle.
-            unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }
+            write(queue, &payload)
         } else {
             Err(EINVAL)
         };
-        if let Err(error) = outcome {
-            queue.settle_doorbell();
-            return Err(Rejected { error, payload });
+        match outcome {
+            Ok((ah, is_signalled)) => queue.keep(payload, ah, is_signalled),
+            Err(error) => {
+                queue.settle_doorbell();
+                return Err(Rejected { error, payload });
+            }
         }
-        queue.keep(payload, send.ah);
 
         let room = queue.requests.room();
         if doorbell == Doorbell::Now || room == 0 {
             queue.settle_doorbell();
         }
         Ok(room)
+    }
+
+    /// Queues a datagram, and returns how many more the queue takes. Any context.
+    #[inline]
+    pub fn post_send(
+        &self,
+        send: &UdSend<'_>,
+        payload: S,
+        doorbell: Doorbell,
+    ) -> Result<u32, Rejected<S>> {
+        self.enqueue(payload, doorbell, |queue, payload| {
+            // SAFETY: `enqueue` has found the segments mapped for this device, which may read them.
+            // On success it gives their owner to `queue`, with the handle.
+            unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }?;
+            Ok((Some(send.ah), send.signalled))
+        })
     }
 
     /// Tells the card of the sends that were posted with [`Doorbell::Later`]. Any context.
@@ -228,10 +249,13 @@ impl<S: Source, R: Sink> Qp<S, R> {
         let queue = queues.sends.get(&self.number());
         queue.map_or(0, |queue| queue.requests.room())
     }
+}
 
+impl<S: Posted, R: Sink> Qp<S, R> {
     /// Posts all of `buffers`, last first, and leaves the vector empty. Any context.
     ///
-    /// On failure those that were not posted stay in the vector. A full queue is `ENOMEM`.
+    /// On failure those that were not posted stay in the vector. A full queue is `ENOMEM`, and a QP
+    /// that has none of its own `EINVAL`.
     pub fn post_recv(&self, buffers: &mut KVec<R>) -> Result {
         self.fill_recv_queue(|queue| self.write_recvs(queue, buffers))
     }
@@ -243,7 +267,7 @@ impl<S: Source, R: Sink> Qp<S, R> {
             let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
             let mut count = 0;
             for (list, buffer) in lists.iter_mut().zip(buffers.iter_mut().rev().take(room)) {
-                if !self.is_mapped_here(buffer)
+                if !self.device().has_mapped(buffer)
                     || buffer.segments().len() > self.spec.recv.segments as usize
                 {
                     break;
@@ -266,10 +290,5 @@ impl<S: Source, R: Sink> Qp<S, R> {
             }
         }
         Ok(())
-    }
-
-    #[inline]
-    fn is_mapped_here(&self, payload: &impl Mapped) -> bool {
-        ptr::eq(payload.device(), self.device().parent())
     }
 }

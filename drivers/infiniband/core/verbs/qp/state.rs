@@ -2,8 +2,7 @@
 
 //! The states of a QP, and the moves between them.
 
-use super::QpKind;
-use ib_wire::{PortNum, Psn, Qkey};
+use super::{change::bits::*, QpChange, QpKind};
 use kernel::prelude::*;
 
 /// The state of a QP.
@@ -17,69 +16,62 @@ pub enum QpState {
     ReadyToReceive,
     /// It receives and sends.
     ReadyToSend,
-    /// A send has failed. It receives, and flushes sends until it is made ready to send again.
+    /// It receives, and finishes the sends that it has begun. Others wait in its queue.
+    SendQueueDrained,
+    /// An unreliable send has failed. It receives, and flushes sends until it is made ready again.
     SendQueueError,
     /// It flushes every request.
     Error,
 }
 
-/// A move to `state`, and the attributes that change with it.
-#[derive(Clone, Copy, Debug)]
-pub struct QpChange {
-    /// The new state.
-    pub state: QpState,
-    /// The port. QP0 and QP1 have theirs from the start.
-    pub port: Option<PortNum>,
-    /// The entry of the port's P_Key table.
-    pub pkey_index: Option<u16>,
-    /// The key that datagrams must carry to be received.
-    pub qkey: Option<Qkey>,
-    /// The sequence number of the first packet sent.
-    pub send_psn: Option<Psn>,
-}
-
-const PORT: u8 = 1 << 0;
-const PKEY_INDEX: u8 = 1 << 1;
-const QKEY: u8 = 1 << 2;
-const SEND_PSN: u8 = 1 << 3;
-
-impl QpChange {
-    /// A move that changes no attribute.
-    pub const fn to(state: QpState) -> Self {
-        Self {
-            state,
-            port: None,
-            pkey_index: None,
-            qkey: None,
-            send_psn: None,
-        }
-    }
-
-    /// Fails with `EINVAL` unless the move exists, and has the attributes that it needs and no
-    /// others than it allows.
-    pub(super) fn check(&self, kind: QpKind, from: QpState) -> Result {
+impl QpKind {
+    /// The attributes that a move needs, and the others that it allows.
+    fn attributes_of(self, from: QpState, to: QpState) -> Option<(u32, u32)> {
         use QpState::*;
 
-        let port = if kind == QpKind::Datagram { PORT } else { 0 };
-        let (required, optional) = match (from, self.state) {
+        let when = |condition: bool, bits: u32| if condition { bits } else { 0 };
+        let (is_datagram, is_connected) = (!self.is_connected(), self.is_connected());
+        // A reliable QP has these for its requests, and those for its answers.
+        let requests = matches!(self, Self::Reliable | Self::XrcInitiator);
+        let answers = matches!(self, Self::Reliable | Self::XrcTarget);
+        let retrying = when(self.is_reliable(), ACK_TIMEOUT)
+            | when(requests, RETRIES | RNR_RETRIES | MAX_READS);
+        let answering = when(answers, MAX_PEER_READS | RNR_TIMER);
+
+        let guard = if is_datagram { QKEY } else { ACCESS };
+        let placing = when(self.special_port().is_none(), PORT) | PKEY_INDEX | guard;
+        let running = guard | when(is_connected, ALTERNATE | MIGRATION) | when(answers, RNR_TIMER);
+        Some(match (from, to) {
             (_, Reset) => (0, 0),
-            (Reset, Init) => (port | PKEY_INDEX | QKEY, 0),
-            (Reset, _) => return Err(EINVAL),
+            (Reset, Init) => (placing, 0),
+            (Reset, _) => return None,
             (_, Error) => (0, 0),
-            (Init, Init) => (0, port | PKEY_INDEX | QKEY),
-            (Init, ReadyToReceive) => (0, PKEY_INDEX | QKEY),
-            (ReadyToReceive, ReadyToSend) => (SEND_PSN, QKEY),
-            (ReadyToSend | SendQueueError, ReadyToSend) => (0, QKEY),
-            _ => return Err(EINVAL),
-        };
-        let given = self.port.map_or(0, |_| PORT)
-            | self.pkey_index.map_or(0, |_| PKEY_INDEX)
-            | self.qkey.map_or(0, |_| QKEY)
-            | self.send_psn.map_or(0, |_| SEND_PSN);
-        if given & !optional != required {
-            return Err(EINVAL);
+            (Init, Init) => (0, placing),
+            (Init, ReadyToReceive) => (
+                when(is_connected, PATH | MTU | REMOTE_QPN | RECV_PSN) | answering,
+                PKEY_INDEX | guard | when(is_connected, ALTERNATE),
+            ),
+            (ReadyToReceive, ReadyToSend) => (SEND_PSN | retrying, running),
+            (ReadyToSend | SendQueueDrained, ReadyToSend) => (0, running),
+            (ReadyToSend, SendQueueDrained) => (0, ANNOUNCE_DRAIN),
+            (SendQueueDrained, SendQueueDrained) => {
+                let rerouting = when(is_connected, PATH) | when(self.is_reliable(), PORT);
+                (0, running | PKEY_INDEX | rerouting | retrying | answering)
+            }
+            (SendQueueError, ReadyToSend) => (0, guard),
+            _ => return None,
+        })
+    }
+}
+
+impl QpChange {
+    /// Fails with `EINVAL` unless the move exists, and has the attributes that it needs and no
+    /// others than it allows.
+    pub(in crate::verbs) fn check(&self, kind: QpKind, from: QpState) -> Result {
+        match kind.attributes_of(from, self.state) {
+            Some((required, optional)) if self.given() & !optional == required => Ok(()),
+            _ => Err(EINVAL),
         }
-        Ok(())
     }
 }
 
@@ -89,6 +81,6 @@ impl QpState {
     }
 
     pub(super) fn takes_sends(self) -> bool {
-        matches!(self, Self::ReadyToSend | Self::SendQueueError | Self::Error)
+        !matches!(self, Self::Reset | Self::Init | Self::ReadyToReceive)
     }
 }

@@ -8,6 +8,10 @@ use ib_wire::{Gid, Psn, Qpn};
 use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueError};
 use Status::{Flushed, LocalLength, Success};
 
+fn own<'a, R: Posted>(depth: u32, segments: u32) -> Receives<'a, R> {
+    Receives::Own(QueueSize { depth, segments })
+}
+
 #[kunit_tests(ironband_qp)]
 mod suite {
     use super::*;
@@ -58,8 +62,10 @@ mod suite {
             Qp::new(config).err()
         };
         assert_eq!(create(|c| c.send.depth = 0), Some(EINVAL));
-        assert_eq!(create(|c| c.recv.depth = MAX_DEPTH + 1), Some(EINVAL));
-        assert_eq!(create(|c| c.recv.segments = 3), Some(EINVAL));
+        assert_eq!(create(|c| c.recv = own(MAX_DEPTH + 1, 1)), Some(EINVAL));
+        assert_eq!(create(|c| c.recv = own(1, 3)), Some(EINVAL));
+        assert_eq!(create(|c| c.recv = Receives::None), Some(EINVAL));
+        assert_eq!(create(|c| c.kind = QpKind::Reliable), Some(EOPNOTSUPP));
         assert_eq!(
             create(|c| c.options.segmentation_offload = true),
             Some(EOPNOTSUPP)
@@ -182,6 +188,65 @@ mod suite {
         bench.send(&ah, 3)?;
         assert!(bench.yields(8, &[(3, Success)])?);
         assert_eq!(bench.qp.state(), ReadyToSend);
+        Ok(())
+    }
+
+    #[test]
+    fn a_queried_failure_is_not_counted_again_when_it_is_polled() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        for id in [1, 2] {
+            bench.card.set_faults(Faults {
+                fail_next_send: true,
+                ..Faults::default()
+            });
+            bench.send(&ah, id)?;
+            assert_eq!(bench.qp.query()?.settings.state, SendQueueError);
+            bench.qp.modify(&QpChange::to(ReadyToSend))?;
+            assert!(bench.yields(8, &[(id, LocalLength)])?);
+            assert_eq!(bench.qp.state(), ReadyToSend);
+        }
+        Ok(())
+    }
+
+    /// Lockdep would report a domain that is destroyed under a lock which removal takes.
+    #[test]
+    fn a_reset_can_drop_a_payload_that_owns_an_object() -> Result {
+        let mut bench = Bench::new()?;
+        let device = bench.card.device().clone();
+        let (mr, cq) = (
+            Mr::local(&Pd::new(&device)?)?,
+            Cq::new(&device, 1, 0, Counter::new()?)?,
+        );
+        let qp = Qp::new(QpConfig {
+            kind: QpKind::Datagram,
+            mr: &mr,
+            send_cq: &cq,
+            recv_cq: &cq,
+            send: QueueSize {
+                depth: 1,
+                segments: 1,
+            },
+            recv: own(1, 1),
+            options: QpOptions::default(),
+        })?;
+        qp.make_ready(PortNum::FIRST, 0, QKEY)?;
+        let before = bench.card.census().pds;
+        let (buffer, mut receives) = (
+            Buffer::<Bidirectional>::new(device.parent(), 1, GFP_KERNEL)?,
+            KVec::new(),
+        );
+        receives.push(
+            Tagged {
+                buffer,
+                tag: Pd::new(&device)?,
+            },
+            GFP_KERNEL,
+        )?;
+        qp.post_recv(&mut receives)?;
+        qp.reset(drop, drop)?;
+        assert_eq!(bench.card.census().pds, before);
+        bench.card.unregister();
         Ok(())
     }
 

@@ -15,6 +15,8 @@ impl Status {
     pub const NO_ATTACHED_MEMORY: Self = Self(0x22);
     /// The management datagram is to be dropped.
     pub const BAD_PACKET: Self = Self(0x30);
+    /// A CQ has more entries than its new ring would hold.
+    pub const BAD_SIZE: Self = Self(0x40);
 
     fn meaning(self) -> (&'static str, Error) {
         match self.0 {

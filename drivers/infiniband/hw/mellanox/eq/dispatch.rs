@@ -4,29 +4,49 @@
 
 use super::Eqe;
 use crate::command::{Commands, Status};
-use ib_core::device::{Event, EventSink, PortEvent};
-use ib_wire::PortNum;
+use ib_core::device::{Event, EventSink, ObjectEvent, PortEvent, Subject};
+use ib_wire::{PortNum, Qpn};
 use kernel::{fmt::Arguments, prelude::*, sync::Arc};
 use kernel_ext::print::may_log;
 
 const CQ_ERROR: u8 = 0x04;
-const QP_FATAL: u8 = 0x05;
 const PORT_STATE: u8 = 0x09;
 const COMMAND: u8 = 0x0a;
-const QP_BAD_REQUEST: u8 = 0x10;
-const QP_BAD_ACCESS: u8 = 0x11;
+const SRQ_FATAL: u8 = 0x12;
+const LAST_RECEIVE: u8 = 0x13;
+const SRQ_LIMIT: u8 = 0x14;
 
 const PORT_DOWN: u8 = 1;
 
 /// The bit that asks a card for the events which end commands.
 pub const COMMAND_EVENTS: u64 = 1 << COMMAND;
 
-/// The bits for the other events that every [`Dispatcher`] knows.
-pub const FAULT_AND_PORT_EVENTS: u64 = (1 << CQ_ERROR)
-    | (1 << QP_FATAL)
-    | (1 << PORT_STATE)
-    | (1 << QP_BAD_REQUEST)
-    | (1 << QP_BAD_ACCESS);
+/// The bits for the other events that every card has: of QPs, CQs and ports.
+pub const FAULT_AND_PORT_EVENTS: u64 = {
+    let (mut bits, mut kind) = ((1 << CQ_ERROR) | (1 << PORT_STATE), 0);
+    while kind < LAST_RECEIVE {
+        bits |= (qp_event(kind).is_some() as u64) << kind;
+        kind += 1;
+    }
+    bits
+};
+
+/// The bits for those of a card that has SRQs.
+pub const SRQ_EVENTS: u64 = (1 << SRQ_FATAL) | (1 << LAST_RECEIVE) | (1 << SRQ_LIMIT);
+
+const fn qp_event(kind: u8) -> Option<ObjectEvent> {
+    Some(match kind {
+        0x01 => ObjectEvent::Migrated,
+        0x02 => ObjectEvent::Established,
+        0x03 => ObjectEvent::Drained,
+        0x05 => ObjectEvent::Failed,
+        0x07 => ObjectEvent::MigrationFailed,
+        0x10 => ObjectEvent::InvalidRequest,
+        0x11 => ObjectEvent::AccessViolation,
+        LAST_RECEIVE => ObjectEvent::LastReceive,
+        _ => return None,
+    })
+}
 
 /// The events that only one family has.
 pub trait OwnEvents: Send + Sync {
@@ -50,6 +70,9 @@ impl Dispatcher {
     pub(super) fn dispatch(&self, eqe: &Eqe) {
         let (kind, subtype, object) = (eqe.kind.get(), eqe.subtype.get(), eqe.object());
         let detail = eqe.data[2].get();
+        if let Some(event) = qp_event(kind) {
+            return self.report(Subject::Qp(Qpn::from_low_bits(object)), event);
+        }
         match kind {
             COMMAND => (self.commands).on_event(object as u16, Status(detail as u8), eqe.long(3)),
             PORT_STATE => {
@@ -61,13 +84,19 @@ impl Dispatcher {
                     self.events.report(Event::Port(port, event));
                 }
             }
-            CQ_ERROR => self.warn(fmt!("CQ {object:#x} failed with syndrome {}", detail as u8)),
-            QP_FATAL | QP_BAD_REQUEST | QP_BAD_ACCESS => {
-                self.warn(fmt!("QP {object:#x} failed with event {kind:#04x}"));
-            }
+            CQ_ERROR => self.report(Subject::Cq(object), ObjectEvent::Failed),
+            SRQ_FATAL => self.report(Subject::Srq(object), ObjectEvent::Failed),
+            SRQ_LIMIT => self.report(Subject::Srq(object), ObjectEvent::BelowLimit),
             _ if self.own.dispatch(self, eqe) => {}
             _ => self.warn(fmt!("unexpected event {kind:#04x}, subtype {subtype:#04x}")),
         }
+    }
+
+    fn report(&self, subject: Subject, event: ObjectEvent) {
+        if event == ObjectEvent::Failed {
+            self.warn(fmt!("the card has given up on {subject:x?}"));
+        }
+        self.events.report_object(subject, event);
     }
 
     /// Logs `message`, unless there have been too many.

@@ -1,26 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's context, and the commands that change its state.
+//! The part of a QP's context that both families lay out alike.
 
-use crate::{
-    command::{Commands, Request},
-    commands, flag, layout,
-    layout::{bytes_of, Encode, Layout},
-    ring::Shape,
-};
+use crate::{ah::Vector, flag, layout, layout::Layout, ring::Shape};
 use ib_core::{
-    driver::QpSpec,
-    verbs::{QpChange, QpKind, QpState},
+    driver::{QpProgress, QpSpec},
+    verbs::{AhAttr, Migration, QpKind, QpState},
 };
-use ib_wire::{Psn, Qpn};
-use kernel::prelude::*;
+use ib_wire::{AckTimeout, Psn, Qpn};
 
-const CHANGE_PKEY_INDEX: u32 = 1 << 4;
-const CHANGE_QKEY: u32 = 1 << 5;
+const HAS_SRQ: u32 = 1 << 24;
+/// Among the options for receiving: the requests are an SRQ's.
+const SHARES_RECEIVES: u32 = 1 << 4;
 
-const TRANSPORT_DATAGRAM: u32 = 3 << 16;
-const TRANSPORT_RAW: u32 = 7 << 16;
-const PATH_MIGRATED: u32 = 3 << 11;
+/// The states, by their codes.
+const STATES: [QpState; 8] = [
+    QpState::Reset,
+    QpState::Init,
+    QpState::ReadyToReceive,
+    QpState::ReadyToSend,
+    QpState::SendQueueError,
+    QpState::SendQueueDrained,
+    QpState::Error,
+    QpState::SendQueueDrained,
+];
+const DRAINING: u32 = 7;
 
 layout! {
     /// The fields that both families have in the same place.
@@ -38,108 +42,118 @@ layout! {
         0x0c => uar: u32,
         /// Its number.
         0x10 => number: u32,
-        /// The family's options for sending.
+        /// Its peer's.
+        0x14 => remote_qpn: u32,
+        /// The limits on its reads and retries, and the family's options for sending.
         0x70 => send_flags: u32,
         /// The sequence number of its next packet.
         0x78 => send_psn: u32,
         /// Where sends complete.
         0x7c => send_cq: u32,
+        /// What its peer may do, and the family's options for receiving.
+        0x90 => recv_flags: u32,
+        /// The RNR timer in the top byte, and the sequence number that it expects.
+        0x94 => timer_and_recv_psn: u32,
         /// Where receives complete.
         0x9c => recv_cq: u32,
         /// The key that datagrams must carry.
         0xa8 => qkey: u32,
+        /// Its SRQ.
+        0xac => srq: u32,
     }
 
-    /// The mailbox of a transition, which takes the fields that it needs and the marked options.
-    pub struct Move[0x100] {
-        /// A bit for each optional field that is to change.
-        0x00 => options: u32,
-        /// The context.
-        0x08 => context: [u8; 0xf8],
+    /// The way to a QP's peer. The bytes before and behind are the family's own.
+    pub struct Path[0x20] {
+        /// As in a [`Vector`].
+        0x05 => grh_and_path_bits: u8,
+        /// The peer's LID.
+        0x06 => dlid: u16,
+        /// In the top five bits.
+        0x08 => ack_timeout: u8,
+        /// The source's GID, in the table of its own port.
+        0x09 => sgid_index: u8,
+        /// The static rate, in the chip's own code.
+        0x0a => rate: u8,
+        /// How many routers a packet may cross.
+        0x0b => hop_limit: u8,
+        /// As in a [`Vector`]. ConnectX has the service level elsewhere.
+        0x0c => sl_class_and_flow: u32,
+        /// The peer's GID.
+        0x10 => dgid: [u8; 16],
     }
-}
-
-commands! {
-    struct ResetToInit { to: Move } = (0x019, "RST2INIT_QP") -> (), |this| this.to.request();
-    struct InitToInit { to: Move } = (0x02d, "INIT2INIT_QP") -> (), |this| this.to.request();
-    struct InitToReceive { to: Move } = (0x01a, "INIT2RTR_QP") -> (), |this| this.to.request();
-    struct ReceiveToSend { to: Move } = (0x01b, "RTR2RTS_QP") -> (), |this| this.to.request();
-    struct SendToSend { to: Move } = (0x01c, "RTS2RTS_QP") -> (), |this| this.to.request();
-    struct Recover { to: Move } = (0x01d, "SQERR2RTS_QP") -> (), |this| this.to.request();
-    struct Fail { to: Move } = (0x01e, "2ERR_QP") -> (), |this| this.to.request();
 }
 
 /// How a context gives the number of a queue's entries and their stride.
 pub fn shape_byte(shape: Shape) -> u8 {
-    ((shape.entries.trailing_zeros() << 3) | (shape.stride / 16).trailing_zeros()) as u8
+    ((shape.entries.checked_ilog2().unwrap_or(0) << 3) | (shape.stride / 16).trailing_zeros()) as u8
 }
 
-fn state_code(state: QpState) -> u32 {
-    match state {
-        QpState::Reset => 0,
-        QpState::Init => 1,
-        QpState::ReadyToReceive => 2,
-        QpState::ReadyToSend => 3,
-        QpState::SendQueueError => 4,
-        QpState::Error => 6,
-    }
+/// What the first word of a context says of a state and a path.
+pub(super) fn state_bits(state: QpState, migration: Migration) -> u32 {
+    let state = STATES.iter().position(|&known| known == state).unwrap_or(0) as u32;
+    let migration = match migration {
+        Migration::Armed => 0,
+        Migration::Rearm => 1,
+        Migration::Migrated => 3,
+    };
+    (state << 28) | (migration << 11)
 }
 
 impl Context {
     /// What follows from `spec` alone. The rest is zero.
     pub fn new(spec: &QpSpec, number: Qpn) -> Self {
         let transport = match spec.kind {
-            QpKind::Datagram => TRANSPORT_DATAGRAM,
-            _ => TRANSPORT_RAW,
+            QpKind::Reliable => 0,
+            QpKind::Unreliable => 1,
+            QpKind::Datagram => 3,
+            QpKind::XrcInitiator | QpKind::XrcTarget => 6,
+            QpKind::SubnetManagement(_) | QpKind::GeneralServices(_) => 7,
         };
         Self {
-            state_and_transport: transport | PATH_MIGRATED,
+            state_and_transport: transport << 16,
             number: number.get(),
             send_cq: spec.send_cq,
+            recv_flags: flag(spec.srq.is_some(), SHARES_RECEIVES),
             recv_cq: spec.recv_cq,
+            srq: spec.srq.map_or(0, |number| HAS_SRQ | number),
             ..Self::ZERO
+        }
+    }
+
+    /// What the card's own copy shows.
+    pub(super) fn progress(&self) -> QpProgress {
+        let code = self.state_and_transport >> 28;
+        QpProgress {
+            state: STATES.get(code as usize).copied().unwrap_or(QpState::Error),
+            is_draining: code == DRAINING,
+            migration: match (self.state_and_transport >> 11) & 3 {
+                0 => Migration::Armed,
+                1 => Migration::Rearm,
+                _ => Migration::Migrated,
+            },
+            send_psn: Psn::from_low_bits(self.send_psn),
+            recv_psn: Psn::from_low_bits(self.timer_and_recv_psn),
         }
     }
 }
 
-impl Move {
-    pub(super) fn new(fixed: &Context, change: &QpChange) -> Self {
-        let context = Context {
-            state_and_transport: fixed.state_and_transport | (state_code(change.state) << 28),
-            qkey: change.qkey.unwrap_or_default().0,
-            send_psn: change.send_psn.map_or(0, Psn::get),
-            ..*fixed
-        };
+impl Path {
+    /// The fields of what a change has. `rate` gives the card's code for the rate of the path.
+    pub fn new(
+        path: Option<&AhAttr>,
+        ack_timeout: Option<AckTimeout>,
+        rate: impl FnOnce(&AhAttr) -> u8,
+    ) -> Self {
+        let vector = path.map_or(Vector::ZERO, |path| Vector::new(0, path, rate(path)));
         Self {
-            options: flag(change.pkey_index.is_some(), CHANGE_PKEY_INDEX)
-                | flag(change.qkey.is_some(), CHANGE_QKEY),
-            context: bytes_of(&context),
-        }
-    }
-
-    /// Writes a family's own `fields` into the gaps of the [`Context`].
-    pub fn add(&mut self, fields: &dyn Encode) {
-        fields.encode(&mut self.context);
-    }
-
-    fn request(&self) -> Request<'_> {
-        Request::mailbox(self).on(Context::decode(&self.context).number)
-    }
-
-    /// Makes any move but a reset.
-    pub(super) fn execute(self, commands: &Commands, from: QpState, state: QpState) -> Result {
-        use QpState::*;
-
-        let to = self;
-        match (from, state) {
-            (Reset, Init) => commands.execute(&ResetToInit { to }),
-            (Init, Init) => commands.execute(&InitToInit { to }),
-            (Init, ReadyToReceive) => commands.execute(&InitToReceive { to }),
-            (ReadyToReceive, ReadyToSend) => commands.execute(&ReceiveToSend { to }),
-            (ReadyToSend, ReadyToSend) => commands.execute(&SendToSend { to }),
-            (SendQueueError, ReadyToSend) => commands.execute(&Recover { to }),
-            (_, Error) => commands.execute(&Fail { to }),
-            _ => Err(EINVAL),
+            grh_and_path_bits: vector.grh_and_path_bits,
+            dlid: vector.dlid,
+            ack_timeout: ack_timeout.unwrap_or_default().get() << 3,
+            sgid_index: vector.sgid_index,
+            rate: vector.rate,
+            hop_limit: vector.hop_limit,
+            sl_class_and_flow: vector.sl_class_and_flow,
+            dgid: vector.dgid,
         }
     }
 }

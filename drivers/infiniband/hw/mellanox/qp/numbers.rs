@@ -51,9 +51,9 @@ impl Numbers {
     /// Fails with `EBUSY` for a second QP0 or QP1 on one port.
     pub fn take(&self, kind: QpKind) -> Result<Id> {
         let offset = match kind {
-            QpKind::Datagram => return self.ordinary.take(),
             QpKind::SubnetManagement(port) => port.index(),
             QpKind::GeneralServices(port) => MAX_PORTS + port.index(),
+            _ => return self.ordinary.take(),
         };
         self.special.take_exactly(self.base + offset as u32)
     }

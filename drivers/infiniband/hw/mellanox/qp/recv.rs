@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use super::work::{Unit, END_OF_LIST};
+use super::work::{write_list, Unit};
 use crate::ring::{Be32, Record, Ring};
 use ib_core::driver::RecvRing;
 use kernel_ext::dma::{write_barrier, Segment};
@@ -32,13 +32,7 @@ impl ReceiveRing {
 impl RecvRing for ReceiveRing {
     unsafe fn post(&mut self, requests: &[&[Segment]]) {
         for &segments in requests {
-            let units = self.ring.units(self.posted);
-            for (unit, &segment) in units.iter().zip(segments) {
-                unit.write(self.key, segment);
-            }
-            if let Some(unit) = units.get(segments.len()) {
-                unit.write(END_OF_LIST, Segment::default());
-            }
+            write_list(self.ring.units(self.posted), self.key, segments);
             self.posted = self.posted.wrapping_add(1);
         }
         write_barrier();

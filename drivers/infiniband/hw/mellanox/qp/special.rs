@@ -54,9 +54,9 @@ impl Special {
     pub fn of(kind: QpKind) -> Result<Option<Arc<Self>>> {
         let this = Self {
             qpn: match kind {
-                QpKind::Datagram => return Ok(None),
                 QpKind::SubnetManagement(_) => Qpn::SMI,
                 QpKind::GeneralServices(_) => Qpn::GSI,
+                _ => return Ok(None),
             },
             qkey: AtomicU32::new(0),
             next_psn: AtomicU32::new(0),

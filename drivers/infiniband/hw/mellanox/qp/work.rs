@@ -6,13 +6,18 @@
 
 use crate::{
     cells, flag,
-    ring::{Be32, Be64},
+    ring::{view, Be32, Be64},
 };
-use ib_core::verbs::{Offload, UdSend};
+use ib_core::verbs::{Offload, Operation, QpKind, RemoteAddress, Transfer, UdSend};
 use kernel_ext::dma::Segment;
 
+const OPCODE_WRITE: u32 = 0x08;
 const OPCODE_SEND: u32 = 0x0a;
-const OPCODE_SEND_WITH_IMMEDIATE: u32 = 0x0b;
+const OPCODE_READ: u32 = 0x10;
+const OPCODE_COMPARE_AND_SWAP: u32 = 0x11;
+const OPCODE_FETCH_AND_ADD: u32 = 0x12;
+/// Beside the opcode of a send or a write.
+const WITH_IMMEDIATE: u32 = 1;
 
 const SOLICITED: u32 = 1 << 1;
 const CHECKSUMS: u32 = 3 << 4;
@@ -51,6 +56,18 @@ cells! {
         /// Unused on InfiniBand.
         _reserved: [Be32; 2],
     }
+
+    /// A place in the peer's memory.
+    struct Remote[16] {
+        address: Be64,
+        key: Be32,
+        _reserved: Be32,
+    }
+
+    struct Operands[16] {
+        new_or_amount: Be64,
+        expected: Be64,
+    }
 }
 
 impl Unit {
@@ -61,6 +78,66 @@ impl Unit {
         self.key.set(key);
         self.address.set(segment.address);
     }
+}
+
+/// Writes a receive's `segments` into `units`, and ends the list if it is shorter than they are.
+#[inline]
+pub fn write_list(units: &[Unit], key: u32, segments: &[Segment]) {
+    for (unit, &segment) in units.iter().zip(segments) {
+        unit.write(key, segment);
+    }
+    if let Some(unit) = units.get(segments.len()) {
+        unit.write(END_OF_LIST, Segment::default());
+    }
+}
+
+/// The most bytes between the first unit and the segments, in a request of a connected QP.
+pub fn transfer_overhead(kind: QpKind) -> usize {
+    size_of::<Remote>() + flag(kind.is_reliable(), size_of::<Operands>())
+}
+
+/// Writes what a transfer has before its `segments` at the start of `body`. Returns its head, and
+/// the units for the segments. `None` means that it does not fit, and that nothing was written.
+#[inline]
+pub fn write_transfer<'a>(
+    body: &'a [Unit],
+    transfer: &Transfer,
+    segments: usize,
+) -> Option<(Head, &'a [Unit])> {
+    let (opcode, immediate, remote, operands) = match transfer.operation {
+        Operation::Send { immediate } => (OPCODE_SEND, immediate, None, None),
+        Operation::Write { to, immediate } => (OPCODE_WRITE, immediate, Some(to), None),
+        Operation::Read { from } => (OPCODE_READ, None, Some(from), None),
+        Operation::CompareAndSwap { at, expected, new } => (
+            OPCODE_COMPARE_AND_SWAP,
+            None,
+            Some(at),
+            Some((new, expected)),
+        ),
+        Operation::FetchAndAdd { at, amount } => {
+            (OPCODE_FETCH_AND_ADD, None, Some(at), Some((amount, 0)))
+        }
+    };
+    let before = usize::from(remote.is_some()) + usize::from(operands.is_some());
+    let body = body.get(..before + segments)?;
+    if let Some((RemoteAddress { address, key }, unit)) = remote.zip(body.first()) {
+        let remote: &Remote = view(unit);
+        remote.address.set(address);
+        remote.key.set(key);
+        remote._reserved.set(0);
+    }
+    if let Some(((new_or_amount, expected), unit)) = operands.zip(body.get(1)) {
+        let operands: &Operands = view(unit);
+        operands.new_or_amount.set(new_or_amount);
+        operands.expected.set(expected);
+    }
+    let head = Head {
+        opcode: opcode | flag(immediate.is_some(), WITH_IMMEDIATE),
+        flags: flag(transfer.solicited, SOLICITED) | (transfer.remote_srq.unwrap_or(0) << 8),
+        operand: immediate.map_or(0, u32::from_be_bytes),
+        size: (body.len() as u32 + 1) | flag(transfer.fenced, FENCE),
+    };
+    Some((head, body.get(before..)?))
 }
 
 impl Destination {
@@ -93,7 +170,7 @@ impl Head {
     pub fn new(request: &UdSend<'_>, body_units: usize) -> Self {
         let (opcode, operand) = match request.immediate {
             None => (OPCODE_SEND, 0),
-            Some(bytes) => (OPCODE_SEND_WITH_IMMEDIATE, u32::from_be_bytes(bytes)),
+            Some(bytes) => (OPCODE_SEND | WITH_IMMEDIATE, u32::from_be_bytes(bytes)),
         };
         Self {
             opcode,

@@ -4,9 +4,12 @@
 
 #![allow(unsafe_code)]
 
-use crate::eq::ring::{Width, LAP, POSITION_MASK};
+use crate::{
+    eq::ring::{Width, LAP, POSITION_MASK},
+    qp::XRC_TARGET,
+};
 use ib_core::{
-    driver::CqRing,
+    driver::{CqRing, Successor},
     verbs::{Notify, WorkCompletion, WorkQueue},
 };
 use ib_mellanox::{
@@ -16,12 +19,15 @@ use ib_mellanox::{
     Uar,
 };
 use ib_wire::{Lid, PathBits, Qpn, ServiceLevel};
-use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::{read_barrier, write_barrier};
 
 const IS_SEND: u8 = 0x40;
 const OPCODE_MASK: u8 = 0x1f;
+const OPCODE_WRITE: u8 = 0x00;
 const OPCODE_WITH_IMMEDIATE: u8 = 0x02;
+/// The last entry of a ring that has been replaced.
+const OPCODE_RESIZED: u8 = 0x16;
 const OPCODE_ERROR: u8 = 0x1e;
 
 const HAS_GRH: u32 = 1 << 31;
@@ -64,9 +70,13 @@ impl Cqe {
             qpn: self.qpn(),
             ..WorkCompletion::default()
         };
+        let slot = self.slot.get();
+        work.receive = slot.into();
         if opcode & IS_SEND != 0 {
-            let slot = self.slot.get();
-            work.queue = WorkQueue::Send { slot };
+            (work.queue, work.receive) = (WorkQueue::Send { slot }, 0);
+        } else if work.qpn.get() & XRC_TARGET != 0 {
+            let srq = self.grh_path_and_source_qpn.get() & POSITION_MASK;
+            work.queue = WorkQueue::Xrc { srq };
         }
         if opcode & OPCODE_MASK == OPCODE_ERROR {
             let [vendor_error, syndrome] = self.checksum_or_syndromes.get().to_be_bytes();
@@ -84,6 +94,7 @@ impl Cqe {
             work.sl = ServiceLevel::from_low_bits((link >> 28) as u8);
             let word = self.immediate_or_pkey_index.get();
             match opcode & OPCODE_MASK {
+                OPCODE_WRITE => (work.immediate, work.is_write) = (Some(word.to_be_bytes()), true),
                 OPCODE_WITH_IMMEDIATE => work.immediate = Some(word.to_be_bytes()),
                 _ => work.pkey_index = (word & PKEY_INDEX_MASK) as u16,
             }
@@ -117,6 +128,38 @@ impl Cqe {
     }
 }
 
+/// What all the rings that a CQ has in its life have in common.
+pub(crate) struct Home {
+    pub(crate) number: u32,
+    pub(crate) width: Width,
+    /// It starts with the doorbell record.
+    pub(crate) record: Arc<QueueMemory>,
+    pub(crate) events: Arc<CqEvents>,
+    pub(crate) uar: Arc<Uar>,
+}
+
+impl Home {
+    pub(crate) const RECORD_LEN: usize = size_of::<Counters>();
+}
+
+/// The entry at `position` and its opcode, if the card has written a completion there.
+#[inline]
+fn written(ring: &Ring<Cqe>, position: u32) -> Option<(&Cqe, u8)> {
+    let cqe = ring.first(position);
+    let opcode = cqe.owner_and_opcode.get();
+    if (opcode & LAP != 0) != ring.is_odd_lap(position) || opcode & OPCODE_MASK == OPCODE_RESIZED {
+        return None;
+    }
+    read_barrier();
+    Some((cqe, opcode))
+}
+
+/// How many completions there are from `position` on.
+fn count_written(ring: &Ring<Cqe>, position: u32) -> u32 {
+    let is_written = |&ahead: &u32| written(ring, position.wrapping_add(ahead)).is_some();
+    (0..ring.entries()).take_while(is_written).count() as u32
+}
+
 pub(crate) struct CompletionRing {
     ring: Ring<Cqe>,
     consumed: u32,
@@ -127,45 +170,31 @@ pub(crate) struct CompletionRing {
 }
 
 impl CompletionRing {
-    /// The room that the entries take, with the record behind them.
-    pub(crate) fn memory_len(entries: u32, width: Width) -> usize {
-        width.shape(entries).end() + size_of::<Counters>()
-    }
-
-    pub(crate) fn new(
-        memory: &Arc<QueueMemory>,
-        entries: u32,
-        width: Width,
-        number: u32,
-        events: &Arc<CqEvents>,
-        uar: &Arc<Uar>,
-    ) -> Result<Self> {
-        let ring: Ring<Cqe> = width.ring(memory, entries)?;
+    pub(crate) fn new(home: &Home, memory: &Arc<QueueMemory>, entries: u32) -> Result<Self> {
+        let ring: Ring<Cqe> = home.width.ring(memory, entries)?;
         (0..entries).for_each(|index| ring.first(index).owner_and_opcode.set(LAP));
         Ok(Self {
             ring,
             consumed: 0,
-            record: Record::new(memory, width.shape(entries).end())?,
-            number,
-            events: events.clone(),
-            uar: uar.clone(),
+            record: Record::new(&home.record, 0)?,
+            number: home.number,
+            events: home.events.clone(),
+            uar: home.uar.clone(),
         })
     }
 
-    pub(crate) fn record_address(&self) -> DmaAddress {
-        self.record.address()
-    }
-
-    /// The entry at `position` and its opcode, if the card has written it.
-    #[inline]
-    fn written(&self, position: u32) -> Option<(&Cqe, u8)> {
-        let cqe = self.ring.first(position);
-        let opcode = cqe.owner_and_opcode.get();
-        if (opcode & LAP != 0) != self.ring.is_odd_lap(position) {
-            return None;
-        }
-        read_barrier();
-        Some((cqe, opcode))
+    /// Makes it the ring that follows the one of `entries` in `memory`.
+    pub(crate) fn succeeding(
+        self,
+        home: &Home,
+        memory: &Arc<QueueMemory>,
+        entries: u32,
+    ) -> Result<KBox<dyn Successor>> {
+        let heir = Heir {
+            old: home.width.ring(memory, entries)?,
+            new: Some(KBox::new(self, GFP_KERNEL)?),
+        };
+        Ok(KBox::new(heir, GFP_KERNEL)?)
     }
 
     /// Gives `count` entries back to the card.
@@ -183,7 +212,7 @@ unsafe impl CqRing for CompletionRing {
     fn poll(&mut self, into: &mut [WorkCompletion]) -> usize {
         let mut position = self.consumed;
         for work in into {
-            let Some((cqe, opcode)) = self.written(position) else {
+            let Some((cqe, opcode)) = written(&self.ring, position) else {
                 break;
             };
             *work = cqe.decode(opcode);
@@ -201,14 +230,40 @@ unsafe impl CqRing for CompletionRing {
         (self.uar).write_pair::<DOORBELL>(request | self.number, position);
     }
 
-    fn purge(&mut self, qpn: Qpn) {
-        let position = |ahead| self.consumed.wrapping_add(ahead);
-        let is_written = |&ahead: &u32| self.written(position(ahead)).is_some();
-        let written = (0..self.ring.entries()).take_while(is_written).count() as u32;
-        let cqe = |ahead| self.ring.first(position(ahead));
+    fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
+        let cqe = |ahead| self.ring.first(self.consumed.wrapping_add(ahead));
+        let is_stale = |ahead| is_stale(&cqe(ahead).decode(cqe(ahead).owner_and_opcode.get()));
         let copy = |from, to| cqe(to).replace_with(cqe(from));
-        let removed = close_gaps(written, |ahead| cqe(ahead).qpn() == qpn, copy);
+        let removed = close_gaps(count_written(&self.ring, self.consumed), is_stale, copy);
         write_barrier();
         self.consume(removed);
+    }
+
+    fn position(&self) -> u32 {
+        self.consumed
+    }
+}
+
+struct Heir {
+    old: Ring<Cqe>,
+    new: Option<KBox<CompletionRing>>,
+}
+
+impl Successor for Heir {
+    /// The mark that ends the old ring has taken a position, so each entry moves up by one.
+    fn take_over(&mut self, position: u32) -> Option<KBox<dyn CqRing>> {
+        let mut new = self.new.take()?;
+        for ahead in 0..count_written(&self.old, position).min(new.ring.entries()) {
+            let (from, to) = (
+                position.wrapping_add(ahead),
+                position.wrapping_add(ahead + 1),
+            );
+            let cqe = new.ring.first(to);
+            (cqe.owner_and_opcode).set(u8::from(new.ring.is_odd_lap(to)) * LAP);
+            cqe.replace_with(self.old.first(from));
+        }
+        new.consumed = position;
+        new.consume(1);
+        Some(new)
     }
 }

@@ -4,21 +4,27 @@
 
 use super::geometry::Geometry;
 use crate::{
+    ah::rate_code,
     caps::{Caps, Feature},
     hca::KERNEL_UAR,
 };
 use ib_core::{
     driver::QpSpec,
-    verbs::{QpChange, QpKind, QpState},
+    verbs::{AhAttr, QpChange, QpKind, QpState},
 };
 use ib_mellanox::{
-    layout,
+    flag, layout,
     layout::Layout,
-    qp::{shape_byte, Context, Move},
+    qp::{shape_byte, Context, Move, Path, Standing},
 };
-use ib_wire::{Mtu, PortNum, Qpn};
+use ib_wire::{AckTimeout, Mtu, PortNum, Qpn, ServiceLevel};
 use kernel::prelude::*;
 
+const PATH: usize = 0x18;
+const ALTERNATE_PATH: usize = 0x44;
+
+const CHANGE_RNR_RETRIES: u32 = 1 << 13;
+const CHANGE_SCHEDULE: u32 = 1 << 16;
 const CHANGE_COUNTER: u32 = 1 << 20;
 
 const ACK_FREQUENCY: u32 = 8 << 28;
@@ -37,22 +43,26 @@ layout! {
         0x0b => key_flags: u8,
         0x1b => pkey_index: u8,
         0x1c => counter: u8,
-        0x38 => port_and_schedule: u8,
+        0x38 => schedule: u8,
+        0x47 => alternate_pkey_index: u8,
+        0x64 => alternate_schedule: u8,
+        0x98 => xrc_domain: u32,
         0xa0 => record: u64,
         0xc8 => pages: u64,
     }
 }
 
 /// The fields that InfiniHost has too.
-pub(super) fn common(caps: &Caps, spec: &QpSpec, number: Qpn, geometry: &Geometry) -> Context {
+pub(crate) fn common(caps: &Caps, spec: &QpSpec, number: Qpn, geometry: &Geometry) -> Context {
     let segmented = caps.log_segmented_send();
     let segmented = segmented.filter(|_| spec.options.segmentation_offload);
-    let log_message = match spec.kind {
-        QpKind::Datagram => segmented.unwrap_or(LOG_DATAGRAM_MESSAGE),
-        _ => LOG_SPECIAL_MESSAGE,
-    };
+    let of_datagrams = |log_message| (Mtu::Bytes4096.code() << 5) | log_message;
     Context {
-        mtu_and_log_message: (Mtu::Bytes4096.code() << 5) | log_message,
+        mtu_and_log_message: match spec.kind {
+            QpKind::Datagram => of_datagrams(segmented.unwrap_or(LOG_DATAGRAM_MESSAGE)),
+            kind if kind.is_connected() => caps.log_message(),
+            _ => of_datagrams(LOG_SPECIAL_MESSAGE),
+        },
         recv_shape: shape_byte(geometry.recv),
         send_shape: shape_byte(geometry.send),
         uar: KERNEL_UAR,
@@ -61,21 +71,36 @@ pub(super) fn common(caps: &Caps, spec: &QpSpec, number: Qpn, geometry: &Geometr
     }
 }
 
+/// The queue of the card's scheduler that serves a port and a service level.
+fn schedule(port: PortNum, sl: ServiceLevel) -> u8 {
+    DEFAULT_SCHEDULE | ((port.index() as u8) << 6) | (sl.get() << 2)
+}
+
+fn path(attr: Option<&AhAttr>, ack_timeout: Option<AckTimeout>, caps: &Caps) -> Path {
+    let mut path = Path::new(attr, ack_timeout, |attr| {
+        rate_code(attr.static_rate, caps.rates)
+    });
+    // The service level is part of the schedule.
+    path.sl_class_and_flow &= (1 << 28) - 1;
+    path
+}
+
 /// What stays the same for all of a QP's life.
-pub(super) struct Fixed {
-    pub(super) kind: QpKind,
-    pub(super) pd: u32,
-    pub(super) record: u64,
-    pub(super) pages: u64,
+pub(crate) struct Fixed {
+    pub(crate) kind: QpKind,
+    pub(crate) pd: u32,
+    pub(crate) xrc_domain: u32,
+    pub(crate) record: u64,
+    pub(crate) pages: u64,
 }
 
 impl Fixed {
     /// Adds the other fields that a move needs.
-    pub(super) fn complete(
+    pub(crate) fn complete(
         &self,
         to: &mut Move,
         caps: &Caps,
-        port: PortNum,
+        standing: &Standing,
         from: QpState,
         change: &QpChange,
     ) -> Result {
@@ -87,30 +112,47 @@ impl Fixed {
         match (from, change.state) {
             (QpState::Reset, QpState::Init) => {
                 (own.key_flags, own.record, own.pages) = (RESERVED_KEY, self.record, self.pages);
+                own.xrc_domain = self.xrc_domain;
             }
             (QpState::Init, QpState::ReadyToReceive) => {
-                to.options |= self.choose_port(&mut own, caps, port);
+                own.schedule = self.schedule(standing);
+                to.options |= choose_counter(&mut own, caps, standing.port);
             }
+            (QpState::SendQueueDrained, _) => own.schedule = self.schedule(standing),
             _ => {}
         }
-        to.add(&own);
+        let moves = from == QpState::SendQueueDrained && change.port.is_some();
+        to.options |= flag(moves || change.path.is_some(), CHANGE_SCHEDULE);
+        to.add(PATH, &path(change.path.as_ref(), change.ack_timeout, caps));
+        if let Some(alternate) = &change.alternate {
+            let (attr, ack_timeout) = (&alternate.path, Some(alternate.ack_timeout));
+            to.add(ALTERNATE_PATH, &path(Some(attr), ack_timeout, caps));
+            own.alternate_pkey_index = alternate.pkey_index.try_into()?;
+            own.alternate_schedule = schedule(attr.port, attr.sl);
+        }
+        if let Some(retries) = change.rnr_retries {
+            to.common.send_flags |= u32::from(retries.get()) << 13;
+            to.options |= CHANGE_RNR_RETRIES;
+        }
+        to.add(0, &own);
         Ok(())
     }
 
-    /// Returns the options that it has used.
-    fn choose_port(&self, own: &mut Own, caps: &Caps, port: PortNum) -> u32 {
-        let index = port.index() as u8;
-        own.port_and_schedule = (index << 6)
-            | match self.kind {
-                QpKind::SubnetManagement(_) => QP0_SCHEDULE,
-                _ => DEFAULT_SCHEDULE,
-            };
-        // Each port has a flow counter. The last one counts what nobody wants to know.
-        own.counter = u8::MAX;
-        if !caps.has(Feature::FlowCounters) {
-            return 0;
+    fn schedule(&self, standing: &Standing) -> u8 {
+        match self.kind {
+            QpKind::SubnetManagement(port) => ((port.index() as u8) << 6) | QP0_SCHEDULE,
+            _ => schedule(standing.port, standing.sl),
         }
-        own.counter = index.min(caps.own.counters.wrapping_sub(1) as u8);
-        CHANGE_COUNTER
     }
+}
+
+/// Each port has a flow counter, and the last counts what nobody wants to know. Returns the options
+/// that it has used.
+fn choose_counter(own: &mut Own, caps: &Caps, port: PortNum) -> u32 {
+    own.counter = u8::MAX;
+    if !caps.has(Feature::FlowCounters) {
+        return 0;
+    }
+    own.counter = (port.index() as u8).min(caps.own.counters.wrapping_sub(1) as u8);
+    CHANGE_COUNTER
 }

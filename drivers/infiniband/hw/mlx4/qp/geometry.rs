@@ -6,7 +6,8 @@ use super::{datagram, special};
 use crate::caps::Caps;
 use ib_core::{driver::QpSpec, verbs::QpKind};
 use ib_mellanox::{
-    qp::work::{Unit, MAX_REQUEST_LEN},
+    flag,
+    qp::work::{transfer_overhead, Unit, MAX_REQUEST_LEN},
     ring::Shape,
 };
 use kernel::prelude::*;
@@ -39,6 +40,7 @@ pub(crate) struct Geometry {
     pub(crate) send: Shape,
     /// How much of its stride a send may take.
     pub(crate) send_len: usize,
+    /// It has no entries if the QP has no receive queue.
     pub(crate) recv: Shape,
     pub(crate) record: usize,
 }
@@ -48,6 +50,7 @@ impl Geometry {
     pub(crate) fn new(caps: &Caps, spec: &QpSpec) -> Result<Self> {
         let (overhead, extra_segments) = match spec.kind {
             QpKind::Datagram => (datagram::overhead(spec.options.segmentation_offload), 0),
+            kind if kind.is_connected() => (UNIT + transfer_overhead(kind), 0),
             _ => (special::OVERHEAD, 2),
         };
         let send_len = overhead + spec.send.segments as usize * UNIT;
@@ -60,9 +63,10 @@ impl Geometry {
             return Err(EINVAL);
         }
 
-        let stride = send_len.next_power_of_two();
+        let stride = send_len.next_power_of_two().max(PREFETCH_CHUNK);
         let mut send = Shape::new(spec.send.depth + headroom(stride), stride);
-        let mut recv = Shape::new(spec.recv.depth, recv_len.next_power_of_two());
+        let mut recv = Shape::new(spec.recv.depth, recv_len.next_power_of_two().max(UNIT));
+        recv.entries = flag(spec.recv.depth > 0, recv.entries);
         // The card expects the queue with the larger stride first.
         if recv.stride > send.stride {
             send.start = recv.end();

@@ -3,7 +3,7 @@
 //! The rings that the card fills: CQs and EQs.
 
 use crate::{
-    cq::ring::CompletionRing,
+    cq::ring::{CompletionRing, Home},
     eq::ring::{EventRing, Width},
 };
 use ib_core::{
@@ -53,12 +53,19 @@ struct Cq {
 
 impl Cq {
     fn new(width: Width) -> Result<Self> {
-        let memory = QueueMemory::without_card(CompletionRing::memory_len(ENTRIES, width))?;
+        let memory = QueueMemory::without_card(width.shape(ENTRIES).end())?;
         let (events, uar) = (unheard_events()?, uar()?);
+        let home = Home {
+            number: 0x85,
+            width,
+            record: QueueMemory::without_card(Home::RECORD_LEN)?,
+            events: events.clone(),
+            uar: uar.clone(),
+        };
         Ok(Self {
-            ring: CompletionRing::new(&memory, ENTRIES, width, 0x85, &events, &uar)?,
+            ring: CompletionRing::new(&home, &memory, ENTRIES)?,
             card: Producer::new(&memory, ENTRIES, width)?,
-            record: Record::new(&memory, width.shape(ENTRIES).end())?,
+            record: Record::new(&home.record, 0)?,
             events,
             uar,
         })
@@ -98,6 +105,7 @@ mod suite {
             ]);
             let expected = WorkCompletion {
                 qpn: Qpn::from_low_bits(0x208),
+                receive: 0xeeee,
                 len: 296,
                 source_qpn: Qpn::from_low_bits(0x12_3456),
                 source_lid: Lid(0x42),
@@ -208,7 +216,7 @@ mod suite {
             for (qpn, len) in [1, 2, 1, 3, 2, 2, 1].into_iter().zip(10..) {
                 cq.receive(qpn, len);
             }
-            cq.ring.purge(Qpn::from_low_bits(2));
+            cq.ring.purge(&mut |work| work.qpn.get() == 2);
             assert_eq!(cq.record[0].get(), skipped + 3);
             cq.receive(3, 17);
             for len in [10, 12, 13, 16, 17] {

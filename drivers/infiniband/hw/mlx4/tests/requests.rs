@@ -6,16 +6,18 @@ use super::sizes::geometry;
 use crate::{
     ah,
     port::Lanes,
-    qp::{datagram::DatagramRing, send::SendQueue, special::SpecialRing},
+    qp::{connected::ConnectedRing, datagram::DatagramRing, send::SendQueue, special::SpecialRing},
 };
 use ib_core::{
     driver::{RecvRing, SendRing},
-    verbs::{AhAttr, Offload, QpKind, UdSend},
+    verbs::{AhAttr, Offload, Operation, QpKind, Transfer, UdSend},
 };
 use ib_mellanox::{
     qp::recv::ReceiveRing,
     ring::{Be32, QueueMemory, Record, Ring},
-    testing::{post_receives, segment, special, uar, Poster, Slots, FAR, KEY},
+    testing::{
+        post_receives, post_transfer, segment, special, uar, Poster, Slots, FAR, KEY, THERE,
+    },
     Uar,
 };
 use ib_wire::{Lid, PortNum, Qkey, Qpn, Rate, ServiceLevel};
@@ -32,6 +34,7 @@ fn sender(kind: QpKind, can_segment: bool) -> Result<(Poster, Slots, Arc<Uar>)> 
     let lanes = Arc::new(Lanes::default(), GFP_KERNEL)?;
     lanes.set(PORT, 0x0005_f000_0000_0000);
     let ring: KBox<dyn SendRing> = match special(kind)? {
+        None if kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,
         None => KBox::new(DatagramRing(queue), GFP_KERNEL)?,
         Some(special) => KBox::new(SpecialRing::new(queue, &special, &lanes), GFP_KERNEL)?,
     };
@@ -64,6 +67,45 @@ mod suite {
         assert_eq!(uar.read32::<0x14>(), 0);
         sq.ring.ring_doorbell();
         assert_eq!(uar.read32::<0x14>(), 0x2_0800);
+        Ok(())
+    }
+
+    #[test]
+    fn connected_requests() -> Result {
+        let (mut sq, slots, _) = sender(QpKind::XrcInitiator, false)?;
+        let mut post = |operation, segments: &[_]| {
+            let transfer = Transfer {
+                remote_srq: Some(0x21),
+                ..Transfer::new(operation)
+            };
+            post_transfer(&mut *sq.ring, &transfer, segments)
+        };
+        let (at, immediate) = (THERE, Some([1, 2, 3, 4]));
+        post(Operation::SEND, &[segment(4)])?;
+        post(Operation::Write { to: at, immediate }, &[segment(4)])?;
+        post(Operation::Read { from: at }, &[segment(4), segment(9)])?;
+        post(
+            Operation::CompareAndSwap {
+                at,
+                expected: 6,
+                new: 7,
+            },
+            &[segment(8)],
+        )?;
+        post(
+            Operation::FetchAndAdd {
+                at,
+                amount: 1 << 32,
+            },
+            &[segment(8)],
+        )?;
+
+        assert!(slots.has(0, 0, &[0x0a, 2, 0x210c, 0, 4, KEY, 1, 0x4000]));
+        assert!(slots.has(1, 0, &[0x09, 3, 0x210c, 0x0102_0304]));
+        assert!(slots.has(2, 0, &[0x10, 4]) && slots.has(2, 12, &[9, KEY, 1, 0x9000]));
+        assert!(slots.has(3, 0, &[0x11, 4]) && slots.has(3, 8, &[0, 7, 0, 6, 8, KEY]));
+        assert!(slots.has(4, 0, &[0x12, 4]) && slots.has(4, 8, &[1, 0, 0, 0, 8, KEY]));
+        assert!((1..5).all(|slot| slots.has(slot, 4, &[0x0102_0304, 0x0506_0708, 0x0a0b_0c0d, 0])));
         Ok(())
     }
 

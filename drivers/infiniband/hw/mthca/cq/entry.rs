@@ -19,7 +19,9 @@ pub(super) const SEND_FAILED: u8 = 0xff;
 
 /// A receive's opcode is that of its packet, of which the top bits are the transport.
 const OPERATION_MASK: u8 = 0x1f;
-const SEND_ONLY_WITH_IMMEDIATE: u8 = 0x05;
+/// A bit for each operation that ends a message with immediate data: two sends, and two writes.
+const WITH_IMMEDIATE: u32 = (1 << 0x03) | (1 << 0x05) | (1 << 0x09) | (1 << 0x0b);
+const FIRST_WRITE: u8 = 0x06;
 
 const IS_SEND: u8 = 0x80;
 const HAS_GRH: u32 = 1 << 23;
@@ -62,11 +64,13 @@ impl Cqe {
         let (source, link) = (self.source_qpn.get(), self.sl_path_and_source_lid.get());
         let (detail, has_immediate) = (
             self.detail.get(),
-            opcode & OPERATION_MASK == SEND_ONLY_WITH_IMMEDIATE,
+            (WITH_IMMEDIATE >> (opcode & OPERATION_MASK)) & 1 != 0,
         );
         WorkCompletion {
             qpn: self.qpn(),
+            receive: self.request.get(),
             len: self.len.get(),
+            is_write: opcode & OPERATION_MASK >= FIRST_WRITE,
             source_qpn: Qpn::from_low_bits(source),
             source_lid: Lid(link as u16),
             sl: ServiceLevel::from_low_bits((link >> 28) as u8),
@@ -92,6 +96,7 @@ impl Cqe {
             qpn: self.qpn(),
             status: status(syndrome),
             vendor_error,
+            receive: self.request.get(),
             ..WorkCompletion::default()
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     qp::directory::{Directory, Queue, SlotFinder},
 };
 use ib_core::{
-    driver::CqRing,
+    driver::{CqRing, Successor},
     verbs::{Notify, WorkCompletion, WorkQueue},
 };
 use ib_mellanox::{
@@ -18,11 +18,11 @@ use ib_mellanox::{
     ring::{QueueMemory, Ring, Shape},
     Uar,
 };
-use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::{read_barrier, write_barrier};
 
 /// What a CQ's ring is made from.
+#[derive(Clone)]
 pub(crate) struct CqParts {
     pub(crate) memory: Arc<QueueMemory>,
     pub(crate) shape: Shape,
@@ -33,10 +33,41 @@ pub(crate) struct CqParts {
     pub(crate) uar: Arc<Uar>,
 }
 
+impl CqParts {
+    fn entries(&self) -> Result<Ring<Cqe>> {
+        Ring::new(&self.memory, self.shape, 0..self.shape.stride)
+    }
+}
+
+/// Makes the rings of one CQ, and holds what its mode keeps for it.
+pub(crate) trait CqRings: Send {
+    fn first(&self, parts: CqParts) -> Result<KBox<dyn CqRing>>;
+
+    fn next(&self, parts: CqParts, old: &CqParts) -> Result<KBox<dyn Successor>>;
+}
+
+/// Anything that makes the doorbell will do.
+impl<D: CqDoorbell, F: Fn() -> Result<D> + Send> CqRings for F {
+    fn first(&self, parts: CqParts) -> Result<KBox<dyn CqRing>> {
+        Ok(KBox::new(CompletionRing::new(parts, self()?)?, GFP_KERNEL)?)
+    }
+
+    fn next(&self, parts: CqParts, old: &CqParts) -> Result<KBox<dyn Successor>> {
+        let heir = Heir {
+            old: old.entries()?,
+            new: Some(KBox::new(CompletionRing::new(parts, self()?)?, GFP_KERNEL)?),
+        };
+        Ok(KBox::new(heir, GFP_KERNEL)?)
+    }
+}
+
 /// How a mode tells the card of a CQ.
 pub(crate) trait CqDoorbell: Send + 'static {
     /// Whether one entry stands for a failed request and for those that were announced behind it.
     const FAILS_WHOLE_CHAINS: bool;
+
+    /// Whether the card keeps its position modulo the number of entries.
+    const COUNTS_WITHIN_RING: bool;
 
     /// Says that the consumer has come to `position`, by `count` entries, which is at least one.
     fn publish(&self, cq: &CqParts, position: u32, count: u32);
@@ -55,7 +86,7 @@ pub(crate) struct CompletionRing<D> {
 
 impl<D: CqDoorbell> CompletionRing<D> {
     pub(crate) fn new(parts: CqParts, doorbell: D) -> Result<Self> {
-        let ring = Ring::<Cqe>::new(&parts.memory, parts.shape, 0..parts.shape.stride)?;
+        let ring = parts.entries()?;
         (0..ring.entries()).for_each(|index| ring.first(index).owner.set(OWNED_BY_CARD));
         Ok(Self {
             ring,
@@ -87,6 +118,31 @@ fn written(ring: &Ring<Cqe>, position: u32) -> Option<&Cqe> {
     }
     read_barrier();
     Some(cqe)
+}
+
+/// How many completions there are from `position` on.
+fn count_written(ring: &Ring<Cqe>, position: u32) -> u32 {
+    let is_written = |&ahead: &u32| written(ring, position.wrapping_add(ahead)).is_some();
+    (0..ring.entries()).take_while(is_written).count() as u32
+}
+
+/// Whose an entry is, without its outcome.
+fn identify(cqe: &Cqe) -> WorkCompletion {
+    let is_send = match cqe.opcode.get() {
+        RECV_FAILED => false,
+        SEND_FAILED => true,
+        _ => cqe.is_send(),
+    };
+    WorkCompletion {
+        qpn: cqe.qpn(),
+        queue: if is_send {
+            WorkQueue::Send { slot: 0 }
+        } else {
+            WorkQueue::Recv
+        },
+        receive: cqe.request.get(),
+        ..WorkCompletion::default()
+    }
 }
 
 #[inline]
@@ -150,17 +206,43 @@ unsafe impl<D: CqDoorbell> CqRing for CompletionRing<D> {
         self.doorbell.arm(&self.parts, self.consumed, notify);
     }
 
-    fn purge(&mut self, qpn: Qpn) {
+    fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
         self.senders.forget();
         let position = |ahead| self.consumed.wrapping_add(ahead);
-        let is_written = |&ahead: &u32| written(&self.ring, position(ahead)).is_some();
-        let count = (0..self.ring.entries()).take_while(is_written).count() as u32;
-
         let cqe = |ahead| self.ring.first(position(ahead));
+        let is_stale = |ahead| is_stale(&identify(cqe(ahead)));
         let copy = |from, to| cqe(to).replace_with(cqe(from));
-        let removed = close_gaps(count, |ahead| cqe(ahead).qpn() == qpn, copy);
+        let removed = close_gaps(count_written(&self.ring, self.consumed), is_stale, copy);
         read_barrier();
         (0..removed).for_each(|ahead| cqe(ahead).owner.set(OWNED_BY_CARD));
         self.consume_to(position(removed));
+    }
+
+    fn position(&self) -> u32 {
+        self.consumed
+    }
+}
+
+struct Heir<D> {
+    old: Ring<Cqe>,
+    new: Option<KBox<CompletionRing<D>>>,
+}
+
+impl<D: CqDoorbell> Successor for Heir<D> {
+    /// The card goes on at its position, and has left room before that for the old entries.
+    fn take_over(&mut self, position: u32) -> Option<KBox<dyn CqRing>> {
+        let mut new = self.new.take()?;
+        let count = count_written(&self.old, position).min(new.ring.entries());
+        let mut end = position.wrapping_add(count);
+        if D::COUNTS_WITHIN_RING {
+            end %= self.old.entries();
+        }
+        new.consumed = end.wrapping_sub(count);
+        for ahead in 0..count {
+            let cqe = new.ring.first(new.consumed.wrapping_add(ahead));
+            cqe.replace_with(self.old.first(position.wrapping_add(ahead)));
+            cqe.owner.set(0);
+        }
+        Some(new)
     }
 }

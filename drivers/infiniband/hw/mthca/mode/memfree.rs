@@ -4,14 +4,18 @@
 
 use super::{supported_rate, tavor::Disable, Basics, Key, Lease, Mode, Object, Throttle};
 use crate::{
-    cq::{ring::CqParts, CqContext},
+    cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     hca::REGISTERS_LEN,
     profile::{OwnLimits, Profile, Setup},
-    qp::{context::Fixed, QpParts, Rings},
+    qp::{
+        context::{Fixed, KERNEL_SCHEDULE},
+        QpParts, Rings,
+    },
+    srq::SrqParts,
 };
 use ib_core::{
-    driver::{AddressVector, CqRing, NewAh},
+    driver::{AddressVector, NewAh, NewSrq},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -28,6 +32,7 @@ use ib_mellanox::{
     mtt::Mtt,
     objects::Initialised,
     qp::shape_byte,
+    srq::Counter,
     Step,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
@@ -52,7 +57,18 @@ const ALL_RATES: u16 = 0b1111;
 /// For each code of a static rate, how many times it halves the port's.
 const HALVINGS: [u32; 4] = [0, 2, 3, 1];
 
+const SRQ_LIMIT_OFFSET: usize = 0x1c;
+
 layout! {
+    struct SrqContext[0x40] {
+        0x00 => log_entries_and_number: u32,
+        0x04 => key: u32,
+        0x08 => record: u32,
+        0x0c => log_stride_and_uar: u32,
+        /// The C driver has its own index for the EQ here, and the register headers its number.
+        0x18 => eq_and_pd: u32,
+    }
+
     /// Addresses on the card's side of the bus, of which the low bits are offsets in BAR 0.
     struct Registers[0x100] {
         0x20 => clear_interrupt: u64,
@@ -207,15 +223,10 @@ impl Mode for MemFree {
         queues::eq_doorbell(position, self.map(self.registers.arm_eqs, 4)?, number)
     }
 
-    fn prepare_cq(
-        &self,
-        parts: CqParts,
-        context: &mut CqContext,
-    ) -> Result<(KBox<dyn CqRing>, Lease)> {
-        let pair = self.records.take(Owner::Cq, parts.number)?;
+    fn prepare_cq(&self, context: &mut CqContext) -> Result<KBox<dyn CqRings>> {
+        let pair = self.records.take(Owner::Cq, context.number)?;
         (context.arm_record, context.position_record) = (pair.low.index, pair.high.index);
-        let ring = queues::cq_ring(parts, &pair.low, &pair.high)?;
-        Ok((ring, KBox::new(pair, GFP_KERNEL)?))
+        Ok(KBox::new(move || pair.cq_doorbell(), GFP_KERNEL)?)
     }
 
     fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)> {
@@ -225,9 +236,29 @@ impl Mode for MemFree {
         );
         fixed.common.send_shape = shape_byte(geometry.send);
         fixed.common.recv_shape = shape_byte(geometry.recv);
+        fixed.own.memfree_schedule = KERNEL_SCHEDULE;
         fixed.own.send_start = geometry.send.start.try_into()?;
         (fixed.own.send_record, fixed.own.recv_record) = (pair.low.index, pair.high.index);
         let rings = queues::qp_rings(parts, &pair.low, &pair.high)?;
         Ok((rings, KBox::new(pair, GFP_KERNEL)?))
+    }
+
+    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
+        let (number, shape) = (parts.number.get(), parts.shape);
+        let (record, id) = self.records.take_for_srq(number)?;
+        let context = SrqContext {
+            log_entries_and_number: (shape.entries.trailing_zeros() << 24) | number,
+            key: parts.region.key,
+            record: record.index,
+            log_stride_and_uar: ((shape.stride / 16).trailing_zeros() << 29)
+                | self.basics.uar_number,
+            eq_and_pd: (parts.fault_eq << 24) | parts.spec.pd,
+        };
+        parts.finish(
+            Counter::new(record.cells()?),
+            &context,
+            SRQ_LIMIT_OFFSET,
+            (record, id),
+        )
     }
 }

@@ -4,13 +4,17 @@
 
 use super::{supported_rate, Basics, Key, Lease, Mode, Object, Throttle};
 use crate::{
-    cq::{ring::CqParts, CqContext},
+    cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::{OwnLimits, Profile, Setup},
-    qp::{context::Fixed, QpParts, Rings},
+    qp::{
+        context::{Fixed, KERNEL_SCHEDULE},
+        QpParts, Rings,
+    },
+    srq::SrqParts,
 };
 use ib_core::{
-    driver::{AddressVector, CqRing, NewAh},
+    driver::{AddressVector, NewAh, NewSrq},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -43,7 +47,16 @@ const MPT_ENTRY_SIZE: u16 = 0x40;
 /// Mb/s for each code of a static rate from 1.
 const RATES: [u32; 3] = [2_500, 10_000, 5_000];
 
+const SRQ_LIMIT_OFFSET: usize = 0x14;
+
 layout! {
+    struct SrqContext[0x40] {
+        0x04 => units: u32,
+        0x08 => pd: u32,
+        0x0c => key: u32,
+        0x10 => uar: u32,
+    }
+
     /// The firmware lies at the top of the card's memory.
     struct FirmwarePlace[0x100] {
         0x20 => start: u64,
@@ -166,11 +179,24 @@ impl Mode for Tavor {
         queues::eq_doorbell(&self.basics.uar, number)
     }
 
-    fn prepare_cq(&self, parts: CqParts, _: &mut CqContext) -> Result<(KBox<dyn CqRing>, Lease)> {
-        Ok((queues::cq_ring(parts)?, KBox::new((), GFP_KERNEL)?))
+    fn prepare_cq(&self, _: &mut CqContext) -> Result<KBox<dyn CqRings>> {
+        Ok(KBox::new(|| Ok(queues::Cq), GFP_KERNEL)?)
     }
 
-    fn prepare_qp(&self, parts: &QpParts, _: &mut Fixed) -> Result<(Rings, Lease)> {
+    fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)> {
+        fixed.own.tavor_schedule = KERNEL_SCHEDULE;
         Ok((queues::qp_rings(parts)?, KBox::new((), GFP_KERNEL)?))
+    }
+
+    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
+        let context = SrqContext {
+            units: (parts.shape.stride / 16) as u32,
+            pd: parts.spec.pd,
+            key: parts.region.key,
+            uar: self.basics.uar_number,
+        };
+        let announcer =
+            queues::SharedReceives::new(parts.number.get(), parts.shape, &self.basics.uar);
+        parts.finish(announcer, &context, SRQ_LIMIT_OFFSET, ())
     }
 }

@@ -5,35 +5,51 @@
 use crate::mode::Basics;
 use ib_core::{
     driver::QpSpec,
-    verbs::{QpChange, QpKind},
+    verbs::{AhAttr, QpChange, QpKind, QpState},
 };
 use ib_mellanox::{
     flag, layout,
     layout::Layout,
-    qp::{Context, Move},
+    qp::{Context, Move, Path},
 };
 use ib_wire::{Mtu, PortNum, Qpn};
 
+const PATH: usize = 0x20;
+const ALTERNATE_PATH: usize = 0x40;
+
 const CHANGE_PORT: u32 = 1 << 11;
+/// Of both paths.
+const CHANGE_RNR_RETRIES: u32 = (1 << 13) | (1 << 15);
+const CHANGE_SCHEDULE: u32 = 1 << 16;
+
+/// The queue of the card's scheduler for the kernel's reliable QPs.
+pub(crate) const KERNEL_SCHEDULE: u8 = 1;
 
 const RAISES_EVENTS: u32 = 1 << 8;
-const LOG_MAX_MESSAGE: u8 = 11;
+const LOG_MAX_DATAGRAM: u8 = 11;
+const LOG_MAX_MESSAGE: u8 = 31;
 
 /// The ACK frequency, the flight limit, and the right to write, which even a datagram QP is given.
 const SEND_FLAGS: u32 = (10 << 28) | (9 << 24) | (1 << 14);
+const MAY_READ_AND_USE_ATOMICS: u32 = (1 << 15) | (1 << 13);
 const SIGNAL_ALL_RECEIVES: u32 = 1 << 3;
 
 layout! {
     /// The start of the send queue and the records are for mem-free mode.
     #[derive(Clone, Copy)]
     pub(crate) struct Own[0xf8] {
+        0x07 => tavor_schedule: u8,
+        0x0b => memfree_schedule: u8,
         0x20 => port: u8,
         0x22 => pkey_index: u16,
+        0x24 => rnr_retries: u8,
+        0x40 => alternate_port: u8,
+        0x42 => alternate_pkey_index: u16,
+        0x44 => alternate_rnr_retries: u8,
         0x64 => pd: u32,
         0x6c => queue_key: u32,
         0x80 => send_start: u32,
         0x84 => send_record: u32,
-        0x90 => recv_flags: u32,
         0x98 => rdma_entry: u32,
         0xa4 => recv_record: u32,
     }
@@ -50,17 +66,20 @@ impl Fixed {
     /// The context of a QP whose queues lie in the region of `queue_key`.
     pub(super) fn new(basics: &Basics, spec: &QpSpec, number: Qpn, queue_key: u32) -> Self {
         let mut common = Context {
-            mtu_and_log_message: (Mtu::Bytes2048.code() << 5) | LOG_MAX_MESSAGE,
+            mtu_and_log_message: match spec.kind.is_connected() {
+                true => LOG_MAX_MESSAGE,
+                false => (Mtu::Bytes2048.code() << 5) | LOG_MAX_DATAGRAM,
+            },
             uar: basics.uar_number,
             send_flags: SEND_FLAGS,
             ..Context::new(spec, number)
         };
         common.state_and_transport |= RAISES_EVENTS;
+        common.recv_flags |= SIGNAL_ALL_RECEIVES;
         let rdma = basics.profile.rdma;
         let own = Own {
             pd: spec.pd,
             queue_key,
-            recv_flags: SIGNAL_ALL_RECEIVES,
             rdma_entry: (rdma.base + rdma.offset_of(number.get())) as u32,
             ..Own::ZERO
         };
@@ -68,14 +87,41 @@ impl Fixed {
         Self { kind, common, own }
     }
 
-    /// Adds the fields that a move needs beside the common ones.
-    pub(super) fn complete(&self, to: &mut Move, port: PortNum, change: &QpChange) {
-        let names_port = change.port.is_some() || self.kind != QpKind::Datagram;
-        to.options |= flag(change.port.is_some(), CHANGE_PORT);
-        to.add(&Own {
+    /// Adds the fields that a move needs beside the common ones. `rate` gives a path's code.
+    pub(super) fn complete(
+        &self,
+        to: &mut Move,
+        port: PortNum,
+        change: &QpChange,
+        rate: impl Fn(&AhAttr) -> u8,
+    ) {
+        let names_port = change.port.is_some() || self.kind.special_port().is_some();
+        let schedules = self.kind == QpKind::Reliable && change.state == QpState::ReadyToReceive;
+        let rnr_retries = change.rnr_retries.unwrap_or_default().get() << 5;
+        to.options |= flag(change.port.is_some(), CHANGE_PORT)
+            | flag(change.rnr_retries.is_some(), CHANGE_RNR_RETRIES)
+            | flag(schedules, CHANGE_SCHEDULE);
+        to.common.send_flags |= flag(change.max_reads > Some(0), MAY_READ_AND_USE_ATOMICS);
+
+        let mut own = Own {
+            tavor_schedule: flag(schedules, self.own.tavor_schedule),
+            memfree_schedule: flag(schedules, self.own.memfree_schedule),
             port: flag(names_port, port.get()),
             pkey_index: change.pkey_index.unwrap_or(0),
+            rnr_retries,
+            alternate_rnr_retries: rnr_retries,
             ..self.own
-        });
+        };
+        to.add(
+            PATH,
+            &Path::new(change.path.as_ref(), change.ack_timeout, &rate),
+        );
+        if let Some(alternate) = &change.alternate {
+            let (attr, ack_timeout) = (&alternate.path, Some(alternate.ack_timeout));
+            to.add(ALTERNATE_PATH, &Path::new(Some(attr), ack_timeout, &rate));
+            (own.alternate_port, own.alternate_pkey_index) =
+                (attr.port.get(), alternate.pkey_index);
+        }
+        to.add(0, &own);
     }
 }

@@ -56,7 +56,8 @@ impl Directory {
         })
     }
 
-    /// The request behind the one at `address`. The lock of that queue's CQ keeps posts out.
+    /// The request behind the one at `address`, unless that is an SRQ's. The lock of the queue's
+    /// CQ keeps posts out.
     pub(crate) fn follow(&self, qpn: Qpn, queue: Queue, address: u32) -> Option<Next> {
         let tree = self.0.lock();
         let queues = tree.0.get(&qpn)?;
@@ -65,7 +66,7 @@ impl Directory {
             Queue::Send => queues.send,
         };
         let slot = (address as usize).wrapping_sub(shape.start) >> shape.stride.trailing_zeros();
-        let offset = shape.start + (slot & (shape.entries as usize - 1)) * shape.stride;
+        let offset = shape.start + (slot & (shape.entries as usize).checked_sub(1)?) * shape.stride;
         Record::<Link>::new(&queues.memory, offset).ok()?.follow()
     }
 }

@@ -7,7 +7,7 @@ use ib_core::{driver::QpSpec, verbs::QpKind};
 use ib_mellanox::{
     flag,
     limits::Limits,
-    qp::work::{Destination, Unit, MAX_REQUEST_LEN},
+    qp::work::{transfer_overhead, Destination, Unit, MAX_REQUEST_LEN},
     ring::Shape,
 };
 use ib_wire::packet::MAX_HEADERS_LEN;
@@ -16,7 +16,7 @@ use kernel::prelude::*;
 const UNIT: usize = size_of::<Unit>();
 
 /// The low bits of a link's address hold its opcode.
-const MIN_STRIDE: usize = 64;
+pub(crate) const MIN_STRIDE: usize = 64;
 /// A request must not be its own predecessor.
 const MIN_ENTRIES: u32 = 2;
 
@@ -39,6 +39,7 @@ pub(crate) fn max_segments(limits: &Limits) -> u32 {
 }
 
 pub(crate) struct Geometry {
+    /// It has no entries if the QP has an SRQ.
     pub(crate) recv: Shape,
     /// The size of the segments of the longest receive.
     pub(crate) recv_list_len: usize,
@@ -54,13 +55,17 @@ pub(crate) struct Geometry {
 impl Geometry {
     /// Fails with `EINVAL` if the requests would be larger than the card's.
     pub(crate) fn new(limits: &Limits, spec: &QpSpec) -> Result<Self> {
-        let (is_special, max_segments) = (spec.kind != QpKind::Datagram, max_segments(limits));
+        let (is_special, max_segments) = (spec.kind.special_port().is_some(), max_segments(limits));
         let send_segments = spec.send.segments + flag(is_special, SPECIAL_SEGMENTS);
         if send_segments.max(spec.recv.segments) > max_segments {
             return Err(EINVAL);
         }
         let len = |segments: u32| size_of::<Link>() + segments as usize * UNIT;
-        let send_len = len(send_segments) + flag(!is_special, size_of::<Destination>());
+        let send_len = len(send_segments)
+            + match spec.kind {
+                QpKind::Datagram => size_of::<Destination>(),
+                kind => flag(kind.is_connected(), transfer_overhead(kind)),
+            };
 
         let behind = |end: usize, entries: u32, len: usize| {
             let stride = len.next_power_of_two().max(MIN_STRIDE);
@@ -69,7 +74,8 @@ impl Geometry {
                 ..Shape::new(entries.max(MIN_ENTRIES), stride)
             }
         };
-        let recv = behind(0, spec.recv.depth, len(spec.recv.segments));
+        let mut recv = behind(0, spec.recv.depth, len(spec.recv.segments));
+        recv.entries = flag(spec.recv.depth > 0, recv.entries);
         let send = behind(recv.end(), spec.send.depth, send_len);
         let mut headers = behind(send.end(), send.entries, MAX_HEADERS_LEN);
         headers.entries = flag(is_special, headers.entries);

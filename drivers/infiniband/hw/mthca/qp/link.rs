@@ -14,6 +14,8 @@ use kernel::{prelude::*, sync::Arc};
 /// Beside a size: the card must not start that request before a doorbell has announced it.
 pub(crate) const NEEDS_DOORBELL: u32 = 1 << 7;
 
+/// Beside the address in a receive's link.
+pub(crate) const RECV_LINK_TAG: u32 = 1;
 /// The bits of a size, and those beside an address.
 pub(super) const LOW_BITS: u32 = 0x3f;
 

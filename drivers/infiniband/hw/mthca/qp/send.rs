@@ -9,12 +9,15 @@ use super::{
     link::{Link, Slots, LOW_BITS},
     QpParts,
 };
-use ib_core::driver::{AddressVector, RawSend, SendRing};
+use ib_core::{
+    driver::{AddressVector, RawSend, SendRing},
+    verbs::Transfer,
+};
 use ib_mellanox::{
     flag,
     qp::{
         special::{Special, CRC},
-        work::{Destination, Head, Unit, FENCE, INLINE},
+        work::{write_transfer, Destination, Head, Unit, FENCE, INLINE},
     },
     ring::{copy_into, overlay, Byte, Record},
     Uar,
@@ -123,7 +126,7 @@ impl<M: SendMode> SendQueue<M> {
     }
 }
 
-/// What a kind of QP writes behind a request's link.
+/// What a kind of datagram QP writes behind a request's link.
 trait Body: Send + 'static {
     /// `None` means that the request cannot be sent.
     fn write<M: SendMode>(&self, queue: &SendQueue<M>, send: &RawSend<'_>) -> Option<Head>;
@@ -192,6 +195,27 @@ impl<M: SendMode, B: Body> SendRing for Sender<M, B> {
     }
 }
 
+struct Connected<M>(SendQueue<M>);
+
+impl<M: SendMode> SendRing for Connected<M> {
+    unsafe fn post_transfer(&mut self, transfer: &Transfer, segments: &[Segment]) -> Result {
+        let body = self.0.slots.request(self.0.posted).1;
+        let (mut head, units) = write_transfer(body, transfer, segments.len()).ok_or(EINVAL)?;
+        self.0.write_segments(units, segments);
+        head.flags |= ORDINARY;
+        self.0.publish(head, transfer.signalled);
+        Ok(())
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.0.ring_doorbell();
+    }
+
+    fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
 /// Makes the send ring of any kind of QP.
 pub(crate) fn ring(parts: &QpParts, mode: impl SendMode) -> Result<KBox<dyn SendRing>> {
     let (memory, geometry) = (&parts.memory, &parts.geometry);
@@ -206,6 +230,9 @@ pub(crate) fn ring(parts: &QpParts, mode: impl SendMode) -> Result<KBox<dyn Send
         mode,
     };
     queue.slots.link_in_a_circle(0, 0);
+    if parts.kind.is_connected() {
+        return Ok(KBox::new(Connected(queue), GFP_KERNEL)?);
+    }
     let Some(special) = parts.special.clone() else {
         return Ok(KBox::new(Sender(queue, Datagrams), GFP_KERNEL)?);
     };

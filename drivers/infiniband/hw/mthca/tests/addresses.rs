@@ -3,7 +3,7 @@
 //! Address vectors, static rates and keys.
 
 use crate::{
-    ah::{encode, Surroundings},
+    ah::{encode, throttle, Surroundings},
     mode::{
         memfree::{self, Variant},
         tavor::{
@@ -23,13 +23,11 @@ use kernel::prelude::*;
 const AROUND: Surroundings = Surroundings {
     pd: 0x1234,
     gids: 32,
-    port_mbps: 20_000,
 };
 
 fn memfree_vector(attr: &AhAttr) -> Result<(AddressVector, AhAttr)> {
-    encode(attr, &AROUND, |wanted, port| {
-        memfree::throttle(wanted, port, 0xf)
-    })
+    let slow_down = |wanted, port| memfree::throttle(wanted, port, 0xf);
+    encode(attr, &AROUND, throttle(attr, 20_000, slow_down))
 }
 
 fn words(attr: &AhAttr) -> Result<[u32; 8]> {

@@ -4,7 +4,7 @@
 
 use super::{take_doorbell, Kind, Qp, Records, BOTH, QPN};
 use crate::{
-    cq::ring::CqParts,
+    cq::ring::{CompletionRing, CqDoorbell, CqParts},
     eq::ring::EventRing,
     mode::{memfree, tavor},
     qp::directory::Directory,
@@ -38,6 +38,13 @@ struct Cq {
     uar: Arc<Uar>,
 }
 
+fn ring(parts: CqParts, doorbell: impl CqDoorbell) -> Result<KBox<dyn CqRing>> {
+    Ok(KBox::new(
+        CompletionRing::new(parts, doorbell)?,
+        GFP_KERNEL,
+    )?)
+}
+
 impl Cq {
     fn new(mode: Kind) -> Result<Self> {
         let (shape, records) = (Shape::new(ENTRIES, 32), Records::new()?);
@@ -55,8 +62,8 @@ impl Cq {
         let [arm, position] = &records.claims;
         Ok(Self {
             ring: match mode {
-                Kind::Tavor => tavor::queues::cq_ring(parts)?,
-                Kind::MemFree => memfree::queues::cq_ring(parts, arm, position)?,
+                Kind::Tavor => ring(parts, tavor::queues::Cq)?,
+                Kind::MemFree => ring(parts, memfree::queues::cq_doorbell(arm, position)?)?,
             },
             slots: Slots::new(&memory, shape)?,
             written: 0,
@@ -113,6 +120,7 @@ mod suite {
     fn a_receive_is_decoded() -> Result {
         let expected = WorkCompletion {
             qpn: Qpn::from_low_bits(QPN),
+            receive: 0x40,
             len: 296,
             source_qpn: Qpn::from_low_bits(0x12_3456),
             source_lid: Lid(0x42),
@@ -171,7 +179,7 @@ mod suite {
             let _listing = cq.directory.list(&qp.parts)?;
             cq.write([QPN, 0, 0, 0, 0, 0, address, 0x0a80_0000])?;
             assert!(cq.yields(&[sent(3, Status::Success)]));
-            cq.ring.purge(qp.parts.number);
+            cq.ring.purge(&mut |work| work.qpn == qp.parts.number);
         }
         Ok(())
     }
@@ -296,7 +304,7 @@ mod suite {
             for (qpn, len) in [1, 2, 1, 3, 2, 2, 1].into_iter().zip(10..) {
                 cq.receive(qpn, len)?;
             }
-            cq.ring.purge(Qpn::from_low_bits(2));
+            cq.ring.purge(&mut |work| work.qpn.get() == 2);
             assert_eq!(cq.doorbell(), [0x0100_0085, 2]);
             (17..20).try_for_each(|len| cq.receive(3, len))?;
             let lens = core::iter::from_fn(|| cq.next()).map(|work| work.len);

@@ -3,8 +3,8 @@
 //! The rings that the driver fills, word for word.
 
 use super::{Kind, Qp, BOTH};
-use ib_core::verbs::{AhAttr, Offload, QpKind, UdSend};
-use ib_mellanox::testing::{post_receives, segment, Slots, KEY};
+use ib_core::verbs::{AhAttr, Offload, Operation, QpKind, Transfer, UdSend};
+use ib_mellanox::testing::{post_receives, post_transfer, segment, Slots, KEY, THERE};
 use ib_wire::{Lid, PortNum, Qkey, Qpn, ServiceLevel};
 use kernel::prelude::*;
 
@@ -45,6 +45,36 @@ mod suite {
         // A slot that is used again ends the chain.
         qp.send(2)?;
         assert!(qp.sends.has(3, 0, &[0x10a, 0x04]) && qp.sends.has(0, 0, &[0, 0]));
+        Ok(())
+    }
+
+    #[test]
+    fn connected_requests() -> Result {
+        for (mode, later) in [(Kind::Tavor, 0), (Kind::MemFree, 0x80)] {
+            let mut qp = Qp::new(mode, QpKind::Reliable, [(4, 2), (4, 2)])?;
+            let (at, immediate) = (THERE, Some([1, 2, 3, 4]));
+            let write = Transfer::new(Operation::Write { to: at, immediate });
+            let swap = Transfer {
+                signalled: false,
+                fenced: true,
+                ..Transfer::new(Operation::CompareAndSwap {
+                    at,
+                    expected: 6,
+                    new: 7,
+                })
+            };
+            post_transfer(&mut *qp.sq.ring, &write, &[segment(4)])?;
+            post_transfer(&mut *qp.sq.ring, &swap, &[segment(8)])?;
+
+            assert!(qp.sends.has(3, 0, &[0x109, 0x83]));
+            assert!(qp
+                .sends
+                .has(0, 0, &[0x191, later | 0x44, 0x09, 0x0102_0304]));
+            assert!(qp
+                .sends
+                .has(0, 4, &[0x0102_0304, 0x0506_0708, 0x0a0b_0c0d, 0, 4, KEY]));
+            assert!(qp.sends.has(1, 2, &[0x01]) && qp.sends.has(1, 8, &[0, 7, 0, 6, 8, KEY]));
+        }
         Ok(())
     }
 

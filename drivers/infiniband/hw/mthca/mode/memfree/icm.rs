@@ -14,10 +14,11 @@ use kernel::{prelude::*, sync::Arc};
 pub(super) struct Icm {
     qps: Tables,
     cqs: Tables,
+    srqs: Tables,
     mpts: Tables,
     pub(super) mtt: Mtt,
     _firmware_mtts: Translation,
-    _permanent: [Tables; 3],
+    _permanent: [Tables; 2],
     _auxiliary: AuxiliaryArea,
 }
 
@@ -32,7 +33,6 @@ impl Icm {
         let reserved_srqs = limits.reserved_srqs().min(profile.srq.entries);
         let permanent = [
             tables(&[profile.eq], profile.eq.entries)?,
-            tables(&[profile.srq], reserved_srqs)?,
             tables(&[profile.multicast], profile.multicast.entries)?,
         ];
         // In this mode the firmware counts its share in addresses, of which an entry holds several.
@@ -43,6 +43,7 @@ impl Icm {
         Ok(Self {
             qps: tables(&qps, limits.reserved_qps())?,
             cqs: tables(&[profile.cq], limits.reserved_cqs())?,
+            srqs: tables(&[profile.srq], reserved_srqs)?,
             mpts: tables(&[profile.mpt], limits.reserved_mpts())?,
             mtt,
             _firmware_mtts: firmware_mtts,
@@ -55,6 +56,7 @@ impl Icm {
         match object {
             Object::Region => self.mpts.back(number),
             Object::Cq => self.cqs.back(number),
+            Object::Srq => self.srqs.back(number),
             Object::Qp => self.qps.back(number),
         }
     }

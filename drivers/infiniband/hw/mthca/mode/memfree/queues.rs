@@ -4,7 +4,7 @@
 
 use super::records::{Claim, CQ_ARM};
 use crate::{
-    cq::ring::{CompletionRing, CqDoorbell, CqParts},
+    cq::ring::{CqDoorbell, CqParts},
     eq::ring::EqDoorbell,
     qp::{
         link::{Link, Slots, NEEDS_DOORBELL},
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 use ib_core::{
-    driver::{AddressVector, CqRing},
+    driver::{AddressVector, RecvRing},
     verbs::Notify,
 };
 use ib_mellanox::{
@@ -60,6 +60,7 @@ struct Cq {
 
 impl CqDoorbell for Cq {
     const FAILS_WHOLE_CHAINS: bool = false;
+    const COUNTS_WITHIN_RING: bool = false;
 
     #[inline]
     fn publish(&self, _cq: &CqParts, position: u32, _count: u32) {
@@ -76,10 +77,9 @@ impl CqDoorbell for Cq {
     }
 }
 
-pub(crate) fn cq_ring(parts: CqParts, arm: &Claim, position: &Claim) -> Result<KBox<dyn CqRing>> {
+pub(crate) fn cq_doorbell(arm: &Claim, position: &Claim) -> Result<impl CqDoorbell> {
     let (arm, position) = (arm.cells()?, position.cells()?);
-    let ring = CompletionRing::new(parts, Cq { arm, position })?;
-    Ok(KBox::new(ring, GFP_KERNEL)?)
+    Ok(Cq { arm, position })
 }
 
 struct Sends(Record<Be32>);
@@ -126,8 +126,12 @@ fn receive_ring(parts: &QpParts, record: &Claim) -> Result<ReceiveRing> {
 }
 
 pub(crate) fn qp_rings(parts: &QpParts, send: &Claim, recv: &Claim) -> Result<Rings> {
-    Ok(Rings {
+    let mut rings = Rings {
         send: send::ring(parts, Sends(send.cells()?))?,
-        recv: KBox::new(receive_ring(parts, recv)?, GFP_KERNEL)?,
-    })
+        recv: None,
+    };
+    if parts.geometry.recv.entries > 0 {
+        rings.recv = Some(KBox::new(receive_ring(parts, recv)?, GFP_KERNEL)? as KBox<dyn RecvRing>);
+    }
+    Ok(rings)
 }

@@ -6,6 +6,7 @@
 //! the card recovers one that it has dropped, grow from the bottom, and the others from the top.
 //! A CQ or a QP has one of each.
 
+use crate::cq::ring::CqDoorbell;
 use ib_mellanox::{
     command::Commands,
     icm::{Extent, SharedPage},
@@ -25,6 +26,7 @@ const CQ_POSITION: u32 = 1 << 5;
 pub(super) const CQ_ARM: u32 = 2 << 5;
 const SEND_QUEUE: u32 = 3 << 5;
 const RECV_QUEUE: u32 = 4 << 5;
+const SHARED_QUEUE: u32 = 5 << 5;
 
 pub(super) enum Owner {
     Cq,
@@ -66,6 +68,12 @@ pub(super) struct Pair {
     _id: Id,
 }
 
+impl Pair {
+    pub(super) fn cq_doorbell(&self) -> Result<impl CqDoorbell> {
+        super::queues::cq_doorbell(&self.low, &self.high)
+    }
+}
+
 /// The kernel's records. A page is mapped when it is first needed, and stays. Process context.
 pub(super) struct Records {
     pages: Pin<KBox<Mutex<KVec<Option<SharedPage>>>>>,
@@ -104,6 +112,15 @@ impl Records {
             high: self.claim(self.count - 1 - id.get(), (number << 8) | high)?,
             _id: id,
         })
+    }
+
+    /// The one record of an SRQ, which takes the place of a pair.
+    pub(super) fn take_for_srq(&self, number: u32) -> Result<(Claim, Id)> {
+        let id = self.pairs.take_lowest()?;
+        Ok((
+            self.claim(self.count - 1 - id.get(), (number << 8) | SHARED_QUEUE)?,
+            id,
+        ))
     }
 
     fn claim(&self, index: u32, tag: u32) -> Result<Claim> {

@@ -6,19 +6,25 @@
 
 use super::vectors::address_in;
 use crate::{
-    cq::ring::{CompletionRing, CqDoorbell, CqParts},
+    cq::ring::{CqDoorbell, CqParts},
     eq::ring::EqDoorbell,
     qp::{
-        link::{Link, Slots, NEEDS_DOORBELL},
+        link::{Link, Slots, NEEDS_DOORBELL, RECV_LINK_TAG},
         send::{self, Chain, SendMode},
         QpParts, Rings,
     },
 };
 use ib_core::{
-    driver::{AddressVector, CqRing, RecvRing},
+    driver::{AddressVector, RecvRing},
     verbs::Notify,
 };
-use ib_mellanox::{cq, flag, qp::work::Destination, Uar};
+use ib_mellanox::{
+    cq, flag,
+    qp::work::{Destination, Unit},
+    ring::{view, Ring, Shape},
+    srq::Announcer,
+    Uar,
+};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::Segment;
 
@@ -37,8 +43,6 @@ const EQ_SET_POSITION: u32 = 4 << 24;
 
 /// A doorbell counts receives in one byte, in which this is 0.
 const MAX_RECV_CHAIN: u32 = 256;
-/// Beside the address in a receive's link.
-const RECV_LINK_TAG: u32 = 1;
 
 struct Eq {
     uar: Arc<Uar>,
@@ -69,10 +73,11 @@ pub(crate) fn eq_doorbell(uar: &Arc<Uar>, number: u32) -> Result<KBox<dyn EqDoor
     Ok(KBox::new(Eq { uar, number }, GFP_KERNEL)?)
 }
 
-struct Cq;
+pub(crate) struct Cq;
 
 impl CqDoorbell for Cq {
     const FAILS_WHOLE_CHAINS: bool = true;
+    const COUNTS_WITHIN_RING: bool = true;
 
     #[inline]
     fn publish(&self, cq: &CqParts, _position: u32, count: u32) {
@@ -87,10 +92,6 @@ impl CqDoorbell for Cq {
         };
         (cq.uar).write_pair::<{ cq::DOORBELL }>(command | cq.number, CURRENT_POSITION);
     }
-}
-
-pub(crate) fn cq_ring(parts: CqParts) -> Result<KBox<dyn CqRing>> {
-    Ok(KBox::new(CompletionRing::new(parts, Cq)?, GFP_KERNEL)?)
 }
 
 struct Sends;
@@ -121,15 +122,83 @@ impl SendMode for Sends {
 }
 
 /// Each receive needs a doorbell, but one doorbell may count for many.
+struct RecvDoorbell {
+    /// How many the card has not been told of, and the address and size of the first.
+    waiting: u32,
+    first: u32,
+    /// The queue's number, above a byte for the count.
+    queue_word: u32,
+    uar: Arc<Uar>,
+}
+
+impl RecvDoorbell {
+    fn new(queue_word: u32, uar: &Arc<Uar>) -> Self {
+        Self {
+            waiting: 0,
+            first: 0,
+            queue_word,
+            uar: uar.clone(),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, request: u32) {
+        if self.waiting == 0 {
+            self.first = request;
+        }
+        self.waiting = self.waiting.wrapping_add(1);
+        if self.waiting == MAX_RECV_CHAIN {
+            self.ring();
+        }
+    }
+
+    #[inline]
+    fn ring(&mut self) {
+        let count = core::mem::take(&mut self.waiting);
+        if count > 0 {
+            let low = self.queue_word | (count % MAX_RECV_CHAIN);
+            self.uar.write_pair::<RECV_DOORBELL>(self.first, low);
+        }
+    }
+}
+
+/// Announces the requests of an SRQ, whose links and doorbells give no size.
+pub(crate) struct SharedReceives {
+    previous: u32,
+    log_stride: u32,
+    doorbell: RecvDoorbell,
+}
+
+impl SharedReceives {
+    pub(crate) fn new(number: u32, shape: Shape, uar: &Arc<Uar>) -> Self {
+        Self {
+            previous: shape.entries - 1,
+            log_stride: shape.stride.trailing_zeros(),
+            doorbell: RecvDoorbell::new(number << 8, uar),
+        }
+    }
+}
+
+impl Announcer for SharedReceives {
+    fn add(&mut self, ring: &Ring<Unit>, slot: u32) {
+        let previous = core::mem::replace(&mut self.previous, slot);
+        view::<Link, _>(ring.first(slot)).size.set(0);
+        view::<Link, _>(ring.first(previous))
+            .size
+            .set(NEEDS_DOORBELL);
+        self.doorbell.add(slot << self.log_stride);
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.doorbell.ring();
+    }
+}
+
 struct Receives {
     slots: Slots,
     posted: u32,
-    /// How many of those the card has not been told of, and the address and size of the first.
-    waiting: u32,
-    first: u32,
     key: u32,
-    qp_word: u32,
-    uar: Arc<Uar>,
+    doorbell: RecvDoorbell,
 }
 
 impl RecvRing for Receives {
@@ -144,45 +213,37 @@ impl RecvRing for Receives {
             let previous = self.slots.link(self.posted.wrapping_sub(1));
             previous.size.set(NEEDS_DOORBELL | size);
 
-            if self.waiting == 0 {
-                self.first = self.slots.address(self.posted) | size;
-            }
+            self.doorbell.add(self.slots.address(self.posted) | size);
             self.posted = self.posted.wrapping_add(1);
-            self.waiting = self.waiting.wrapping_add(1);
-            if self.waiting == MAX_RECV_CHAIN {
-                self.ring_doorbell();
-            }
         }
     }
 
     fn ring_doorbell(&mut self) {
-        let count = core::mem::take(&mut self.waiting);
-        if count > 0 {
-            let low = self.qp_word | (count % MAX_RECV_CHAIN);
-            self.uar.write_pair::<RECV_DOORBELL>(self.first, low);
-        }
+        self.doorbell.ring();
     }
 
     fn reset(&mut self) {
-        (self.posted, self.waiting) = (0, 0);
+        (self.posted, self.doorbell.waiting) = (0, 0);
     }
 }
 
-pub(crate) fn qp_rings(parts: &QpParts) -> Result<Rings> {
+fn receive_ring(parts: &QpParts) -> Result<KBox<dyn RecvRing>> {
     let geometry = &parts.geometry;
     let slots = Slots::new(&parts.memory, geometry.recv, geometry.recv_len)?;
     slots.link_in_a_circle(RECV_LINK_TAG, 0);
     let receives = Receives {
         slots,
         posted: 0,
-        waiting: 0,
-        first: 0,
         key: parts.key,
-        qp_word: parts.qp_word(),
-        uar: parts.uar.clone(),
+        doorbell: RecvDoorbell::new(parts.qp_word(), &parts.uar),
     };
+    Ok(KBox::new(receives, GFP_KERNEL)?)
+}
+
+pub(crate) fn qp_rings(parts: &QpParts) -> Result<Rings> {
+    let receives = parts.geometry.recv.entries > 0;
     Ok(Rings {
         send: send::ring(parts, Sends)?,
-        recv: KBox::new(receives, GFP_KERNEL)?,
+        recv: receives.then(|| receive_ring(parts)).transpose()?,
     })
 }
