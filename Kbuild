@@ -22,6 +22,7 @@ $(call rust-crate,$(ib)/hw/mlx4/mlx4,kernel_ext ib_wire ib_core ib_mellanox)
 $(call rust-crate,$(ib)/hw/mthca/ib_mthca,kernel_ext ib_wire ib_core ib_mellanox)
 $(call rust-crate,$(ib)/user/umad/ib_umad,kernel_ext rdma_uapi ib_wire ib_core)
 $(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core)
+$(call rust-crate,$(ib)/samples/client/client,kernel_ext ib_wire ib_core)
 
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire ib_core,\
@@ -31,6 +32,7 @@ $(call rust-module,mlx4_rs,mlx4)
 $(call rust-module,ib_mthca_rs,ib_mthca)
 $(call rust-module,ib_umad_rs,ib_umad)
 $(call rust-module,ib_ipoib_rs,ib_ipoib)
+$(call rust-module,ironband_client,client)
 
 # Each module that others link against.
 $(call rust-exports,ib_core_rs)

@@ -10,6 +10,7 @@ mod diagnostics;
 mod guest;
 mod interface;
 mod kernel_patch;
+mod kernel_verbs;
 mod lab_commands;
 mod load_guards;
 mod many_nodes;

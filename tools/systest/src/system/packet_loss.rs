@@ -2,25 +2,13 @@
 
 //! A reliable connection over a cable that loses packets.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
-use ironband_harness::{Lab, Node, PATIENCE, Process, checkout, run};
+use ironband_harness::{Node, PATIENCE, Process};
 
 use super::{Bed, Test, guest};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("rc-under-loss", rc_under_loss)];
-
-/// Puts `rc-stream` in the guests' `/share`.
-fn build_stream(lab: &Lab) -> Result<()> {
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-Wall", "-Wextra", "-Werror", "-o"])
-        .arg(lab.share().join("rc-stream"))
-        .arg(checkout()?.join("tools/systest/guest/rc-stream.c"))
-        .arg("-libverbs");
-    run(&mut gcc, PATIENCE)?.success().map(drop)
-}
 
 /// Copies `/tmp/stream` from one node to the other.
 fn stream(from: Node, to: Node) -> Result<()> {
@@ -39,7 +27,7 @@ fn stream(from: Node, to: Node) -> Result<()> {
 
 fn rc_under_loss(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
     const DIGEST: &str = "sha256sum /tmp/stream; rm /tmp/stream";
-    build_stream(lab)?;
+    guest::share_program(lab, "rc-stream")?;
     subject.fault("drop=5")?;
     for (from, to) in bed.both_ways() {
         from.sh("exec head -c 1M /dev/urandom >/tmp/stream")?;

@@ -9,8 +9,8 @@ use ironband_harness::{
 
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
-    kernel_patch, lab_commands, load_guards, many_nodes, module_files, modules, offloads,
-    own_kernel, packet_loss, pyverbs, recovery, subnet_settings, sysfs, traffic, verbs,
+    kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, module_files, modules,
+    offloads, own_kernel, packet_loss, pyverbs, recovery, subnet_settings, sysfs, traffic, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -28,6 +28,8 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "no-moderation",
     "c-api-example",
     "c-api-loopback",
+    "kernel-verbs",
+    "kernel-verbs-peer",
 ];
 
 const FEATURES: &[&[Test]] = &[
@@ -43,7 +45,13 @@ const FEATURES: &[&[Test]] = &[
 ];
 
 /// The quick tests of what differs most between cards.
-const OF_THE_CARD: &[&[Test]] = &[sysfs::TESTS, traffic::SHORT, card::TESTS, offloads::TESTS];
+const OF_THE_CARD: &[&[Test]] = &[
+    sysfs::TESTS,
+    traffic::SHORT,
+    card::TESTS,
+    offloads::TESTS,
+    kernel_verbs::TESTS,
+];
 
 /// What programs do with the verbs. Both nodes need `ib_uverbs`, which only the C stack has.
 const USER_VERBS: &[&[Test]] = &[verbs::TESTS, packet_loss::TESTS];
@@ -176,7 +184,11 @@ fn every_combination() -> Vec<Group> {
                     groups.push(group(STOCK, alike, &features));
                     unlike.push(c_api::TESTS);
                 }
-                _ => groups.push(group(STOCK, alike, &[&[sysfs::TESTS], &*features].concat())),
+                _ => groups.push(group(
+                    STOCK,
+                    alike,
+                    &[&[sysfs::TESTS, kernel_verbs::TESTS], &*features].concat(),
+                )),
             }
             groups.push(group(
                 STOCK,
@@ -194,6 +206,7 @@ fn under_stress() -> Vec<Group> {
         recovery::TESTS,
         administration::UNBIND,
         c_api::TESTS,
+        kernel_verbs::LOOPBACK,
         modules::UNBIND,
         modules::RELOAD,
     ];
