@@ -84,7 +84,7 @@ pub enum Receives<'a, R: Posted> {
 /// What a datagram QP may ask of a device that has the feature.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QpOptions {
-    /// Allows [`Offload::Segment`].
+    /// Allows [`Offload::Segment`](super::Offload::Segment).
     pub segmentation_offload: bool,
     /// Keeps the QP from receiving its own multicast.
     pub block_multicast_loopback: bool,
