@@ -235,7 +235,7 @@ impl<D: CqDoorbell> Successor for Heir<D> {
         let count = count_written(&self.old, position).min(new.ring.entries());
         let mut end = position.wrapping_add(count);
         if D::COUNTS_WITHIN_RING {
-            end %= self.old.entries();
+            end &= self.old.entries().wrapping_sub(1);
         }
         new.consumed = end.wrapping_sub(count);
         for ahead in 0..count {
