@@ -89,7 +89,7 @@ impl Mlx4 {
             SW2HW_EQ => ring::create_eq(host, hca, layout, command)?,
             SW2HW_CQ => cq::create(host, hca, layout, command)?,
             MODIFY_CQ => cq::modify(host, hca, layout, command)?,
-            SW2HW_SRQ => srq::create(host, hca, &self.profile, command)?,
+            SW2HW_SRQ => srq::create(host, hca, command)?,
             QUERY_SRQ => command.write_mailbox(host, &srq::query(hca.srq(number)?))?,
 
             CONF_SPECIAL_QP => configure_special_qps(hca, number)?,

@@ -2,10 +2,7 @@
 
 //! The context of a shared receive queue.
 
-use super::{
-    profile::{LOG_MAX_WQES, Profile},
-    ring::queue_buffer,
-};
+use super::{profile::LOG_MAX_WQES, ring::queue_buffer};
 use crate::{
     engine::{
         Host,
@@ -19,7 +16,7 @@ use crate::{
     rules::{Checked, require},
 };
 
-pub fn create(host: &Host, hca: &mut Hca, profile: &Profile, command: &Command) -> Checked {
+pub fn create(host: &Host, hca: &mut Hca, command: &Command) -> Checked {
     let srqn = command.modifier;
     hca.check_new(host, Kind::Srq, srqn)?;
     let context: [u8; 64] = command.read_mailbox(host)?;
@@ -39,9 +36,10 @@ pub fn create(host: &Host, hca: &mut Hca, profile: &Profile, command: &Command) 
         first_byte,
         (size * stride).into(),
     )?;
-    // An ordinary SRQ is in the first domain that is not the firmware's, and has no CQ.
+    // An ordinary SRQ has no CQ. Its domain does not tell: the C driver reads how many are the
+    // firmware's before it knows that the card has XRC, and so hands those out too.
     let (domain, cqn) = (context.be16(6), context.low24(8));
-    let xrc = (domain > profile.reserved_xrc_domains).then_some(XrcBinding { domain, cqn });
+    let xrc = (cqn != 0).then_some(XrcBinding { domain, cqn });
     if xrc.is_some() {
         hca.cqs.get(cqn)?;
     }

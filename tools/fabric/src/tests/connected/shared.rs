@@ -7,7 +7,8 @@ use crate::tests::rig::*;
 
 const SRQS: [u32; 2] = [0x80, 0x81];
 /// Beyond those that any seed reserves.
-const DOMAIN: u16 = 9;
+/// The C driver's first, even where the firmware has reserved it.
+const DOMAIN: u16 = 1;
 
 /// Posts the first request of a new SRQ, and returns its buffer.
 fn post_first(rig: &mut Rig, srq: &Srq) -> u64 {
