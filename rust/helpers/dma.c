@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/dma-mapping.h>
+#include <linux/scatterlist.h>
 
 int kext_dma_map_single(struct device *dev, void *ptr, size_t size,
 			enum dma_data_direction dir, dma_addr_t *addr)
@@ -25,4 +26,25 @@ void kext_dma_sync_single_for_device(struct device *dev, dma_addr_t addr,
 				     size_t size, enum dma_data_direction dir)
 {
 	dma_sync_single_for_device(dev, addr, size, dir);
+}
+
+void kext_dma_set_max_seg_size(struct device *dev, unsigned int size)
+{
+	dma_set_max_seg_size(dev, size);
+}
+
+/* Both return the next entry. */
+struct scatterlist *kext_sg_set_pages(struct scatterlist *sg, struct page *page,
+				      unsigned int len)
+{
+	sg_set_page(sg, page, len, 0);
+	return sg_next(sg);
+}
+
+struct scatterlist *kext_sg_dma_segment(struct scatterlist *sg,
+					dma_addr_t *addr, unsigned int *len)
+{
+	*addr = sg_dma_address(sg);
+	*len = sg_dma_len(sg);
+	return sg_next(sg);
 }

@@ -4,6 +4,7 @@
  * bindgen reads this file too, so its headers decide what Rust can see.
  */
 
+#include <linux/anon_inodes.h>
 #include <linux/cdev.h>
 #include <linux/completion.h>
 #include <linux/etherdevice.h>
@@ -16,9 +17,13 @@
 #include <linux/rtnetlink.h>
 #include <linux/sysfs.h>
 
+#include "cgroup.c"
 #include "device.c"
 #include "dma.c"
+#include "fs.c"
 #include "kunit.c"
+#include "mm.c"
 #include "net.c"
+#include "netlink.c"
 #include "ratelimit.c"
 #include "workqueue.c"

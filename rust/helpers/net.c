@@ -22,6 +22,11 @@ void kext_netdev_warn(const struct net_device *dev, const char *text, int len)
 	netdev_warn(dev, "%.*s\n", len, text);
 }
 
+bool kext_netdev_is_in_current_net(const struct net_device *dev)
+{
+	return net_eq(dev_net(dev), current->nsproxy->net_ns);
+}
+
 bool kext_netif_running(const struct net_device *dev)
 {
 	return netif_running(dev);

@@ -9,8 +9,10 @@ use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
 
+mod anonymous;
 mod operations;
 
+pub use anonymous::{AnonymousKind, NewFile, Signals};
 pub use operations::{Operations, Readiness};
 
 /// A device number.
@@ -28,6 +30,12 @@ impl Number {
     /// The number that is `minors` further on.
     pub const fn plus(self, minors: u32) -> Self {
         Self(self.0.wrapping_add(minors))
+    }
+
+    /// The form in which programs know it.
+    pub const fn encoded(self) -> u64 {
+        let (major, minor) = (self.0 >> bindings::MINORBITS, self.0 & Self::MINOR_MASK);
+        ((minor & 0xff) | (major << 8) | ((minor & !0xff) << 12)) as u64
     }
 
     pub(crate) fn as_raw(self) -> bindings::dev_t {

@@ -66,6 +66,8 @@ pub struct Node {
     pub number: chrdev::Number,
     /// Its path below `/dev`.
     pub path: CString,
+    /// Whether every user may open it, and not only root.
+    pub is_public: bool,
 }
 
 /// What a new [`Device`] is like.
@@ -76,8 +78,8 @@ pub struct Description<'a> {
     pub parent: &'a kernel::device::Device,
     /// Its node, if it has one.
     pub node: Option<Node>,
-    /// What its uevents carry beyond the usual, each as `KEY=value`.
-    pub variables: KVec<CString>,
+    /// Whether its uevents carry its name, as `NAME`.
+    pub announces_name: bool,
     /// What its directory holds beyond the usual.
     pub attributes: Directory,
 }
@@ -86,8 +88,8 @@ pub struct Description<'a> {
 #[repr(C)]
 struct Inner {
     raw: Opaque<bindings::device>,
-    node_path: Option<CString>,
-    variables: KVec<CString>,
+    node: Option<Node>,
+    announces_name: bool,
 }
 
 impl Inner {
@@ -100,26 +102,31 @@ impl Inner {
     ) -> c_int {
         // SAFETY: By this function's contract.
         let this = unsafe { &*device.cast::<Self>() };
-        let mut outcomes = this.variables.iter().map(|variable| {
-            // SAFETY: `event` is valid, and the format takes one C string.
-            unsafe { bindings::add_uevent_var(event, c"%s".as_char_ptr(), variable.as_char_ptr()) }
-        });
-        outcomes.find(|&errno| errno != 0).unwrap_or(0)
+        if !this.announces_name {
+            return 0;
+        }
+        // SAFETY: `event` is valid, and the format takes the C string that an added device has.
+        unsafe { bindings::add_uevent_var(event, c"NAME=%s".as_char_ptr(), (*device).kobj.name) }
     }
 
     /// # Safety
     ///
-    /// `device` must be a live `Inner`.
+    /// `device` must be a live `Inner`, and `mode` null or valid for writes.
     unsafe extern "C" fn devnode(
         device: *const bindings::device,
-        _mode: *mut bindings::umode_t,
+        mode: *mut bindings::umode_t,
     ) -> *mut c_char {
         // SAFETY: By this function's contract.
         let this = unsafe { &*device.cast::<Self>() };
-        this.node_path.as_ref().map_or(ptr::null_mut(), |path| {
-            // SAFETY: `path` is a C string. The caller frees the copy.
-            unsafe { bindings::kstrdup(path.as_char_ptr(), kernel::bindings::GFP_KERNEL) }
-        })
+        let Some(node) = &this.node else {
+            return ptr::null_mut();
+        };
+        if node.is_public && !mode.is_null() {
+            // SAFETY: By this function's contract.
+            unsafe { *mode = 0o666 };
+        }
+        // SAFETY: The path is a C string. The caller frees the copy.
+        unsafe { bindings::kstrdup(node.path.as_char_ptr(), kernel::bindings::GFP_KERNEL) }
     }
 
     /// # Safety
@@ -155,8 +162,8 @@ impl Device {
         let number = description.node.as_ref().map(|node| node.number);
         let inner = Inner {
             raw: Opaque::zeroed(),
-            node_path: description.node.map(|node| node.path),
-            variables: description.variables,
+            node: description.node,
+            announces_name: description.announces_name,
         };
         let raw = KBox::into_raw(KBox::new(inner, GFP_KERNEL)?).cast::<bindings::device>();
         // SAFETY: `raw` is a zeroed device that nothing else knows. The result holds the class,
@@ -191,6 +198,12 @@ impl Device {
             bindings::kobject_uevent(&raw mut (*raw).kobj, bindings::kobject_action_KOBJ_ADD);
         }
         Ok(this)
+    }
+
+    /// Gives it another name, and tells user space.
+    pub fn rename(&mut self, name: &CStr) -> Result {
+        // SAFETY: The device was added, `name` is a C string, and no other rename is under way.
+        to_result(unsafe { bindings::device_rename(self.raw, name.as_char_ptr()) })
     }
 }
 

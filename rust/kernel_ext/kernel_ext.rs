@@ -6,16 +6,21 @@
 
 use kernel_ext_bindings as bindings;
 
+pub mod cgroup;
 pub mod chrdev;
 pub mod class;
 pub mod cpu;
+pub mod cred;
 mod device;
 pub mod dma;
+pub mod fs;
 #[cfg(ironband_kunit)]
 pub mod kunit;
+pub mod mm;
 #[cfg(all(MODULE, CONFIG_SYSFS))]
 pub mod module;
 pub mod net;
+pub mod netlink;
 pub mod pci;
 pub mod print;
 pub mod sync;

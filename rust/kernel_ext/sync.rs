@@ -6,7 +6,9 @@ mod class;
 mod completion;
 mod global;
 mod revocable;
+mod shared_map;
 
 pub use completion::Completion;
 pub use global::{Global, Published};
 pub use revocable::{SrcuGuard, SrcuRevocable};
+pub use shared_map::{Share, SharedMap};

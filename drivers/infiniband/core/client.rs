@@ -3,7 +3,9 @@
 //! Users of devices, such as IPoIB.
 
 use crate::{device::Device, registry::Registry};
-use kernel::{prelude::*, sync::Arc};
+use ib_wire::PortNum;
+use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel_ext::chrdev;
 
 /// Something that wants to know of every device.
 pub trait Client: Send + Sync + 'static {
@@ -17,12 +19,34 @@ pub trait Client: Send + Sync + 'static {
     /// Starts using `device`. May sleep, but must not register or unregister anything with the
     /// core. `EOPNOTSUPP` declines the device silently.
     fn add(&self, device: &Arc<Device>) -> Result<Self::Data>;
+
+    /// Names its node of a kind such as `uverbs`, for a device or one of its ports. `EOPNOTSUPP`
+    /// says that the kind is not its own. The same rules hold as for [`Self::add`].
+    fn char_device(&self, _: &Arc<Device>, _kind: &[u8], _: Option<PortNum>) -> Result<CharDevice> {
+        Err(EOPNOTSUPP)
+    }
+}
+
+/// A node under `/dev/infiniband`.
+pub struct CharDevice {
+    /// Its name there.
+    pub name: CString,
+    /// Its number.
+    pub number: chrdev::Number,
+    /// The version of what it speaks.
+    pub abi_version: u32,
+    /// The driver, for a node whose programs must know it.
+    pub driver_id: Option<u32>,
 }
 
 /// [`Client`] without its associated items, for the registry's list.
 pub(crate) trait AnyClient: Send + Sync {
     fn name(&self) -> &CStr;
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>>;
+
+    fn char_device(&self, _: &Arc<Device>, _kind: &[u8], _: Option<PortNum>) -> Result<CharDevice> {
+        Err(EOPNOTSUPP)
+    }
 }
 
 impl<C: Client> AnyClient for C {
@@ -32,6 +56,15 @@ impl<C: Client> AnyClient for C {
 
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>> {
         Ok(KBox::new(Client::add(self, device)?, GFP_KERNEL)?)
+    }
+
+    fn char_device(
+        &self,
+        device: &Arc<Device>,
+        kind: &[u8],
+        port: Option<PortNum>,
+    ) -> Result<CharDevice> {
+        Client::char_device(self, device, kind, port)
     }
 }
 

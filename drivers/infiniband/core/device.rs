@@ -5,12 +5,12 @@
 use crate::driver::DeviceOps;
 use ib_wire::PortNum;
 use kernel::{
-    new_mutex,
+    new_mutex, new_spinlock_irq,
     prelude::*,
-    str::CString,
-    sync::{aref::ARef, Arc, Mutex},
+    sync::{aref::ARef, Arc, Mutex, SpinLockIrq},
 };
 use kernel_ext::{
+    cgroup::{self, Account, Charge},
     sync::{SrcuGuard, SrcuRevocable},
     workqueue::OrderedQueue,
 };
@@ -18,16 +18,19 @@ use kernel_ext::{
 mod attachment;
 mod attr;
 mod event;
+mod name;
 mod object_event;
 pub(crate) mod objects;
 mod port;
 mod registration;
+pub(crate) mod resource;
 #[cfg(ironband_kunit)]
 mod tests;
 
 pub use attachment::{Attached, Attachment};
 pub use attr::*;
 pub use event::{Event, EventListener, EventSink, PortEvent, Subscription};
+pub use name::Name;
 pub(crate) use object_event::Unwatched;
 pub use object_event::{ObjectEvent, ObjectEvents, ObjectListener, Subject};
 pub use port::Port;
@@ -39,7 +42,11 @@ pub use registration::{Description, Registration};
 /// whatever would reach the card fails with `ENODEV`. Dropping the last handle sleeps.
 #[pin_data]
 pub struct Device {
-    name: CString,
+    /// Also whether an administrator has chosen it. The lock is a leaf.
+    #[pin]
+    name: SpinLockIrq<(Name, bool)>,
+    pub(crate) index: u32,
+    account: Arc<Account>,
     parent: ARef<kernel::device::Device>,
     attr: DeviceAttr,
     ports: KVec<Pin<KBox<Port>>>,
@@ -61,7 +68,8 @@ pub struct Device {
 
 impl Device {
     fn new(
-        name: CString,
+        name: Name,
+        index: u32,
         description: Description<'_>,
         releases: Arc<OrderedQueue>,
     ) -> Result<Arc<Self>> {
@@ -70,8 +78,11 @@ impl Device {
             ports.push(Port::new(number, &*description.ops)?, GFP_KERNEL)?;
         }
         let c_view = crate::c_api::DeviceView::new(crate::c_api::describe(&name, &description));
+        let account = Account::open(&name, index)?;
         let device = try_pin_init!(Self {
-            name,
+            name <- new_spinlock_irq!((name, false), "ib_core::name"),
+            index,
+            account,
             parent: description.parent.into(),
             attr: description.attr,
             ports,
@@ -92,9 +103,24 @@ impl Device {
         self.ops.try_access().ok_or(ENODEV)
     }
 
-    /// The name that user space knows, such as `mlx4_0`.
-    pub fn name(&self) -> &CStr {
-        &self.name
+    /// The name that user space knows it by for now. Any context.
+    pub fn name(&self) -> Name {
+        self.name.lock().0
+    }
+
+    pub(crate) fn is_renamed(&self) -> bool {
+        self.name.lock().1
+    }
+
+    /// The caller holds the registry's lock, and has seen that no other device has `name`.
+    pub(crate) fn rename(&self, name: Name) {
+        *self.name.lock() = (name, true);
+        self.account.rename(&name);
+    }
+
+    /// Counts something of a program's against its cgroup, or fails with `EAGAIN`. Sleeps.
+    pub fn charge(&self, resource: cgroup::Resource) -> Result<Charge> {
+        self.account.charge(resource)
     }
 
     /// The bus device, for which buffers are mapped.
@@ -118,6 +144,11 @@ impl Device {
     /// The ports in rising order. Their numbers may have gaps.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().map(|port| &**port)
+    }
+
+    /// The highest number of a port, which programs take for the count.
+    pub fn last_port(&self) -> u8 {
+        self.ports().last().map_or(0, |port| port.number().get())
     }
 
     /// The port with this number, or `EINVAL`.

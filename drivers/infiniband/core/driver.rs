@@ -16,6 +16,7 @@ use kernel_ext::dma::Segment;
 
 mod queues;
 mod shared;
+pub mod user;
 
 pub use queues::*;
 pub use shared::*;
@@ -105,6 +106,11 @@ pub trait DeviceOps: Send + Sync {
 
     /// Allocates an XRC domain.
     fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Gives a program its share of a device that has a [`UserAttr`](crate::device::UserAttr).
+    fn open_context(&self) -> Result<user::NewContext> {
         Err(EOPNOTSUPP)
     }
 }

@@ -16,6 +16,7 @@ pub mod client;
 pub mod device;
 pub mod driver;
 pub mod mad;
+mod netlink;
 mod registry;
 pub mod sa;
 mod services;
@@ -34,6 +35,7 @@ module! {
 
 /// Fields drop in order: devices and clients need the services' shared parts.
 struct CoreModule {
+    _netlink: kernel_ext::netlink::Registration<netlink::Rdma>,
     _registry: registry::Installed,
     _sysfs: sysfs::Installed,
     #[cfg(MODULE)]
@@ -47,6 +49,7 @@ impl kernel::Module for CoreModule {
             _c_stack: c_stack::KeptOut::new()?,
             _sysfs: sysfs::Installed::new()?,
             _registry: registry::Installed::new()?,
+            _netlink: kernel_ext::netlink::Registration::new()?,
         })
     }
 }

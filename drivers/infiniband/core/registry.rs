@@ -2,7 +2,12 @@
 
 //! Pairs every device with every client, whichever came first.
 
-use crate::{client::AnyClient, device::Device, services::Services};
+use crate::{
+    client::{AnyClient, CharDevice},
+    device::{Device, Name},
+    services::Services,
+};
+use ib_wire::PortNum;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -40,8 +45,10 @@ impl Registry {
 
 #[derive(Default)]
 pub(crate) struct Members {
+    /// Oldest first.
     devices: KVec<Member>,
     clients: KVec<Arc<dyn AnyClient>>,
+    next_index: u32,
 }
 
 /// A device and what runs on it.
@@ -49,7 +56,7 @@ struct Member {
     device: Arc<Device>,
     /// In the order in which the clients came.
     uses: KVec<Use>,
-    _services: Services,
+    services: Services,
 }
 
 /// One client's state for one device.
@@ -89,7 +96,51 @@ impl Drop for Member {
 }
 
 impl Members {
-    pub(crate) fn has_device_named(&self, name: &CStr) -> bool {
+    /// A number for a new device, by which netlink names it.
+    pub(crate) fn take_index(&mut self) -> u32 {
+        let index = self.next_index;
+        self.next_index = index.wrapping_add(1);
+        index
+    }
+
+    /// The first device whose index is at least `index`.
+    pub(crate) fn device_from(&self, index: u32) -> Option<Arc<Device>> {
+        let mut devices = self.devices.iter().map(|member| &member.device);
+        devices.find(|device| device.index >= index).cloned()
+    }
+
+    /// Fails with `EEXIST` if another device has `name`.
+    pub(crate) fn rename(&mut self, device: &Arc<Device>, name: Name) -> Result {
+        if device.name() == name {
+            return Ok(());
+        }
+        if self.has_device_named(name) {
+            return Err(EEXIST);
+        }
+        let mut members = self.devices.iter_mut();
+        let member = members.find(|member| Arc::ptr_eq(&member.device, device));
+        member.ok_or(ENODEV)?.services.sysfs.rename(&name)?;
+        device.rename(name);
+        Ok(())
+    }
+
+    /// Asks the clients for a node of `kind`.
+    pub(crate) fn char_device(
+        &self,
+        device: &Arc<Device>,
+        kind: &[u8],
+        port: Option<PortNum>,
+    ) -> Result<CharDevice> {
+        let mut answers = self
+            .clients
+            .iter()
+            .map(|client| client.char_device(device, kind, port));
+        answers
+            .find(|answer| !matches!(answer, Err(EOPNOTSUPP)))
+            .ok_or(EOPNOTSUPP)?
+    }
+
+    pub(crate) fn has_device_named(&self, name: Name) -> bool {
         self.devices.iter().any(|known| known.device.name() == name)
     }
 
@@ -97,7 +148,7 @@ impl Members {
         let member = Member {
             device: device.clone(),
             uses: KVec::new(),
-            _services: Services::start(device)?,
+            services: Services::start(device)?,
         };
         self.devices.push(member, GFP_KERNEL)?;
         if let Some(member) = self.devices.last_mut() {

@@ -8,7 +8,7 @@ use kernel_ext::class;
 
 /// The services of one device. Fields drop in order, each before those that it uses.
 pub(crate) struct Services {
-    _sysfs: class::Device,
+    pub(crate) sysfs: class::Device,
     _sa: KVec<sa::Running>,
     _mad: KVec<mad::Running>,
 }
@@ -21,7 +21,7 @@ impl Services {
             sa.push(sa::Running::start(device, port)?, GFP_KERNEL)?;
         }
         Ok(Self {
-            _sysfs: sysfs::add(device)?,
+            sysfs: sysfs::add(device)?,
             _sa: sa,
             _mad: mad,
         })

@@ -3,7 +3,7 @@
 //! `/sys/class/infiniband`, where programs find devices and read their state.
 
 use crate::device::{Device, NodeDescription};
-use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     class::{self, Class},
     new_directory,
@@ -35,14 +35,11 @@ impl Installed {
 
 /// Shows `device` in the class until the result is dropped.
 pub(crate) fn add(device: &Arc<Device>) -> Result<class::Device> {
-    let mut variables = KVec::new();
-    let name = CString::try_from_fmt(fmt!("NAME={}", device.name()))?;
-    variables.push(name, GFP_KERNEL)?;
     let description = class::Description {
-        name: device.name(),
+        name: &device.name(),
         parent: device.parent(),
         node: None,
-        variables,
+        announces_name: true,
         attributes: attributes(device)?,
     };
     class::Device::new(&CLASS.get().ok_or(ENODEV)?, description)

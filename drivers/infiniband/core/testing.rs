@@ -146,6 +146,7 @@ impl TestDevice {
             name_prefix: NAME_PREFIX,
             parent: card.bus.device(),
             attr: DeviceAttr {
+                user: None,
                 node_guid: Guid(0x100),
                 system_image_guid: Guid(0x100),
                 firmware_version: text("1.0.0")?,

@@ -19,6 +19,7 @@ mod remote_mr;
 mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
+pub mod user;
 mod xrc;
 
 pub use ah::Ah;

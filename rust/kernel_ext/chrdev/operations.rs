@@ -2,15 +2,16 @@
 
 //! What can be done with an open character device.
 
-use super::Number;
-use crate::bindings;
+use super::{Number, Signals};
+use crate::{bindings, mm::Window};
 use core::{mem, ops::BitOr};
 use kernel::{
     error::VTABLE_DEFAULT_ERROR,
     fs::File,
+    mm::virt::VmaNew,
     module::this_module,
     prelude::*,
-    sync::poll::PollTable,
+    sync::{poll::PollTable, Arc},
     uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
 
@@ -20,7 +21,9 @@ use kernel::{
 #[vtable]
 pub trait Operations: Send + Sync + Sized + 'static {
     /// Opens the device with this number. `ENXIO` says that there is none.
-    fn open(number: Number, file: &File) -> Result<Self>;
+    fn open(_number: Number, _file: &File) -> Result<Self> {
+        Err(ENXIO)
+    }
 
     /// Writes to the start of `buffer`, and returns how much.
     fn read(&self, _file: &File, _buffer: UserSliceWriter) -> Result<usize> {
@@ -37,6 +40,11 @@ pub trait Operations: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
+    /// Finds what a program maps at the `page`th page of the file.
+    fn mmap(&self, _page: usize) -> Result<&Window> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
     /// Runs a command, of a 32-bit program too, or fails with `ENOTTY`.
     fn ioctl(&self, _command: u32, _argument: UserPtr) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
@@ -49,6 +57,8 @@ pub struct Readiness(bindings::__poll_t);
 
 // The `EPOLL*` values, which are casts that bindgen cannot read.
 impl Readiness {
+    /// Nothing.
+    pub const NONE: Self = Self(0);
     /// It can be read.
     pub const READABLE: Self = Self(0x001 | 0x040);
     /// It can be written.
@@ -66,8 +76,14 @@ impl BitOr for Readiness {
     }
 }
 
+/// A file's private data.
+pub(super) struct Open<T> {
+    pub(super) state: T,
+    pub(super) signals: Option<Arc<Signals>>,
+}
+
 /// The C table for `T`, which is owned by the module that implements the trait.
-pub(super) fn table<T: Operations>() -> &'static bindings::file_operations {
+pub(super) const fn table<T: Operations>() -> &'static bindings::file_operations {
     const {
         &bindings::file_operations {
             owner: this_module::<T::OwnerModule>().as_ptr().cast(),
@@ -76,6 +92,8 @@ pub(super) fn table<T: Operations>() -> &'static bindings::file_operations {
             read: if T::HAS_READ { Some(read::<T>) } else { None },
             write: if T::HAS_WRITE { Some(write::<T>) } else { None },
             poll: if T::HAS_POLL { Some(poll::<T>) } else { None },
+            mmap: if T::HAS_MMAP { Some(mmap::<T>) } else { None },
+            fasync: Some(fasync::<T>),
             unlocked_ioctl: if T::HAS_IOCTL { Some(ioctl::<T>) } else { None },
             #[cfg(CONFIG_COMPAT)]
             compat_ioctl: Some(bindings::compat_ptr_ioctl),
@@ -87,13 +105,13 @@ pub(super) fn table<T: Operations>() -> &'static bindings::file_operations {
 
 /// # Safety
 ///
-/// `raw` must be a file that [`open`] opened for `T`, and stay open for `'a`.
-unsafe fn borrow<'a, T>(raw: *mut bindings::file) -> (&'a T, &'a File) {
-    // SAFETY: `open` stored a box that only `release` frees. It also made the file a stream, whose
-    // position nobody locks or uses.
+/// `raw` must be a file with the [`table`] of `T`, and stay open for `'a`.
+pub(super) unsafe fn borrow<'a, T>(raw: *mut bindings::file) -> (&'a T, &'a File) {
+    // SAFETY: Its private data is a box that only `release` frees. It is a stream, whose position
+    // nobody locks or uses.
     unsafe {
         (
-            &*(*raw).private_data.cast(),
+            &(*(*raw).private_data.cast::<Open<T>>()).state,
             File::from_raw_file(raw.cast()),
         )
     }
@@ -116,7 +134,10 @@ unsafe extern "C" fn open<T: Operations>(
         bindings::stream_open(inode, raw);
         (Number((*inode).i_rdev), File::from_raw_file(raw.cast()))
     };
-    match T::open(number, file).and_then(|state| Ok(KBox::new(state, GFP_KERNEL)?)) {
+    let signals = None;
+    match T::open(number, file)
+        .and_then(|state| Ok(KBox::new(Open { state, signals }, GFP_KERNEL)?))
+    {
         Ok(state) => {
             // SAFETY: The field is the driver's.
             unsafe { (*raw).private_data = KBox::into_raw(state).cast() };
@@ -133,8 +154,8 @@ unsafe extern "C" fn release<T: Operations>(
     _inode: *mut bindings::inode,
     raw: *mut bindings::file,
 ) -> c_int {
-    // SAFETY: `open` stored this box, and every other operation has ended.
-    drop(unsafe { KBox::from_raw((*raw).private_data.cast::<T>()) });
+    // SAFETY: The box is the file's, and every other operation has ended.
+    drop(unsafe { KBox::from_raw((*raw).private_data.cast::<Open<T>>()) });
     0
 }
 
@@ -194,4 +215,42 @@ unsafe extern "C" fn ioctl<T: Operations>(
     let (state, _) = unsafe { borrow::<T>(raw) };
     let outcome = state.ioctl(command, UserPtr::from_addr(argument));
     length_or_errno(outcome.map(|()| 0))
+}
+
+/// # Safety
+///
+/// Only the VFS may call it, through [`table`].
+unsafe extern "C" fn mmap<T: Operations>(
+    raw: *mut bindings::file,
+    area: *mut bindings::vm_area_struct,
+) -> c_int {
+    // SAFETY: The VFS keeps the file open during this call, and is setting the area up.
+    let ((state, file), page, area) = unsafe {
+        (
+            borrow::<T>(raw),
+            (*area).vm_pgoff,
+            VmaNew::from_raw(area.cast()),
+        )
+    };
+    let shown = state.mmap(page).and_then(|window| {
+        // SAFETY: The window is borrowed from `state`, which is only ever shared until the release.
+        unsafe { window.show_in(file, area) }
+    });
+    shown.map_or_else(Error::to_errno, |()| 0)
+}
+
+/// # Safety
+///
+/// Only the VFS may call it, through [`table`].
+unsafe extern "C" fn fasync<T: Operations>(
+    descriptor: c_int,
+    raw: *mut bindings::file,
+    on: c_int,
+) -> c_int {
+    // SAFETY: The VFS keeps the file open during this call.
+    let open = unsafe { &*(*raw).private_data.cast::<Open<T>>() };
+    open.signals.as_ref().map_or(0, |signals| {
+        // SAFETY: The file holds the list, and the VFS takes it off that before the release.
+        unsafe { bindings::fasync_helper(descriptor, raw, on, signals.0.get()) }
+    })
 }

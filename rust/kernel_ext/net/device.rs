@@ -13,7 +13,7 @@ use kernel::{
     error::to_result,
     fmt::{self, Write},
     prelude::*,
-    str::Formatter,
+    str::{CString, Formatter},
     sync::{aref::ARef, Arc},
     time::{msecs_to_jiffies, Delta},
     types::{NotThreadSafe, Opaque},
@@ -155,6 +155,19 @@ impl Device {
     pub(super) fn state(&self, _rtnl: &Rtnl) -> bindings::netdev_reg_state {
         // SAFETY: The device is valid. Only its last step, to unregistered, is made without RTNL.
         unsafe { (&raw const (*self.as_raw()).reg_state).read_volatile() }.into()
+    }
+
+    /// Its index and its name, if it is registered in the caller's namespace. Takes RTNL.
+    pub fn identify(&self) -> Result<Option<(u32, CString)>> {
+        let (Some(_rtnl), raw) = (self.lock_rtnl(), self.as_raw()) else {
+            return Ok(None);
+        };
+        // SAFETY: The device is valid, and RTNL keeps its namespace, index and name as they are.
+        unsafe {
+            let name = CStr::from_char_ptr((&raw const (*raw).name).cast());
+            let identity = ((*raw).ifindex as u32, CString::try_from(name)?);
+            Ok(bindings::kext_netdev_is_in_current_net(raw).then_some(identity))
+        }
     }
 
     /// Logs a warning behind the device's name. A long one is cut short. Any context.

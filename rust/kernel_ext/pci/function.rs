@@ -13,6 +13,9 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
+/// The longest entry of a scatter list.
+const MAX_SEGMENT: u32 = 1 << 30;
+
 /// A PCI function that a driver has to itself. Dropping it disables the function.
 ///
 /// # Invariants
@@ -50,14 +53,31 @@ impl Function {
         to_result(unsafe { bindings::dma_set_mask(device, u64::MAX) })?;
         // SAFETY: As above.
         to_result(unsafe { bindings::dma_set_coherent_mask(device, u64::MAX) })?;
+        // SAFETY: As above.
+        unsafe { bindings::kext_dma_set_max_seg_size(device, MAX_SEGMENT) };
         // SAFETY: The device is enabled.
         unsafe { bindings::pci_set_master(raw) };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    pub(super) fn as_raw(&self) -> *mut bindings::pci_dev {
+    pub(crate) fn as_raw(&self) -> *mut bindings::pci_dev {
         // CAST: `pci::Device` is a transparent wrapper of an `Opaque<struct pci_dev>`.
         ptr::from_ref::<pci::Device>(&self.pci).cast_mut().cast()
+    }
+
+    /// The physical address of `len` bytes of `bar`, or `EINVAL` if they are outside it or not in
+    /// memory space.
+    pub(crate) fn locate(&self, bar: u8, offset: u64, len: usize) -> Result<u64> {
+        if offset.checked_add(len as u64).ok_or(EINVAL)? > self.pci().resource_len(bar.into())? {
+            return Err(EINVAL);
+        }
+        // SAFETY: The device is valid, and its claimed resources do not change.
+        let resource = unsafe { &(*self.as_raw()).resource[usize::from(bar)] };
+        // For I/O ports a mapping would be a cookie, not an address.
+        if resource.flags & bindings::IORESOURCE_MEM as c_ulong == 0 {
+            return Err(EINVAL);
+        }
+        Ok(resource.start + offset)
     }
 
     /// The PCI device.

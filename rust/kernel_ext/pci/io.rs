@@ -34,18 +34,12 @@ impl<const LEN: usize> Mmio<LEN> {
     /// Maps from `offset` of `bar`, or fails with `EINVAL` if that is outside it, unaligned, or not
     /// in memory space.
     pub fn map(function: &Arc<Function>, bar: u8, offset: u64) -> Result<Self> {
-        let end = offset.checked_add(LEN as u64).ok_or(EINVAL)?;
+        function.locate(bar, offset, LEN)?;
         let alignment = if LEN < 8 { 4 } else { 8 };
-        if end > function.pci().resource_len(bar.into())? || offset % alignment != 0 {
+        if offset % alignment != 0 {
             return Err(EINVAL);
         }
         let (raw, offset) = (function.as_raw(), offset.try_into()?);
-        // SAFETY: The device is valid, and its claimed resources do not change.
-        let flags = unsafe { (*raw).resource[usize::from(bar)].flags };
-        // For I/O ports the mapping would be a cookie, not an address.
-        if flags & bindings::IORESOURCE_MEM as c_ulong == 0 {
-            return Err(EINVAL);
-        }
         // SAFETY: The device is valid, and has the BAR.
         let base = unsafe { bindings::pci_iomap_range(raw, bar.into(), offset, LEN) };
         Ok(Self {

@@ -2,8 +2,9 @@
 
 //! What a device and its ports say of themselves.
 
+use crate::verbs::QueueSize;
 use ib_wire::{Guid, Lid, LinkSpeed, LinkWidth, Mtu, PortState, ServiceLevel};
-use kernel::str::CString;
+use kernel::{prelude::*, str::CString};
 
 /// A node's description: bytes from outside, padded with zeros, and not always text.
 pub type NodeDescription = [u8; 64];
@@ -42,6 +43,69 @@ pub struct DeviceAttr {
     pub max_cq_moderation: Option<CqModeration>,
     /// What the device can do beyond the mandatory.
     pub features: Features,
+    /// What programs are told, if they can use the device.
+    pub user: Option<UserAttr>,
+}
+
+impl DeviceAttr {
+    pub(crate) fn check_cq_entries(&self, entries: u32) -> Result {
+        match (1..=self.max_cq_entries).contains(&entries) {
+            true => Ok(()),
+            false => Err(EINVAL),
+        }
+    }
+
+    pub(crate) fn check_moderation(&self, moderation: CqModeration) -> Result {
+        let max = self.max_cq_moderation.ok_or(EOPNOTSUPP)?;
+        if moderation.count > max.count || moderation.period_us > max.period_us {
+            return Err(EINVAL);
+        }
+        Ok(())
+    }
+}
+
+/// What a device offers to programs, beyond or in place of what it offers to the kernel.
+pub struct UserAttr {
+    /// The number by which libibverbs finds the driver's provider.
+    pub driver_id: u32,
+    /// The version of what those two exchange.
+    pub abi_version: u32,
+    /// The firmware's version, in the form that the provider reads.
+    pub firmware_version: u64,
+    /// The maker's OUI.
+    pub vendor_id: u32,
+    /// The maker's number for the chip.
+    pub part_id: u32,
+    /// The bits of [`rdma_uapi::user_verbs::ability`].
+    pub abilities: u32,
+    /// A bit for each size of page that a region can have.
+    pub page_sizes: u64,
+    /// The most protection domains.
+    pub max_pds: u32,
+    /// The most regions.
+    pub max_mrs: u32,
+    /// The most address handles, or 0 if it does not say.
+    pub max_ahs: u32,
+    /// The most CQs.
+    pub max_cqs: u32,
+    /// The most QPs.
+    pub max_qps: u32,
+    /// The most SRQs.
+    pub max_srqs: u32,
+    /// The most requests in one queue of a QP.
+    pub max_queue_depth: u32,
+    /// The most segments in a read.
+    pub max_read_segments: u32,
+    /// The largest SRQ.
+    pub max_srq: QueueSize,
+    /// The most multicast groups.
+    pub max_groups: u32,
+    /// The most QPs in one of them.
+    pub max_group_members: u32,
+    /// The longest message in bytes.
+    pub max_message: u32,
+    /// It acknowledges within 4.096 µs times two to this power.
+    pub ack_delay: u8,
 }
 
 /// Optional abilities of a device.
@@ -100,6 +164,14 @@ pub struct PortAttr {
     pub speed: LinkSpeed,
     /// A packet crosses the subnet within 4.096 µs times two to this power.
     pub subnet_timeout: u8,
+    /// How many virtual lanes it can have, coded as in PortInfo.
+    pub max_lanes: u8,
+    /// What the subnet manager says of its initialisation, coded as in PortInfo.
+    pub init_type_reply: u8,
+    /// How many packets it has dropped for their P_Key.
+    pub pkey_violations: u16,
+    /// How many for their Q_Key.
+    pub qkey_violations: u16,
     /// The number of entries in the GID table, which never changes.
     pub gid_table_len: u16,
     /// The number of entries in the P_Key table, which never changes.

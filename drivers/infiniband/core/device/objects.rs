@@ -3,7 +3,10 @@
 //! The list of a device's verbs objects, through which unregistration takes the driver's part of
 //! each away from handles that survive it.
 
-use super::Device;
+use super::{
+    resource::{Freshness, Resource},
+    Device,
+};
 use core::ops::Deref;
 use kernel::{
     new_mutex,
@@ -17,6 +20,11 @@ pub(crate) trait Revoke: Send + Sync + 'static {
     /// Destroys the driver's object, if that has not been done. It may sleep, and must drop
     /// nothing of a user's, as that could hold another object.
     fn revoke(&self);
+
+    /// Describes the object, unless it is gone or only a part of another. It may sleep.
+    fn describe(&self, _freshness: Freshness) -> Option<Resource> {
+        None
+    }
 }
 
 /// An object whose driver's part needs only to be dropped.
@@ -44,6 +52,29 @@ impl Objects {
         pin_init!(Self {
             list <- new_mutex!(List::default(), "ib_core::objects"),
         })
+    }
+
+    /// Shows `visit` each object from age `next` on, and leaves there the age of one at which it
+    /// fails.
+    pub(crate) fn visit(
+        &self,
+        next: &mut u64,
+        freshness: Freshness,
+        mut visit: impl FnMut(Resource) -> Result,
+    ) -> Result {
+        loop {
+            // The lock is not kept, so that a long list holds nobody up.
+            let list = self.list.lock();
+            let Some(cursor) = list.by_age.cursor_lower_bound(next) else {
+                return Ok(());
+            };
+            let (&age, object) = cursor.current();
+            let resource = object.describe(freshness);
+            drop(list);
+            *next = age;
+            resource.map_or(Ok(()), &mut visit)?;
+            *next += 1;
+        }
     }
 
     /// Revokes the youngest first, and so every object before those that it was made from.

@@ -2,11 +2,16 @@
 
 //! A port, and the cache of its state and tables.
 
-use super::{Attachment, PortAttr};
+use super::{Attached, Attachment, PortAttr};
 use crate::{driver::DeviceOps, mad, sa};
 use core::mem;
 use ib_wire::{Gid, Pkey, PortNum};
-use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+};
+use kernel_ext::net;
 
 /// A port of a [`Device`](super::Device).
 ///
@@ -20,6 +25,7 @@ pub struct Port {
     pub(crate) mad: Attachment<mad::Service>,
     pub(crate) paths: Attachment<sa::Paths>,
     pub(crate) groups: Attachment<sa::Groups>,
+    pub(crate) interface: Attachment<net::Device>,
 }
 
 struct Cache {
@@ -48,6 +54,7 @@ impl Port {
             mad: Attachment::new()?,
             paths: Attachment::new()?,
             groups: Attachment::new()?,
+            interface: Attachment::new()?,
         });
         KBox::pin_init(port, GFP_KERNEL)
     }
@@ -64,6 +71,11 @@ impl Port {
     #[inline]
     pub fn number(&self) -> PortNum {
         self.number
+    }
+
+    /// Shows administrators `interface` as the port's own, until the result is dropped.
+    pub fn attach_interface(&self, interface: &Arc<net::Device>) -> Result<Attached<net::Device>> {
+        self.interface.attach(interface)
     }
 
     /// The port's state as of the last event.

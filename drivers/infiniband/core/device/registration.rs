@@ -2,7 +2,7 @@
 
 //! How a driver gives the core a device, and takes it back.
 
-use super::{Device, DeviceAttr, EventSink, NodeDescription};
+use super::{Device, DeviceAttr, EventSink, Name, NodeDescription};
 use crate::{
     driver::DeviceOps,
     registry::{Members, Registry},
@@ -51,7 +51,12 @@ impl Registration {
         let mut members = registry.lock();
         let name = free_name(&members, description.name_prefix)?;
         let mut this = Self {
-            device: Device::new(name, description, registry.releases.clone())?,
+            device: Device::new(
+                name,
+                members.take_index(),
+                description,
+                registry.releases.clone(),
+            )?,
             events: None,
             registry: registry.clone(),
         };
@@ -70,10 +75,10 @@ impl Registration {
     }
 }
 
-fn free_name(members: &Members, prefix: &str) -> Result<CString> {
+fn free_name(members: &Members, prefix: &str) -> Result<Name> {
     for number in 0..=u16::MAX {
-        let name = CString::try_from_fmt(fmt!("{prefix}{number}"))?;
-        if !members.has_device_named(&name) {
+        let name = Name::new(CString::try_from_fmt(fmt!("{prefix}{number}"))?.to_bytes())?;
+        if !members.has_device_named(name) {
             return Ok(name);
         }
     }
@@ -82,7 +87,11 @@ fn free_name(members: &Members, prefix: &str) -> Result<CString> {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.registry.lock().remove_device(&self.device);
+        let mut members = self.registry.lock();
+        members.remove_device(&self.device);
+        // Before another device can take the name.
+        self.device.account.close();
+        drop(members);
         self.events = None;
 
         // From here on no object is created.

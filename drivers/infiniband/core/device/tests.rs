@@ -101,11 +101,11 @@ mod suite {
     fn a_device_gets_the_lowest_free_name() -> Result {
         let mut first = TestDevice::new(Options::default())?;
         let second = TestDevice::new(Options::default())?;
-        assert_eq!(first.device().name(), c"test_0");
-        assert_eq!(second.device().name(), c"test_1");
+        assert_eq!(&*first.device().name(), c"test_0");
+        assert_eq!(&*second.device().name(), c"test_1");
         first.unregister();
         assert_eq!(
-            TestDevice::new(Options::default())?.device().name(),
+            &*TestDevice::new(Options::default())?.device().name(),
             c"test_0"
         );
         assert_eq!(first.device().query_port(PORT), Err(ENODEV));

@@ -6,13 +6,17 @@ use super::{Completion, Posted};
 use crate::{
     device::{
         objects::{Listed, Revoke},
+        resource::{Details, Freshness, Resource},
         CqModeration, Device, ObjectEvents, Subject, Unwatched,
     },
     driver::{CqOps, NewCq, Successor},
 };
 use kernel::{
     prelude::*,
-    sync::{Arc, Mutex, SpinLockIrq, SpinLockIrqGuard},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLockIrq, SpinLockIrqGuard,
+    },
 };
 use kernel_ext::new_generic_lock;
 
@@ -82,6 +86,8 @@ impl<T: Posted> Clone for Cq<T> {
 #[pin_data]
 struct Shared<T> {
     number: u32,
+    /// As many as were asked for.
+    entries: Atomic<u32>,
     #[pin]
     driver: Mutex<Option<KBox<dyn CqOps>>>,
     /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
@@ -100,6 +106,17 @@ impl<T: Posted> Revoke for Shared<T> {
         *driver = None;
         drop(ring);
     }
+
+    fn describe(&self, _: Freshness) -> Option<Resource> {
+        let (entries, queues) = (self.entries.load(Relaxed), self.queues.lock());
+        let users =
+            queues.sends.keys().count() + queues.recvs.keys().count() + queues.pools.keys().count();
+        Some(Resource {
+            number: self.number,
+            owner: None,
+            details: Details::Cq { entries, users },
+        })
+    }
 }
 
 impl<T: Posted> Cq<T> {
@@ -113,9 +130,7 @@ impl<T: Posted> Cq<T> {
         handler: Arc<dyn CompletionHandler>,
     ) -> Result<Self> {
         let attr = device.attr();
-        if !(1..=attr.max_cq_entries).contains(&entries) {
-            return Err(EINVAL);
-        }
+        attr.check_cq_entries(entries)?;
         let vector = vector.checked_rem(attr.completion_vectors).ok_or(EINVAL)?;
         let (unclaimed, events) = (Unclaimed::new()?, Unwatched::new()?);
         let registered = device.ops()?;
@@ -125,6 +140,7 @@ impl<T: Posted> Cq<T> {
             let number = ops.number();
             Ok(try_pin_init!(Shared {
                 number,
+                entries: Atomic::new(entries),
                 driver <- new_generic_lock!(Mutex, Some(ops), c"ib_core::cq"),
                 queues <- new_generic_lock!(
                     SpinLockIrq,
@@ -189,10 +205,7 @@ impl<T: Posted> Cq<T> {
     ///
     /// Fails with `EOPNOTSUPP` if the device cannot, and with `EINVAL` beyond its maxima.
     pub fn moderate(&self, moderation: CqModeration) -> Result {
-        let max = self.device().attr().max_cq_moderation.ok_or(EOPNOTSUPP)?;
-        if moderation.count > max.count || moderation.period_us > max.period_us {
-            return Err(EINVAL);
-        }
+        self.device().attr().check_moderation(moderation)?;
         let driver = &mut *self.0.driver.lock();
         driver.as_mut().ok_or(ENODEV)?.moderate(moderation)
     }
@@ -201,9 +214,7 @@ impl<T: Posted> Cq<T> {
     ///
     /// Fails with `EINVAL` if they would not fit, or beyond the device's limit.
     pub fn resize(&self, entries: u32) -> Result {
-        if !(1..=self.device().attr().max_cq_entries).contains(&entries) {
-            return Err(EINVAL);
-        }
+        self.device().attr().check_cq_entries(entries)?;
         let driver = &mut *self.0.driver.lock();
         let driver = driver.as_mut().ok_or(ENODEV)?;
         self.lock().begin_resize(entries)?;
@@ -215,7 +226,7 @@ impl<T: Posted> Cq<T> {
         if owes_event {
             self.0.handler.on_completion();
         }
-        successor.map(drop)
+        successor.map(|_| self.0.entries.store(entries, Relaxed))
     }
 
     /// What has happened to it.

@@ -3,7 +3,11 @@
 //! Protection domains.
 
 use crate::{
-    device::{objects::Listed, Device},
+    device::{
+        objects::{Listed, Revoke},
+        resource::{Details, Freshness, Owner, Resource},
+        Device,
+    },
     driver::PdOps,
 };
 use kernel::{
@@ -23,11 +27,34 @@ pub struct Pd {
 
 #[pin_data]
 struct Domain {
-    driver: Listed<Mutex<Option<KBox<dyn PdOps>>>>,
-    number: u32,
-    children: Atomic<usize>,
+    shared: Listed<Shared>,
     #[pin]
     release: Work<Domain>,
+}
+
+#[pin_data]
+struct Shared {
+    #[pin]
+    driver: Mutex<Option<KBox<dyn PdOps>>>,
+    number: u32,
+    children: Atomic<usize>,
+    owner: Option<Owner>,
+}
+
+impl Revoke for Shared {
+    fn revoke(&self) {
+        self.driver.revoke();
+    }
+
+    fn describe(&self, _: Freshness) -> Option<Resource> {
+        Some(Resource {
+            number: self.number,
+            owner: self.owner.clone(),
+            details: Details::Pd {
+                users: self.children.load(Relaxed),
+            },
+        })
+    }
 }
 
 impl_has_work! {
@@ -45,14 +72,21 @@ impl WorkItem for Domain {
 impl Pd {
     /// Allocates a domain.
     pub fn new(device: &Arc<Device>) -> Result<Self> {
+        Self::of(device, None)
+    }
+
+    pub(super) fn of(device: &Arc<Device>, owner: Option<Owner>) -> Result<Self> {
         let ops = device.ops()?;
         let driver = ops.alloc_pd()?;
-        let number = driver.number();
-        let driver = Listed::new(device, new_mutex!(Some(driver), "ib_core::pd"))?;
-        let domain = pin_init!(Domain {
-            driver,
-            number,
+        let shared = pin_init!(Shared {
+            number: driver.number(),
+            driver <- new_mutex!(Some(driver), "ib_core::pd"),
             children: Atomic::new(0),
+            owner,
+        });
+        let shared = Listed::new(device, shared)?;
+        let domain = pin_init!(Domain {
+            shared,
             release <- new_work!("ib_core::pd_release"),
         });
         let domain = Arc::pin_init(domain, GFP_KERNEL)?;
@@ -61,16 +95,21 @@ impl Pd {
 
     /// The device that it belongs to.
     pub fn device(&self) -> &Arc<Device> {
-        self.domain.driver.device()
+        self.domain.shared.device()
     }
 
     /// How many address handles, regions and QPs it has.
     pub fn children(&self) -> usize {
-        self.domain.children.load(Relaxed)
+        self.domain.shared.children.load(Relaxed)
+    }
+
+    /// The driver's number for it.
+    pub(super) fn number(&self) -> u32 {
+        self.domain.shared.number
     }
 
     pub(super) fn adopt(&self) -> Child {
-        self.domain.children.add(1, Relaxed);
+        self.domain.shared.children.add(1, Relaxed);
         let domain = self.domain.clone();
         Child {
             pd: Self { domain },
@@ -90,7 +129,7 @@ impl Child {
 
     /// The driver's number for the domain.
     pub(super) fn pd_number(&self) -> u32 {
-        self.pd.domain.number
+        self.pd.number()
     }
 
     pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
@@ -107,7 +146,7 @@ impl Child {
         let domain = self.pd.domain.clone();
         drop(self);
         if let Some(last) = Arc::into_unique_or_drop(domain) {
-            let releases = last.driver.device().releases.clone();
+            let releases = last.shared.device().releases.clone();
             // The item cannot be queued already: it has had no other chance to be the last.
             let _ = releases.as_queue().enqueue(Arc::from(last));
         }
@@ -116,6 +155,6 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.pd.domain.children.fetch_sub(1, Relaxed);
+        self.pd.domain.shared.children.fetch_sub(1, Relaxed);
     }
 }

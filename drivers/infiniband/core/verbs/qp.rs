@@ -8,7 +8,7 @@ use crate::{
         objects::{Listed, Revoke},
         Device, ObjectEvents,
     },
-    driver::QpSpec,
+    driver::{QpOps, QpSpec},
 };
 use ib_wire::{Gid, Lid, PortNum, Psn, Qkey, Qpn};
 use kernel::{prelude::*, sync::Arc, time::Delta};
@@ -17,6 +17,7 @@ mod chain;
 mod change;
 mod config;
 mod control;
+mod groups;
 mod post;
 mod state;
 mod transfer;
@@ -25,6 +26,7 @@ pub(crate) use chain::{RecvChain, SendChain};
 pub use change::{AlternatePath, Migration, QpChange};
 pub use config::*;
 use control::Shared;
+pub(super) use groups::Groups;
 pub use post::{Doorbell, Offload, Rejected, UdSend};
 pub use state::QpState;
 pub use transfer::{Operation, Transfer, ATOMIC_LEN};
@@ -37,6 +39,32 @@ pub struct QpStatus {
     pub settings: QpChange,
     /// Whether it is in [`QpState::SendQueueDrained`], and has sends left to finish.
     pub is_draining: bool,
+}
+
+impl QpStatus {
+    /// Asks the card about a QP that has `settings`, and notes there if it has failed.
+    pub(super) fn query(driver: &dyn QpOps, settings: &mut QpChange) -> Result<Self> {
+        if settings.state == QpState::Reset {
+            return Ok(Self {
+                settings: *settings,
+                is_draining: false,
+            });
+        }
+        let progress = driver.query()?;
+        // Any other change would be a false report, and must not make a reset look done.
+        if matches!(progress.state, QpState::SendQueueError | QpState::Error) {
+            settings.state = progress.state;
+        }
+        Ok(Self {
+            settings: QpChange {
+                migration: settings.migration.and(Some(progress.migration)),
+                send_psn: settings.send_psn.and(Some(progress.send_psn)),
+                recv_psn: settings.recv_psn.and(Some(progress.recv_psn)),
+                ..*settings
+            },
+            is_draining: progress.is_draining,
+        })
+    }
 }
 
 /// A queue pair that sends payloads of type `S` and receives into payloads of type `R`.
@@ -183,9 +211,6 @@ impl<S: Posted, R: Posted> Qp<S, R> {
     /// Receives a multicast group until it is detached or the QP is dropped. Attaching twice is
     /// the same as once.
     pub fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
-        if self.spec.kind != QpKind::Datagram || !group.is_multicast() || !lid.is_multicast() {
-            return Err(EINVAL);
-        }
         self.shared.attach_multicast(group, lid)
     }
 

@@ -6,6 +6,7 @@ use super::{cq::queues::Feeder, Cq, Mr, Posted, QueueSize, XrcDomain};
 use crate::{
     device::{
         objects::{Listed, Revoke},
+        resource::{Details, Freshness, Resource},
         Device, ObjectEvents, Subject, Unwatched,
     },
     driver::{DeviceOps, SrqOps, SrqSpec, XrcSpec},
@@ -43,6 +44,7 @@ struct Queue<R: Posted> {
 #[pin_data]
 struct Shared<R: Posted> {
     number: u32,
+    pd: u32,
     #[pin]
     driver: Mutex<Option<KBox<dyn SrqOps>>>,
     pool: Arc<Pool<R>>,
@@ -69,6 +71,7 @@ impl<R: Posted> Shared<R> {
             let driver = Some(new.ops);
             Ok(try_pin_init!(Self {
                 number,
+                pd: spec.pd,
                 driver <- new_generic_lock!(Mutex, driver, c"ib_core::srq"),
                 pool,
                 events: events.watch(device.events(), Subject::Srq(*number)),
@@ -91,6 +94,15 @@ impl<R: Posted> Revoke for Shared<R> {
             .iter()
             .for_each(|cq| cq.with_all_entries(|queues| queues.purge_srq(self.number)));
         drop(ring);
+    }
+
+    fn describe(&self, _: Freshness) -> Option<Resource> {
+        let (pd, xrc_cq) = (self.pd, self.cq.as_ref().map(Cq::number));
+        Some(Resource {
+            number: self.number,
+            owner: None,
+            details: Details::Srq { pd, xrc_cq },
+        })
     }
 }
 

@@ -38,6 +38,7 @@ pub mod srq;
 pub mod testing;
 #[cfg(ironband_kunit)]
 mod tests;
+pub mod user;
 
 pub use family::Family;
 

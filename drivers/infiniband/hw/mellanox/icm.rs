@@ -9,6 +9,7 @@ use crate::{
     commands, layout,
     layout::Layout,
     ring::QueueMemory,
+    user::Place,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::dma::Coherent;
@@ -165,6 +166,22 @@ impl AuxiliaryArea {
     }
 }
 
+/// Puts `pages` card pages, which are aligned to their size, at `address`.
+fn map_piece(
+    commands: &Arc<Commands>,
+    address: u64,
+    bus_address: u64,
+    pages: u32,
+) -> Result<Undo<Unmap>> {
+    let mapping = Mapping {
+        icm_address: address,
+        bus_address: bus_address | u64::from(pages.trailing_zeros()),
+    };
+    let mut mappings = KVec::new();
+    mappings.push(mapping, GFP_KERNEL)?;
+    Undo::after(commands, &Map { mappings }, Unmap { address, pages })
+}
+
 /// A page of ICM that the driver writes too.
 pub struct SharedPage {
     _unmap: Undo<Unmap>,
@@ -175,15 +192,14 @@ impl SharedPage {
     /// Puts a zeroed page at `address`.
     pub fn map(commands: &Arc<Commands>, address: u64) -> Result<Self> {
         let memory = QueueMemory::new(commands.function(), PAGE_SIZE)?;
-        let pages = (PAGE_SIZE / CARD_PAGE) as u32;
-        let mapping = Mapping {
-            icm_address: address,
-            bus_address: memory.page_addresses().next().ok_or(ENOMEM)? | u64::from(pages.ilog2()),
-        };
-        let mut mappings = KVec::new();
-        mappings.push(mapping, GFP_KERNEL)?;
+        let bus_address = memory.page_addresses().next().ok_or(ENOMEM)?;
         Ok(Self {
-            _unmap: Undo::after(commands, &Map { mappings }, Unmap { address, pages })?,
+            _unmap: map_piece(
+                commands,
+                address,
+                bus_address,
+                (PAGE_SIZE / CARD_PAGE) as u32,
+            )?,
             memory,
         })
     }
@@ -191,5 +207,24 @@ impl SharedPage {
     /// The page.
     pub fn memory(&self) -> &Arc<QueueMemory> {
         &self.memory
+    }
+}
+
+/// A card page of ICM that is a program's memory.
+pub struct UserPage {
+    _unmap: Undo<Unmap>,
+    _place: Place,
+}
+
+impl UserPage {
+    /// Puts the card page that starts at `place` at `address`.
+    pub fn map(commands: &Arc<Commands>, address: u64, place: Place) -> Result<Self> {
+        if place.address() % CARD_PAGE as u64 != 0 {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            _unmap: map_piece(commands, address, place.address(), 1)?,
+            _place: place,
+        })
     }
 }

@@ -39,6 +39,8 @@ layout! {
         0x22 => log_reserved_mpts: u8,
         /// See [`Self::max_reads`].
         0x29 => log_reads: u8,
+        /// How long it may take to acknowledge, in the low five bits.
+        0x35 => ack_delay: u8,
         /// The codes of the ports' largest MTU and of their widths, four bits each.
         0x36 => mtu_and_width: u8,
         /// The code of the ports' virtual lanes and the number of ports, four bits each.

@@ -15,10 +15,18 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use kernel_ext::dma::{Segment, CACHE_LINE};
+use kernel_ext::{
+    dma::{Segment, CACHE_LINE},
+    mm::PinnedMapping,
+};
+
+pub mod pages;
 
 const ADDRESS_LEN: u32 = 8;
 const PRESENT: u64 = 1;
+
+/// How many addresses the driver writes at a time. They never cross a page of the table.
+const BATCH: usize = 32;
 
 /// The words of a mailbox before the addresses: where these go, and a reserved one.
 const PREAMBLE: usize = 2;
@@ -48,7 +56,8 @@ pub struct Translation {
     _backing: Option<Backing>,
     _block: Block,
     /// The pages that the entries list, which must outlive them.
-    memory: Option<Arc<QueueMemory>>,
+    queue: Option<Arc<QueueMemory>>,
+    mapping: Option<PinnedMapping>,
     offset: u64,
 }
 
@@ -99,15 +108,26 @@ impl Mtt {
                 Home::Card(..) => None,
             },
             _block: block,
-            memory: None,
+            queue: None,
+            mapping: None,
             offset: self.extent.offset_of(start),
         })
     }
 
     /// Lists the pages of `memory`.
     pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
-        let mut translation = self.list(memory.page_addresses())?;
-        translation.memory = Some(memory.clone());
+        let pages = memory.page_addresses();
+        let mut translation = self.list(pages.len(), pages)?;
+        translation.queue = Some(memory.clone());
+        Ok(translation)
+    }
+
+    /// Lists a program's memory in pages of `1 << log_size`, which it must [fit](pages::largest).
+    pub fn translate_pinned(&self, mapping: PinnedMapping, log_size: u32) -> Result<Translation> {
+        let spans = mapping.spans();
+        let mut translation =
+            self.list(pages::count(spans, log_size), pages::of(spans, log_size))?;
+        translation.mapping = Some(mapping);
         Ok(translation)
     }
 
@@ -116,46 +136,48 @@ impl Mtt {
         let start = memory.address % PAGE_SIZE as u64;
         let pages = (start as usize + memory.len as usize).div_ceil(PAGE_SIZE);
         let address = |page| memory.address - start + (page * PAGE_SIZE) as u64;
-        Ok((self.list((0..pages).map(address))?, start))
+        Ok((self.list(pages, (0..pages).map(address))?, start))
     }
 
-    fn list(&self, pages: impl ExactSizeIterator<Item = u64>) -> Result<Translation> {
+    fn list(&self, count: usize, pages: impl Iterator<Item = u64>) -> Result<Translation> {
         let mut addresses = pages.map(|page| page | PRESENT);
-        let count = u32::try_from(addresses.len())?;
-        let translation = self.allocate(count.div_ceil(self.extent.entry_size / ADDRESS_LEN))?;
-
-        let mut offset = translation.offset;
-        while addresses.len() > 0 {
-            let written = match &self.home {
+        let per_entry = (self.extent.entry_size / ADDRESS_LEN).trailing_zeros();
+        let entries = (count + (1 << per_entry) - 1) >> per_entry;
+        let translation = self.allocate(entries.try_into().map_err(|_| ENOMEM)?)?;
+        let mut done = 0;
+        while done < count {
+            let offset = translation.offset + done as u64 * u64::from(ADDRESS_LEN);
+            done += match &self.home {
                 Home::Host(table) => {
-                    table.write(offset, &addresses.next().unwrap_or(0).to_be_bytes())?;
-                    1
+                    let mut batch = [0u64; BATCH];
+                    let batch = &mut batch[..BATCH.min(count - done)];
+                    batch.fill_with(|| addresses.next().unwrap_or(0).to_be());
+                    table.write(offset, batch.as_bytes())?;
+                    batch.len()
                 }
                 Home::Card(commands, extent) => {
-                    write_batch(commands, extent.base + offset, &mut addresses)?
+                    write_batch(commands, extent.base + offset, count - done, &mut addresses)?
                 }
             };
-            offset += written as u64 * u64::from(ADDRESS_LEN);
         }
         Ok(translation)
     }
 }
 
-/// Has the firmware write as many of `addresses` as a mailbox holds, and returns how many.
+/// Has the firmware write as many of `left` addresses as a mailbox holds, and returns how many.
 fn write_batch(
     commands: &Commands,
     to: u64,
+    left: usize,
     addresses: impl Iterator<Item = u64>,
 ) -> Result<usize> {
-    let mut words = KVec::from_elem(0, MAILBOX_LEN / ADDRESS_LEN as usize, GFP_KERNEL)?;
-    words[0] = to;
-    let mut count: usize = 0;
-    for (word, address) in words[PREAMBLE..].iter_mut().zip(addresses) {
-        *word = address;
-        count += 1;
-    }
+    let count = left.min(MAILBOX_LEN / ADDRESS_LEN as usize - PREAMBLE);
     // The firmware writes them in pairs.
-    words.truncate(PREAMBLE + count.next_multiple_of(2));
+    let mut words = KVec::from_elem(0, PREAMBLE + count.next_multiple_of(2), GFP_KERNEL)?;
+    words[0] = to;
+    for (word, address) in words[PREAMBLE..][..count].iter_mut().zip(addresses) {
+        *word = address;
+    }
     commands.execute(&Write { words })?;
     Ok(count)
 }

@@ -6,4 +6,5 @@ mod allocators;
 mod memory;
 mod moves;
 mod multicast;
+mod pages;
 mod srq;

@@ -26,6 +26,9 @@ layout! {
         0x26 => system_eqs: u16,
         0x2d => log_segmented_send: u8,
         0x38 => log_message: u8,
+        0x4c => blueflame: u8,
+        0x4d => log_blueflame_size: u8,
+        0x4e => log_blueflames_per_page: u8,
         0x66 => reserved_xrc_domains: u8,
         0x68 => counters: u32,
         0x80 => rdma_entry_size: u16,
@@ -95,6 +98,14 @@ impl Caps {
 
     pub(crate) fn uar_pages(&self) -> u32 {
         (self.uar_bytes() / CARD_PAGE as u64) as u32
+    }
+
+    /// The size of the registers to which a program can copy a whole send, and how many a page has.
+    pub(crate) fn blueflame(&self) -> Option<(u16, u16)> {
+        let log_size = u32::from(self.own.log_blueflame_size & 0x1f);
+        let room = CARD_PAGE.ilog2().checked_sub(log_size)?;
+        let log_count = room.min((self.own.log_blueflames_per_page & 0x3f).into());
+        (self.own.blueflame & 0x80 != 0).then_some((1 << log_size, 1 << log_count))
     }
 
     /// The longest send that the card can cut into datagrams, as a power of two.

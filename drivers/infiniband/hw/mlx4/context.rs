@@ -16,7 +16,7 @@ use ib_mellanox::{
     Step,
 };
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::CACHE_LINE;
+use kernel_ext::{dma::CACHE_LINE, mm};
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
 const BIG_ENDIAN_HOST: u32 = 1 << 1;
@@ -158,7 +158,8 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self> {
         let device = commands.device();
-        let profile = Profile::new(caps).step(device, "lay out the context tables")?;
+        let profile =
+            Profile::new(caps, mm::total_pages()).step(device, "lay out the context tables")?;
         let icm = Icm::map(commands, caps, &profile).step(device, "map the context tables")?;
         let setup = Setup::new(caps, &profile);
         Ok(Self {

@@ -14,7 +14,7 @@ use ib_core::{
     verbs::CompletionHandler,
 };
 use ib_mellanox::{
-    command::Request,
+    command::{Commands, Request},
     commands,
     cq::{entries_for, resize, CqEvents},
     eq::Listening,
@@ -75,23 +75,87 @@ impl Room {
             ring,
         ))
     }
+}
 
-    fn context(&self) -> CqContext {
-        CqContext {
-            log_entries_and_uar: self.entries.trailing_zeros() << 24,
-            pages: pages_word(&self.translation),
+/// A CQ in the card's hands, without its memory.
+pub(crate) struct Live {
+    _live: LiveCq,
+    _listening: Listening<EventRing>,
+    _entries: Entries,
+    number: Id,
+    commands: Arc<Commands>,
+}
+
+/// Where the card finds a CQ's entries, and how many there are.
+pub(crate) type Entrance<'a> = (&'a Translation, u32);
+
+fn context_of((translation, entries): Entrance<'_>) -> CqContext {
+    CqContext {
+        log_entries_and_uar: entries.trailing_zeros() << 24,
+        pages: pages_word(translation),
+        ..CqContext::ZERO
+    }
+}
+
+/// How a CQ and its user tell each other of news.
+pub(crate) struct Signalling {
+    pub(crate) uar: u32,
+    pub(crate) record: u64,
+    pub(crate) vector: u32,
+    pub(crate) events: Arc<CqEvents>,
+}
+
+impl Live {
+    pub(crate) fn new(
+        hca: &Hca,
+        number: Id,
+        ring: Entrance<'_>,
+        signalling: Signalling,
+    ) -> Result<Self> {
+        let eq = hca
+            .completion_eqs()
+            .get(signalling.vector as usize)
+            .ok_or(EINVAL)?;
+        let entries = hca.context.icm.cqs.back(number.get())?;
+        let listening = eq.listen(number.get(), signalling.events)?;
+        let mut context = CqContext {
+            eq: eq.number().try_into()?,
+            record: signalling.record,
+            ..context_of(ring)
+        };
+        context.log_entries_and_uar |= signalling.uar;
+        Ok(Self {
+            _live: LiveCq::new(&hca.commands, number.get(), &context)?,
+            _listening: listening,
+            _entries: entries,
+            number,
+            commands: hca.commands.clone(),
+        })
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        self.number.get()
+    }
+
+    pub(crate) fn moderate(&self, moderation: CqModeration) -> Result {
+        let context = CqContext {
+            period_us: moderation.period_us.try_into()?,
+            count: moderation.count.try_into()?,
             ..CqContext::ZERO
-        }
+        };
+        let number = self.number();
+        self.commands.execute(&Moderate { number, context })
+    }
+
+    pub(crate) fn resize(&self, ring: Entrance<'_>) -> Result {
+        resize(&self.commands, self.number(), &context_of(ring))
     }
 }
 
 struct Cq {
-    _live: LiveCq,
-    _listening: Listening<EventRing>,
+    live: Live,
     room: Room,
     home: Home,
-    _entries: Entries,
-    number: Id,
     hca: Arc<Hca>,
 }
 
@@ -101,14 +165,9 @@ pub(crate) fn create(
     vector: u32,
     handler: Arc<dyn CompletionHandler>,
 ) -> Result<NewCq> {
-    let eq = hca.completion_eqs().get(vector as usize);
-    let eq = eq.ok_or(EINVAL)?;
-    let id = hca.cq_numbers.take()?;
-    let number = id.get();
-    let entries = hca.context.icm.cqs.back(number)?;
-
+    let number = hca.cq_numbers.take()?;
     let home = Home {
-        number,
+        number: number.get(),
         width: Width::of(hca.caps.has(Feature::WideCqEntries)),
         record: QueueMemory::new(hca.commands.function(), Home::RECORD_LEN)?,
         events: CqEvents::new(handler)?,
@@ -116,40 +175,32 @@ pub(crate) fn create(
     };
     let (room, ring) = Room::new(hca, &home, capacity)?;
     let ring = KBox::new(ring, GFP_KERNEL)?;
-    let listening = eq.listen(number, home.events.clone())?;
-
-    let mut context = CqContext {
-        eq: eq.number().try_into()?,
+    let signalling = Signalling {
+        uar: KERNEL_UAR,
         record: Record::<Be32>::new(&home.record, 0)?.address(),
-        ..room.context()
+        vector,
+        events: home.events.clone(),
     };
-    context.log_entries_and_uar |= KERNEL_UAR;
-    let cq = Cq {
-        _live: LiveCq::new(&hca.commands, number, &context)?,
-        _listening: listening,
-        room,
-        home,
-        _entries: entries,
-        number: id,
-        hca: hca.clone(),
-    };
-    let ops = KBox::new(cq, GFP_KERNEL)?;
+    let live = Live::new(hca, number, (&room.translation, room.entries), signalling)?;
+    let ops = KBox::new(
+        Cq {
+            live,
+            room,
+            home,
+            hca: hca.clone(),
+        },
+        GFP_KERNEL,
+    )?;
     Ok(NewCq { ops, ring })
 }
 
 impl CqOps for Cq {
     fn number(&self) -> u32 {
-        self.number.get()
+        self.live.number()
     }
 
     fn moderate(&mut self, moderation: CqModeration) -> Result {
-        let context = CqContext {
-            period_us: moderation.period_us.try_into()?,
-            count: moderation.count.try_into()?,
-            ..CqContext::ZERO
-        };
-        let number = self.number.get();
-        self.hca.commands.execute(&Moderate { number, context })
+        self.live.moderate(moderation)
     }
 
     fn resize(&mut self, capacity: u32) -> Result<Option<KBox<dyn Successor>>> {
@@ -158,7 +209,7 @@ impl CqOps for Cq {
         }
         let (room, ring) = Room::new(&self.hca, &self.home, capacity)?;
         let successor = ring.succeeding(&self.home, &self.room.memory, self.room.entries)?;
-        resize(&self.hca.commands, self.number.get(), &room.context())?;
+        self.live.resize((&room.translation, room.entries))?;
         self.room = room;
         Ok(Some(successor))
     }

@@ -10,15 +10,15 @@ use crate::{
     mr::{self, Mr},
     profile::LOG_RDMA_PER_QP,
     qp::{self, geometry},
-    srq,
+    srq, user,
 };
 use ib_core::{
     device::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq, PdOps, QpSpec,
-        RemoteMrOps, SrqSpec, MAD_LEN,
+        user::NewContext, DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq,
+        PdOps, QpSpec, RemoteMrOps, SrqSpec, MAD_LEN,
     },
     verbs::{AhAttr, CompletionHandler, RemoteAccess},
 };
@@ -94,6 +94,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
             xrc: caps.has(Feature::Xrc),
             management_events: caps.has(Feature::ManagementEvents),
         },
+        user: user::attr(hca, node),
     })
 }
 
@@ -187,5 +188,9 @@ impl DeviceOps for Device {
 
     fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
         Ok(KBox::new(self.hca.xrc_domains.take()?, GFP_KERNEL)?)
+    }
+
+    fn open_context(&self) -> Result<NewContext> {
+        user::open(&self.hca)
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Hca {
     pub(crate) pd_numbers: Ids,
     pub(crate) srq_numbers: Ids,
     pub(crate) xrc_domains: Ids,
+    /// The pages of doorbells that programs can have.
+    pub(crate) user_uars: Ids,
     interrupts: Interrupts<EventRing>,
     pub(crate) uar: Arc<Uar>,
     pub(crate) context: Context,
@@ -88,9 +90,9 @@ impl Hca {
             numbers: caps.free_eqs(&commands).step(device, "find the free EQs")?,
         };
         let interrupts = Interrupts::start(&commands, &eqs).step(device, "set up interrupts")?;
-        let first_qp = (caps.reserved_qps() + ETHERNET_QPS + 1).next_power_of_two();
-        let qp_numbers =
-            Numbers::new(&commands, first_qp, profile::QPS).step(device, "set up QP0 and QP1")?;
+
+        let qp_numbers = Numbers::new(&commands, first_qp(&caps), profile::QPS)
+            .step(device, "set up QP0 and QP1")?;
         (ports.configure(&commands, &lanes)).step(device, "configure the ports")?;
 
         let this = Self {
@@ -101,6 +103,7 @@ impl Hca {
             key_generations: Generations::default(),
             srq_numbers: Ids::new(caps.reserved_srqs()..profile::SRQS)?,
             xrc_domains: Ids::new(caps.plain_srq_domain() + 1..profile::XRC_DOMAINS)?,
+            user_uars: Ids::new(KERNEL_UAR + 1..caps.uar_pages())?,
             qp_numbers,
             interrupts,
             uar,
@@ -120,6 +123,10 @@ impl Hca {
     pub(crate) fn completion_eqs(&self) -> &[Eq<EventRing>] {
         &self.interrupts.eqs()[1..]
     }
+}
+
+pub(crate) fn first_qp(caps: &Caps) -> u32 {
+    (caps.reserved_qps() + ETHERNET_QPS + 1).next_power_of_two()
 }
 
 fn map_kernel_uar(function: &Arc<Function>, caps: &Caps) -> Result<Arc<Uar>> {

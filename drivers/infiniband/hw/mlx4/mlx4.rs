@@ -32,6 +32,7 @@ mod qp;
 mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
+mod user;
 
 module! {
     type: Mlx4Module,

@@ -4,7 +4,10 @@
 
 use crate::hca::Hca;
 use ib_core::{
-    driver::{MrOps, RemoteMrOps},
+    driver::{
+        user::{MrSpec, UserMrOps},
+        MrOps, RemoteMrOps,
+    },
     verbs::{RemoteAccess, RemoteAddress},
 };
 use ib_mellanox::{
@@ -12,13 +15,18 @@ use ib_mellanox::{
     ids::Id,
     layout,
     layout::Layout,
+    mtt::{pages, Translation},
     objects::{
         region::{self, READABLE, UNTRANSLATED, WRITABLE},
         LiveRegion,
     },
+    user::region_flags,
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
-use kernel_ext::dma::Segment;
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel_ext::{
+    dma::Segment,
+    mm::{Pinned, PinnedMapping},
+};
 
 const MAY_BE_INVALIDATED: u32 = 3 << 24;
 
@@ -100,4 +108,65 @@ pub(crate) fn remote(
         RemoteAddress { address, key },
         (translation, entries, id),
     )
+}
+
+/// A region of a program's memory.
+pub(crate) struct UserMr {
+    /// `None` after a failed change.
+    live: Option<(LiveRegion, Translation)>,
+    _entries: Entries,
+    id: Id,
+    index: u32,
+    hca: Arc<Hca>,
+}
+
+impl UserMr {
+    pub(crate) fn new(hca: &Arc<Hca>, spec: &MrSpec, memory: &Arc<Pinned>) -> Result<Self> {
+        let id = hca.mpt_numbers.take()?;
+        let mut this = Self {
+            live: None,
+            _entries: hca.context.icm.mpts.back(id.get())?,
+            index: hca.key_generations.mark(id.get()),
+            id,
+            hca: hca.clone(),
+        };
+        this.replace(spec, memory).map(|()| this)
+    }
+}
+
+impl UserMrOps for UserMr {
+    fn number(&self) -> u32 {
+        self.id.get()
+    }
+
+    fn key(&self) -> u32 {
+        key_of(self.index)
+    }
+
+    fn replace(&mut self, spec: &MrSpec, memory: &Arc<Pinned>) -> Result {
+        let commands = &self.hca.commands;
+        let mapping = PinnedMapping::new(commands.function(), memory)?;
+        let log_page_size = pages::largest(mapping.spans(), spec.address);
+        let translation = self
+            .hca
+            .context
+            .icm
+            .mtt
+            .translate_pinned(mapping, log_page_size)?;
+        let entry = MptEntry {
+            flags: region_flags(spec.access, memory)?,
+            index: self.index,
+            flags_and_pd: MAY_BE_INVALIDATED | spec.pd,
+            start: spec.address,
+            len: memory.range().size(),
+            pages: translation.offset(),
+            log_page_size,
+        };
+        self.live = None;
+        self.live = Some((
+            LiveRegion::new(commands, self.id.get(), &entry)?,
+            translation,
+        ));
+        Ok(())
+    }
 }

@@ -14,7 +14,8 @@ pub(crate) const CQS: u32 = 1 << 16;
 pub(crate) const MPTS: u32 = 1 << 19;
 pub(crate) const PDS: u32 = 1 << 15;
 pub(crate) const SRQS: u32 = 1 << 16;
-const MTTS: u32 = 1 << 20;
+const MIN_MTTS: usize = 1 << 20;
+const MAX_MTTS: usize = 1 << 30;
 
 /// How many RDMA reads a QP answers at a time, as a power of two.
 pub(crate) const LOG_RDMA_PER_QP: u32 = 4;
@@ -52,7 +53,11 @@ pub(crate) struct Profile {
 
 impl Profile {
     /// Fails with `EINVAL` for an impossible entry size, and with `ENOMEM` if the card lacks room.
-    pub(crate) fn new(caps: &Caps) -> Result<Self> {
+    pub(crate) fn new(caps: &Caps, memory_pages: usize) -> Result<Self> {
+        // Enough to register all of the machine's memory twice.
+        let mtts = (2 * memory_pages)
+            .clamp(MIN_MTTS, MAX_MTTS)
+            .next_power_of_two();
         let table = |entry_size: u16, entries| Extent::new(entry_size, entries);
         let mut this = Self {
             control: table(caps.own.control_mpt_entry_size, 4 * CONTROL_SECTION),
@@ -64,7 +69,7 @@ impl Profile {
             cq: table(caps.cq_entry_size, CQS),
             eq: table(caps.eq_entry_size, caps.physical_eqs().next_power_of_two()),
             mpt: table(caps.mpt_entry_size, MPTS),
-            mtt: table(caps.own.mtt_entry_size, MTTS),
+            mtt: table(caps.own.mtt_entry_size, mtts as u32),
             multicast: table(Family::ConnectX.multicast_entry_size(), multicast::ENTRIES),
             bytes: 0,
         };

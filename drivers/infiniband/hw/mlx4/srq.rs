@@ -3,10 +3,11 @@
 //! Creating SRQs.
 
 use crate::{context::pages_word, hca::Hca};
-use ib_core::driver::{NewSrq, SrqSpec};
+use ib_core::driver::{NewSrq, SrqOps, SrqSpec};
 use ib_mellanox::{
     layout,
-    ring::{Be32, QueueMemory, Record},
+    mtt::Translation,
+    ring::{Be32, QueueMemory, Record, Shape},
     srq::{self, Counter, Naming, SharedRing},
 };
 use kernel::prelude::*;
@@ -37,8 +38,41 @@ pub(crate) fn create(hca: &Hca, spec: &SrqSpec) -> Result<NewSrq> {
     let ring = SharedRing::new(&memory, shape, Naming::INDEX, spec.local_key, counter, id)?;
     let ring = KBox::new(ring, GFP_KERNEL)?;
 
+    let place = Placement {
+        number,
+        shape,
+        translation: hca.context.icm.mtt.translate(&memory)?,
+        record: record_address,
+    };
+    Ok(NewSrq {
+        ops: start(hca, spec, place, ())?,
+        ring,
+        slots: shape.entries,
+    })
+}
+
+/// Where the card finds an SRQ.
+pub(crate) struct Placement {
+    pub(crate) number: u32,
+    pub(crate) shape: Shape,
+    pub(crate) translation: Translation,
+    pub(crate) record: u64,
+}
+
+/// Gives the card the SRQ, and keeps `held` until it has given that back.
+pub(crate) fn start(
+    hca: &Hca,
+    spec: &SrqSpec,
+    place: Placement,
+    held: impl Send + 'static,
+) -> Result<KBox<dyn SrqOps>> {
+    let Placement {
+        number,
+        shape,
+        translation,
+        record,
+    } = place;
     let entries = hca.context.icm.srqs.back(number)?;
-    let translation = hca.context.icm.mtt.translate(&memory)?;
     let xrc_domain = spec
         .xrc
         .map_or(hca.caps.plain_srq_domain(), |xrc| xrc.domain);
@@ -49,12 +83,13 @@ pub(crate) fn create(hca: &Hca, spec: &SrqSpec) -> Result<NewSrq> {
         cq: spec.xrc.map_or(0, |xrc| xrc.cq),
         pages: pages_word(&translation),
         pd: spec.pd,
-        record: record_address,
+        record,
     };
-    let held = (translation, entries);
-    Ok(NewSrq {
-        ops: srq::create(&hca.commands, number, &context, LIMIT_OFFSET, held)?,
-        ring,
-        slots: shape.entries,
-    })
+    srq::create(
+        &hca.commands,
+        number,
+        &context,
+        LIMIT_OFFSET,
+        (translation, entries, held),
+    )
 }

@@ -3,7 +3,7 @@
 //! Creating and resizing CQs. The card cannot moderate them.
 
 use crate::{
-    eq::{ring::EventRing, FOR_COMPLETIONS, FOR_FAULTS, IN_REGION},
+    eq::{ring::EventRing, FOR_COMPLETIONS, IN_REGION},
     hca::Hca,
     mode::Object,
     mr::Region,
@@ -47,19 +47,62 @@ layout! {
     }
 }
 
-struct Cq {
+/// The size of an entry.
+pub(crate) const ENTRY_LEN: usize = size_of::<Cqe>();
+
+impl CqContext {
+    /// The fields for a ring of `entries` at the start of the region of `key`.
+    pub(crate) fn of_ring(entries: u32, key: u32) -> Self {
+        Self {
+            log_entries_and_uar: entries.trailing_zeros() << 24,
+            key,
+            ..Self::ZERO
+        }
+    }
+
+    /// Adds the others, but for the records. The region belongs to `pd`.
+    pub(crate) fn complete(self, hca: &Hca, number: u32, pd: u32, uar: u32) -> Self {
+        Self {
+            flags: IN_REGION,
+            log_entries_and_uar: self.log_entries_and_uar | uar,
+            fault_eq: hca.fault_eq(),
+            completion_eq: hca.interrupts.eqs()[FOR_COMPLETIONS].number(),
+            pd,
+            number,
+            ..self
+        }
+    }
+}
+
+/// Keeps a CQ in the card's hands.
+pub(crate) struct Live {
     _live: LiveCq,
     _listening: Listening<EventRing>,
+    _entries: Entries,
+}
+
+impl Live {
+    pub(crate) fn new(hca: &Hca, context: &CqContext, events: Arc<CqEvents>) -> Result<Self> {
+        let entries = hca.mode.back(Object::Cq, context.number)?;
+        Ok(Self {
+            _listening: hca.interrupts.eqs()[FOR_COMPLETIONS].listen(context.number, events)?,
+            _live: LiveCq::new(&hca.commands, context.number, context)?,
+            _entries: entries,
+        })
+    }
+}
+
+struct Cq {
+    _live: Live,
     region: Region,
     parts: CqParts,
     rings: KBox<dyn CqRings>,
-    _entries: Entries,
     number: Id,
     hca: Arc<Hca>,
 }
 
 fn allocate(hca: &Hca, capacity: u32) -> Result<(Arc<QueueMemory>, Shape, Region)> {
-    let shape = Shape::new(entries_for(capacity), size_of::<Cqe>());
+    let shape = Shape::new(entries_for(capacity), ENTRY_LEN);
     let memory = QueueMemory::new(hca.commands.function(), shape.end())?;
     let region = (hca.regions).of_queue(hca.own_pd.get(), &memory, READABLE | WRITABLE)?;
     Ok((memory, shape, region))
@@ -70,22 +113,18 @@ pub(crate) fn create(
     capacity: u32,
     handler: Arc<dyn CompletionHandler>,
 ) -> Result<NewCq> {
-    let (basics, eqs) = (hca.mode.basics(), hca.interrupts.eqs());
+    let basics = hca.mode.basics();
     let id = hca.cq_numbers.take()?;
     let number = id.get();
-    let entries = hca.mode.back(Object::Cq, number)?;
+
     let (memory, shape, region) = allocate(hca, capacity)?;
 
-    let mut context = CqContext {
-        flags: IN_REGION,
-        log_entries_and_uar: (shape.entries.trailing_zeros() << 24) | basics.uar_number,
-        fault_eq: eqs[FOR_FAULTS].number(),
-        completion_eq: eqs[FOR_COMPLETIONS].number(),
-        pd: hca.own_pd.get(),
-        key: region.key,
+    let mut context = CqContext::of_ring(shape.entries, region.key).complete(
+        hca,
         number,
-        ..CqContext::ZERO
-    };
+        hca.own_pd.get(),
+        basics.uar_number,
+    );
     let parts = CqParts {
         memory,
         shape,
@@ -98,12 +137,10 @@ pub(crate) fn create(
     let rings = hca.mode.prepare_cq(&mut context)?;
     let ring = rings.first(parts.clone())?;
     let cq = Cq {
-        _listening: eqs[FOR_COMPLETIONS].listen(number, parts.events.clone())?,
-        _live: LiveCq::new(&hca.commands, number, &context)?,
+        _live: Live::new(hca, &context, parts.events.clone())?,
         region,
         parts,
         rings,
-        _entries: entries,
         number: id,
         hca: hca.clone(),
     };
@@ -127,11 +164,7 @@ impl CqOps for Cq {
             ..self.parts.clone()
         };
         let successor = self.rings.next(parts.clone(), &self.parts)?;
-        let context = CqContext {
-            log_entries_and_uar: shape.entries.trailing_zeros() << 24,
-            key: region.key,
-            ..CqContext::ZERO
-        };
+        let context = CqContext::of_ring(shape.entries, region.key);
         resize(&self.hca.commands, self.number.get(), &context)?;
         (self.region, self.parts) = (region, parts);
         Ok(Some(successor))

@@ -9,15 +9,15 @@ use crate::{
     port,
     profile::RDMA_PER_QP,
     qp::{self, geometry},
-    srq,
+    srq, user,
 };
 use ib_core::{
     device::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq, PdOps, QpSpec,
-        RemoteMrOps, SrqSpec, MAD_LEN,
+        user::NewContext, DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq,
+        PdOps, QpSpec, RemoteMrOps, SrqSpec, MAD_LEN,
     },
     verbs::{AhAttr, CompletionHandler, RemoteAccess},
 };
@@ -84,6 +84,7 @@ impl Device {
                 atomics: limits.has_atomics(),
                 ..Features::default()
             },
+            user: Some(user::attr(hca, node)),
         })
     }
 }
@@ -164,5 +165,9 @@ impl DeviceOps for Device {
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
         srq::create(&self.hca, spec)
+    }
+
+    fn open_context(&self) -> Result<NewContext> {
+        user::open(&self.hca)
     }
 }

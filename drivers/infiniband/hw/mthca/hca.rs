@@ -5,7 +5,7 @@
 use crate::{
     ah,
     chip::Chip,
-    eq::{ring::EventRing, Eqs, Faults},
+    eq::{ring::EventRing, Eqs, Faults, FOR_FAULTS},
     mode::{Mode, Throttle},
     mr::Regions,
     profile,
@@ -25,7 +25,7 @@ use ib_mellanox::{
     Family, Step,
 };
 use ib_wire::PortNum;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::pci::Function;
 
 /// The size of BAR 0.
@@ -37,6 +37,8 @@ pub(crate) struct Hca {
     pub(crate) cq_numbers: Ids,
     pub(crate) pd_numbers: Ids,
     pub(crate) srq_numbers: Ids,
+    /// The pages of doorbells that programs can have.
+    pub(crate) user_uars: Ids,
     pub(crate) interrupts: Interrupts<EventRing>,
     /// The domain of the memory of EQs and CQs.
     pub(crate) own_pd: Id,
@@ -89,6 +91,9 @@ impl Hca {
             multicast: Multicast::new(&commands)?,
             cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS)?,
             srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))?,
+            user_uars: Ids::new(
+                mode.basics().uar_number + 1..(limits.uar_bytes() / PAGE_SIZE as u64) as u32,
+            )?,
             directory: Directory::new()?,
             port_rates: Default::default(),
             qp_numbers,
@@ -102,6 +107,11 @@ impl Hca {
             adapter,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    /// The EQ that takes the events of objects.
+    pub(crate) fn fault_eq(&self) -> u32 {
+        self.interrupts.eqs()[FOR_FAULTS].number()
     }
 
     pub(crate) fn note_rate(&self, port: PortNum, mbps: u32) {

@@ -27,6 +27,7 @@ mod qp;
 mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
+mod user;
 
 module! {
     type: MthcaModule,

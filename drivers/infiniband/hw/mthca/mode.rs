@@ -9,16 +9,16 @@ use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::Profile,
-    qp::{context::Fixed, QpParts, Rings},
-    srq::SrqParts,
+    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    srq::{SrqParts, SrqPlacement},
 };
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq},
+    driver::{AddressVector, NewAh, NewSrq, SrqOps},
     verbs::AhAttr,
 };
 use ib_mellanox::{
-    adapter::Adapter, firmware::Info, icm::Entries, interrupts::Intx, limits::Limits,
-    management::Node, mtt::Mtt, Uar, UAR_BAR,
+    adapter::Adapter, command::Commands, firmware::Info, icm::Entries, interrupts::Intx,
+    limits::Limits, management::Node, mtt::Mtt, Uar, UAR_BAR,
 };
 use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::pci::Function;
@@ -61,14 +61,31 @@ pub(crate) trait Mode: Send + Sync {
     /// Completes a CQ's context, and returns what makes its rings.
     fn prepare_cq(&self, context: &mut CqContext) -> Result<KBox<dyn CqRings>>;
 
-    /// Completes a QP's context, and makes its rings.
-    fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)>;
+    /// Makes a QP's rings. Also returns the indices of their doorbell records.
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)>;
+
+    /// Completes a QP's context.
+    fn place_qp(&self, place: &QpPlacement, fixed: &mut Fixed) -> Result;
+
+    /// Makes an SRQ's ring, and gives the card the SRQ.
+    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq>;
 
     /// Gives the card an SRQ, whose context is each mode's own.
-    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq>;
+    fn start_srq(
+        &self,
+        commands: &Arc<Commands>,
+        place: &SrqPlacement,
+        lease: Lease,
+    ) -> Result<KBox<dyn SrqOps>>;
+
+    /// How many entries a program's queue has for at least `wanted` requests.
+    fn round_depth(&self, wanted: u32) -> u32;
+
+    /// The most requests in a program's queue that has room for `entries`.
+    fn usable_depth(&self, entries: u32) -> u32;
 }
 
-/// What a mode keeps for a QP until the card has given that back.
+/// What is kept for a queue until the card has given that back.
 pub(crate) type Lease = KBox<dyn Send>;
 
 /// What has contexts.

@@ -9,7 +9,7 @@ use crate::{
     profile::MPTS,
 };
 use ib_core::{
-    driver::{MrOps, RemoteMrOps},
+    driver::{user::MrSpec, MrOps, RemoteMrOps},
     verbs::{RemoteAccess, RemoteAddress},
 };
 use ib_mellanox::{
@@ -24,9 +24,13 @@ use ib_mellanox::{
         LiveRegion,
     },
     ring::QueueMemory,
+    user::region_flags,
 };
-use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::Segment;
+use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use kernel_ext::{
+    dma::Segment,
+    mm::{Pinned, PinnedMapping},
+};
 
 /// A bit above the index, so that no key is the one that ends a list of segments.
 const KEY_TAG: u32 = MPTS;
@@ -47,6 +51,12 @@ pub(crate) struct Region {
     live: LiveRegion,
     held: (Option<Translation>, Entries, Id),
     pub(crate) key: u32,
+}
+
+impl Region {
+    pub(crate) fn index(&self) -> u32 {
+        self.held.2.get()
+    }
 }
 
 impl MrOps for Region {
@@ -119,6 +129,24 @@ impl Regions {
         };
         let Region { live, held, key } = self.create(entry, Some(translation))?;
         region::remote(live, RemoteAddress { address, key }, held)
+    }
+
+    /// A region of a program's `memory`.
+    pub(crate) fn user(&self, spec: &MrSpec, memory: &Arc<Pinned>) -> Result<Region> {
+        let mapping = PinnedMapping::new(self.commands.function(), memory)?;
+        let translation = self
+            .mode
+            .mtt()
+            .translate_pinned(mapping, PAGE_SHIFT as u32)?;
+        let entry = MptEntry {
+            flags: region_flags(spec.access, memory)?,
+            key: self.generations.mark(0),
+            pd: spec.pd,
+            start: spec.address,
+            len: memory.range().size(),
+            ..self.translated(&translation)
+        };
+        self.create(entry, Some(translation))
     }
 
     fn translated(&self, translation: &Translation) -> MptEntry {

@@ -5,11 +5,10 @@
 use crate::{
     hca::Hca,
     mode::{Lease, Object},
-    mr::Region,
     port,
 };
 use ib_core::{
-    driver::{NewQp, QpSpec, RecvRing, SendRing},
+    driver::{NewQp, QpOps, QpSpec, RecvRing, SendRing},
     verbs::{QpChange, QpKind, QpState},
 };
 use ib_mellanox::{
@@ -17,7 +16,7 @@ use ib_mellanox::{
     ids::Id,
     objects::region::READABLE,
     qp::{special::Special, Move, Qp, Resources, Standing},
-    ring::QueueMemory,
+    ring::{QueueMemory, Shape},
     Uar,
 };
 use ib_wire::{PortNum, Qpn};
@@ -29,8 +28,8 @@ pub(crate) mod geometry;
 pub(crate) mod link;
 pub(crate) mod send;
 
-use context::Fixed;
-use directory::Listing;
+use context::{Fixed, KERNEL_SCHEDULE};
+
 use geometry::Geometry;
 
 /// What a QP's rings are made from.
@@ -57,11 +56,22 @@ pub(crate) struct Rings {
     pub(crate) recv: Option<KBox<dyn RecvRing>>,
 }
 
+/// Where the card finds a QP's queues, and how it works them.
+pub(crate) struct QpPlacement {
+    /// That of the region that they lie in.
+    pub(crate) key: u32,
+    pub(crate) send: Shape,
+    pub(crate) recv: Shape,
+    /// The indices of their doorbell records.
+    pub(crate) records: [u32; 2],
+    pub(crate) uar: u32,
+    pub(crate) schedule: u8,
+    pub(crate) signals_all: bool,
+}
+
 struct Held {
     fixed: Fixed,
-    _listing: Listing,
     _lease: Lease,
-    _region: Region,
     _entries: Entries,
     _number: Id,
     hca: Arc<Hca>,
@@ -89,7 +99,7 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     let basics = hca.mode.basics();
     let geometry = Geometry::new(&basics.limits, spec)?;
     let id = hca.qp_numbers.take(spec.kind)?;
-    let entries = hca.mode.back(Object::Qp, id.get())?;
+
     let parts = QpParts {
         memory: QueueMemory::new(hca.commands.function(), geometry.memory_len())?,
         geometry,
@@ -100,25 +110,45 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
         uar: basics.uar.clone(),
     };
     let region = hca.regions.of_queue(spec.pd, &parts.memory, READABLE)?;
-    let mut fixed = Fixed::new(basics, spec, parts.number, region.key);
-    let (Rings { send, recv }, lease) = hca.mode.prepare_qp(&parts, &mut fixed)?;
-
-    let context = fixed.common;
-    let held = Held {
-        fixed,
-        _listing: hca.directory.list(&parts)?,
-        _lease: lease,
-        _region: region,
-        _entries: entries,
-        _number: id,
-        hca: hca.clone(),
+    let (Rings { send, recv }, records, lease) = hca.mode.prepare_qp(&parts)?;
+    let place = QpPlacement {
+        key: region.key,
+        send: parts.geometry.send,
+        recv: parts.geometry.recv,
+        records,
+        uar: basics.uar_number,
+        schedule: KERNEL_SCHEDULE,
+        signals_all: false,
     };
-    let (held, special) = (KBox::new(held, GFP_KERNEL)?, parts.special);
-    let qp = Qp::new(&hca.commands, &hca.multicast, spec, context, special, held);
+    let lease = KBox::new((hca.directory.list(&parts)?, lease, region), GFP_KERNEL)?;
     Ok(NewQp {
-        ops: KBox::new(qp, GFP_KERNEL)?,
+        ops: assemble(hca, spec, &place, (lease, id), parts.special)?,
         send,
         recv,
-        send_slots: parts.geometry.send.entries,
+        send_slots: place.send.entries,
     })
+}
+
+/// Makes the op table of a QP whose queues are ready. The lease ends before the number is free.
+pub(crate) fn assemble(
+    hca: &Arc<Hca>,
+    spec: &QpSpec,
+    place: &QpPlacement,
+    held: (Lease, Id),
+    special: Option<Arc<Special>>,
+) -> Result<KBox<dyn QpOps>> {
+    let number = held.1.get();
+    let mut fixed = Fixed::new(hca.mode.basics(), spec, Qpn::from_low_bits(number), place);
+    hca.mode.place_qp(place, &mut fixed)?;
+    let (context, entries) = (fixed.common, hca.mode.back(Object::Qp, number)?);
+    let held = Held {
+        fixed,
+        _lease: held.0,
+        _entries: entries,
+        _number: held.1,
+        hca: hca.clone(),
+    };
+    let held = KBox::new(held, GFP_KERNEL)?;
+    let qp = Qp::new(&hca.commands, &hca.multicast, spec, context, special, held);
+    Ok(KBox::new(qp, GFP_KERNEL)?)
 }

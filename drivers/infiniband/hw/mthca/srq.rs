@@ -3,7 +3,6 @@
 //! Creating SRQs, as far as that is the same in both modes.
 
 use crate::{
-    eq::FOR_FAULTS,
     hca::Hca,
     mode::Object,
     mr::Region,
@@ -11,10 +10,8 @@ use crate::{
 };
 use ib_core::driver::{NewSrq, SrqSpec};
 use ib_mellanox::{
-    command::Commands,
     icm::Entries,
     ids::Id,
-    layout::Encode,
     objects::region::{READABLE, WRITABLE},
     ring::{QueueMemory, Shape},
     srq::{self, Announcer, Naming, SharedRing},
@@ -29,28 +26,48 @@ pub(crate) fn naming(shape: Shape) -> Naming {
     }
 }
 
-/// What an SRQ is made from.
-pub(crate) struct SrqParts<'a> {
-    pub(crate) spec: &'a SrqSpec,
+/// Where the card finds an SRQ.
+pub(crate) struct SrqPlacement {
+    pub(crate) number: u32,
     pub(crate) shape: Shape,
+    pub(crate) pd: u32,
+    /// That of the region that it lies in.
+    pub(crate) key: u32,
+    pub(crate) uar: u32,
+    /// The index of its doorbell record.
+    pub(crate) record: u32,
     pub(crate) fault_eq: u32,
-    pub(crate) region: Region,
+}
+
+/// What an SRQ of the kernel's is made from.
+pub(crate) struct SrqParts<'a> {
+    spec: &'a SrqSpec,
+    pub(crate) shape: Shape,
+    region: Region,
     entries: Entries,
     pub(crate) number: Id,
     memory: Arc<QueueMemory>,
-    commands: &'a Arc<Commands>,
+    hca: &'a Hca,
 }
 
 impl SrqParts<'_> {
-    /// Gives the card `context`, and keeps `lease` until it has given that back.
+    /// Gives the card the SRQ, and keeps `lease` until it has given that back.
     pub(crate) fn finish(
         self,
         announcer: impl Announcer,
-        context: &dyn Encode,
-        limit_offset: usize,
+        record: u32,
         lease: impl Send + 'static,
     ) -> Result<NewSrq> {
-        let (shape, key, number) = (self.shape, self.spec.local_key, self.number.get());
+        let (hca, shape, key) = (self.hca, self.shape, self.spec.local_key);
+        let place = SrqPlacement {
+            number: self.number.get(),
+            shape,
+            pd: self.spec.pd,
+            key: self.region.key,
+            uar: hca.mode.basics().uar_number,
+            record,
+            fault_eq: hca.fault_eq(),
+        };
         let ring = SharedRing::new(
             &self.memory,
             shape,
@@ -60,9 +77,9 @@ impl SrqParts<'_> {
             self.number,
         )?;
         let ring = KBox::new(ring, GFP_KERNEL)?;
-        let held = (lease, self.region, self.entries);
+        let lease = KBox::new((lease, self.region, self.entries), GFP_KERNEL)?;
         Ok(NewSrq {
-            ops: srq::create(self.commands, number, context, limit_offset, held)?,
+            ops: hca.mode.start_srq(&hca.commands, &place, lease)?,
             ring,
             slots: shape.entries,
         })
@@ -76,13 +93,12 @@ pub(crate) fn create(hca: &Hca, spec: &SrqSpec) -> Result<NewSrq> {
     hca.mode.create_srq(SrqParts {
         spec,
         shape,
-        fault_eq: hca.interrupts.eqs()[FOR_FAULTS].number(),
         entries: hca.mode.back(Object::Srq, number.get())?,
         region: hca
             .regions
             .of_queue(spec.pd, &memory, READABLE | WRITABLE)?,
         number,
         memory,
-        commands: &hca.commands,
+        hca,
     })
 }

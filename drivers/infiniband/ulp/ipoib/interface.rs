@@ -14,7 +14,7 @@ use crate::{
     transmit::{SendCompletions, Transmitter},
     transport::Transport,
 };
-use ib_core::device::{Device, Port, Subscription};
+use ib_core::device::{Attached, Device, Port, Subscription};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -35,6 +35,7 @@ const TRANSMIT_TIMEOUT: Delta = Delta::from_secs(10);
 
 /// A port's network interface. Fields drop in order, and none of them waits for the subnet.
 pub(crate) struct Interface {
+    _shown: Attached<net::Device>,
     _events: Subscription,
     /// Closes the interface, and then ends its control worker.
     _registration: Registration<Admin>,
@@ -94,9 +95,11 @@ impl Interface {
         let attributes = admin::sysfs::attributes(&shared, &options)?;
         let admin = Admin::new(shared.clone(), options, control);
         let registration = Registration::new(kind, queue, admin, attributes)?;
+        let shown = port.attach_interface(&shared.netdev)?;
         publisher.start(move || publish(&shared))?;
 
         Ok(Self {
+            _shown: shown,
             _events: events,
             _registration: registration,
             _publisher: publisher,

@@ -3,7 +3,10 @@
 //! The class `infiniband_mad`, and which port each of its nodes leads to.
 
 use crate::{file::Umad, issm::Issm, port::Port};
-use ib_core::{client, device::Device};
+use ib_core::{
+    client::{self, CharDevice},
+    device::Device,
+};
 use ib_wire::PortNum;
 use kernel::{
     new_mutex,
@@ -157,6 +160,29 @@ impl client::Client for Client {
         }
         Ok(all)
     }
+
+    fn char_device(
+        &self,
+        device: &Arc<Device>,
+        kind: &[u8],
+        port: Option<PortNum>,
+    ) -> Result<CharDevice> {
+        let kind = ["umad", "issm"]
+            .into_iter()
+            .find(|own| own.as_bytes() == kind);
+        let (kind, table) = kind.zip(TABLE.get()).ok_or(EOPNOTSUPP)?;
+        let (number, ports) = (port.ok_or(EINVAL)?, table.ports.lock());
+        let is_wanted =
+            |slot: &Option<Arc<Port>>| slot.as_ref().is_some_and(|port| port.is(device, number));
+        let index = u32::try_from(ports.iter().position(is_wanted).ok_or(EOPNOTSUPP)?)?;
+        let Numbers { umad, issm } = numbers_of(table.ranges, index);
+        Ok(CharDevice {
+            name: CString::try_from_fmt(fmt!("{kind}{index}"))?,
+            number: if kind == "umad" { umad } else { issm },
+            abi_version: ABI_VERSION,
+            driver_id: None,
+        })
+    }
 }
 
 /// A port's two nodes. Dropping them cuts off the files that are open.
@@ -179,13 +205,20 @@ impl Nodes {
             let name = CString::try_from_fmt(fmt!("{kind}{}", this.index))?;
             let path = CString::try_from_fmt(fmt!("infiniband/{}", &*name))?;
             let mut attributes = new_directory!();
-            attributes.constant(fmt!("ibdev"), fmt!("{}", device.name()))?;
+            let named = device.clone();
+            attributes.read_only(fmt!("ibdev"), move |out| {
+                out.raw_line(named.name().to_bytes())
+            })?;
             attributes.constant(fmt!("port"), fmt!("{}", port.get()))?;
             let description = class::Description {
                 name: &name,
                 parent: device.parent(),
-                node: Some(class::Node { number, path }),
-                variables: KVec::new(),
+                node: Some(class::Node {
+                    number,
+                    path,
+                    is_public: false,
+                }),
+                announces_name: false,
                 attributes,
             };
             let added = class::Device::new(&this.table.class, description)?;

@@ -45,6 +45,12 @@ impl Port {
         Arc::pin_init(port, GFP_KERNEL)
     }
 
+    /// Whether it is port `number` of `device`.
+    pub(crate) fn is(&self, device: &Arc<Device>, number: PortNum) -> bool {
+        let own = &self.state.lock().device;
+        self.number == number && own.as_ref().is_some_and(|own| Arc::ptr_eq(own, device))
+    }
+
     /// Starts a file's set of agents, which must be given to [`Self::close`].
     pub(crate) fn open(&self) -> Result<Arc<Agents>> {
         let mut state = self.state.lock();

@@ -26,22 +26,23 @@ pub const SHORT_RELOAD: &[Test] = &[("two-reloads", |bed| reload_under_traffic(b
 #[derive(Clone, Copy)]
 enum Module {
     Driver,
-    Umad,
+    /// Those of the character devices.
+    User,
     Ipoib,
 }
 
-/// An order of the three modules that need nothing of each other.
+/// An order of the modules that need nothing of each other.
 type Order = [Module; 3];
 
 const ORDERS: [Order; 6] = {
     use Module::*;
     [
-        [Driver, Umad, Ipoib],
-        [Ipoib, Umad, Driver],
-        [Umad, Driver, Ipoib],
-        [Ipoib, Driver, Umad],
-        [Driver, Ipoib, Umad],
-        [Umad, Ipoib, Driver],
+        [Driver, User, Ipoib],
+        [Ipoib, User, Driver],
+        [User, Driver, Ipoib],
+        [Ipoib, Driver, User],
+        [Driver, Ipoib, User],
+        [User, Ipoib, Driver],
     ]
 };
 
@@ -50,7 +51,7 @@ fn names(node: Node, order: Order) -> String {
     let name = |module| {
         let (rust, c) = match module {
             Module::Driver => (family.rust_module, family.c_module),
-            Module::Umad => ("ib_umad_rs", "ib_umad"),
+            Module::User => ("ib_umad_rs ib_uverbs_rs", "ib_umad ib_uverbs"),
             Module::Ipoib => ("ib_ipoib_rs", "ib_ipoib"),
         };
         if node.stack == Stack::C { c } else { rust }
@@ -87,7 +88,7 @@ fn load(node: Node, order: Order) -> Result<()> {
     let last = node.card.ports - 1;
     wait_for("the device nodes", || {
         node.sh(&format!(
-            "cd /dev/infiniband; ls umad0 umad{last} issm0 issm{last}"
+            "cd /dev/infiniband; ls umad0 umad{last} issm0 issm{last} uverbs0"
         ))
     })?;
     Ok(())

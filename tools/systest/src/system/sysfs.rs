@@ -14,8 +14,6 @@ pub const TESTS: &[Test] = &[("sysfs", compare)];
 /// Where Ironband differs from the C stack, and why. A pattern covers all that is below it.
 const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
     ("/dev/infiniband/rdma_cm", NO_CM),
-    ("/dev/infiniband/uverbs0", NO_UVERBS),
-    ("infiniband/*/device/infiniband_verbs", NO_UVERBS),
     ("infiniband/*/ports/*/cm_rx_duplicates", NO_CM),
     ("infiniband/*/ports/*/cm_rx_msgs", NO_CM),
     ("infiniband/*/ports/*/cm_tx_msgs", NO_CM),
@@ -34,7 +32,7 @@ const MLX4_DIFFERENCES: &[(&str, &str)] = &[
 /// Only Tavor's address vectors need one.
 const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
 const NO_CM: &str = "there is no connection manager";
-const NO_UVERBS: &str = "programs cannot use verbs";
+
 const NO_CHILDREN: &str = "there are no child interfaces for other partitions";
 const NO_PORT_SETTINGS: &str = "a port's type and largest MTU cannot be changed";
 const ONE_MODULE: &str = "one module drives the card, so there are no auxiliary devices";
@@ -58,7 +56,8 @@ const OWN_VALUES: &[&str] = &[
 
 /// Lists every entry's type, mode and target, then every line that can be read.
 const DUMP: &str = r"cd /sys/class
-    trees='infiniband/*/ infiniband_mad/abi_version infiniband_mad/*/ net/ib*/'
+    trees='infiniband/*/ infiniband_mad/abi_version infiniband_mad/*/ net/ib*/
+        infiniband_verbs/abi_version infiniband_verbs/*/'
     find $trees /dev/infiniband -name power -prune -o -printf '%p\t%y %m %l\n'
     grep -rsa --exclude-dir=power '' $trees | sed 's/:/\t/'
     find infiniband/*/device/ -maxdepth 1 -printf '%p\t%y %m\n'

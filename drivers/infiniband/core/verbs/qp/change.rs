@@ -62,7 +62,7 @@ macro_rules! attributes {
             }
 
             /// Takes on the state and the attributes of a later change.
-            pub(super) fn apply(&mut self, later: &Self) {
+            pub(in crate::verbs) fn apply(&mut self, later: &Self) {
                 self.state = later.state;
                 $(self.$field = later.$field.or(self.$field);)*
             }
@@ -110,9 +110,12 @@ attributes! {
 }
 
 impl QpChange {
-    /// Fails with `EINVAL` if `device` cannot do what this asks of a QP that will be on `port`.
-    pub(super) fn check_values(&self, device: &Device, port: PortNum) -> Result {
-        let (attr, port) = (device.attr(), device.port(port)?);
+    /// Fails with `EINVAL` if `device` cannot do what this asks of a QP that is on `port` so far.
+    pub(in crate::verbs) fn check_values(&self, device: &Device, port: Option<PortNum>) -> Result {
+        let (attr, port) = (
+            device.attr(),
+            device.port(self.port.or(port).ok_or(EINVAL)?)?,
+        );
         port.pkey(self.pkey_index.unwrap_or(0))?;
         if let Some(path) = &self.path {
             path.resolve(device)?;

@@ -44,6 +44,11 @@ impl QpKind {
         self == Self::Unreliable || self.is_reliable()
     }
 
+    /// Whether it is an end of an XRC connection, and so has no receives of its own.
+    pub fn is_xrc(self) -> bool {
+        matches!(self, Self::XrcInitiator | Self::XrcTarget)
+    }
+
     /// Whether its packets are acknowledged. Any failure then ends the connection.
     pub fn is_reliable(self) -> bool {
         matches!(self, Self::Reliable | Self::XrcInitiator | Self::XrcTarget)
@@ -110,7 +115,7 @@ pub struct QpConfig<'a, S: Posted, R: Posted> {
 
 impl QpSpec {
     pub(super) fn check(&self, attr: &DeviceAttr) -> Result {
-        let is_xrc = matches!(self.kind, QpKind::XrcInitiator | QpKind::XrcTarget);
+        let is_xrc = self.kind.is_xrc();
         let can_receive = match self.srq {
             None if is_xrc => self.recv == QueueSize::NONE,
             None => self
@@ -127,11 +132,15 @@ impl QpSpec {
         {
             return Err(EINVAL);
         }
+        self.check_features(attr)
+    }
+
+    pub(in crate::verbs) fn check_features(&self, attr: &DeviceAttr) -> Result {
         let (wanted, features) = (self.options, attr.features);
         if (wanted.segmentation_offload && !features.segmentation_offload)
             || (wanted.block_multicast_loopback && !features.block_multicast_loopback)
             || (self.kind.is_connected() && !features.connections)
-            || (is_xrc && !features.xrc)
+            || (self.kind.is_xrc() && !features.xrc)
         {
             return Err(EOPNOTSUPP);
         }

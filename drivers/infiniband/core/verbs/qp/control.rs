@@ -2,9 +2,13 @@
 
 //! A QP's verbs that sleep, and its life from creation to destruction.
 
-use super::{QpChange, QpConfig, QpKind, QpState, QpStatus};
+use super::{Groups, QpChange, QpConfig, QpKind, QpState, QpStatus};
 use crate::{
-    device::{objects::Revoke, Device, ObjectEvent, ObjectEvents, Subject, Unwatched},
+    device::{
+        objects::Revoke,
+        resource::{Details, Freshness, Resource},
+        Device, ObjectEvent, ObjectEvents, Subject, Unwatched,
+    },
     driver::{DeviceOps, QpOps, QpSpec},
     verbs::{
         cq::{
@@ -19,7 +23,7 @@ use ib_wire::{Gid, Lid, Qpn};
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
+    rbtree::RBTreeNodeReservation,
     sync::{Arc, Mutex},
     time::Delta,
 };
@@ -35,6 +39,8 @@ const LAST_RECEIVE_TIMEOUT: Delta = Delta::from_secs(5);
 pub(super) struct Shared<S: Posted, R: Posted> {
     pub(super) number: Qpn,
     kind: QpKind,
+    pd: u32,
+    srq: Option<u32>,
     /// Keeps other moves out of a reset. Payloads are handed back under it, and their drops may
     /// take the device's list of objects, so it comes before that and a revocation does without it.
     #[pin]
@@ -53,7 +59,7 @@ struct Control<S, R> {
     driver: Option<KBox<dyn QpOps>>,
     /// The state, and the attributes so far.
     settings: QpChange,
-    groups: RBTree<Gid, Lid>,
+    groups: Groups,
     /// What was posted when the QP was revoked, kept for its owner to drop.
     leftovers: Option<Leftovers<S, R>>,
 }
@@ -84,13 +90,15 @@ impl<S: Posted, R: Posted> Shared<S, R> {
             Ok(try_pin_init!(Self {
                 number,
                 kind: spec.kind,
+                pd: spec.pd,
+                srq: spec.srq,
                 moving <- new_generic_lock!(Mutex, (), c"ib_core::qp_moving"),
                 control <- new_generic_lock!(
                     Mutex,
                     Control {
                         driver: Some(driver),
                         settings: QpChange::to(QpState::Reset),
-                        groups: RBTree::new(),
+                        groups: Groups::default(),
                         leftovers: None,
                     },
                     c"ib_core::qp"
@@ -174,26 +182,15 @@ impl<S: Posted, R: Posted> Shared<S, R> {
 
     pub(super) fn query(&self) -> Result<QpStatus> {
         let control = &mut *self.control.lock();
-        let driver = control.driver.as_ref().ok_or(ENODEV)?;
-        let mut status = QpStatus {
-            settings: control.settings,
-            is_draining: false,
-        };
-        if control.settings.state == QpState::Reset {
-            return Ok(status);
-        }
-        let progress = driver.query()?;
-        // Any other change would be a false report, and must not make a reset look done.
-        let is_news = progress.state != control.settings.state;
-        if is_news && matches!(progress.state, QpState::SendQueueError | QpState::Error) {
-            control.settings.state = progress.state;
+        let known = control.settings.state;
+        let mut status = QpStatus::query(
+            &**control.driver.as_ref().ok_or(ENODEV)?,
+            &mut control.settings,
+        )?;
+        if control.settings.state != known {
             self.with_sends(SendQueue::expect_failure);
         }
-        let settings = &mut status.settings;
-        (settings.state, status.is_draining) = (self.state_of(control), progress.is_draining);
-        settings.migration = settings.migration.and(Some(progress.migration));
-        settings.send_psn = settings.send_psn.and(Some(progress.send_psn));
-        settings.recv_psn = settings.recv_psn.and(Some(progress.recv_psn));
+        status.settings.state = self.state_of(control);
         Ok(status)
     }
 
@@ -211,8 +208,7 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         let control = &mut *self.control.lock();
         control.driver.as_ref().ok_or(ENODEV)?;
         change.check(self.kind, self.state_of(control))?;
-        let port = change.port.or(control.settings.port);
-        change.check_values(device, port.or(self.kind.special_port()).ok_or(EINVAL)?)?;
+        change.check_values(device, self.kind.special_port().or(control.settings.port))?;
         self.modify_locked(control, change)
     }
 
@@ -317,24 +313,13 @@ impl<S: Posted, R: Posted> Shared<S, R> {
     }
 
     pub(super) fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let control = &mut *self.control.lock();
-        let driver = control.driver.as_mut().ok_or(ENODEV)?;
-        match control.groups.get(&group) {
-            Some(&attached) if attached == lid => return Ok(()),
-            Some(_) => return Err(EINVAL),
-            None => driver.attach_multicast(group, lid)?,
-        }
-        control.groups.insert(node.into_node(group, lid));
-        Ok(())
+        let Control { driver, groups, .. } = &mut *self.control.lock();
+        groups.attach(&mut **driver.as_mut().ok_or(ENODEV)?, self.kind, group, lid)
     }
 
     pub(super) fn detach_multicast(&self, group: Gid) -> Result {
-        let control = &mut *self.control.lock();
-        let driver = control.driver.as_mut().ok_or(ENODEV)?;
-        driver.detach_multicast(group, *control.groups.get(&group).ok_or(EINVAL)?)?;
-        control.groups.remove(&group);
-        Ok(())
+        let Control { driver, groups, .. } = &mut *self.control.lock();
+        groups.detach(&mut **driver.as_mut().ok_or(ENODEV)?, group)
     }
 }
 
@@ -344,10 +329,7 @@ impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
         let Some(driver) = &mut control.driver else {
             return;
         };
-        for (&group, &lid) in &control.groups {
-            // A card that cannot detach the QP cannot be helped, and the QP must go regardless.
-            let _ = driver.detach_multicast(group, lid);
-        }
+        control.groups.detach_all(&mut **driver);
         let stopped = self.stop(control);
 
         let send = self.send_cq.lock().sends.remove(&self.number);
@@ -364,5 +346,24 @@ impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
                 self.number.get()
             );
         }
+    }
+
+    fn describe(&self, freshness: Freshness) -> Option<Resource> {
+        let queried = (freshness == Freshness::Queried)
+            .then(|| self.query().ok())
+            .flatten();
+        let settings =
+            queried.map_or_else(|| self.control.lock().settings, |status| status.settings);
+        let (pd, srq, kind) = (self.pd, self.srq, self.kind);
+        Some(Resource {
+            number: self.number.get(),
+            owner: None,
+            details: Details::Qp {
+                pd,
+                srq,
+                kind,
+                settings,
+            },
+        })
     }
 }

@@ -24,7 +24,9 @@ layout! {
     struct NodeInfo[64] {
         4 => system_image_guid: u64,
         12 => node_guid: u64,
+        30 => part_id: u16,
         32 => revision: u32,
+        36 => port_and_vendor: u32,
     }
 
     /// A byte with two names holds the first in its high bits.
@@ -39,7 +41,10 @@ layout! {
         34 => protection_and_lmc: u8,
         35 => speed_and_enabled: u8,
         36 => mtu_and_sm_sl: u8,
+        37 => lanes_and_init_type: u8,
         41 => init_reply_and_max_mtu: u8,
+        46 => pkey_violations: u16,
+        48 => qkey_violations: u16,
         51 => reregister_and_timeout: u8,
         62 => extended_speed_and_supported: u8,
     }
@@ -55,6 +60,10 @@ pub struct Node {
     pub guid: Guid,
     /// Its system's GUID.
     pub system_image_guid: Guid,
+    /// Its maker's OUI.
+    pub vendor_id: u32,
+    /// The maker's number for the chip.
+    pub part_id: u16,
     /// The chip's revision.
     pub revision: u32,
     /// The description in its firmware.
@@ -95,6 +104,8 @@ impl Agent<'_> {
         Ok(Node {
             guid: Guid(info.node_guid),
             system_image_guid: Guid(info.system_image_guid),
+            vendor_id: info.port_and_vendor & 0xff_ffff,
+            part_id: info.part_id,
             revision: info.revision,
             description: self.get_or_zero(NODE_DESCRIPTION, 0)?,
         })
@@ -126,6 +137,10 @@ impl Agent<'_> {
                 _ => self.speed(&info)?,
             },
             subnet_timeout: info.reregister_and_timeout & 0x1f,
+            max_lanes: info.lanes_and_init_type >> 4,
+            init_type_reply: info.init_reply_and_max_mtu >> 4,
+            pkey_violations: info.pkey_violations,
+            qkey_violations: info.qkey_violations,
             gid_table_len,
             pkey_table_len,
         })

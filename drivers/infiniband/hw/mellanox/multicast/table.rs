@@ -41,11 +41,16 @@ commands! {
         |this| Request::mailbox(&this.gid.0);
 }
 
+/// The most QPs in one group.
+pub fn max_members(family: Family) -> usize {
+    (usize::from(family.multicast_entry_size()) - MEMBERS_OFFSET) / size_of::<u32>()
+}
+
 struct Table(Arc<Commands>);
 
 impl Store for Table {
     fn max_members(&self) -> usize {
-        (usize::from(self.0.family().multicast_entry_size()) - MEMBERS_OFFSET) / size_of::<u32>()
+        max_members(self.0.family())
     }
 
     fn hash(&mut self, gid: Gid) -> Result<u32> {

@@ -2,7 +2,6 @@
 
 //! ConnectX's part of a QP's context.
 
-use super::geometry::Geometry;
 use crate::{
     ah::rate_code,
     caps::{Caps, Feature},
@@ -16,6 +15,7 @@ use ib_mellanox::{
     flag, layout,
     layout::Layout,
     qp::{shape_byte, Context, Move, Path, Standing},
+    ring::Shape,
 };
 use ib_wire::{AckTimeout, Mtu, PortNum, Qpn, ServiceLevel};
 use kernel::prelude::*;
@@ -30,6 +30,7 @@ const CHANGE_COUNTER: u32 = 1 << 20;
 const ACK_FREQUENCY: u32 = 8 << 28;
 const FAST_REGISTRATION: u32 = 1 << 11;
 const RESERVED_KEY: u8 = 1 << 4;
+const NO_PREFETCH: u8 = 1 << 7;
 
 const QP0_SCHEDULE: u8 = 0x3f;
 const DEFAULT_SCHEDULE: u8 = 0x83;
@@ -52,10 +53,31 @@ layout! {
     }
 }
 
-/// The fields that InfiniHost has too.
-pub(crate) fn common(caps: &Caps, spec: &QpSpec, number: Qpn, geometry: &Geometry) -> Context {
+/// Who posts on a QP.
+#[derive(Clone, Copy)]
+pub(crate) enum Poster {
+    Kernel,
+    /// A program, which must not name memory by bus addresses.
+    Program {
+        uar: u32,
+        prefetches: bool,
+    },
+}
+
+/// The fields that InfiniHost has too, for a QP with these send and receive queues.
+pub(crate) fn common(
+    caps: &Caps,
+    spec: &QpSpec,
+    number: Qpn,
+    poster: Poster,
+    [send, recv]: [Shape; 2],
+) -> Context {
     let segmented = caps.log_segmented_send();
     let segmented = segmented.filter(|_| spec.options.segmentation_offload);
+    let (uar, privileges, prefetches) = match poster {
+        Poster::Kernel => (KERNEL_UAR, FAST_REGISTRATION, true),
+        Poster::Program { uar, prefetches } => (uar, 0, prefetches),
+    };
     let of_datagrams = |log_message| (Mtu::Bytes4096.code() << 5) | log_message;
     Context {
         mtu_and_log_message: match spec.kind {
@@ -63,10 +85,10 @@ pub(crate) fn common(caps: &Caps, spec: &QpSpec, number: Qpn, geometry: &Geometr
             kind if kind.is_connected() => caps.log_message(),
             _ => of_datagrams(LOG_SPECIAL_MESSAGE),
         },
-        recv_shape: shape_byte(geometry.recv),
-        send_shape: shape_byte(geometry.send),
-        uar: KERNEL_UAR,
-        send_flags: ACK_FREQUENCY | FAST_REGISTRATION,
+        recv_shape: shape_byte(recv),
+        send_shape: shape_byte(send) | flag(!prefetches, NO_PREFETCH),
+        uar,
+        send_flags: ACK_FREQUENCY | privileges,
         ..Context::new(spec, number)
     }
 }
@@ -88,6 +110,7 @@ fn path(attr: Option<&AhAttr>, ack_timeout: Option<AckTimeout>, caps: &Caps) -> 
 /// What stays the same for all of a QP's life.
 pub(crate) struct Fixed {
     pub(crate) kind: QpKind,
+    pub(crate) poster: Poster,
     pub(crate) pd: u32,
     pub(crate) xrc_domain: u32,
     pub(crate) record: u64,
@@ -111,7 +134,8 @@ impl Fixed {
         };
         match (from, change.state) {
             (QpState::Reset, QpState::Init) => {
-                (own.key_flags, own.record, own.pages) = (RESERVED_KEY, self.record, self.pages);
+                own.key_flags = flag(matches!(self.poster, Poster::Kernel), RESERVED_KEY);
+                (own.record, own.pages) = (self.record, self.pages);
                 own.xrc_domain = self.xrc_domain;
             }
             (QpState::Init, QpState::ReadyToReceive) => {

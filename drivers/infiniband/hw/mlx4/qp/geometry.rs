@@ -14,7 +14,7 @@ use kernel::prelude::*;
 use kernel_ext::dma::CACHE_LINE;
 
 /// The card reads ahead in a send queue in pieces of this size, which is the least stride too.
-pub(super) const PREFETCH_CHUNK: usize = 64;
+pub(crate) const PREFETCH_CHUNK: usize = 64;
 
 /// How far it reads ahead.
 const PREFETCH_DISTANCE: usize = 2048;

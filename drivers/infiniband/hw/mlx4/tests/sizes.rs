@@ -86,7 +86,7 @@ mod suite {
 
     #[test]
     fn tables_are_aligned_and_apart() -> Result {
-        let p = Profile::new(&CAPS)?;
+        let p = Profile::new(&CAPS, 0)?;
         let mut tables = [
             p.control,
             p.qp,
@@ -117,7 +117,7 @@ mod suite {
         let error = |change: fn(&mut Limits)| {
             let mut caps = CAPS;
             change(&mut caps.limits);
-            Profile::new(&caps).err()
+            Profile::new(&caps, 0).err()
         };
         assert_eq!(error(|limits| limits.icm_size = 1 << 32), Some(ENOMEM));
         assert_eq!(error(|limits| limits.qp_entry_size = 0), Some(EINVAL));

@@ -8,14 +8,11 @@ use crate::{
     eq::{ring::EqDoorbell, EqContext},
     hca::REGISTERS_LEN,
     profile::{OwnLimits, Profile, Setup},
-    qp::{
-        context::{Fixed, KERNEL_SCHEDULE},
-        QpParts, Rings,
-    },
-    srq::SrqParts,
+    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    srq::{SrqParts, SrqPlacement},
 };
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq},
+    driver::{AddressVector, NewAh, NewSrq, SrqOps},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -32,7 +29,7 @@ use ib_mellanox::{
     mtt::Mtt,
     objects::Initialised,
     qp::shape_byte,
-    srq::Counter,
+    srq::{self, Counter},
     Step,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
@@ -229,36 +226,51 @@ impl Mode for MemFree {
         Ok(KBox::new(move || pair.cq_doorbell(), GFP_KERNEL)?)
     }
 
-    fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)> {
-        let (pair, geometry) = (
-            self.records.take(Owner::Qp, parts.number.get())?,
-            &parts.geometry,
-        );
-        fixed.common.send_shape = shape_byte(geometry.send);
-        fixed.common.recv_shape = shape_byte(geometry.recv);
-        fixed.own.memfree_schedule = KERNEL_SCHEDULE;
-        fixed.own.send_start = geometry.send.start.try_into()?;
-        (fixed.own.send_record, fixed.own.recv_record) = (pair.low.index, pair.high.index);
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)> {
+        let pair = self.records.take(Owner::Qp, parts.number.get())?;
         let rings = queues::qp_rings(parts, &pair.low, &pair.high)?;
-        Ok((rings, KBox::new(pair, GFP_KERNEL)?))
+        Ok((
+            rings,
+            [pair.low.index, pair.high.index],
+            KBox::new(pair, GFP_KERNEL)?,
+        ))
+    }
+
+    fn place_qp(&self, place: &QpPlacement, fixed: &mut Fixed) -> Result {
+        fixed.common.send_shape = shape_byte(place.send);
+        fixed.common.recv_shape = shape_byte(place.recv);
+        fixed.own.memfree_schedule = place.schedule;
+        fixed.own.send_start = place.send.start.try_into()?;
+        [fixed.own.send_record, fixed.own.recv_record] = place.records;
+        Ok(())
     }
 
     fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
-        let (number, shape) = (parts.number.get(), parts.shape);
-        let (record, id) = self.records.take_for_srq(number)?;
+        let (record, id) = self.records.take_for_srq(parts.number.get())?;
+        parts.finish(Counter::new(record.cells()?), record.index, (record, id))
+    }
+
+    fn start_srq(
+        &self,
+        commands: &Arc<Commands>,
+        place: &SrqPlacement,
+        lease: Lease,
+    ) -> Result<KBox<dyn SrqOps>> {
         let context = SrqContext {
-            log_entries_and_number: (shape.entries.trailing_zeros() << 24) | number,
-            key: parts.region.key,
-            record: record.index,
-            log_stride_and_uar: ((shape.stride / 16).trailing_zeros() << 29)
-                | self.basics.uar_number,
-            eq_and_pd: (parts.fault_eq << 24) | parts.spec.pd,
+            log_entries_and_number: (place.shape.entries.trailing_zeros() << 24) | place.number,
+            key: place.key,
+            record: place.record,
+            log_stride_and_uar: ((place.shape.stride / 16).trailing_zeros() << 29) | place.uar,
+            eq_and_pd: (place.fault_eq << 24) | place.pd,
         };
-        parts.finish(
-            Counter::new(record.cells()?),
-            &context,
-            SRQ_LIMIT_OFFSET,
-            (record, id),
-        )
+        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, lease)
+    }
+
+    fn round_depth(&self, wanted: u32) -> u32 {
+        ib_mellanox::flag(wanted > 0, wanted.next_power_of_two())
+    }
+
+    fn usable_depth(&self, entries: u32) -> u32 {
+        entries
     }
 }

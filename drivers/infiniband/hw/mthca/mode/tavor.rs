@@ -7,14 +7,11 @@ use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::{OwnLimits, Profile, Setup},
-    qp::{
-        context::{Fixed, KERNEL_SCHEDULE},
-        QpParts, Rings,
-    },
-    srq::SrqParts,
+    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    srq::{SrqParts, SrqPlacement},
 };
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq},
+    driver::{AddressVector, NewAh, NewSrq, SrqOps},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -29,7 +26,7 @@ use ib_mellanox::{
     management::Node,
     mtt::{Home, Mtt, Translation},
     objects::Initialised,
-    Step,
+    srq, Step,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
 use kernel_ext::pci::{Function, Mmio};
@@ -183,20 +180,41 @@ impl Mode for Tavor {
         Ok(KBox::new(|| Ok(queues::Cq), GFP_KERNEL)?)
     }
 
-    fn prepare_qp(&self, parts: &QpParts, fixed: &mut Fixed) -> Result<(Rings, Lease)> {
-        fixed.own.tavor_schedule = KERNEL_SCHEDULE;
-        Ok((queues::qp_rings(parts)?, KBox::new((), GFP_KERNEL)?))
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)> {
+        Ok((queues::qp_rings(parts)?, [0; 2], KBox::new((), GFP_KERNEL)?))
+    }
+
+    fn place_qp(&self, place: &QpPlacement, fixed: &mut Fixed) -> Result {
+        fixed.own.tavor_schedule = place.schedule;
+        Ok(())
     }
 
     fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
-        let context = SrqContext {
-            units: (parts.shape.stride / 16) as u32,
-            pd: parts.spec.pd,
-            key: parts.region.key,
-            uar: self.basics.uar_number,
-        };
         let announcer =
             queues::SharedReceives::new(parts.number.get(), parts.shape, &self.basics.uar);
-        parts.finish(announcer, &context, SRQ_LIMIT_OFFSET, ())
+        parts.finish(announcer, 0, ())
+    }
+
+    fn start_srq(
+        &self,
+        commands: &Arc<Commands>,
+        place: &SrqPlacement,
+        lease: Lease,
+    ) -> Result<KBox<dyn SrqOps>> {
+        let context = SrqContext {
+            units: (place.shape.stride / 16) as u32,
+            pd: place.pd,
+            key: place.key,
+            uar: place.uar,
+        };
+        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, lease)
+    }
+
+    fn round_depth(&self, wanted: u32) -> u32 {
+        wanted
+    }
+
+    fn usable_depth(&self, entries: u32) -> u32 {
+        entries - 1
     }
 }

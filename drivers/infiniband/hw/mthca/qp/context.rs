@@ -2,6 +2,7 @@
 
 //! InfiniHost's part of a QP's context.
 
+use super::QpPlacement;
 use crate::mode::Basics;
 use ib_core::{
     driver::QpSpec,
@@ -22,8 +23,9 @@ const CHANGE_PORT: u32 = 1 << 11;
 const CHANGE_RNR_RETRIES: u32 = (1 << 13) | (1 << 15);
 const CHANGE_SCHEDULE: u32 = 1 << 16;
 
-/// The queue of the card's scheduler for the kernel's reliable QPs.
+/// The queues of the card's scheduler for reliable QPs.
 pub(crate) const KERNEL_SCHEDULE: u8 = 1;
+pub(crate) const USER_SCHEDULE: u8 = 2;
 
 const RAISES_EVENTS: u32 = 1 << 8;
 const LOG_MAX_DATAGRAM: u8 = 11;
@@ -32,7 +34,8 @@ const LOG_MAX_MESSAGE: u8 = 31;
 /// The ACK frequency, the flight limit, and the right to write, which even a datagram QP is given.
 const SEND_FLAGS: u32 = (10 << 28) | (9 << 24) | (1 << 14);
 const MAY_READ_AND_USE_ATOMICS: u32 = (1 << 15) | (1 << 13);
-const SIGNAL_ALL_RECEIVES: u32 = 1 << 3;
+/// In the flags for sending, or in those for receiving.
+const SIGNAL_ALL: u32 = 1 << 3;
 
 layout! {
     /// The start of the send queue and the records are for mem-free mode.
@@ -63,23 +66,23 @@ pub(crate) struct Fixed {
 }
 
 impl Fixed {
-    /// The context of a QP whose queues lie in the region of `queue_key`.
-    pub(super) fn new(basics: &Basics, spec: &QpSpec, number: Qpn, queue_key: u32) -> Self {
+    /// The context of a QP, as far as both modes have it alike.
+    pub(super) fn new(basics: &Basics, spec: &QpSpec, number: Qpn, place: &QpPlacement) -> Self {
         let mut common = Context {
             mtu_and_log_message: match spec.kind.is_connected() {
                 true => LOG_MAX_MESSAGE,
                 false => (Mtu::Bytes2048.code() << 5) | LOG_MAX_DATAGRAM,
             },
-            uar: basics.uar_number,
-            send_flags: SEND_FLAGS,
+            uar: place.uar,
+            send_flags: SEND_FLAGS | flag(place.signals_all, SIGNAL_ALL),
             ..Context::new(spec, number)
         };
         common.state_and_transport |= RAISES_EVENTS;
-        common.recv_flags |= SIGNAL_ALL_RECEIVES;
+        common.recv_flags |= SIGNAL_ALL;
         let rdma = basics.profile.rdma;
         let own = Own {
             pd: spec.pd,
-            queue_key,
+            queue_key: place.key,
             rdma_entry: (rdma.base + rdma.offset_of(number.get())) as u32,
             ..Own::ZERO
         };

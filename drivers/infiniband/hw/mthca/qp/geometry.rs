@@ -23,7 +23,7 @@ const MIN_ENTRIES: u32 = 2;
 /// A request of QP0 or QP1 has its headers before its segments, and its CRC behind them.
 const SPECIAL_SEGMENTS: u32 = 2;
 
-fn max_request_len(limits: &Limits) -> usize {
+pub(crate) fn max_request_len(limits: &Limits) -> usize {
     MAX_REQUEST_LEN.min(
         limits
             .send_request_size

@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdma resource`: a device's objects, and whose they are.
+
+use super::{about, device_of, port_of};
+use crate::{
+    device::{
+        resource::{Details, Freshness, Resource},
+        Device,
+    },
+    verbs::{QpChange, QpKind},
+};
+use ib_wire::{PortNum, Qpn};
+use kernel::prelude::*;
+use kernel_ext::netlink::{Request, Writer};
+use rdma_uapi::netlink::{attr, command};
+
+/// A kind of object.
+#[derive(PartialEq)]
+struct Kind {
+    name: &'static CStr,
+    command: u16,
+    /// The attributes for a table of them, and for the number of one.
+    table: u16,
+    number: u16,
+}
+
+impl Kind {
+    const PD: Self = Self::new(c"pd", command::RES_PD_GET, attr::RES_PD, attr::RES_PDN);
+    const CQ: Self = Self::new(c"cq", command::RES_CQ_GET, attr::RES_CQ, attr::RES_CQN);
+    const QP: Self = Self::new(c"qp", command::RES_QP_GET, attr::RES_QP, attr::RES_LQPN);
+    const CM_ID: Self = Self::new(
+        c"cm_id",
+        command::RES_CM_ID_GET,
+        attr::RES_CM_ID,
+        attr::RES_CM_IDN,
+    );
+    const MR: Self = Self::new(c"mr", command::RES_MR_GET, attr::RES_MR, attr::RES_MRN);
+    const CONTEXT: Self = Self::new(c"ctx", command::RES_CTX_GET, attr::RES_CTX, attr::RES_CTXN);
+    const SRQ: Self = Self::new(c"srq", command::RES_SRQ_GET, attr::RES_SRQ, attr::RES_SRQN);
+    const ALL: [Self; 7] = [
+        Self::PD,
+        Self::CQ,
+        Self::QP,
+        Self::CM_ID,
+        Self::MR,
+        Self::CONTEXT,
+        Self::SRQ,
+    ];
+
+    const fn new(name: &'static CStr, command: u16, table: u16, number: u16) -> Self {
+        Self {
+            name,
+            command,
+            table,
+            number,
+        }
+    }
+
+    fn has(&self, resource: &Resource) -> bool {
+        let own = match resource.details {
+            Details::Context => &Self::CONTEXT,
+            Details::Pd { .. } => &Self::PD,
+            Details::Cq { .. } => &Self::CQ,
+            Details::Mr { .. } => &Self::MR,
+            Details::Srq { .. } => &Self::SRQ,
+            Details::Qp { .. } => &Self::QP,
+        };
+        own.command == self.command
+    }
+}
+
+pub(super) fn summarise(device: &Device, out: &mut Writer<'_>) -> Result {
+    let mut counts = [0u64; Kind::ALL.len()];
+    device
+        .objects
+        .visit(&mut 0, Freshness::Cached, |resource| {
+            for (count, kind) in counts.iter_mut().zip(&Kind::ALL) {
+                *count += u64::from(kind.has(&resource));
+            }
+            Ok(())
+        })?;
+    out.nest(attr::RES_SUMMARY, |out| {
+        counts
+            .iter()
+            .zip(&Kind::ALL)
+            .try_for_each(|(&count, kind)| {
+                out.nest(attr::RES_SUMMARY_ENTRY, |out| {
+                    out.put_text(attr::RES_SUMMARY_ENTRY_NAME, kind.name)?;
+                    out.put(attr::RES_SUMMARY_ENTRY_CURR, count)
+                })
+            })
+    })
+}
+
+/// Describes the objects that `command` is about, or the one that a request other than a dump names.
+pub(super) fn list(
+    command: u16,
+    request: &Request<'_>,
+    next: &mut u64,
+    out: &mut Writer<'_>,
+) -> Result {
+    let kind = Kind::ALL
+        .iter()
+        .find(|kind| kind.command == command)
+        .ok_or(EINVAL)?;
+    let device = device_of(request)?;
+    let port = port_of(request, &device)?.map(|port| port.number());
+    let number = match request.is_dump() {
+        true => None,
+        false => Some(request.number(kind.number)?.ok_or(EINVAL)?),
+    };
+    let freshness = match *kind == Kind::QP {
+        true => Freshness::Queried,
+        false => Freshness::Cached,
+    };
+    device.objects.visit(next, freshness, |resource| {
+        let is_wanted = kind.has(&resource)
+            && number.is_none_or(|number| number == shown_number(&resource))
+            && (port.is_none() || port == port_of_qp(&resource));
+        if !is_wanted {
+            return Ok(());
+        }
+        about(&device, out, |out| {
+            out.nest(kind.table, |out| {
+                out.nest(kind.table + 1, |out| {
+                    out.put(kind.number, shown_number(&resource))?;
+                    name_owner(&resource, out)?;
+                    describe(&device, &resource, request.may_administer(), out)
+                })
+            })
+        })
+    })?;
+    match number.is_some() && out.written().is_empty() {
+        true => Err(ENOENT),
+        false => Ok(()),
+    }
+}
+
+fn name_owner(resource: &Resource, out: &mut Writer<'_>) -> Result {
+    match resource
+        .owner
+        .as_ref()
+        .map(|owner| owner.process.tgid_nr_ns(None))
+    {
+        None => out.put_text(attr::RES_KERN_NAME, c"kernel"),
+        // It is outside the caller's PID namespace.
+        Some(0) => Ok(()),
+        Some(pid) => out.put(attr::RES_PID, pid),
+    }
+}
+
+fn shown_number(resource: &Resource) -> u32 {
+    match resource.details {
+        Details::Qp {
+            kind: QpKind::SubnetManagement(_),
+            ..
+        } => Qpn::SMI.get(),
+        Details::Qp {
+            kind: QpKind::GeneralServices(_),
+            ..
+        } => Qpn::GSI.get(),
+        _ => resource.number,
+    }
+}
+
+fn port_of_qp(resource: &Resource) -> Option<PortNum> {
+    match &resource.details {
+        Details::Qp { kind, settings, .. } => kind.special_port().or(settings.port),
+        _ => None,
+    }
+}
+
+fn describe(
+    device: &Device,
+    resource: &Resource,
+    shows_keys: bool,
+    out: &mut Writer<'_>,
+) -> Result {
+    let put_users = |out: &mut Writer<'_>, users: usize| {
+        out.put(attr::RES_USECNT, users as u64)?;
+        let owner = resource.owner.as_ref();
+        owner.map_or(Ok(()), |owner| out.put(attr::RES_CTXN, owner.context))
+    };
+    match resource.details {
+        Details::Context => Ok(()),
+        Details::Pd { users } => put_users(out, users),
+        Details::Cq { entries, users } => {
+            out.put(attr::RES_CQE, entries)?;
+            out.put(attr::DEV_DIM, false)?;
+            put_users(out, users)
+        }
+        Details::Mr { pd, len, key } => {
+            if shows_keys {
+                out.put(attr::RES_RKEY, key)?;
+                out.put(attr::RES_LKEY, key)?;
+            }
+            out.put(attr::RES_MRLEN, len)?;
+            out.put(attr::RES_PDN, pd)
+        }
+        Details::Srq { pd, xrc_cq } => {
+            out.put(attr::RES_TYPE, xrc_cq.is_some())?;
+            out.put(attr::RES_PDN, pd)?;
+            xrc_cq.map_or(Ok(()), |cq| out.put(attr::RES_CQN, cq))?;
+            out.nest(attr::RES_QP, |out| {
+                list_qps_of(device, resource.number, out)
+            })
+        }
+        Details::Qp {
+            pd,
+            kind,
+            ref settings,
+            ..
+        } => {
+            if let Some(port) = port_of_qp(resource) {
+                out.put(attr::PORT_INDEX, u32::from(port.get()))?;
+            }
+            if resource.owner.is_some() {
+                out.put(attr::RES_PDN, pd)?;
+            }
+            describe_qp(kind, settings, out)
+        }
+    }
+}
+
+/// Lists the QPs that receive from an SRQ, in runs of numbers.
+fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
+    let mut write = |(first, last): (u32, u32)| {
+        out.nest(attr::RES_QP + 1, |out| match first == last {
+            true => out.put(attr::RES_LQPN, first),
+            false => out
+                .put(attr::MIN_RANGE, first)
+                .and_then(|()| out.put(attr::MAX_RANGE, last)),
+        })
+    };
+    let mut run = None;
+    device.objects.visit(
+        &mut 0,
+        Freshness::Cached,
+        |Resource {
+             number, details, ..
+         }| {
+            match (details, &mut run) {
+                (Details::Qp { srq, .. }, _) if srq != Some(wanted) => {}
+                (Details::Qp { .. }, Some((_, last))) if *last + 1 == number => *last = number,
+                (Details::Qp { .. }, _) => {
+                    run.replace((number, number)).map_or(Ok(()), &mut write)?
+                }
+                _ => {}
+            }
+            Ok(())
+        },
+    )?;
+    run.map_or(Ok(()), write)
+}
+
+fn describe_qp(kind: QpKind, settings: &QpChange, out: &mut Writer<'_>) -> Result {
+    if matches!(kind, QpKind::Reliable | QpKind::Unreliable) {
+        out.put(
+            attr::RES_RQPN,
+            settings.remote_qpn.unwrap_or_default().get(),
+        )?;
+        out.put(
+            attr::RES_RQ_PSN,
+            settings.recv_psn.unwrap_or_default().get(),
+        )?;
+    }
+    if kind.is_connected() {
+        out.put(
+            attr::RES_PATH_MIG_STATE,
+            settings.migration.unwrap_or_default().code(),
+        )?;
+    }
+    out.put(
+        attr::RES_SQ_PSN,
+        settings.send_psn.unwrap_or_default().get(),
+    )?;
+    out.put(attr::RES_TYPE, kind.code())?;
+    out.put(attr::RES_STATE, settings.state.code())
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What both families do alike for programs.
+
+use crate::{
+    eq::{COMPLETION_ENTRIES, SPARE_ENTRIES},
+    firmware::Info,
+    flag,
+    limits::Limits,
+    management::Node,
+    multicast,
+    objects::region::{remote_flags, WRITABLE},
+    Family,
+};
+use ib_core::{
+    device::UserAttr,
+    driver::user::{Access, Private},
+    verbs::QueueSize,
+};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel_ext::{
+    mm::{Pinned, PinnedMapping},
+    pci::Function,
+};
+use rdma_uapi::user_verbs::ability;
+
+/// The abilities that some cards have, and their bits of [`Limits::features`].
+const OPTIONAL_ABILITIES: [(u32, u64); 5] = [
+    (ability::DATAGRAM_CHECKSUM, Limits::IPOIB_CHECKSUM),
+    (ability::BAD_PKEY_COUNTER, 1 << 8),
+    (ability::BAD_QKEY_COUNTER, 1 << 9),
+    (ability::PATH_MIGRATION, 1 << 17),
+    (ability::ADDRESS_PORT_CHECK, 1 << 20),
+];
+
+/// How many CQs each completion vector takes.
+pub const CQS_PER_VECTOR: u32 = COMPLETION_ENTRIES - SPARE_ENTRIES;
+
+/// What programs are told, as far as it is alike. The rest is zero.
+pub fn attr(family: Family, limits: &Limits, firmware: &Info, node: &Node) -> UserAttr {
+    let mandatory = ability::CHANGE_PORT
+        | ability::PORT_ACTIVE_EVENT
+        | ability::SYSTEM_IMAGE_GUID
+        | ability::RNR_NAK;
+    let add =
+        |all, &(ability, feature): &(u32, u64)| all | flag(limits.features & feature != 0, ability);
+    UserAttr {
+        driver_id: 0,
+        abi_version: 0,
+        firmware_version: (u64::from(firmware.major) << 32)
+            | (u64::from(firmware.minor) << 16)
+            | u64::from(firmware.subminor),
+        vendor_id: node.vendor_id,
+        part_id: node.part_id.into(),
+        abilities: OPTIONAL_ABILITIES.iter().fold(mandatory, add),
+        page_sizes: (u32::MAX << limits.log_min_page).into(),
+        max_pds: 0,
+        max_mrs: 0,
+        max_ahs: 0,
+        max_cqs: 0,
+        max_qps: 0,
+        max_srqs: 0,
+        max_queue_depth: 0,
+        max_read_segments: 0,
+        max_srq: QueueSize::NONE,
+        max_groups: multicast::ENTRIES,
+        max_group_members: multicast::max_members(family) as u32,
+        max_message: 0,
+        ack_delay: limits.ack_delay & 0x1f,
+    }
+}
+
+/// What a provider is told of a new PD, CQ or SRQ.
+pub fn announce(number: u32) -> Private {
+    Private::of([number, 0])
+}
+
+/// The flags of a program's region. Fails with `EACCES` rather than let the card write to pages
+/// that the program cannot.
+pub fn region_flags(access: Access, memory: &Pinned) -> Result<u32> {
+    let flags = remote_flags(access.remote) | flag(access.local_write, WRITABLE);
+    match flags & WRITABLE != 0 && !memory.is_writable() {
+        true => Err(EACCES),
+        false => Ok(flags),
+    }
+}
+
+/// A place in a writable page of a program's, which the card can reach while this lives.
+pub struct Place {
+    _mapping: PinnedMapping,
+    address: u64,
+}
+
+impl Place {
+    /// The place that the program calls `address`, which lies in `page`.
+    pub fn new(function: &Arc<Function>, page: Option<&Arc<Pinned>>, address: u64) -> Result<Self> {
+        let page = page.filter(|page| page.is_writable()).ok_or(EINVAL)?;
+        let mapping = PinnedMapping::new(function, page)?;
+        Ok(Self {
+            address: mapping.spans().first().ok_or(EINVAL)?.start + address % PAGE_SIZE as u64,
+            _mapping: mapping,
+        })
+    }
+
+    /// Where the card finds it.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}

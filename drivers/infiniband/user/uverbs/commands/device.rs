@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands about a device as a whole.
+
+use crate::{call::Call, events, file::Uverbs, session::Session};
+use ib_core::device::{Device, UserAttr};
+use ib_wire::PortNum;
+use kernel::prelude::*;
+use rdma_uapi::user_verbs::{
+    DeviceInfo, ExtendedDeviceInfo, NewContext, PortInfo, QueryDevice, QueryPort, IP_BASED_GIDS,
+    LINK_LAYER_INFINIBAND,
+};
+
+/// A file has one context, so a second request is `EINVAL`.
+pub(super) fn get_context(file: &Uverbs, call: Call<NewContext>) -> Result {
+    if file.session().is_ok() {
+        return Err(EINVAL);
+    }
+    let (session, reply) = Session::new(&file.node)?;
+    let events = events::file::for_context(&session.events)?;
+    let answer = NewContext {
+        async_fd: events.descriptor(),
+        num_comp_vectors: session.device().attr().completion_vectors,
+    };
+    call.answer_with(answer, &reply)?;
+    if !file.session.populate(session) {
+        return Err(EINVAL);
+    }
+    events.install();
+    Ok(())
+}
+
+fn user_attr(device: &Device) -> Result<&UserAttr> {
+    device.attr().user.as_ref().ok_or(EOPNOTSUPP)
+}
+
+fn describe(device: &Device) -> Result<DeviceInfo> {
+    let (attr, user) = (device.attr(), user_attr(device)?);
+    Ok(DeviceInfo {
+        fw_ver: user.firmware_version,
+        node_guid: attr.node_guid.0.to_be(),
+        sys_image_guid: attr.system_image_guid.0.to_be(),
+        max_mr_size: u64::MAX,
+        page_size_cap: user.page_sizes,
+        vendor_id: user.vendor_id,
+        vendor_part_id: user.part_id,
+        hw_ver: attr.hardware_revision,
+        max_qp: user.max_qps,
+        max_qp_wr: user.max_queue_depth,
+        device_cap_flags: user.abilities,
+        max_sge: attr.max_send_segments.min(attr.max_recv_segments),
+        max_sge_rd: user.max_read_segments,
+        max_cq: user.max_cqs,
+        max_cqe: attr.max_cq_entries,
+        max_mr: user.max_mrs,
+        max_pd: user.max_pds,
+        max_qp_rd_atom: attr.max_peer_reads.into(),
+        max_res_rd_atom: user.max_qps.saturating_mul(attr.max_peer_reads.into()),
+        max_qp_init_rd_atom: attr.max_reads.into(),
+        atomic_cap: attr.features.atomics.into(),
+        max_mcast_grp: user.max_groups,
+        max_mcast_qp_attach: user.max_group_members,
+        max_total_mcast_qp_attach: user.max_groups.saturating_mul(user.max_group_members),
+        max_ah: user.max_ahs,
+        max_srq: user.max_srqs,
+        max_srq_wr: user.max_srq.depth,
+        max_srq_sge: user.max_srq.segments,
+        max_pkeys: device
+            .ports()
+            .next()
+            .map_or(0, |port| port.attr().pkey_table_len),
+        local_ca_ack_delay: user.ack_delay,
+        phys_port_cnt: device.last_port(),
+        ..DeviceInfo::default()
+    })
+}
+
+pub(super) fn query(
+    session: &Session,
+    request: QueryDevice,
+    call: Call<ExtendedDeviceInfo>,
+) -> Result {
+    if request.comp_mask != 0 || request.reserved != 0 {
+        return Err(EINVAL);
+    }
+    let base = describe(session.device())?;
+    let moderation = session
+        .device()
+        .attr()
+        .max_cq_moderation
+        .unwrap_or_default();
+    let short = |limit: u32| limit.try_into().unwrap_or(u16::MAX);
+    let answer = ExtendedDeviceInfo {
+        base,
+        extension: call.extension(),
+        device_cap_flags_ex: base.device_cap_flags.into(),
+        max_cq_moderation_count: short(moderation.count),
+        max_cq_moderation_period: short(moderation.period_us),
+        ..ExtendedDeviceInfo::default()
+    };
+    call.answer(answer)
+}
+
+pub(super) fn query_port(session: &Session, request: QueryPort, call: Call<PortInfo>) -> Result {
+    let device = session.device();
+    let port = device.query_port(PortNum::new(request.port_num).ok_or(EINVAL)?)?;
+    call.answer(PortInfo {
+        port_cap_flags: port.capabilities & !IP_BASED_GIDS,
+        max_msg_sz: user_attr(device)?.max_message,
+        bad_pkey_cntr: port.pkey_violations.into(),
+        qkey_viol_cntr: port.qkey_violations.into(),
+        gid_tbl_len: port.gid_table_len.into(),
+        pkey_tbl_len: port.pkey_table_len,
+        lid: port.lid.0,
+        sm_lid: port.sm_lid.0,
+        state: port.state.code(),
+        max_mtu: port.max_mtu.code(),
+        active_mtu: port.active_mtu.code(),
+        lmc: port.lmc,
+        max_vl_num: port.max_lanes,
+        sm_sl: port.sm_sl.get(),
+        subnet_timeout: port.subnet_timeout,
+        init_type_reply: port.init_type_reply,
+        active_width: port.width.code(),
+        active_speed: port.speed.code(),
+        phys_state: port.physical_state,
+        link_layer: LINK_LAYER_INFINIBAND,
+        ..PortInfo::default()
+    })
+}

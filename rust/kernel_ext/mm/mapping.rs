@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pinned memory as a device sees it.
+
+use super::Pinned;
+use crate::{bindings, device, pci::Function};
+use core::{mem, ops::Range};
+use kernel::{dma::DmaAddress, error::to_result, page::PAGE_SIZE, prelude::*, sync::Arc};
+
+/// A program cannot sync, so bounce buffers will not do.
+const ATTRIBUTES: c_ulong = bindings::DMA_ATTR_REQUIRE_COHERENT as c_ulong;
+const DIRECTION: bindings::dma_data_direction = bindings::dma_data_direction_DMA_BIDIRECTIONAL;
+
+/// Keeps [`Pinned`] memory mapped for a device. Process context.
+///
+/// # Invariants
+///
+/// `table` is allocated, and lists the pages of `pinned`. It is mapped if `is_mapped`.
+pub struct PinnedMapping {
+    table: bindings::sg_table,
+    is_mapped: bool,
+    spans: KVVec<Range<DmaAddress>>,
+    pinned: Arc<Pinned>,
+    function: Arc<Function>,
+}
+
+// SAFETY: Any thread may unmap and free a table.
+unsafe impl Send for PinnedMapping {}
+// SAFETY: A shared reference does not reach the table.
+unsafe impl Sync for PinnedMapping {}
+
+impl PinnedMapping {
+    /// Maps `pinned`. Whether the device writes to it is for the driver to limit.
+    pub fn new(function: &Arc<Function>, pinned: &Arc<Pinned>) -> Result<Self> {
+        let runs = u32::try_from(pinned.runs.len())?;
+        // SAFETY: The C struct is valid when zeroed.
+        let mut table = unsafe { mem::zeroed() };
+        // SAFETY: `table` is valid for writes.
+        to_result(unsafe {
+            bindings::sg_alloc_table(&mut table, runs, kernel::bindings::GFP_KERNEL)
+        })?;
+        let mut entry = table.sgl;
+        for run in &pinned.runs {
+            let len = (run.pages * PAGE_SIZE) as c_uint;
+            // SAFETY: The table has an entry for each run.
+            entry = unsafe { bindings::kext_sg_set_pages(entry, run.first, len) };
+        }
+        let mut this = Self {
+            table,
+            is_mapped: false,
+            spans: KVVec::new(),
+            pinned: pinned.clone(),
+            function: function.clone(),
+        };
+        let raw = device::as_raw(function.device());
+        // SAFETY: The device is set up for DMA, and the table is valid by the type invariant.
+        to_result(unsafe {
+            bindings::dma_map_sgtable(raw, &mut this.table, DIRECTION, ATTRIBUTES)
+        })?;
+        this.is_mapped = true;
+        this.collect_spans()?;
+        Ok(this)
+    }
+
+    fn collect_spans(&mut self) -> Result {
+        self.spans.reserve(self.table.nents as usize, GFP_KERNEL)?;
+        let mut entry = self.table.sgl;
+        for _ in 0..self.table.nents {
+            let (mut start, mut len) = (0, 0);
+            // SAFETY: The table has so many mapped entries.
+            entry = unsafe { bindings::kext_sg_dma_segment(entry, &mut start, &mut len) };
+            let end = start + DmaAddress::from(len);
+            match self.spans.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => self.spans.push_within_capacity(start..end)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The device's addresses of its pages, in order. No span goes on where the one before ends.
+    pub fn spans(&self) -> &[Range<DmaAddress>] {
+        &self.spans
+    }
+
+    /// The memory.
+    pub fn pinned(&self) -> &Arc<Pinned> {
+        &self.pinned
+    }
+}
+
+impl Drop for PinnedMapping {
+    fn drop(&mut self) {
+        if self.is_mapped {
+            let (raw, table) = (device::as_raw(self.function.device()), &self.table);
+            let entries = table.orig_nents as c_int;
+            // SAFETY: `new` mapped it with these arguments.
+            unsafe { bindings::dma_unmap_sg_attrs(raw, table.sgl, entries, DIRECTION, ATTRIBUTES) };
+        }
+        // SAFETY: It is allocated by the type invariant.
+        unsafe { bindings::sg_free_table(&mut self.table) };
+    }
+}
