@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Measures what the C stack and Ironband spend on the same traffic.
+//! Measures what the C stack and Ironband spend on the same work.
 
 mod measure;
 mod report;
@@ -16,7 +16,7 @@ use crate::{
     report::{Comparison, Report},
 };
 
-/// Runs the C stack and Ironband in turn, and prints what each spends per packet.
+/// Runs the C stack and Ironband in turn, and prints what each spends per packet or object.
 #[derive(Parser)]
 struct Args {
     /// Also saves the figures, with every sample, as JSON
@@ -58,6 +58,7 @@ fn main() -> Result<()> {
         &["--kernel", "stock", "--cpus", "1", "--count-instructions"],
         &specs,
     )?;
+    lab.share_program("bench", "churn")?;
     let nodes = lab.nodes();
     let mut peer = Station::new(nodes[0])?;
     let mut stations = [Station::new(nodes[1])?, Station::new(nodes[2])?];

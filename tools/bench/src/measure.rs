@@ -19,15 +19,21 @@ pub enum Workload {
     UdpSend,
     UdpReceive,
     PingPong,
+    CreateQp,
+    Register,
+    RegisterHuge,
 }
 
 impl Workload {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::TcpSend,
         Self::TcpReceive,
         Self::UdpSend,
         Self::UdpReceive,
         Self::PingPong,
+        Self::CreateQp,
+        Self::Register,
+        Self::RegisterHuge,
     ];
 
     /// What the figures are divided by.
@@ -36,15 +42,20 @@ impl Workload {
             Self::TcpSend | Self::TcpReceive => "MiB",
             Self::UdpSend | Self::UdpReceive => "packet",
             Self::PingPong => "round trip",
+            Self::CreateQp => "QP",
+            Self::Register | Self::RegisterHuge => "region",
         }
     }
 
-    /// The load generator's name for it, and the units in one round.
+    /// Its generator's name for it, and the units in one round.
     fn order(self) -> (&'static str, u32) {
         match self {
             Self::TcpSend | Self::TcpReceive => ("tcp", 64),
             Self::UdpSend | Self::UdpReceive => ("udp", 16384),
             Self::PingPong => ("echo", 2048),
+            Self::CreateQp => ("qp", 256),
+            Self::Register => ("small", 8),
+            Self::RegisterHuge => ("huge", 16),
         }
     }
 }
@@ -64,17 +75,23 @@ pub struct Sample {
     pub rate: f64,
 }
 
-/// A node whose load generator is running already, so that no round pays for starting a program.
+/// A node whose generators are running already, so that no round pays for starting a program.
 pub struct Station<'lab> {
     node: Node<'lab>,
     generator: Process,
+    churn: Process,
 }
 
 impl<'lab> Station<'lab> {
     pub fn new(node: Node<'lab>) -> Result<Self> {
         node.start_load_server()?;
         let generator = Process::start(&mut node.command(&format!("exec {LOAD} batch")))?;
-        Ok(Self { node, generator })
+        let churn = Process::start(&mut node.command("exec /share/churn"))?;
+        Ok(Self {
+            node,
+            generator,
+            churn,
+        })
     }
 
     /// Resolves the path, and fills the guests' caches and QEMU's.
@@ -112,18 +129,28 @@ impl<'lab> Station<'lab> {
         let kind = workload.order().0;
         match workload {
             Workload::TcpReceive | Workload::UdpReceive => peer.send(self, kind, units),
-            _ => self.send(peer, kind, units),
+            Workload::TcpSend | Workload::UdpSend | Workload::PingPong => {
+                self.send(peer, kind, units)
+            }
+            _ => time(&mut self.churn, &format!("{kind} {units}\n")),
         }
         .with_context(|| format!("{workload} on {}", self.node))
     }
 
     fn send(&mut self, to: &Self, kind: &str, units: u32) -> Result<Duration> {
-        self.generator
-            .write(&format!("{kind} {} {units}\n", to.node.ipv4()))?;
-        Ok(Duration::from_micros(
-            self.generator.read_line(ROUND_LIMIT)?.trim().parse()?,
-        ))
+        time(
+            &mut self.generator,
+            &format!("{kind} {} {units}\n", to.node.ipv4()),
+        )
     }
+}
+
+/// Gives a generator an order, and returns how long that has taken.
+fn time(generator: &mut Process, order: &str) -> Result<Duration> {
+    generator.write(order)?;
+    Ok(Duration::from_micros(
+        generator.read_line(ROUND_LIMIT)?.trim().parse()?,
+    ))
 }
 
 /// Returns the kernel's count, and the modules' part of it.

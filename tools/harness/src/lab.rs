@@ -82,6 +82,7 @@ impl Lab {
         };
         // A run that was killed outright leaves its lab up. That lab's verdict is of no interest.
         lab.down()?;
+        let _ = fs::remove_dir_all(&lab.share);
         fs::create_dir_all(&lab.share)?;
         let load = env::current_exe()?.with_file_name("ironband-load");
         fs::copy(&load, lab.share.join("ironband-load"))
@@ -97,6 +98,20 @@ impl Lab {
     /// The directory that guests see as `/share`. It is deleted with the lab.
     pub fn share(&self) -> &Path {
         &self.share
+    }
+
+    /// Compiles a verbs program of `tools/TOOL/guest` into the guests' `/share`, unless it is there.
+    pub fn share_program(&self, tool: &str, name: &str) -> Result<()> {
+        let program = self.share().join(name);
+        if program.exists() {
+            return Ok(());
+        }
+        let mut gcc = Command::new("gcc");
+        gcc.args(["-Wall", "-Wextra", "-Werror", "-o"])
+            .arg(program)
+            .arg(checkout()?.join(format!("tools/{tool}/guest/{name}.c")))
+            .arg("-libverbs");
+        run(&mut gcc, COMMAND_LIMIT)?.success().map(drop)
     }
 
     /// `scripts/lab` with `args`, for this lab.

@@ -2,10 +2,10 @@
 
 //! Steps that tests of several topics take.
 
-use std::{collections::BTreeSet, process::Command};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ironband_harness::{LOAD, Lab, Node, PATIENCE, checkout, run, wait_for};
+use ironband_harness::{LOAD, Lab, Node, wait_for};
 
 use super::Bed;
 use crate::check;
@@ -132,10 +132,5 @@ pub fn down_with_broken_rules(
 
 /// Compiles a program of `tools/systest/guest`, and puts it in the guests' `/share`.
 pub fn share_program(lab: &Lab, name: &str) -> Result<()> {
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-Wall", "-Wextra", "-Werror", "-o"])
-        .arg(lab.share().join(name))
-        .arg(checkout()?.join(format!("tools/systest/guest/{name}.c")))
-        .arg("-libverbs");
-    run(&mut gcc, PATIENCE)?.success().map(drop)
+    lab.share_program("systest", name)
 }

@@ -3,14 +3,15 @@
 //! Which tests run on which stacks and cards.
 
 use ironband_harness::{
-    CARDS, Card, NodeSpec,
+    CARDS, Card, MLX4, NodeSpec,
     Stack::{self, C, Rust},
 };
 
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
     kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, module_files, modules,
-    offloads, own_kernel, packet_loss, pyverbs, recovery, subnet_settings, sysfs, traffic, verbs,
+    netlink, offloads, own_kernel, packet_loss, programs, pyverbs, recovery, subnet_settings,
+    sysfs, traffic, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -30,6 +31,10 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "c-api-loopback",
     "kernel-verbs",
     "kernel-verbs-peer",
+    "user-commands",
+    "user-other-address",
+    "user-unbind",
+    "user-stuck",
 ];
 
 const FEATURES: &[&[Test]] = &[
@@ -53,18 +58,23 @@ const OF_THE_CARD: &[&[Test]] = &[
     kernel_verbs::TESTS,
 ];
 
-/// What programs do with the verbs. Both nodes need `ib_uverbs`, which only the C stack has.
+/// What programs on two nodes do with the verbs.
 const USER_VERBS: &[&[Test]] = &[verbs::TESTS, packet_loss::TESTS];
+
+/// What programs on the subject do.
+const PROGRAMS: &[&[Test]] = &[programs::TESTS, netlink::TESTS];
 
 /// Whether the cards of a subject and its peer have what a test needs.
 fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
     match test {
         "second-port" | "ibportstate" | "ibqueryerrors" => subject.ports.min(peer.ports) == 2,
         "mtu-of-group" => subject.family.max_mtu.min(peer.family.max_mtu) == 4096,
-        "ethtool-coalesce" | "moderation" => subject.family.has_moderation,
+        "ethtool-coalesce" | "moderation" | "user-moderation" => subject.family.has_moderation,
         "no-moderation" => !subject.family.has_moderation,
-        // InfiniHost has neither.
+        // InfiniHost has none of these.
         "xsrq-pingpong" => subject.family.has_xrc && peer.family.has_xrc,
+        "user-shared-domain" => subject.family.has_xrc,
+        "user-reregistration" => *subject.family == MLX4,
         "blueflame" => subject.family.has_blueflame,
         _ => true,
     }
@@ -136,12 +146,12 @@ fn every_feature() -> Vec<Group> {
         group(
             STOCK,
             [(Rust, "tavor"), (C, "tavor")],
-            &and(&[diagnostics::TESTS]),
+            &and(&[diagnostics::TESTS, verbs::SHORT]),
         ),
         group(
             STOCK,
             [(C, "arbel"), (Rust, "arbel")],
-            &and(&[interface::TESTS]),
+            &and(&[interface::TESTS, programs::TESTS]),
         ),
         group(
             STOCK,
@@ -160,8 +170,12 @@ fn every_feature() -> Vec<Group> {
         ),
         group(
             STOCK,
-            [(C, "arbel"), (C, "cx3")],
-            &[verbs::SHORT, packet_loss::TESTS],
+            [(Rust, "arbel"), (Rust, "cx3")],
+            &[
+                &[verbs::SHORT, packet_loss::TESTS, programs::UPHEAVALS],
+                PROGRAMS,
+            ]
+            .concat(),
         ),
     ]
 }
@@ -169,20 +183,17 @@ fn every_feature() -> Vec<Group> {
 /// Each card with each pair of stacks. Features are a matter of the subject's card, so only
 /// traffic and the verbs also run to an unlike one, the next in the list.
 fn every_combination() -> Vec<Group> {
-    let features = [FEATURES, &[modules::LOAD_ORDER]].concat();
+    let features = [FEATURES, PROGRAMS, &[modules::LOAD_ORDER]].concat();
     let mut groups = Vec::new();
     for (card, next) in CARDS.iter().zip(CARDS.iter().cycle().skip(1)) {
         for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {
             let alike = [(first, card.name), (second, card.name)];
-            let mut unlike = vec![traffic::TESTS];
+            let mut unlike = [&[traffic::TESTS], USER_VERBS].concat();
             match (first, second) {
-                (C, C) => {
-                    unlike.extend(USER_VERBS);
-                    unlike.extend(groups.is_empty().then_some(lab_commands::TESTS));
-                }
+                (C, C) => unlike.extend(groups.is_empty().then_some(lab_commands::TESTS)),
                 (Rust, Rust) => {
                     groups.push(group(STOCK, alike, &features));
-                    unlike.push(c_api::TESTS);
+                    unlike.extend([c_api::TESTS, programs::UPHEAVALS, programs::STUCK]);
                 }
                 _ => groups.push(group(
                     STOCK,
@@ -207,6 +218,10 @@ fn under_stress() -> Vec<Group> {
         administration::UNBIND,
         c_api::TESTS,
         kernel_verbs::LOOPBACK,
+        verbs::SHORT,
+        programs::TESTS,
+        programs::UPHEAVALS,
+        netlink::TESTS,
         modules::UNBIND,
         modules::RELOAD,
     ];

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! rdma-core's own tests, from Debian's package.
+//! rdma-core's own tests, from Debian's package, on a C node and on one under test.
+
+use std::{collections::BTreeMap, thread};
 
 use anyhow::{Context, Result, ensure};
 use ironband_harness::{Lab, Node, NodeSpec, Stack};
@@ -8,58 +10,155 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack};
 use super::{LoneTest, guest};
 use crate::check;
 
-pub const FULL_TESTS: &[LoneTest] = &[("verbs/pyverbs", |_| pyverbs())];
+pub const FULL_TESTS: &[LoneTest] = &[
+    ("verbs/pyverbs-cx3", |stack| compare(stack, "cx3")),
+    ("verbs/pyverbs-cx2", |stack| compare(stack, "cx2")),
+    ("verbs/pyverbs-arbel", |stack| compare(stack, "arbel")),
+    ("verbs/pyverbs-tavor", |stack| compare(stack, "tavor")),
+];
 
 const PACKAGED: &str = "/usr/share/doc/rdma-core/tests";
-/// The others are for other vendors, for rdma_cm, or for features that these cards or their models
-/// lack.
-const TOPICS: [&str; 10] = [
-    "addr",
-    "atomic",
-    "cq",
-    "cq_events",
-    "cqex",
-    "device",
-    "mr",
-    "pd",
-    "qp",
-    "srq",
-];
+
+/// The files in which some case must pass.
+const CORE_TOPICS: &str = "addr atomic cq cq_events mr pd qp srq";
+
+/// The rest of those that are neither for another vendor nor for rdma_cm.
+const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain qpex relaxed_ordering rss_traffic shared_pd tag_matching";
+
+/// The cases that may fail on the C stack, for a cause of its own: asked to make a CQ too small
+/// for its entries, the C drivers say `ENOMEM` or nothing, where the case wants `EINVAL`.
+const FAILING_ON_C: &[&str] = &["cq.CQTest.test_resize_cq"];
+
 /// How often the cases post a bad local key, as they do on purpose.
 const BAD_KEYS: u64 = 3;
 
-/// Runs the cases of one file, of which none may fail. Returns how many passed.
-fn run_topic(node: Node, topic: &str) -> Result<u64> {
-    // The runner loads every file that it finds beside it.
-    let report = node.sh(&format!(
-        "cd /tmp/tests; rm -f test_*; zcat -f {PACKAGED}/test_{topic}.py* >test_{topic}.py
-         exec python3 run_tests.py --dev {} 2>&1",
-        node.card.family.device
-    ))?;
-    let number_after = |label: &str| -> Option<u64> {
-        let (_, rest) = report.rsplit_once(label)?;
-        rest.split([' ', ')']).next()?.parse().ok()
-    };
-    let ran = number_after("\nRan ").with_context(|| report.clone())?;
-    let skipped = number_after("\nOK (skipped=").unwrap_or(0);
-    ensure!(ran > skipped, "no case of {topic} has passed:\n{report}");
-    Ok(ran - skipped)
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Passed,
+    Skipped,
+    Failed,
 }
 
-fn pyverbs() -> Result<()> {
-    let mut lab = Lab::new("test")?;
-    lab.up(&[], &[NodeSpec::new("a", Stack::C, "cx3")])?;
-    let node = lab.nodes()[0];
+/// Each case of a verbose report, as `file.Class.case`. Its outcome may come some lines later.
+fn outcomes(report: &str) -> BTreeMap<String, Outcome> {
+    let (mut all, mut case) = (BTreeMap::new(), None);
+    for line in report.lines() {
+        if let Some((_, rest)) = line
+            .strip_prefix("test_")
+            .and_then(|_| line.split_once(" (tests.test_"))
+        {
+            case = rest.split(')').next();
+        }
+        let outcome = match line.rsplit(" ... ").next() {
+            Some("ok") => Outcome::Passed,
+            Some("FAIL" | "ERROR") => Outcome::Failed,
+            Some(word) if word.starts_with("skipped ") => Outcome::Skipped,
+            _ => continue,
+        };
+        all.extend(case.take().map(|name| (name.to_owned(), outcome)));
+    }
+    all
+}
+
+/// Returns the outcomes, and all that was printed.
+fn run_all(node: Node) -> Result<(BTreeMap<String, Outcome>, String)> {
     node.sh(&format!(
         "cp -r {PACKAGED} /tmp; cd /tmp/tests; rm test_*; gunzip *.gz"
     ))?;
-    let passed = TOPICS.iter().map(|topic| run_topic(node, topic));
-    let passed = passed.sum::<Result<u64>>()?;
-    ensure!(passed >= 50, "only {passed} cases have passed");
-    check::equal(
-        "the count of broken rules",
-        node.stats()?.violations,
-        BAD_KEYS,
+    let (mut all, mut reports) = (BTreeMap::new(), String::new());
+    for topic in CORE_TOPICS.split(' ').chain(OTHER_TOPICS.split(' ')) {
+        // The runner loads every file that it finds beside it.
+        let report = node.sh(&format!(
+            "cd /tmp/tests; rm -f test_*; zcat -f {PACKAGED}/test_{topic}.py* >test_{topic}.py
+             python3 -W ignore run_tests.py -v --dev {} 2>&1 || true",
+            node.card.family.device
+        ))?;
+        let cases = outcomes(&report);
+        check::contains(&report, &format!("\nRan {} test", cases.len()))?;
+        all.extend(cases);
+        reports += &report;
+    }
+    Ok((all, reports))
+}
+
+fn compare(stack: Stack, card: &str) -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    lab.up(
+        &[],
+        &[
+            NodeSpec::new("a", Stack::C, card),
+            NodeSpec::new("b", stack, card),
+        ],
     )?;
-    guest::down_with_broken_rules(&lab, [("a", "memory-key")])
+    let nodes = lab.nodes();
+    let (witnessed, own) = thread::scope(|scope| {
+        let witnessed = scope.spawn(|| run_all(nodes[0]));
+        let own = run_all(nodes[1]);
+        (
+            witnessed.join().ok().context("the witness's run panicked"),
+            own,
+        )
+    });
+    let ((witnessed, their_report), (own, our_report)) = (witnessed??, own?);
+
+    for (case, &theirs) in &witnessed {
+        let is_excused = FAILING_ON_C.contains(&case.as_str());
+        ensure!(
+            theirs != Outcome::Failed || is_excused,
+            "{case} fails on C:\n{their_report}"
+        );
+        let ours = own.get(case).copied();
+        let is_due = theirs == Outcome::Passed && !(is_excused && stack == Stack::C);
+        ensure!(
+            !is_due || ours == Some(Outcome::Passed),
+            "{case} is {ours:?}:\n{our_report}"
+        );
+    }
+    let passed: Vec<_> = own
+        .iter()
+        .filter(|(_, outcome)| **outcome == Outcome::Passed)
+        .collect();
+    for topic in CORE_TOPICS.split(' ') {
+        let is_of_topic = |(case, _): &(&String, _)| case.starts_with(&format!("{topic}."));
+        ensure!(
+            passed.iter().any(is_of_topic),
+            "no case of {topic} has passed"
+        );
+    }
+    ensure!(
+        passed.len() >= 50,
+        "only {} cases have passed",
+        passed.len()
+    );
+    for node in nodes {
+        check::equal(
+            "the count of broken rules",
+            node.stats()?.violations,
+            BAD_KEYS,
+        )?;
+    }
+    guest::down_with_broken_rules(&lab, [("a", "memory-key"), ("b", "memory-key")])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outcome_may_follow_a_description_or_noise() {
+        let report = "test_a (tests.test_x.X.test_a) ... ok
+test_b (tests.test_x.X.test_b)
+Does things. ... skipped 'no'
+test_c (tests.test_x.X.test_c) ... noise
+ERROR
+ERROR: test_c (tests.test_x.X.test_c)
+ok";
+        let expected = [
+            ("a", Outcome::Passed),
+            ("b", Outcome::Skipped),
+            ("c", Outcome::Failed),
+        ];
+        let expected = expected.map(|(case, outcome)| (format!("x.X.test_{case}"), outcome));
+        assert_eq!(outcomes(report), BTreeMap::from(expected));
+    }
 }

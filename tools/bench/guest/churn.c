@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/*
+ * Creates and destroys verbs objects. For each line "KIND COUNT" that it reads,
+ * it does so COUNT times and prints the microseconds that this has taken.
+ */
+
+#include <err.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <sys/mman.h>
+#include <infiniband/verbs.h>
+
+#define REGION_LEN (64L << 20)
+#define HUGE_PAGE (2L << 20)
+
+static struct ibv_pd *pd;
+static struct ibv_cq *cq;
+
+static void *made(void *object, const char *what)
+{
+	if (!object || object == MAP_FAILED)
+		err(1, "cannot get %s", what);
+	return object;
+}
+
+/* The memory is there beforehand, so that no round pays for page faults. */
+static char *new_memory(int advice)
+{
+	char *area = made(mmap(NULL, REGION_LEN + HUGE_PAGE, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), "memory");
+
+	area += -(uintptr_t)area & (HUGE_PAGE - 1);
+	if (madvise(area, REGION_LEN, advice))
+		err(1, "cannot choose the size of pages");
+	return memset(area, 1, REGION_LEN);
+}
+
+static void churn_qp(void)
+{
+	struct ibv_qp_init_attr shape = {
+		.qp_type = IBV_QPT_RC,
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap = { 128, 128, 1, 1, 0 },
+	};
+
+	if (ibv_destroy_qp(made(ibv_create_qp(pd, &shape), "a QP")))
+		errx(1, "cannot destroy a QP");
+}
+
+static void churn_region(char *memory)
+{
+	if (ibv_dereg_mr(made(ibv_reg_mr(pd, memory, REGION_LEN, IBV_ACCESS_LOCAL_WRITE), "a region")))
+		errx(1, "cannot deregister a region");
+}
+
+static long microseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+int main(void)
+{
+	struct ibv_device **devices = made(ibv_get_device_list(NULL), "the devices");
+	struct ibv_context *context = made(ibv_open_device(made(devices[0], "a card")), "a context");
+	char *huge = new_memory(MADV_HUGEPAGE), *small = new_memory(MADV_NOHUGEPAGE);
+	char kind[16];
+	int count;
+
+	pd = made(ibv_alloc_pd(context), "a PD");
+	cq = made(ibv_create_cq(context, 256, NULL, NULL, 0), "a CQ");
+	setlinebuf(stdout);
+	while (scanf("%15s %d", kind, &count) == 2) {
+		long start = microseconds();
+
+		while (count-- > 0) {
+			if (!strcmp(kind, "qp"))
+				churn_qp();
+			else
+				churn_region(strcmp(kind, "huge") ? small : huge);
+		}
+		printf("%ld\n", microseconds() - start);
+	}
+	return 0;
+}
