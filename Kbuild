@@ -22,7 +22,10 @@ $(call rust-crate,$(ib)/hw/mlx4/mlx4,kernel_ext rdma_uapi ib_wire ib_core ib_mel
 $(call rust-crate,$(ib)/hw/mthca/ib_mthca,kernel_ext rdma_uapi ib_wire ib_core ib_mellanox)
 $(call rust-crate,$(ib)/user/umad/ib_umad,kernel_ext rdma_uapi ib_wire ib_core)
 $(call rust-crate,$(ib)/user/uverbs/ib_uverbs,kernel_ext rdma_uapi ib_wire ib_core)
-$(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core)
+$(call rust-crate,$(ib)/cm/ib/ib_cm,kernel_ext ib_wire ib_core)
+$(call rust-crate,$(ib)/cm/rdma/rdma_cm,kernel_ext ib_wire ib_core ib_cm)
+$(call rust-crate,$(ib)/user/ucma/rdma_ucm,kernel_ext rdma_uapi ib_wire ib_core ib_cm rdma_cm)
+$(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core ib_cm)
 $(call rust-crate,$(ib)/samples/client/client,kernel_ext ib_wire ib_core)
 
 # Each module, its crates, and its C objects.
@@ -33,12 +36,15 @@ $(call rust-module,mlx4_rs,mlx4)
 $(call rust-module,ib_mthca_rs,ib_mthca)
 $(call rust-module,ib_umad_rs,ib_umad)
 $(call rust-module,ib_uverbs_rs,ib_uverbs)
+$(call rust-module,ib_cm_rs,ib_cm)
+$(call rust-module,rdma_cm_rs,rdma_cm rdma_ucm)
 $(call rust-module,ib_ipoib_rs,ib_ipoib)
 $(call rust-module,ironband_client,client)
 
 # Each module that others link against.
 $(call rust-exports,ib_core_rs)
 $(call rust-exports,ib_mellanox_rs)
+$(call rust-exports,ib_cm_rs)
 
 # Modules in C that use the core. They are not installed.
 ifneq ($(IRONBAND_CHECK),y)

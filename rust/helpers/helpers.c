@@ -11,6 +11,7 @@
 #include <linux/ethtool.h>
 #include <linux/if_arp.h>
 #include <linux/inetdevice.h>
+#include <linux/miscdevice.h>
 #include <linux/netdevice.h>
 #include <linux/pci.h>
 #include <linux/poll.h>
@@ -21,6 +22,7 @@
 #include "device.c"
 #include "dma.c"
 #include "fs.c"
+#include "ip.c"
 #include "kunit.c"
 #include "mm.c"
 #include "net.c"

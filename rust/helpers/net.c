@@ -1,20 +1,97 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/icmpv6.h>
 #include <linux/netdevice.h>
 #include <linux/skbuff.h>
 #include <linux/tcp.h>
+#include <net/dst_metadata.h>
+#include <net/icmp.h>
 #include <net/page_pool/helpers.h>
 #include <net/pkt_sched.h>
 #include <net/rtnetlink.h>
 
+static const struct net_device_ops kext_no_netdev_ops;
+
 void kext_netdev_setup(struct net_device *dev)
 {
-	static const struct net_device_ops no_ops;
-
-	dev->netdev_ops = &no_ops;
+	dev->netdev_ops = &kext_no_netdev_ops;
 	dev->flags = IFF_BROADCAST | IFF_MULTICAST;
 	dev->priv_flags |= IFF_DISABLE_NETPOLL;
 	dev->tx_queue_len = DEFAULT_TX_QUEUE_LEN;
+}
+
+/*
+ * The stack may be done with a device that has failed only once RTNL is free.
+ * It makes no call to the driver meanwhile.
+ */
+int kext_register_netdevice(struct net_device *dev,
+			    void (*destructor)(struct net_device *))
+{
+	int err = register_netdevice(dev);
+
+	if (err) {
+		dev->netdev_ops = &kext_no_netdev_ops;
+		dev->rtnl_link_ops = NULL;
+		synchronize_net();
+		return err;
+	}
+	dev->priv_destructor = destructor;
+	return 0;
+}
+
+int kext_rtnl_lock_or_restart(void)
+{
+	return rtnl_trylock() ? 0 : restart_syscall();
+}
+
+/* The device that @params names as the link of @child, if it is of that kind. */
+struct net_device *kext_rtnl_parent_of(const struct net_device *child,
+				       struct rtnl_newlink_params *params)
+{
+	struct net_device *parent;
+
+	if (!params->tb[IFLA_LINK])
+		return ERR_PTR(-EINVAL);
+	parent = __dev_get_by_index(rtnl_newlink_link_net(params),
+				    nla_get_u32(params->tb[IFLA_LINK]));
+	if (!parent || parent->rtnl_link_ops != child->rtnl_link_ops)
+		return ERR_PTR(-ENODEV);
+	return parent;
+}
+
+void kext_extack_set_message(struct netlink_ext_ack *extack, const char *text)
+{
+	NL_SET_ERR_MSG_FMT(extack, "%s", text);
+}
+
+int kext_netdev_set_running(struct net_device *dev, bool up)
+{
+	unsigned int flags = dev->flags & ~IFF_UP;
+
+	if (up == !!(dev->flags & IFF_UP))
+		return 0;
+	return dev_change_flags(dev, up ? flags | IFF_UP : flags, NULL);
+}
+
+void kext_netif_keep_dst(struct net_device *dev)
+{
+	netif_keep_dst(dev);
+}
+
+/* Frees @skb. A device that is running keeps its namespace in being. */
+void kext_netdev_report_too_long(struct net_device *dev, struct sk_buff *skb,
+				 u32 mtu)
+{
+	guard(rcu)();
+	if (skb->dev == dev && netif_running(dev) && skb_valid_dst(skb)) {
+		skb_dst_update_pmtu_no_confirm(skb, mtu);
+		skb_pull(skb, skb_network_offset(skb));
+		if (skb->protocol == htons(ETH_P_IP))
+			icmp_ndo_send(skb, ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED, htonl(mtu));
+		else if (skb->protocol == htons(ETH_P_IPV6))
+			icmpv6_ndo_send(skb, ICMPV6_PKT_TOOBIG, 0, mtu);
+	}
+	kfree_skb_reason(skb, SKB_DROP_REASON_PKT_TOO_BIG);
 }
 
 void kext_netdev_warn(const struct net_device *dev, const char *text, int len)
@@ -148,7 +225,7 @@ struct page_pool *kext_page_pool_create(struct device *dev, unsigned int order,
 {
 	struct page_pool_params params = {
 		.order = order,
-		.pool_size = pool_size,
+		.pool_size = min(pool_size, 16384U),
 		.nid = NUMA_NO_NODE,
 		.dev = dev,
 		.dma_dir = DMA_FROM_DEVICE,
@@ -204,6 +281,41 @@ bool kext_page_pool_receive(struct page_pool *pool, struct napi_struct *napi,
 	skb->pkt_type = pkt_type;
 	if (checksum_ok && (dev->features & NETIF_F_RXCSUM))
 		skb->ip_summed = CHECKSUM_UNNECESSARY;
+	napi_gro_receive(napi, skb);
+	return true;
+}
+
+/*
+ * Passes up len bytes from the start of some pages, behind padding zeros. It
+ * copies the first few. If there are more and it succeeds, it takes the pages
+ * that the packet lies in.
+ */
+bool kext_page_pool_receive_chain(struct napi_struct *napi, void *const *pages,
+				  unsigned int len, unsigned int copied,
+				  unsigned int padding, __be16 protocol)
+{
+	struct net_device *dev = napi->dev;
+	unsigned int offset = copied;
+	struct sk_buff *skb = NULL;
+	int i;
+
+	if (likely(netif_running(dev) && padding + copied >= dev->hard_header_len))
+		skb = napi_alloc_skb(napi, padding + copied);
+	if (unlikely(!skb))
+		return false;
+
+	skb_reset_mac_header(skb);
+	__skb_put_zero(skb, padding);
+	__skb_put_data(skb, pages[0], copied);
+	__skb_pull(skb, dev->hard_header_len);
+	for (i = 0, len -= copied; len; i++, offset = 0) {
+		unsigned int size = min_t(unsigned int, len, PAGE_SIZE - offset);
+
+		skb_add_rx_frag(skb, i, virt_to_page(pages[i]), offset, size, PAGE_SIZE);
+		len -= size;
+	}
+	skb_mark_for_recycle(skb);
+	skb->protocol = protocol;
 	napi_gro_receive(napi, skb);
 	return true;
 }

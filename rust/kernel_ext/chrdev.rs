@@ -10,9 +10,11 @@ use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
 
 mod anonymous;
+mod misc;
 mod operations;
 
-pub use anonymous::{AnonymousKind, NewFile, Signals};
+pub use anonymous::{FileKind, NewFile, Signals};
+pub use misc::Misc;
 pub use operations::{Operations, Readiness};
 
 /// A device number.

@@ -11,6 +11,10 @@ use kernel::fs::File;
 pub enum Capability {
     /// To lock memory past `RLIMIT_MEMLOCK`.
     IpcLock = bindings::CAP_IPC_LOCK,
+    /// To configure networks.
+    NetAdmin = bindings::CAP_NET_ADMIN,
+    /// To bind to a port below 1024.
+    NetBindService = bindings::CAP_NET_BIND_SERVICE,
     /// To send and receive what ordinary programs may not.
     NetRaw = bindings::CAP_NET_RAW,
 }

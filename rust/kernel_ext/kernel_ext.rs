@@ -23,6 +23,7 @@ pub mod net;
 pub mod netlink;
 pub mod pci;
 pub mod print;
+pub mod random;
 pub mod sync;
 pub mod sysfs;
 pub mod workqueue;

@@ -2,26 +2,33 @@
 
 //! Network devices with one transmit queue, and what their data paths need.
 //!
-//! A driver allocates a [`Device`], puts its sending state into the device's [`TxQueue`], and
+//! A driver makes a [`Device`], puts its sending state into the device's [`TxQueue`], and
 //! holds a [`Registration`] of its [`Operations`]. It receives in a [`napi::Napi`].
 
+mod blank;
 mod device;
 pub mod ethtool;
 mod header;
+pub mod ip;
 pub mod link;
 pub mod napi;
 mod queue;
 mod recv_buffer;
+mod recv_chain;
 mod registration;
+mod rtnl;
 mod send_buffer;
 mod skb;
 mod stats;
 
-pub use device::{Config, Device, Features, Registered, RtnlGuard};
+pub use blank::Blank;
+pub use device::{Config, Device, Features};
 pub use header::LinkLayer;
 pub use queue::{LockedQueue, Transmit, TxQueue};
 pub use recv_buffer::{Frame, PacketType, RecvBuffer, RecvPool};
+pub use recv_chain::{ChainPool, RecvChain};
 pub use registration::{Addresses, Operations, Registration};
+pub use rtnl::{Registered, Rtnl, RtnlGuard};
 pub use send_buffer::SendBuffer;
 pub use skb::{Segmentation, SkBuff, SkbQueue};
 pub use stats::{Counter, Stats};

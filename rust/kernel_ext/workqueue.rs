@@ -190,9 +190,13 @@ impl Worker {
         &self.trigger
     }
 
-    /// Sets the closure and schedules a first run, which stands for any that were asked for
-    /// earlier. Fails with `EBUSY` the second time.
+    /// Loads the closure, and enables the worker.
     pub fn start(&mut self, handler: impl FnMut() + Send + 'static) -> Result {
+        self.load(handler).map(|()| self.enable())
+    }
+
+    /// Sets the closure, which does not run yet. Fails with `EBUSY` once the worker is enabled.
+    pub fn load(&mut self, handler: impl FnMut() + Send + 'static) -> Result {
         if self.started {
             return Err(EBUSY);
         }
@@ -200,11 +204,16 @@ impl Worker {
         let shared = &self.trigger.0;
         // SAFETY: The work is still disabled, so the handler is ours.
         unsafe { *shared.handler.get() = Some(handler) };
-        self.started = true;
-        // SAFETY: The work is initialised, and `drop` disables it again.
-        unsafe { bindings::enable_work(shared.work.get()) };
-        self.trigger.schedule();
         Ok(())
+    }
+
+    /// Schedules a first run, which stands for any that were asked for earlier.
+    pub fn enable(&mut self) {
+        if !core::mem::replace(&mut self.started, true) {
+            // SAFETY: The work is initialised, and `drop` disables it again.
+            unsafe { bindings::enable_work(self.trigger.0.work.get()) };
+        }
+        self.trigger.schedule();
     }
 
     /// Waits for a run that is queued or under way.

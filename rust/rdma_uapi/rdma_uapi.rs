@@ -34,6 +34,7 @@ macro_rules! numbers {
 pub mod mlx4;
 pub mod mthca;
 pub mod netlink;
+pub mod user_cm;
 pub mod user_mad;
 pub mod user_verbs;
 

@@ -17,6 +17,7 @@ use kernel_ext::{
 
 mod attachment;
 mod attr;
+pub mod cm;
 mod event;
 mod name;
 mod object_event;
@@ -106,6 +107,11 @@ impl Device {
     /// The name that user space knows it by for now. Any context.
     pub fn name(&self) -> Name {
         self.name.lock().0
+    }
+
+    /// The number by which netlink knows it.
+    pub fn index(&self) -> u32 {
+        self.index
     }
 
     pub(crate) fn is_renamed(&self) -> bool {

@@ -25,9 +25,10 @@ mod tests;
 
 pub use ib_wire::sa::{
     GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,
+    Quality,
 };
 pub(crate) use multicast::Groups;
-pub use multicast::{JoinStatus, Membership};
+pub use multicast::{joined_group, JoinStatus, Membership};
 pub(crate) use path::Paths;
 pub use path::{PathQuery, PathRecord};
 

@@ -12,6 +12,7 @@ use kernel_ext::{
     sysfs::Directory,
 };
 
+mod cm_counters;
 mod counters;
 mod hw_counters;
 mod port;
@@ -68,7 +69,10 @@ fn attributes(device: &Arc<Device>) -> Result<Directory> {
     top.directory(fmt!("ports"), |ports| {
         device.ports().try_for_each(|port| {
             let name = port.number().get();
-            ports.directory(fmt!("{name}"), |files| port::fill(files, device, port))
+            ports.directory(fmt!("{name}"), |files| {
+                port::fill(files, device, port)?;
+                cm_counters::add(files, device, port.number())
+            })
         })
     })?;
     Ok(top)

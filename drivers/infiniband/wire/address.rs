@@ -2,7 +2,7 @@
 
 //! The names and keys in InfiniBand's headers.
 
-use core::fmt;
+use core::{fmt, net::Ipv6Addr};
 
 /// Defines a number that is narrower than the integer that holds it.
 macro_rules! bounded {
@@ -208,6 +208,11 @@ impl Gid {
     #[inline]
     pub const fn is_multicast(self) -> bool {
         self.0[0] == 0xff
+    }
+
+    /// Whether a QP can be attached to it: a group, or an IPv4 group mapped into IPv6.
+    pub fn is_attachable(self) -> bool {
+        Ipv6Addr::from(self.0).to_canonical().is_multicast()
     }
 }
 

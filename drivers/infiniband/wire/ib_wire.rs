@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+pub mod cm;
 mod grh;
 mod link;
 pub mod mad;

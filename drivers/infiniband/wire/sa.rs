@@ -16,7 +16,7 @@ mod multicast;
 mod path;
 
 pub use multicast::{GroupParams, JoinKind, JoinRequest, JoinState, McMemberRecord};
-pub use path::{IbPathRecord, PathRequest};
+pub use path::{IbPathRecord, PathRequest, Quality, PATH_RECORD_LEN};
 
 /// The version of the class.
 pub const CLASS_VERSION: u8 = 2;

@@ -38,18 +38,18 @@ impl Signals {
     }
 }
 
-/// Read-only files whose state is a `T`. It is a `static`, by whose address its files are known.
-pub struct AnonymousKind<T> {
-    table: bindings::file_operations,
-    name: &'static CStr,
+/// Files whose state is a `T`. It is a `static`, by whose address its files are known.
+pub struct FileKind<T> {
+    pub(super) table: bindings::file_operations,
+    pub(super) name: &'static CStr,
     _state: PhantomData<fn(T) -> T>,
 }
 
 // SAFETY: The table is never written.
-unsafe impl<T> Sync for AnonymousKind<T> {}
+unsafe impl<T> Sync for FileKind<T> {}
 
-impl<T: Operations> AnonymousKind<T> {
-    /// Files that `/proc` shows as `name`.
+impl<T: Operations> FileKind<T> {
+    /// `name` is what `/proc` shows for one that has no other.
     pub const fn new(name: &'static CStr) -> Self {
         Self {
             table: *table::<T>(),
@@ -58,7 +58,7 @@ impl<T: Operations> AnonymousKind<T> {
         }
     }
 
-    /// Makes a file, and reserves a descriptor of the caller's for it that `exec` closes.
+    /// Makes a read-only file, and reserves a descriptor of the caller's for it that `exec` closes.
     pub fn create(&'static self, state: T, signals: &Arc<Signals>) -> Result<NewFile> {
         let reservation = FileDescriptorReservation::get_unused_fd_flags(flags::O_CLOEXEC)?;
         let signals = Some(signals.clone());
@@ -78,7 +78,7 @@ impl<T: Operations> AnonymousKind<T> {
         Ok(NewFile { reservation, file })
     }
 
-    /// Shows `look` the state behind a descriptor, or fails with `EBADF` if that is of another kind.
+    /// Shows `look` the state behind a descriptor, or fails with `EBADF` for another kind.
     pub fn with<V>(&'static self, descriptor: u32, look: impl FnOnce(&T) -> V) -> Result<V> {
         let file = LocalFile::fget(descriptor)?;
         let raw = file.as_ptr().cast::<bindings::file>();

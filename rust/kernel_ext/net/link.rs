@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Kinds of link, by which `ip -d link` shows a device's own settings.
+//! Kinds of link, by which `ip link` shows and changes a device's own settings, and makes children.
 
-use super::registration::driver;
+use super::{
+    blank,
+    registration::{driver, private},
+    Blank, LinkLayer, Registered,
+};
 use crate::bindings;
-use core::{marker::PhantomData, ptr};
+use core::{marker::PhantomData, ptr, ptr::NonNull};
 use kernel::{
-    error::{from_result, to_result},
+    error::{from_err_ptr, from_result, to_result},
     prelude::*,
     sync::Arc,
     types::Opaque,
@@ -16,23 +20,61 @@ use kernel::{
 const ATTRIBUTE_HEADER: usize = size_of::<bindings::nlattr>();
 const ATTRIBUTE_ROOM: usize = ATTRIBUTE_HEADER + 4;
 
+/// Why a request from user space fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// For the program.
+    pub error: Error,
+    /// For its user.
+    pub message: &'static CStr,
+}
+
+impl Refusal {
+    /// Puts the two together.
+    pub const fn new(error: Error, message: &'static CStr) -> Self {
+        Self { error, message }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(error, c"The device could not be set up")
+    }
+}
+
 /// A kind of link whose settings are 16-bit attributes, numbered from 1.
 pub trait Operations: super::Operations {
     /// The kind's name.
     const KIND: &'static CStr;
-
     /// The number of the last attribute.
     const LAST_ATTRIBUTE: u16;
+    /// What its devices are attached to.
+    type Layer: LinkLayer;
 
     /// The value of an attribute. It must not sleep.
     fn attribute(&self, number: u16) -> u16;
 
-    /// Changes the attributes for which `given` has a value, under RTNL.
-    fn change(&self, given: impl Fn(u16) -> Option<u16>) -> Result;
+    /// Changes the attributes for which `given` has a value.
+    fn change(
+        &self,
+        device: &Registered,
+        given: &dyn Fn(u16) -> Option<u16>,
+    ) -> Result<(), Refusal>;
+
+    /// Registers `child` as a child of `device`, or else drops it.
+    fn add_child(
+        &self,
+        device: &Registered,
+        child: Blank,
+        given: &dyn Fn(u16) -> Option<u16>,
+    ) -> Result<(), Refusal>;
+
+    /// This child is being deleted, and will be unregistered by the time that RTNL is free.
+    fn on_delete(&self);
 }
 
-/// Keeps a kind registered. User space can neither create nor delete its devices. Dropping it
-/// takes RTNL.
+/// Keeps a kind registered. Of its devices, user space can create and delete only children.
+/// Dropping it takes RTNL.
 ///
 /// # Invariants
 ///
@@ -66,6 +108,8 @@ impl<T: Operations> Kind<T> {
             (*raw).netns_refund = true;
             (*raw).get_size = Some(Self::get_size);
             (*raw).fill_info = Some(Self::fill_info);
+            (*raw).alloc = Some(Self::alloc);
+            (*raw).newlink = Some(Self::newlink);
             (*raw).changelink = Some(Self::changelink);
             (*raw).dellink = Some(Self::dellink);
             bindings::rtnl_link_register(raw)
@@ -105,36 +149,112 @@ impl<T: Operations> Kind<T> {
         device: *mut bindings::net_device,
         _general: *mut *mut bindings::nlattr,
         own: *mut *mut bindings::nlattr,
-        _extack: *mut bindings::netlink_ext_ack,
+        extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
-        let given = |number: u16| -> Result<Option<u16>> {
+        // SAFETY: Only a `Registration<T>` gives a device this kind. The stack holds RTNL, and has
+        // parsed the attributes for this kind.
+        unsafe {
+            let (driver, device) = (driver::<T>(device), Registered::from_raw(device));
+            answer(
+                extack,
+                Self::read(own).and_then(|given| driver.change(device, &given)),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `own` must be null, or have an entry for each number up to `maxtype`. Each must be null or
+    /// an attribute of `nla_len` bytes, for as long as the result is used.
+    unsafe fn read(
+        own: *mut *mut bindings::nlattr,
+    ) -> Result<impl Fn(u16) -> Option<u16>, Refusal> {
+        let given = move |number: u16| {
             if own.is_null() || number > T::LAST_ATTRIBUTE {
                 return Ok(None);
             }
-            // SAFETY: `own` has an entry for each number up to `maxtype`, which is null or an
-            // attribute of `nla_len` bytes.
+            // SAFETY: By this function's contract.
             unsafe {
                 let attribute = *own.add(number.into());
                 if attribute.is_null() {
                     Ok(None)
                 } else if usize::from((*attribute).nla_len) < ATTRIBUTE_HEADER + size_of::<u16>() {
-                    Err(ERANGE)
+                    Err(Refusal::new(ERANGE, c"An attribute is too short"))
                 } else {
                     Ok(Some(attribute.add(1).cast::<u16>().read_unaligned()))
                 }
             }
         };
-        // SAFETY: Only a `Registration<T>` gives a device this kind.
-        let driver = unsafe { driver::<T>(device) };
-        from_result(|| {
-            (1..=T::LAST_ATTRIBUTE).try_for_each(|number| given(number).map(drop))?;
-            driver.change(|number| given(number).ok().flatten())?;
-            Ok(0)
-        })
+        (1..=T::LAST_ATTRIBUTE).try_for_each(|number| given(number).map(drop))?;
+        Ok(move |number| given(number).ok().flatten())
     }
 
-    /// The device stays, since its `Registration` owns it.
-    extern "C" fn dellink(_device: *mut bindings::net_device, _list: *mut bindings::list_head) {}
+    /// # Safety
+    ///
+    /// `name` must be a C string.
+    unsafe extern "C" fn alloc(
+        _general: *mut *mut bindings::nlattr,
+        name: *const c_char,
+        named_by: c_uchar,
+        _tx_queues: c_uint,
+        _rx_queues: c_uint,
+    ) -> *mut bindings::net_device {
+        // SAFETY: By this function's contract.
+        let device = blank::allocate::<T::Layer>(unsafe { CStr::from_char_ptr(name) }, named_by);
+        device.map_or_else(Error::to_ptr, NonNull::as_ptr)
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for a device from [`Self::alloc`].
+    unsafe extern "C" fn newlink(
+        child: *mut bindings::net_device,
+        request: *mut bindings::rtnl_newlink_params,
+        extack: *mut bindings::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: The stack holds RTNL, has parsed the attributes for this kind, and frees `child`
+        // only if we fail. The helper returns a registered device of this kind.
+        unsafe {
+            let outcome = Self::read((*request).data).and_then(|given| {
+                let parent = from_err_ptr(bindings::kext_rtnl_parent_of(child, request))
+                    .map_err(|error| Refusal::new(error, c"A parent of the same kind is needed"))?;
+                let (driver, parent) = (driver::<T>(parent), Registered::from_raw(parent));
+                let child = NonNull::new_unchecked(child);
+                Blank::lend(child, |child| driver.add_child(parent, child, &given))
+            });
+            answer(extack, outcome)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for a device of this kind.
+    unsafe extern "C" fn dellink(
+        device: *mut bindings::net_device,
+        list: *mut bindings::list_head,
+    ) {
+        // SAFETY: Only a `Registration<T>` gives a device this kind, and it allows for the loss of
+        // a child. The stack holds RTNL, and unregisters `list` before it lets go of that.
+        unsafe {
+            let private = private::<T>(device);
+            if private.parent.is_some() {
+                bindings::unregister_netdevice_queue(device, list);
+                private.driver.on_delete();
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `extack` must be null or valid.
+unsafe fn answer(extack: *mut bindings::netlink_ext_ack, outcome: Result<(), Refusal>) -> c_int {
+    let Err(Refusal { error, message }) = outcome else {
+        return 0;
+    };
+    // SAFETY: By this function's contract. The message is copied.
+    unsafe { bindings::kext_extack_set_message(extack, message.as_char_ptr()) };
+    error.to_errno()
 }
 
 impl<T> Drop for Kind<T> {

@@ -22,7 +22,8 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
-const FROM_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction_DMA_FROM_DEVICE;
+pub(super) const FROM_DEVICE: bindings::dma_data_direction =
+    bindings::dma_data_direction_DMA_FROM_DEVICE;
 const TAILROOM: usize = bindings::KEXT_SKB_TAILROOM as usize;
 
 /// Room for the headers that forwarding may add, as `NET_SKB_PAD` gives.
@@ -59,18 +60,61 @@ pub struct Frame {
 /// # Invariants
 ///
 /// `raw` is a page pool that maps for `device` to write. Only `drop` destroys it, which unmaps
-/// every page. `len` bytes at `offset` of a page leave an skb its headroom and tailroom.
-struct Pages {
-    raw: *mut bindings::page_pool,
-    device: ARef<Device>,
+/// every page. `len` bytes at `offset` lie within a page.
+pub(super) struct Pages {
+    pub(super) raw: *mut bindings::page_pool,
+    pub(super) device: ARef<Device>,
     offset: u32,
     len: u32,
 }
 
-// SAFETY: Any thread may free to a page pool, and `RecvPool` serialises allocation.
+// SAFETY: Any thread may free to a page pool, and its owner serialises allocation.
 unsafe impl Send for Pages {}
 // SAFETY: As above.
 unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// Makes a pool whose pages hold `len` bytes at `offset`, and `tailroom` more.
+    pub(super) fn new(
+        device: &Device,
+        offset: usize,
+        len: usize,
+        tailroom: usize,
+        spares: u32,
+    ) -> Result<Arc<Self>> {
+        let order = (offset + len + tailroom)
+            .div_ceil(PAGE_SIZE)
+            .next_power_of_two()
+            .ilog2();
+        let (offset, len) = (offset.try_into()?, len.try_into()?);
+        // SAFETY: The device is valid, and the pool takes its own reference.
+        let raw = unsafe { bindings::kext_page_pool_create(raw(device), order, spares) };
+        let pages = Self {
+            raw: from_err_ptr(raw)?,
+            device: device.into(),
+            offset,
+            len,
+        };
+        Ok(Arc::new(pages, GFP_KERNEL)?)
+    }
+
+    /// Returns the start of an initialised page, and the part of it that a buffer covers.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else may be taking a page from this pool.
+    #[inline]
+    pub(super) unsafe fn take(&self, may_sleep: bool) -> Result<(NonNull<u8>, Segment)> {
+        let mut address = 0;
+        // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
+        let page = unsafe { bindings::kext_page_pool_alloc(self.raw, may_sleep, &mut address) };
+        let segment = Segment {
+            address: address.wrapping_add(self.offset.into()),
+            len: self.len,
+        };
+        Ok((NonNull::new(page.cast()).ok_or(ENOMEM)?, segment))
+    }
+}
 
 impl Drop for Pages {
     fn drop(&mut self) {
@@ -80,6 +124,10 @@ impl Drop for Pages {
 }
 
 /// The source of [`RecvBuffer`]s. Dropping the last of it and its buffers sleeps.
+///
+/// # Invariants
+///
+/// A buffer's part of a page leaves an skb its headroom and tailroom.
 pub struct RecvPool(Arc<Pages>);
 
 impl RecvPool {
@@ -91,30 +139,13 @@ impl RecvPool {
         }
         let network_offset = usize::from(network_offset);
         let offset = (HEADROOM + network_offset).next_multiple_of(CACHE_LINE) - network_offset;
-        let pages = (offset + usize::from(len) + TAILROOM).div_ceil(PAGE_SIZE);
-        let order = pages.next_power_of_two().ilog2();
-
-        // SAFETY: The device is valid, and the pool takes its own reference.
-        let raw = unsafe { bindings::kext_page_pool_create(raw(device), order, spares) };
-        let pages = Pages {
-            raw: from_err_ptr(raw)?,
-            device: device.into(),
-            offset: offset as u32,
-            len: len.into(),
-        };
-        Ok(Self(Arc::new(pages, GFP_KERNEL)?))
+        Pages::new(device, offset, len.into(), TAILROOM, spares).map(Self)
     }
 
     #[inline]
     fn take_page(&mut self, may_sleep: bool) -> Result<(NonNull<u8>, Segment)> {
-        let mut address = 0;
-        // SAFETY: The pool is valid, and `&mut self` makes us the only one to allocate from it.
-        let page = unsafe { bindings::kext_page_pool_alloc(self.0.raw, may_sleep, &mut address) };
-        let segment = Segment {
-            address: address.wrapping_add(self.0.offset.into()),
-            len: self.0.len,
-        };
-        Ok((NonNull::new(page.cast()).ok_or(ENOMEM)?, segment))
+        // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
+        unsafe { self.0.take(may_sleep) }
     }
 
     /// Makes a buffer. Sleeps.

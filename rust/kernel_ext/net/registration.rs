@@ -2,19 +2,20 @@
 
 //! Registering a device, and the `net_device_ops` through which the stack calls its driver.
 
-use super::{device::Rtnl, ethtool, link, Registered, SkBuff, Stats, Transmit, TxQueue};
+use super::{ethtool, link, Device, Features, Registered, Rtnl, SkBuff, Stats, Transmit, TxQueue};
 use crate::{
     bindings,
     sysfs::{Added, Directory},
 };
-use core::{marker::PhantomData, mem, slice};
+use core::{marker::PhantomData, mem, ptr, slice};
 use kernel::{
     container_of,
     error::{from_result, to_result},
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{atomic_store, Relaxed},
-        Arc,
+        Arc, Completion, Mutex,
     },
 };
 
@@ -31,6 +32,9 @@ pub trait Operations: ethtool::Operations + Send + Sync + Sized + 'static {
 
     /// Returns the MTU that the device is to have when `requested` is asked for.
     fn change_mtu(&self, requested: u32) -> Result<u32>;
+
+    /// Returns those of `wanted` that the device can have at present.
+    fn fix_features(&self, wanted: Features) -> Features;
 
     /// Gives the device the address that the administrator asks for.
     fn set_address(&self, device: &Registered, address: &[u8]) -> Result;
@@ -80,14 +84,30 @@ impl<'a> Iterator for Addresses<'a> {
 }
 
 /// What a registered device's private area points to.
-struct Private<T: Operations> {
-    driver: T,
+#[pin_data]
+pub(super) struct Private<T: Operations> {
+    pub(super) driver: T,
     queue: Arc<TxQueue<T::Transmit>>,
+    /// What it is a child of. The stack may unregister a child by itself.
+    pub(super) parent: Option<Arc<Device>>,
+    /// Filled only while the device is registered. The lock is a leaf.
+    #[pin]
+    attributes: Mutex<Option<Added>>,
+    /// Says that the stack has made its last call.
+    #[pin]
+    gone: Completion,
+}
+
+impl<T: Operations> Private<T> {
+    fn hide_attributes(&self) {
+        let attributes = self.attributes.lock().take();
+        drop(attributes);
+    }
 }
 
 /// # Safety
 ///
-/// `device` must be valid, and a [`Device`](super::Device)'s.
+/// `device` must be valid, and a [`Device`]'s.
 #[inline]
 unsafe fn private_slot<T: Operations>(
     device: *const bindings::net_device,
@@ -100,7 +120,9 @@ unsafe fn private_slot<T: Operations>(
 ///
 /// `device` must be that of a `Registration<T>`, and the stack be calling it for all of `'a`.
 #[inline]
-unsafe fn private<'a, T: Operations>(device: *const bindings::net_device) -> &'a Private<T> {
+pub(super) unsafe fn private<'a, T: Operations>(
+    device: *const bindings::net_device,
+) -> &'a Private<T> {
     // SAFETY: The registration has set the pointer, and keeps it valid until calls have ended.
     unsafe { &**private_slot(device) }
 }
@@ -113,60 +135,87 @@ pub(super) unsafe fn driver<'a, T: Operations>(device: *const bindings::net_devi
     &unsafe { private::<T>(device) }.driver
 }
 
-/// Keeps a device registered. Dropping it takes RTNL, closes and unregisters the device, and then
-/// drops the driver's `T`.
+/// Keeps a device registered, unless it is a child and gets deleted. Dropping it takes RTNL, closes
+/// and unregisters the device, and then drops the driver's `T`.
 pub struct Registration<T: Operations> {
-    attributes: Option<Added>,
     private: Arc<Private<T>>,
     _kind: Arc<link::Kind<T>>,
 }
 
 impl<T: Operations> Registration<T> {
-    /// Registers the device of `queue`, with `attributes` in its sysfs directory. Takes RTNL.
+    /// Registers the device of `queue`, as a child if it has a `parent`.
     ///
     /// Fails with `EBUSY` if the device has ever been registered.
     pub fn new(
+        rtnl: &Rtnl,
         kind: &Arc<link::Kind<T>>,
+        parent: Option<Arc<Device>>,
         queue: Arc<TxQueue<T::Transmit>>,
         driver: T,
-        attributes: Directory,
     ) -> Result<Self> {
-        let private = Arc::new(Private { driver, queue }, GFP_KERNEL)?;
+        let private = pin_init!(Private {
+            driver,
+            queue,
+            parent,
+            attributes <- new_attributes(),
+            gone <- Completion::new(),
+        });
+        let private = Arc::pin_init(private, GFP_KERNEL)?;
         let device = private.queue.device();
         let raw = device.as_raw();
-
-        // A failed registration is undone by the unlock, which must therefore precede our drops.
-        let rtnl = Rtnl::lock();
-        if device.state(&rtnl) != bindings::netdev_reg_state_NETREG_UNINITIALIZED {
+        if device.state(rtnl) != bindings::netdev_reg_state_NETREG_UNINITIALIZED {
             return Err(EBUSY);
         }
         // SAFETY: The stack does not know the device, and RTNL keeps others from registering it.
-        // The tables are static, and `drop` unregisters before `private` and `kind` go.
+        // The tables are static. After a failure the helper has ended all calls, and otherwise
+        // `drop` does before `private` and `kind` go.
         to_result(unsafe {
             *private_slot(raw) = Arc::as_ptr(&private);
             (*raw).netdev_ops = NetDeviceOps::<T>::TABLE;
             (*raw).ethtool_ops = ethtool::EthtoolOps::<T>::TABLE;
             (*raw).rtnl_link_ops = kind.as_raw();
-            bindings::register_netdevice(raw)
+            bindings::kext_register_netdevice(raw, Some(NetDeviceOps::<T>::destructor))
         })?;
-        drop(rtnl);
-
-        let mut this = Self {
-            attributes: None,
+        device.blank.keep();
+        Ok(Self {
             private,
             _kind: kind.clone(),
-        };
-        // SAFETY: The device is registered until `drop`, which removes the attributes first.
-        this.attributes = Some(unsafe { attributes.add_to_device(&raw mut (*raw).dev) }?);
-        Ok(this)
+        })
     }
+
+    /// Shows `attributes` in the device's sysfs directory, or fails with `EBUSY` if it has some.
+    ///
+    /// A child's are removed under RTNL, so they may take that only by [`Rtnl::lock_or_restart`].
+    pub fn show(&self, rtnl: &Rtnl, attributes: Directory) -> Result {
+        let device = self.private.queue.device();
+        device.registered(rtnl).ok_or(ENODEV)?;
+        if self.private.attributes.lock().is_some() {
+            return Err(EBUSY);
+        }
+        // SAFETY: The device is registered, and `uninit` removes the attributes at the latest.
+        let added = unsafe { attributes.add_to_device(&raw mut (*device.as_raw()).dev) }?;
+        *self.private.attributes.lock() = Some(added);
+        Ok(())
+    }
+}
+
+/// Not being generic, this keeps the lock's class in one module.
+#[inline(never)]
+fn new_attributes() -> impl PinInit<Mutex<Option<Added>>> {
+    new_mutex!(None, "kernel_ext::netdev_attributes")
 }
 
 impl<T: Operations> Drop for Registration<T> {
     fn drop(&mut self) {
-        self.attributes = None;
-        // SAFETY: The device is registered: its kind lets nobody else delete it.
-        unsafe { bindings::unregister_netdev(self.private.queue.device().as_raw()) }
+        let device = self.private.queue.device();
+        if self.private.parent.is_none() {
+            self.private.hide_attributes();
+        }
+        if let Some(_registered) = device.lock_rtnl() {
+            // SAFETY: The device is registered, and RTNL is held.
+            unsafe { bindings::unregister_netdevice_queue(device.as_raw(), ptr::null_mut()) }
+        }
+        self.private.gone.wait_for_completion();
     }
 }
 
@@ -174,6 +223,9 @@ struct NetDeviceOps<T>(PhantomData<T>);
 
 impl<T: Operations> NetDeviceOps<T> {
     const TABLE: &'static bindings::net_device_ops = &bindings::net_device_ops {
+        ndo_uninit: Some(Self::uninit),
+        ndo_get_iflink: Some(Self::get_iflink),
+        ndo_fix_features: Some(Self::fix_features),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
@@ -185,6 +237,45 @@ impl<T: Operations> NetDeviceOps<T> {
         // SAFETY: The rest are optional function pointers.
         ..unsafe { mem::zeroed() }
     };
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the device of a `Registration<T>`.
+    unsafe extern "C" fn uninit(device: *mut bindings::net_device) {
+        // SAFETY: The device is ours.
+        unsafe { private::<T>(device) }.hide_attributes();
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the device of a `Registration<T>`.
+    unsafe extern "C" fn destructor(device: *mut bindings::net_device) {
+        // SAFETY: The device is ours. Its registration goes once it has the completion's lock
+        // after us, and the stack has its own hold on the device's memory.
+        unsafe { private::<T>(device) }.gone.complete_all();
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the device of a `Registration<T>`.
+    unsafe extern "C" fn get_iflink(device: *const bindings::net_device) -> c_int {
+        // SAFETY: The device is ours, and keeps its parent valid.
+        unsafe {
+            let parent = private::<T>(device).parent.as_ref();
+            let link = parent.map_or(device, |parent| parent.as_raw());
+            (&raw const (*link).ifindex).read_volatile()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the device of a `Registration<T>`.
+    unsafe extern "C" fn fix_features(device: *mut bindings::net_device, wanted: u64) -> u64 {
+        // SAFETY: The device is ours.
+        unsafe { driver::<T>(device) }
+            .fix_features(Features(wanted))
+            .0
+    }
 
     /// # Safety
     ///

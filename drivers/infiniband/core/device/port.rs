@@ -2,7 +2,7 @@
 
 //! A port, and the cache of its state and tables.
 
-use super::{Attached, Attachment, PortAttr};
+use super::{cm, Attached, Attachment, PortAttr};
 use crate::{driver::DeviceOps, mad, sa};
 use core::mem;
 use ib_wire::{Gid, Pkey, PortNum};
@@ -26,6 +26,7 @@ pub struct Port {
     pub(crate) paths: Attachment<sa::Paths>,
     pub(crate) groups: Attachment<sa::Groups>,
     pub(crate) interface: Attachment<net::Device>,
+    cm_counters: cm::Counters,
 }
 
 struct Cache {
@@ -49,13 +50,14 @@ impl Port {
     pub(super) fn new(number: PortNum, ops: &dyn DeviceOps) -> Result<Pin<KBox<Self>>> {
         let cache = Cache::read(number, ops)?;
         let port = try_pin_init!(Self {
-            number,
-            cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
-            mad: Attachment::new()?,
-            paths: Attachment::new()?,
-            groups: Attachment::new()?,
-            interface: Attachment::new()?,
-        });
+                    number,
+                    cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
+                    mad: Attachment::new()?,
+                    paths: Attachment::new()?,
+                    groups: Attachment::new()?,
+                    interface: Attachment::new()?,
+        cm_counters: cm::Counters::default(),
+                });
         KBox::pin_init(port, GFP_KERNEL)
     }
 
@@ -76,6 +78,11 @@ impl Port {
     /// Shows administrators `interface` as the port's own, until the result is dropped.
     pub fn attach_interface(&self, interface: &Arc<net::Device>) -> Result<Attached<net::Device>> {
         self.interface.attach(interface)
+    }
+
+    /// Where the connection manager counts its messages.
+    pub fn cm_counters(&self) -> &cm::Counters {
+        &self.cm_counters
     }
 
     /// The port's state as of the last event.

@@ -2,9 +2,12 @@
 
 //! A user's share in a port's management QPs.
 
-use super::{directory::Mailbox, Filter, Interface, Outcome, Outgoing, Received, SendId, Service};
+use super::{
+    directory::Mailbox, Destination, Filter, Interface, Outcome, Outgoing, Received, SendId,
+    Service,
+};
 use crate::device::Device;
-use ib_wire::PortNum;
+use ib_wire::{mad::Mad, PortNum};
 use kernel::{prelude::*, sync::Arc};
 
 /// Who cuts an agent's long messages into segments, and puts them together.
@@ -84,6 +87,19 @@ impl Agent {
         let id = self.service.enter()?.send(self.id, mad)?;
         self.service.worker.schedule();
         Ok(id)
+    }
+
+    /// Queues one datagram as it is, for a protocol that has its own transaction ids and timers.
+    /// The handler does not hear of it.
+    ///
+    /// Fails with `EINVAL` for a bad address or P_Key index, and with `ENOMEM` past a limit.
+    pub fn send_once(&self, mad: &Mad, to: &Destination) -> Result {
+        self.service.check(to)?;
+        let mut exchange = self.service.enter()?;
+        let interface = exchange.agents.get(self.id).ok_or(ENODEV)?.interface;
+        exchange.sends.outbox.push(interface, *mad, to, None)?;
+        self.service.worker.schedule();
+        Ok(())
     }
 
     /// Forgets a send, though datagrams that are queued still leave.

@@ -5,6 +5,7 @@
 use super::{about, device_of, port_of};
 use crate::{
     device::{
+        cm,
         resource::{Details, Freshness, Resource},
         Device,
     },
@@ -60,6 +61,7 @@ impl Kind {
     fn has(&self, resource: &Resource) -> bool {
         let own = match resource.details {
             Details::Context => &Self::CONTEXT,
+            Details::CmId(_) => &Self::CM_ID,
             Details::Pd { .. } => &Self::PD,
             Details::Cq { .. } => &Self::CQ,
             Details::Mr { .. } => &Self::MR,
@@ -93,7 +95,7 @@ pub(super) fn summarise(device: &Device, out: &mut Writer<'_>) -> Result {
     })
 }
 
-/// Describes the objects that `command` is about, or the one that a request other than a dump names.
+/// Describes the objects that `command` is about, or the one that a single request names.
 pub(super) fn list(
     command: u16,
     request: &Request<'_>,
@@ -117,7 +119,7 @@ pub(super) fn list(
     device.objects.visit(next, freshness, |resource| {
         let is_wanted = kind.has(&resource)
             && number.is_none_or(|number| number == shown_number(&resource))
-            && (port.is_none() || port == port_of_qp(&resource));
+            && (port.is_none() || port == port_of_resource(&resource));
         if !is_wanted {
             return Ok(());
         }
@@ -164,9 +166,10 @@ fn shown_number(resource: &Resource) -> u32 {
     }
 }
 
-fn port_of_qp(resource: &Resource) -> Option<PortNum> {
+fn port_of_resource(resource: &Resource) -> Option<PortNum> {
     match &resource.details {
         Details::Qp { kind, settings, .. } => kind.special_port().or(settings.port),
+        Details::CmId(identifier) => identifier.port,
         _ => None,
     }
 }
@@ -184,6 +187,7 @@ fn describe(
     };
     match resource.details {
         Details::Context => Ok(()),
+        Details::CmId(ref identifier) => describe_cm_id(identifier, out),
         Details::Pd { users } => put_users(out, users),
         Details::Cq { entries, users } => {
             out.put(attr::RES_CQE, entries)?;
@@ -212,7 +216,7 @@ fn describe(
             ref settings,
             ..
         } => {
-            if let Some(port) = port_of_qp(resource) {
+            if let Some(port) = port_of_resource(resource) {
                 out.put(attr::PORT_INDEX, u32::from(port.get()))?;
             }
             if resource.owner.is_some() {
@@ -252,6 +256,27 @@ fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
         },
     )?;
     run.map_or(Ok(()), write)
+}
+
+fn describe_cm_id(identifier: &cm::Identifier, out: &mut Writer<'_>) -> Result {
+    if let Some(port) = identifier.port {
+        out.put(attr::PORT_INDEX, u32::from(port.get()))?;
+    }
+    if let Some((qpn, kind)) = identifier.qp {
+        out.put(attr::RES_LQPN, qpn.get())?;
+        out.put(attr::RES_TYPE, kind)?;
+    }
+    for (kind, address) in [attr::RES_SRC_ADDR, attr::RES_DST_ADDR]
+        .iter()
+        .zip(identifier.addresses)
+    {
+        let Some(address) = address else { continue };
+        let mut storage = [0u8; 128];
+        storage[..address.len()].copy_from_slice(&address);
+        out.put(*kind, storage)?;
+    }
+    out.put(attr::RES_PS, u32::from(identifier.space))?;
+    out.put(attr::RES_STATE, identifier.state)
 }
 
 fn describe_qp(kind: QpKind, settings: &QpChange, out: &mut Writer<'_>) -> Result {

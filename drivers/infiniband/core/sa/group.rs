@@ -102,6 +102,11 @@ impl Group {
         self.users.retain(|user| !Arc::ptr_eq(&user.report, report));
     }
 
+    /// What the administrator has last said of it, while anyone uses it.
+    pub(super) fn record(&self) -> Option<McMemberRecord> {
+        self.record.filter(|_| !self.users.is_empty())
+    }
+
     /// Whether nothing would be lost with it.
     pub(super) fn is_idle(&self) -> bool {
         self.users.is_empty() && self.held.is_empty() && self.errand.is_none()

@@ -91,6 +91,18 @@ impl Drop for Membership {
     }
 }
 
+/// The record of a group that `port` is a member of for anyone, or `EADDRNOTAVAIL`. Sleeps.
+pub fn joined_group(port: &Port, mgid: Gid) -> Result<McMemberRecord> {
+    let groups = port.groups.get()?;
+    let record = groups
+        .table
+        .lock()
+        .groups
+        .get(&mgid)
+        .and_then(Group::record);
+    record.ok_or(EADDRNOTAVAIL)
+}
+
 impl AhAttr {
     /// The address of a group that `port` has joined.
     pub fn multicast(port: PortNum, group: &McMemberRecord) -> Self {

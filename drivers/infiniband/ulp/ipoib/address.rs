@@ -12,6 +12,12 @@ const MGID_PREFIX: [u8; 2] = [0xff, 0x12];
 const IPV4_SIGNATURE: [u8; 2] = [0x40, 0x1b];
 const IPV6_SIGNATURE: [u8; 2] = [0x60, 0x1b];
 
+/// The flag of an interface that accepts reliable connections.
+const CONNECTIONS: u32 = 1 << 31;
+
+/// An interface, by its port and its datagram QP.
+pub(crate) type Peer = (Gid, Qpn);
+
 /// A link-layer address.
 #[derive(
     Clone,
@@ -28,7 +34,6 @@ const IPV6_SIGNATURE: [u8; 2] = [0x60, 0x1b];
 )]
 #[repr(C)]
 pub(crate) struct HardwareAddress {
-    /// The flags offer connected mode, so ours are 0 and a peer's are ignored.
     flags_and_qpn: U32,
     gid: [u8; 16],
 }
@@ -41,6 +46,17 @@ impl HardwareAddress {
             flags_and_qpn: qpn.get().into(),
             gid: gid.0,
         }
+    }
+
+    /// The same address, which says whether it accepts connections.
+    pub(crate) fn offering_connections(mut self, offers: bool) -> Self {
+        self.flags_and_qpn = (self.qpn().get() | if offers { CONNECTIONS } else { 0 }).into();
+        self
+    }
+
+    #[inline]
+    pub(crate) fn offers_connections(&self) -> bool {
+        self.flags_and_qpn.get() & CONNECTIONS != 0
     }
 
     pub(crate) fn broadcast(pkey: Pkey) -> Self {

@@ -2,27 +2,30 @@
 
 //! What `ip`, `ethtool` and sysfs see of an interface, and ask of it.
 
-use crate::{address::HardwareAddress, shared::Shared, transmit::Transmitter};
+use crate::{
+    address::HardwareAddress,
+    family::{self, Kin},
+    header::InfiniBand,
+    shared::{RecvCounters, Shared},
+    transmit::Transmitter,
+};
 use ib_core::device::CqModeration;
 use ib_wire::Gid;
 use kernel::{
-    new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
-use kernel_ext::{
-    net::{
-        self,
-        ethtool::{self, Coalescing, Statistic},
-        link, Addresses, Registered, Stats,
-    },
-    workqueue::Worker,
+use kernel_ext::net::{
+    self,
+    ethtool::{self, Coalescing, Statistic},
+    link::{self, Refusal},
+    Addresses, Blank, Counter, Features, Registered, Stats,
 };
 
+mod settings;
 pub(crate) mod sysfs;
+
+pub(crate) use settings::{Mode, Options, Settings};
 
 /// `IFLA_IPOIB_*`.
 mod attribute {
@@ -31,55 +34,41 @@ mod attribute {
     pub(super) const UMCAST: u16 = 3;
 }
 
-/// `IPOIB_MODE_DATAGRAM`.
-const DATAGRAM_MODE: u16 = 0;
-
-/// Settings that the control worker does not act on.
-#[pin_data]
-pub(crate) struct Options {
-    /// Whether to leave alone the groups that programs have joined themselves, which none can yet.
-    umcast: Atomic<bool>,
-    #[pin]
-    coalescing: Mutex<Coalescing>,
-}
-
-impl Options {
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let options = pin_init!(Self {
-            umcast: Atomic::new(false),
-            coalescing <- new_mutex!(Coalescing::default(), "ipoib::coalescing"),
-        });
-        Arc::pin_init(options, GFP_KERNEL)
-    }
-}
-
 pub(crate) struct Admin {
     shared: Arc<Shared>,
-    options: Arc<Options>,
-    control: Worker,
+    settings: Arc<Settings>,
+    kin: Kin,
 }
 
 impl Admin {
-    pub(crate) fn new(shared: Arc<Shared>, options: Arc<Options>, control: Worker) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>, kin: Kin) -> Self {
         Self {
-            shared,
-            options,
-            control,
+            shared: settings.shared.clone(),
+            settings,
+            kin,
         }
     }
 
-    /// Waits until the control worker has acted on the wishes, as far as the card alone decides.
-    fn settle(&self) {
-        self.control.run_and_wait();
+    /// Children go up and down with their parent.
+    fn set_children_running(&self, device: &Registered, is_up: bool) {
+        self.kin.for_each_child(|child| {
+            let Some(netdev) = child.netdev.registered(device.rtnl()) else {
+                return;
+            };
+            if let Err(error) = netdev.set_running(is_up) {
+                child.warn(fmt!("cannot follow its parent: {error:?}"));
+            }
+        });
     }
 }
 
 impl net::Operations for Admin {
     type Transmit = Transmitter;
 
-    fn open(&self, _device: &Registered) -> Result {
+    fn open(&self, device: &Registered) -> Result {
         self.shared.wishes.lock().is_up = true;
         self.shared.control.schedule();
+        self.set_children_running(device, true);
         Ok(())
     }
 
@@ -87,8 +76,9 @@ impl net::Operations for Admin {
         let mut wishes = self.shared.wishes.lock();
         (wishes.is_up, wishes.groups) = (false, Some(KVVec::new()));
         drop(wishes);
-        self.settle();
+        self.settings.settle();
         device.set_carrier(false);
+        self.set_children_running(device, false);
     }
 
     fn change_mtu(&self, requested: u32) -> Result<u32> {
@@ -97,21 +87,37 @@ impl net::Operations for Admin {
         Ok(policy.current())
     }
 
-    /// Only the GUID can change. The link stays down while the port lacks that GUID.
+    /// A connection offloads nothing.
+    fn fix_features(&self, wanted: Features) -> Features {
+        let offloads = Features::TX_IPV4_CHECKSUM | Features::TCP_SEGMENTATION;
+        wanted.without(offloads.when(self.settings.mode() == Mode::Connected))
+    }
+
+    /// Only the GUID can change, and children follow. The link is down while the port lacks it.
     fn set_address(&self, device: &Registered, address: &[u8]) -> Result {
         if device.is_running() {
             return Err(EBUSY);
         }
         let address = HardwareAddress::read_from_bytes(address).map_err(|_| EINVAL)?;
         let (first, guid) = (self.shared.port()?.gid(0)?, address.gid().guid());
-        let qpn = self.shared.transport.qp.number();
-        if guid.0 == 0 || address != HardwareAddress::new(qpn, Gid::new(first.prefix(), guid)) {
+        if guid.0 == 0
+            || address
+                != self
+                    .shared
+                    .transport
+                    .address(Gid::new(first.prefix(), guid))
+        {
             return Err(EINVAL);
         }
         let broadcast = HardwareAddress::broadcast(self.shared.pkey());
         device.set_addresses(address.as_bytes(), broadcast.as_bytes())?;
-        self.shared.wishes.lock().guid = (guid != first.guid()).then_some(guid);
-        self.settle();
+        let guid = (guid != first.guid()).then_some(guid);
+        self.shared.wishes.lock().guid = guid;
+        self.kin.for_each_child(|child| {
+            child.wishes.lock().guid = guid;
+            child.control.schedule();
+        });
+        self.settings.settle();
         Ok(())
     }
 
@@ -131,12 +137,22 @@ impl net::Operations for Admin {
     }
 
     fn stats(&self) -> Stats {
-        let Shared { sent, received, .. } = &*self.shared;
+        let Shared {
+            sent,
+            received,
+            received_on_connections,
+            ..
+        } = &*self.shared;
+        let both = |counter: fn(&RecvCounters) -> &Counter| {
+            counter(received)
+                .get()
+                .wrapping_add(counter(received_on_connections).get())
+        };
         Stats {
-            rx_packets: received.packets.get(),
-            rx_bytes: received.bytes.get(),
-            rx_errors: received.errors.get(),
-            rx_dropped: received.dropped.get(),
+            rx_packets: both(|of| &of.packets),
+            rx_bytes: both(|of| &of.bytes),
+            rx_errors: both(|of| &of.errors),
+            rx_dropped: both(|of| &of.dropped),
             multicast: received.multicast.get(),
             tx_packets: sent.packets.get(),
             tx_bytes: sent.bytes.get(),
@@ -170,40 +186,83 @@ impl ethtool::Operations for Admin {
     }
 
     fn coalescing(&self) -> Coalescing {
-        *self.options.coalescing.lock()
+        let CqModeration { count, period_us } = self.shared.wishes.lock().moderation;
+        Coalescing {
+            frames: count,
+            usecs: period_us,
+        }
     }
 
     /// The CQ outlives a close, and with it the moderation.
     fn set_coalescing(&self, wanted: Coalescing) -> Result {
-        let mut present = self.options.coalescing.lock();
-        self.shared.transport.recv_cq.moderate(CqModeration {
+        let moderation = CqModeration {
             count: wanted.frames,
             period_us: wanted.usecs,
-        })?;
-        *present = wanted;
+        };
+        self.shared.transport.recv_cq.moderate(moderation)?;
+        self.shared.wishes.lock().moderation = moderation;
+        self.shared.control.schedule();
         Ok(())
     }
+}
+
+fn read_options(given: &dyn Fn(u16) -> Option<u16>) -> Result<Options, Refusal> {
+    let mode = match given(attribute::MODE) {
+        None => None,
+        Some(0) => Some(Mode::Datagram),
+        Some(1) => Some(Mode::Connected),
+        Some(_) => {
+            return Err(Refusal::new(
+                EINVAL,
+                c"The mode must be datagram or connected",
+            ))
+        }
+    };
+    Ok(Options {
+        mode,
+        umcast: given(attribute::UMCAST).map(|value| value != 0),
+    })
 }
 
 impl link::Operations for Admin {
     const KIND: &'static CStr = c"ipoib";
     const LAST_ATTRIBUTE: u16 = attribute::UMCAST;
+    type Layer = InfiniBand;
 
     fn attribute(&self, number: u16) -> u16 {
         match number {
             attribute::PKEY => self.shared.pkey().0,
-            attribute::UMCAST => self.options.umcast.load(Relaxed).into(),
-            _ => DATAGRAM_MODE,
+            attribute::UMCAST => self.shared.umcast.load(Relaxed).into(),
+            _ => (self.settings.mode() == Mode::Connected).into(),
         }
     }
 
-    fn change(&self, given: impl Fn(u16) -> Option<u16>) -> Result {
-        if given(attribute::MODE).is_some_and(|mode| mode != DATAGRAM_MODE) {
-            return Err(EINVAL);
+    fn change(
+        &self,
+        device: &Registered,
+        given: &dyn Fn(u16) -> Option<u16>,
+    ) -> Result<(), Refusal> {
+        self.settings.change(device, read_options(given)?)
+    }
+
+    fn add_child(
+        &self,
+        device: &Registered,
+        child: Blank,
+        given: &dyn Fn(u16) -> Option<u16>,
+    ) -> Result<(), Refusal> {
+        let Kin::Parent(family) = &self.kin else {
+            return Err(Refusal::new(EINVAL, c"A child can have no children"));
+        };
+        let pkey = family::partition(given(attribute::PKEY).unwrap_or(self.shared.pkey().0))?;
+        let options = read_options(given)?;
+        options.check(&self.shared)?;
+        Ok(family.adopt(device.rtnl(), &self.shared, child, pkey, options)?)
+    }
+
+    fn on_delete(&self) {
+        if let Kin::Child { undertaker, .. } = &self.kin {
+            undertaker.schedule();
         }
-        if let Some(umcast) = given(attribute::UMCAST) {
-            self.options.umcast.store(umcast != 0, Relaxed);
-        }
-        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     receive::{Receiver, Ring},
     shared::{Shared, Status},
     transmit::Transmitter,
+    transport::SendQp,
 };
 use ib_wire::{Gid, PortState, Qkey};
 use kernel::{prelude::*, sync::Arc, time::Delta};
@@ -17,11 +18,14 @@ use kernel_ext::{
     workqueue::Trigger,
 };
 
+mod acceptor;
+mod connections;
 mod group;
 mod groups;
 mod member;
 mod paths;
 pub(crate) mod plan;
+mod senders;
 
 use member::Member;
 pub(crate) use plan::Identity;
@@ -37,6 +41,19 @@ const SWEEP_PERIOD: Delta = Delta::from_secs(60);
 pub(crate) struct Context {
     shared: Arc<Shared>,
     queue: Arc<TxQueue<Transmitter>>,
+}
+
+impl Context {
+    /// Resets a QP, and gives the transmitter back the buffers that it had.
+    fn reset(&self, qp: &SendQp) {
+        let unsent = |buffer| {
+            self.queue
+                .with(|transmitter, queue| transmitter.abandon(queue, buffer))
+        };
+        if let Err(error) = qp.reset(unsent, drop) {
+            self.shared.warn(fmt!("cannot reset the queues: {error:?}"));
+        }
+    }
 }
 
 pub(crate) struct Control {
@@ -113,7 +130,7 @@ impl Control {
                 port.attr().state,
                 PortState::Active | PortState::ActiveDefer
             ),
-            identity: Identity::of(port, wishes.guid)?,
+            identity: Identity::of(port, wishes.guid, shared.partition)?,
         })
     }
 
@@ -189,12 +206,8 @@ impl Control {
 
     /// If the reset fails the QP keeps its buffers, and the next start fails and comes back here.
     fn stop(&mut self) {
-        let Context { shared, queue } = &self.context;
         self.started = None;
         *self.receiver.disable() = None;
-        let unsent = |buffer| queue.with(|transmitter, queue| transmitter.abandon(queue, buffer));
-        if let Err(error) = shared.transport.qp.reset(unsent, drop) {
-            shared.warn(fmt!("cannot reset the queues: {error:?}"));
-        }
+        self.context.reset(&self.context.shared.transport.qp);
     }
 }

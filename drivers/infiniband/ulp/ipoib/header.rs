@@ -3,9 +3,10 @@
 //! The headers of a packet.
 
 use crate::address::HardwareAddress;
+use ib_wire::{cm::Private, Qpn};
 use kernel::prelude::*;
 use kernel_ext::net::LinkLayer;
-use zerocopy::byteorder::big_endian::U16;
+use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy_derive::{Immutable, KnownLayout, Unaligned};
 
 /// Ethernet types.
@@ -70,6 +71,43 @@ fn is_neighbour_discovery(ipv6: &[u8]) -> bool {
 
     ipv6.get(NEXT_HEADER) == Some(&ICMPV6)
         && matches!(ipv6.get(ICMP_TYPE), Some(&(SOLICITATION | ADVERTISEMENT)))
+}
+
+/// What each end tells the other when they connect.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Greeting {
+    datagram_qpn: U32,
+    /// The longest message that it receives.
+    capacity: U32,
+}
+
+impl Greeting {
+    pub(crate) fn new(datagram_qpn: Qpn, mtu: u32) -> Self {
+        Self {
+            datagram_qpn: datagram_qpn.get().into(),
+            capacity: (mtu + WIRE_LEN as u32).into(),
+        }
+    }
+
+    /// The MTU that a peer's private data names, unless that leaves no room for IP.
+    pub(crate) fn mtu(private: &[u8]) -> Option<u32> {
+        let (greeting, _) = Self::ref_from_prefix(private).ok()?;
+        greeting
+            .capacity
+            .get()
+            .checked_sub(WIRE_LEN as u32)
+            .filter(|&mtu| mtu > 0)
+    }
+
+    pub(crate) fn to_private<const LEN: usize>(&self) -> Result<Private<LEN>> {
+        Private::join(&[self.as_bytes()]).ok_or(EINVAL)
+    }
+}
+
+/// The service at which the interface with this datagram QP accepts connections.
+pub(crate) fn service_id(datagram_qpn: Qpn) -> u64 {
+    (1 << 60) | u64::from(datagram_qpn.get())
 }
 
 /// The kind of link.

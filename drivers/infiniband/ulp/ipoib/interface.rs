@@ -4,8 +4,9 @@
 
 use crate::{
     address::HardwareAddress,
-    admin::{self, Admin, Options},
+    admin::{Admin, Mode, Options, Settings},
     control::{Control, Identity},
+    family::Kin,
     header::InfiniBand,
     mtu::{self, MtuPolicy},
     publish::publish,
@@ -14,7 +15,7 @@ use crate::{
     transmit::{SendCompletions, Transmitter},
     transport::Transport,
 };
-use ib_core::device::{Attached, Device, Port, Subscription};
+use ib_core::device::{Device, Port, Subscription};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -25,31 +26,45 @@ use kernel_ext::{
     net::{
         self, link,
         napi::{Napi, Slot},
-        Registration, TxQueue,
+        Blank, Registration, Rtnl, TxQueue,
     },
     new_worker,
+    sysfs::Directory,
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
 const TRANSMIT_TIMEOUT: Delta = Delta::from_secs(10);
 
-/// A port's network interface. Fields drop in order, and none of them waits for the subnet.
+/// What an interface is to be.
+pub(crate) struct Plan<'a> {
+    pub(crate) blank: Blank,
+    pub(crate) device: &'a Arc<Device>,
+    pub(crate) port: &'a Port,
+    pub(crate) kin: Kin,
+    pub(crate) options: Options,
+}
+
+/// A network interface. Dropping it takes RTNL. Fields drop in order, and none of them waits for
+/// the subnet.
 pub(crate) struct Interface {
-    _shown: Attached<net::Device>,
     _events: Subscription,
-    /// Closes the interface, and then ends its control worker.
-    _registration: Registration<Admin>,
+    /// Closes the interface.
+    registration: Registration<Admin>,
+    pub(crate) settings: Arc<Settings>,
     _publisher: Worker,
     _reaper: Worker,
     _send_completions: Napi<SendCompletions>,
 }
 
 impl Interface {
-    pub(crate) fn new(
-        kind: &Arc<link::Kind<Admin>>,
-        device: &Arc<Device>,
-        port: &Port,
-    ) -> Result<Self> {
+    pub(crate) fn new(rtnl: &Rtnl, kind: &Arc<link::Kind<Admin>>, plan: Plan<'_>) -> Result<Self> {
+        let Plan {
+            blank,
+            device,
+            port,
+            kin,
+            options,
+        } = plan;
         // Closing waits for the control worker under RTNL, so it cannot queue behind the publisher.
         let (own_queue, rtnl_queue) = (
             OrderedQueue::for_reclaim(c"ipoib")?,
@@ -66,7 +81,14 @@ impl Interface {
             send_slot.scheduler(),
             recv_slot.scheduler(),
         )?;
-        let shared = Self::share(transport, port, control.trigger().clone())?;
+        let shared = Self::share(
+            blank,
+            transport,
+            port,
+            &kin,
+            options,
+            control.trigger().clone(),
+        )?;
         let netdev = || shared.netdev.clone();
 
         let transmitter = Transmitter::new(
@@ -91,47 +113,94 @@ impl Interface {
         let events = device.subscribe(shared.clone())?;
         control.start(move || machine.run())?;
 
-        let options = Options::new()?;
-        let attributes = admin::sysfs::attributes(&shared, &options)?;
-        let admin = Admin::new(shared.clone(), options, control);
-        let registration = Registration::new(kind, queue, admin, attributes)?;
-        let shown = port.attach_interface(&shared.netdev)?;
-        publisher.start(move || publish(&shared))?;
+        let settings = Arc::new(
+            Settings {
+                shared: shared.clone(),
+                control,
+            },
+            GFP_KERNEL,
+        )?;
+        let published = shared.clone();
+        publisher.load(move || publish(&published))?;
+        let parent = match &kin {
+            Kin::Parent(_) => None,
+            Kin::Child { parent, .. } => Some(parent.netdev.clone()),
+        };
 
+        // Neither the registration nor the publisher can be dropped under RTNL, so they come last.
+        let admin = Admin::new(settings.clone(), kin);
+        let registration = Registration::new(rtnl, kind, parent, queue, admin)?;
+        publisher.enable();
+        if settings.mode() == Mode::Connected {
+            shared
+                .netdev
+                .registered(rtnl)
+                .inspect(|netdev| netdev.keep_routes());
+        }
         Ok(Self {
-            _shown: shown,
             _events: events,
-            _registration: registration,
+            registration,
+            settings,
             _publisher: publisher,
             _reaper: reaper,
             _send_completions: send_completions,
         })
     }
 
-    fn share(transport: Transport, port: &Port, control: Trigger) -> Result<Arc<Shared>> {
-        let identity = Identity::of(port, None)?;
-        let mtu = MtuPolicy::new(port.attr().max_mtu);
-        let netdev = net::Device::new::<InfiniBand>(&net::Config {
-            name: c"ib%d",
-            parent: transport.qp.device().parent(),
-            port: port.number().index().try_into()?,
-            address: HardwareAddress::new(transport.qp.number(), identity.gid),
-            broadcast: HardwareAddress::broadcast(identity.pkey),
-            mtu: mtu.current(),
-            max_mtu: mtu::LARGEST,
-            fixed_features: transport.fixed_features(),
-            optional_features: transport.optional_features(),
-            transmit_timeout: TRANSMIT_TIMEOUT,
-        })?;
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.settings.shared
+    }
+
+    /// Gives it its files in sysfs.
+    pub(crate) fn show(&self, rtnl: &Rtnl, files: Directory) -> Result {
+        self.registration.show(rtnl, files)
+    }
+
+    fn share(
+        blank: Blank,
+        transport: Transport,
+        port: &Port,
+        kin: &Kin,
+        options: Options,
+        control: Trigger,
+    ) -> Result<Arc<Shared>> {
+        let (guid, partition) = match kin {
+            Kin::Parent(_) => (None, None),
+            Kin::Child { parent, pkey, .. } => (parent.wishes.lock().guid, Some(*pkey)),
+        };
+        let identity = Identity::of(port, guid, partition)?;
+        let mut mtu = MtuPolicy::new(port.attr().max_mtu);
+        let is_connected = options.mode == Some(Mode::Connected);
+        if is_connected {
+            mtu.connect(transport.connected_mtu().ok_or(EINVAL)?);
+        }
+        let netdev = net::Device::new::<InfiniBand>(
+            blank,
+            &net::Config {
+                parent: transport.qp.device().parent(),
+                port: port.number().index().try_into()?,
+                address: transport.address(identity.gid),
+                broadcast: HardwareAddress::broadcast(identity.pkey),
+                mtu: mtu.current(),
+                max_mtu: mtu::LARGEST,
+                fixed_features: transport.fixed_features(),
+                optional_features: transport.optional_features(),
+                transmit_timeout: TRANSMIT_TIMEOUT,
+            },
+        )?;
 
         let link = None;
         let shared = pin_init!(Shared {
             transport,
             port: port.number(),
+            partition,
             netdev,
             sent: Default::default(),
             received: Default::default(),
-            wishes <- new_mutex!(Wishes::default(), "ipoib::wishes"),
+            received_on_connections: Default::default(),
+            is_connected: Atomic::new(is_connected),
+            umcast: Atomic::new(options.umcast == Some(true)),
+            wishes <- new_mutex!(Wishes { guid, ..Wishes::default() }, "ipoib::wishes"),
             status <- new_mutex!(Status { identity, link }, "ipoib::status"),
             pkey: Atomic::new(identity.pkey.0.into()),
             mtu <- new_mutex!(mtu, "ipoib::mtu"),

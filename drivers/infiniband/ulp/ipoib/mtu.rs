@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The interface's MTU: the broadcast group's, unless the administrator wants less.
+//! The interface's MTU: the broadcast group's in datagram mode and the card's in connected mode,
+//! unless the administrator wants less.
 
 use crate::header::WIRE_LEN;
 use ib_wire::Mtu;
@@ -13,15 +14,18 @@ const SMALLEST: u32 = 72;
 pub(crate) const LARGEST: u32 = 65520;
 
 /// What is left of an InfiniBand MTU for IP.
-fn for_ip(mtu: Mtu) -> u32 {
+pub(crate) fn for_ip(mtu: Mtu) -> u32 {
     mtu.bytes() - WIRE_LEN as u32
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct MtuPolicy {
     port: u32,
     /// The port's until the broadcast group is known.
     group: u32,
     limit: Option<u32>,
+    /// In connected mode, the MTU and the largest that it can be.
+    connected: Option<(u32, u32)>,
 }
 
 impl MtuPolicy {
@@ -30,11 +34,25 @@ impl MtuPolicy {
             port: for_ip(port),
             group: for_ip(port),
             limit: None,
+            connected: None,
         }
     }
 
     pub(crate) fn current(&self) -> u32 {
-        self.limit.map_or(self.group, |limit| limit.min(self.group))
+        let datagram = self.limit.map_or(self.group, |limit| limit.min(self.group));
+        self.connected.map_or(datagram, |(mtu, _)| mtu)
+    }
+
+    /// Enters connected mode, with its `largest` MTU.
+    pub(crate) fn connect(&mut self, largest: u32) {
+        self.connected = Some((largest, largest));
+    }
+
+    /// Leaves connected mode. An MTU that is below the group's stays.
+    pub(crate) fn disconnect(&mut self) {
+        if let Some((mtu, _)) = self.connected.take() {
+            self.limit = (mtu < self.group).then_some(mtu);
+        }
     }
 
     pub(crate) fn set_group(&mut self, mtu: Mtu) {
@@ -43,10 +61,13 @@ impl MtuPolicy {
 
     /// Takes the administrator's wish. To ask for the group's MTU is to follow the group again.
     pub(crate) fn request(&mut self, mtu: u32) -> Result {
-        if !(SMALLEST..=self.port).contains(&mtu) {
-            return Err(EINVAL);
+        match &mut self.connected {
+            Some((present, largest)) if (SMALLEST..=*largest).contains(&mtu) => *present = mtu,
+            None if (SMALLEST..=self.port).contains(&mtu) => {
+                self.limit = (mtu != self.group).then_some(mtu);
+            }
+            _ => return Err(EINVAL),
         }
-        self.limit = (mtu != self.group).then_some(mtu);
         Ok(())
     }
 }

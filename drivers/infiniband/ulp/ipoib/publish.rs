@@ -12,7 +12,7 @@ pub(crate) fn publish(shared: &Shared) {
     // Read under RTNL, so that it is never older than the last close.
     let status = *shared.status.lock();
 
-    let own = HardwareAddress::new(shared.transport.qp.number(), status.identity.gid);
+    let own = shared.transport.address(status.identity.gid);
     let broadcast = HardwareAddress::broadcast(status.identity.pkey);
     if let Err(error) = netdev.set_addresses(own.as_bytes(), broadcast.as_bytes()) {
         shared.warn(fmt!("cannot change the address: {error:?}"));

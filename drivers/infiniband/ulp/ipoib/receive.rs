@@ -1,23 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receive path.
+//! The receive path for datagrams.
 
 use crate::{
     address::broadcast_group,
     header::{LinkHeader, ADDRESS_LEN, GRH_LEN, WIRE_LEN},
     shared::Shared,
-    transport::RECV_DEPTH,
 };
 use ib_core::verbs::{Completion, Notify, Status, WorkCompletion};
 use ib_wire::{Gid, Guid, Pkey, Qpn};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::net::{napi, Frame, PacketType, RecvBuffer, RecvPool};
 
+pub(crate) mod connected;
+
 /// The most completions in one poll, which is NAPI's usual budget.
 const POLL_BATCH: usize = 64;
 
 /// How many buffers gather before they go back to the card together.
-const REFILL_BATCH: usize = 16;
+fn refill_batch(depth: u32) -> usize {
+    (depth as usize / 2).min(16)
+}
 
 /// Where the IP header lies in a buffer.
 const NETWORK_OFFSET: usize = GRH_LEN + WIRE_LEN;
@@ -92,6 +95,7 @@ pub(crate) struct Ring {
     batch: KVec<Completion<RecvBuffer>>,
     /// Has room for every buffer.
     unposted: KVec<RecvBuffer>,
+    refill_batch: usize,
 }
 
 impl Ring {
@@ -101,17 +105,19 @@ impl Ring {
         // A datagram that overran its buffer would stop the QP, so the group's MTU is not enough.
         let len = GRH_LEN + port.attr().max_mtu.bytes() as usize;
         let (parent, offset) = (shared.device().parent(), NETWORK_OFFSET as u8);
+        let depth = shared.transport.recv_depth;
         let mut ring = Self {
             filter: Filter {
                 qpn: qp.number(),
                 guid: port.gid(0)?.guid(),
                 broadcast: broadcast_group(pkey),
             },
-            pool: RecvPool::new(parent, len.try_into()?, offset, RECV_DEPTH as u32)?,
+            pool: RecvPool::new(parent, len.try_into()?, offset, depth)?,
             batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
-            unposted: KVec::with_capacity(RECV_DEPTH, GFP_KERNEL)?,
+            unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
+            refill_batch: refill_batch(depth),
         };
-        for _ in 0..RECV_DEPTH {
+        for _ in 0..depth {
             ring.unposted.push(ring.pool.allocate()?, GFP_KERNEL)?;
         }
         qp.post_recv(&mut ring.unposted)?;
@@ -157,7 +163,7 @@ impl napi::Poll for Receiver {
             let _ = ring.unposted.push_within_capacity(payload);
         }
 
-        if ring.unposted.len() >= REFILL_BATCH
+        if ring.unposted.len() >= ring.refill_batch
             && transport.qp.post_recv(&mut ring.unposted).is_err()
         {
             shared.raise(&shared.alarms.stuck);

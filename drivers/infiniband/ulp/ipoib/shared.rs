@@ -3,7 +3,7 @@
 //! What the parts of an interface share, and through which they talk.
 
 use crate::{control::Identity, mtu::MtuPolicy, transport::Transport};
-use ib_core::device::{Device, Event, EventListener, Port, PortEvent};
+use ib_core::device::{CqModeration, Device, Event, EventListener, Port, PortEvent};
 use ib_wire::{Gid, Guid, Mtu, Pkey, PortNum};
 use kernel::{
     fmt,
@@ -25,9 +25,16 @@ use kernel_ext::{
 pub(crate) struct Shared {
     pub(crate) transport: Transport,
     pub(crate) port: PortNum,
+    /// A child's partition. The port's own interface is in the port's first.
+    pub(crate) partition: Option<Pkey>,
     pub(crate) netdev: Arc<net::Device>,
     pub(crate) sent: SendCounters,
     pub(crate) received: RecvCounters,
+    pub(crate) received_on_connections: RecvCounters,
+    /// Whether it is in connected mode. Changed only under RTNL.
+    pub(crate) is_connected: Atomic<bool>,
+    /// Whether to leave alone the groups that programs have joined themselves.
+    pub(crate) umcast: Atomic<bool>,
     #[pin]
     pub(crate) wishes: Mutex<Wishes>,
     #[pin]
@@ -51,6 +58,8 @@ pub(crate) struct Wishes {
     pub(crate) guid: Option<Guid>,
     /// The groups to receive, if they have changed since the control worker took them.
     pub(crate) groups: Option<KVVec<Gid>>,
+    /// That of the CQs for receives.
+    pub(crate) moderation: CqModeration,
 }
 
 /// What the control worker has reached.

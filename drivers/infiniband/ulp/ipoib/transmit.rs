@@ -7,6 +7,7 @@
 //! send, or else by a timer.
 
 use crate::{
+    address::Peer,
     header::{Content, LinkHeader},
     shared::Shared,
 };
@@ -18,9 +19,11 @@ use kernel_ext::{
     workqueue::Trigger,
 };
 
+pub(crate) mod connected;
 pub(crate) mod destinations;
 mod ring;
 
+use connected::Connected;
 use destinations::{Destinations, Verdict};
 use ring::Ring;
 
@@ -39,7 +42,11 @@ pub(crate) struct Transmitter {
     shared: Arc<Shared>,
     /// Without one, packets are dropped.
     link: Option<Link>,
-    destinations: Destinations<Ah>,
+    /// A peer's QPN comes with each packet, so a peer that has been reloaded keeps its entry.
+    destinations: Destinations<Gid, Ah>,
+    is_connected: bool,
+    /// Empty in datagram mode.
+    connected: Connected,
     ring: Ring,
     is_stopped: bool,
     is_armed: bool,
@@ -75,6 +82,8 @@ impl Transmitter {
             shared,
             link: None,
             destinations: Destinations::default(),
+            is_connected: false,
+            connected: Connected::default(),
             is_stopped: false,
             is_armed: false,
             is_timer_set: false,
@@ -91,13 +100,26 @@ impl Transmitter {
             return self.shared.sent.dropped.add(1);
         };
         let (gid, qpn) = header.destination.destination(link.pkey);
-        match header.content(payload) {
+        let content = header.content(payload);
+        match content {
             Content::Probe if !gid.is_multicast() => {
                 self.destinations.note_probe(gid, self.shared.now());
             }
             Content::Probe | Content::Data => {}
             Content::Foreign => return self.shared.sent.dropped.add(1),
         }
+        let link = *link;
+        if self.is_connected {
+            // A probe must get through to a peer whose connection is dead.
+            let may_connect = content == Content::Data && header.destination.offers_connections();
+            self.send_in_connected_mode(skb, link, (gid, qpn), may_connect);
+        } else {
+            self.send_datagram(skb, &link, (gid, qpn), doorbell);
+        }
+    }
+
+    #[inline(always)]
+    fn send_datagram(&mut self, skb: SkBuff, link: &Link, (gid, qpn): Peer, doorbell: Doorbell) {
         match self.destinations.route(gid) {
             Some(ah) => self.ring.post(skb, link, ah, qpn, doorbell),
             None => self.send_unrouted(skb, *link, gid, qpn),
@@ -139,7 +161,8 @@ impl Transmitter {
     fn make_progress(&mut self, queue: &LockedQueue) {
         self.ring.reap(queue);
         while !self.ring.is_full() {
-            let Some(skb) = self.destinations.take_released() else {
+            let released = self.destinations.take_released();
+            let Some(skb) = released.or_else(|| self.connected.routes.take_released()) else {
                 break;
             };
             self.send(skb, Doorbell::Later);
@@ -159,7 +182,7 @@ impl Transmitter {
 
     /// Starts or ends sending, with an empty table. Returns the old one, so that its routes need
     /// not be dropped under the lock.
-    pub(crate) fn set_link(&mut self, link: Option<Link>) -> Destinations<Ah> {
+    pub(crate) fn set_link(&mut self, link: Option<Link>) -> Destinations<Gid, Ah> {
         self.link = link;
         self.shared.sent.dropped.add(self.destinations.held());
         core::mem::take(&mut self.destinations)
@@ -177,7 +200,7 @@ impl Transmitter {
         self.shared.sent.dropped.add(dropped);
     }
 
-    pub(crate) fn destinations(&mut self) -> &mut Destinations<Ah> {
+    pub(crate) fn destinations(&mut self) -> &mut Destinations<Gid, Ah> {
         &mut self.destinations
     }
 

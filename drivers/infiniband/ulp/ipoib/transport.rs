@@ -3,27 +3,38 @@
 //! An interface's verbs objects. They last as long as it does, since the QP's number is part of
 //! its address.
 
+use crate::{address::HardwareAddress, module_parameters, mtu};
 use ib_core::{
     device::Device,
     verbs::{CompletionHandler, Cq, Mr, Pd, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives},
 };
-use ib_wire::PortNum;
-use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::{napi::Scheduler, Features, RecvBuffer, SendBuffer};
+use ib_wire::{Gid, PortNum};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel_ext::net::{napi::Scheduler, Features, RecvBuffer, RecvChain, SendBuffer};
 
-pub(crate) const SEND_DEPTH: usize = 128;
-pub(crate) const RECV_DEPTH: usize = 256;
+const MAX_DEPTH: u32 = 8192;
+const MIN_SEND_DEPTH: u32 = 128;
+const MIN_RECV_DEPTH: u32 = 2;
+
+/// A QP that sends. That of a connection receives nothing.
+pub(crate) type SendQp = Qp<KBox<SendBuffer>, RecvBuffer>;
+
+/// The depth of a queue that was asked to have `wanted`.
+pub(crate) fn depth(wanted: u32, least: u32) -> u32 {
+    wanted.clamp(least, MAX_DEPTH).next_power_of_two()
+}
 
 pub(crate) struct Transport {
-    pub(crate) qp: Qp<KBox<SendBuffer>, RecvBuffer>,
+    pub(crate) qp: SendQp,
     pub(crate) send_cq: Cq<KBox<SendBuffer>>,
     pub(crate) recv_cq: Cq<RecvBuffer>,
     pub(crate) pd: Pd,
-    /// The most segments in one send.
-    pub(crate) send_segments: usize,
+    pub(crate) mr: Mr,
+    pub(crate) send: QueueSize,
+    pub(crate) recv_depth: u32,
 }
 
-struct StartPolling(Scheduler);
+pub(crate) struct StartPolling(pub(crate) Scheduler);
 
 impl CompletionHandler for StartPolling {
     fn on_completion(&self) {
@@ -40,11 +51,11 @@ impl Transport {
     ) -> Result<Self> {
         let attr = device.attr();
         let send = QueueSize {
-            depth: SEND_DEPTH as u32,
+            depth: depth(module_parameters::send_queue_size.value(), MIN_SEND_DEPTH),
             segments: attr.max_send_segments.min(SendBuffer::MAX_SEGMENTS as u32),
         };
         let recv = QueueSize {
-            depth: RECV_DEPTH as u32,
+            depth: depth(module_parameters::recv_queue_size.value(), MIN_RECV_DEPTH),
             segments: 1,
         };
 
@@ -56,9 +67,10 @@ impl Transport {
         let send_cq = Cq::new(device, send.depth, vector + 1, on_sent)?;
 
         let pd = Pd::new(device)?;
+        let mr = Mr::local(&pd)?;
         let qp = Qp::new(QpConfig {
             kind: QpKind::Datagram,
-            mr: &Mr::local(&pd)?,
+            mr: &mr,
             send_cq: &send_cq,
             recv_cq: &recv_cq,
             send,
@@ -73,12 +85,33 @@ impl Transport {
             send_cq,
             recv_cq,
             pd,
-            send_segments: send.segments as usize,
+            mr,
+            send,
+            recv_depth: recv.depth,
         })
     }
 
+    /// How many pages a message on a connection can fill. Without an SRQ there are no connections.
+    pub(crate) fn pages_of_message(&self) -> u32 {
+        let attr = self.qp.device().attr();
+        let has_connections = attr.features.connections && attr.max_srq_depth >= self.recv_depth;
+        attr.max_recv_segments.min(RecvChain::MAX_PAGES as u32) * u32::from(has_connections)
+    }
+
+    /// The largest MTU of connected mode, if the card can have that mode.
+    pub(crate) fn connected_mtu(&self) -> Option<u32> {
+        let missing = RecvChain::MAX_PAGES as u32 - self.pages_of_message();
+        mtu::LARGEST.checked_sub(missing * PAGE_SIZE as u32)
+    }
+
+    /// The interface's address, with the GID that it has.
+    pub(crate) fn address(&self, gid: Gid) -> HardwareAddress {
+        let has_connections = self.connected_mtu().is_some();
+        HardwareAddress::new(self.qp.number(), gid).offering_connections(has_connections)
+    }
+
     pub(crate) fn fixed_features(&self) -> Features {
-        let gather = Features::SCATTER_GATHER.when(self.send_segments > 1);
+        let gather = Features::SCATTER_GATHER.when(self.send.segments > 1);
         Features::VLAN_CHALLENGED | Features::HIGH_DMA | gather
     }
 

@@ -28,8 +28,8 @@ const HOP_LIMIT: u64 = 1 << 14;
 const JOIN_STATE: u64 = 1 << 16;
 
 const MEMBERSHIP: u64 = MGID | PORT_GID | JOIN_STATE;
-const GROUP_PARAMS: u64 =
-    QKEY | SELECTED_MTU | TRAFFIC_CLASS | SELECTED_RATE | SL | FLOW_LABEL | HOP_LIMIT;
+const GROUP_PARAMS: u64 = QKEY | TRAFFIC_CLASS | SL | FLOW_LABEL | REACH;
+const REACH: u64 = SELECTED_MTU | SELECTED_RATE | HOP_LIMIT;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -149,6 +149,8 @@ pub struct JoinRequest {
     pub kind: JoinKind,
     /// What the group must be like. Only with these is a missing group created.
     pub params: Option<GroupParams>,
+    /// Whether any MTU, rate and hop limit will do, whatever `params` says.
+    pub takes_any_reach: bool,
 }
 
 impl JoinRequest {
@@ -173,14 +175,32 @@ impl JoinRequest {
                 rate => record.rate = Selected::exactly(rate.code()),
             }
         }
+        if self.takes_any_reach {
+            components &= !REACH;
+        }
         request(Method::SET, ATTRIBUTE, components, transmute!(record))
     }
 
     /// Whether `group` is as this request wants it.
     pub fn accepts(&self, group: &McMemberRecord) -> bool {
+        let GroupParams {
+            mtu,
+            rate,
+            hop_limit,
+            ..
+        } = group.params;
+        let wanted = self.params.map(|params| match self.takes_any_reach {
+            true => GroupParams {
+                mtu,
+                rate,
+                hop_limit,
+                ..params
+            },
+            false => params,
+        });
         self.mgid == group.mgid
             && self.pkey.partition() == group.pkey.partition()
-            && self.params.is_none_or(|params| params == group.params)
+            && wanted.is_none_or(|params| params == group.params)
     }
 }
 

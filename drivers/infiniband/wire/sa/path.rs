@@ -15,11 +15,17 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const ATTRIBUTE: u16 = 0x35;
 
+const SERVICE_ID: u64 = 0b11;
 const DGID: u64 = 1 << 2;
 const SGID: u64 = 1 << 3;
 const TRAFFIC_CLASS: u64 = 1 << 10;
+const REVERSIBLE: u64 = 1 << 11;
 const PATH_COUNT: u64 = 1 << 12;
 const PKEY: u64 = 1 << 13;
+const QOS_CLASS: u64 = 1 << 14;
+
+/// The size of a record.
+pub const PATH_RECORD_LEN: usize = 64;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -37,7 +43,23 @@ struct Layout {
     mtu: Selected,
     rate: Selected,
     packet_lifetime: Selected,
-    rest: [u8; DATA_LEN - 57],
+    rest: [u8; PATH_RECORD_LEN - 57],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Padded {
+    record: Layout,
+    rest: [u8; DATA_LEN - PATH_RECORD_LEN],
+}
+
+/// What a subnet manager's policy chooses a path's quality of service by.
+#[derive(Clone, Copy, Debug)]
+pub enum Quality {
+    /// The traffic class of its packets.
+    TrafficClass(u8),
+    /// A class of the policy's own.
+    QosClass(u8),
 }
 
 /// Asks for one path between two ports.
@@ -49,23 +71,43 @@ pub struct PathRequest {
     pub dgid: Gid,
     /// The partition that it lies in.
     pub pkey: Pkey,
-    /// The traffic class that it is for.
-    pub traffic_class: u8,
+    /// What it is for.
+    pub quality: Quality,
+    /// The service of a connection that it is for. It must then work backwards too.
+    pub service_id: Option<u64>,
 }
 
 impl PathRequest {
     /// The datagram that asks.
     pub fn to_mad(&self) -> Mad {
-        let record = Layout {
+        let mut record = Layout {
             dgid: self.dgid.0,
             sgid: self.sgid.0,
-            traffic_class: self.traffic_class,
             reversible_and_path_count: 1,
             pkey: U16::new(self.pkey.0),
             ..Layout::new_zeroed()
         };
-        let components = DGID | SGID | TRAFFIC_CLASS | PATH_COUNT | PKEY;
-        request(Method::GET, ATTRIBUTE, components, transmute!(record))
+        let mut components = DGID | SGID | PATH_COUNT | PKEY;
+        match self.quality {
+            Quality::TrafficClass(class) => {
+                record.traffic_class = class;
+                components |= TRAFFIC_CLASS;
+            }
+            Quality::QosClass(class) => {
+                record.qos_class_and_sl.set(u16::from(class) << 4);
+                components |= QOS_CLASS;
+            }
+        }
+        if let Some(service_id) = self.service_id {
+            record.service_id.set(service_id);
+            record.reversible_and_path_count |= 0x80;
+            components |= SERVICE_ID | REVERSIBLE;
+        }
+        let data = Padded {
+            record,
+            ..Padded::new_zeroed()
+        };
+        request(Method::GET, ATTRIBUTE, components, transmute!(data))
     }
 }
 
@@ -103,7 +145,45 @@ pub struct IbPathRecord {
 impl IbPathRecord {
     /// Reads the answer to a [`PathRequest`].
     pub fn from_answer(mad: &Mad) -> Result<Self, Refusal> {
-        let record: &Layout = transmute_ref!(answer(mad, ATTRIBUTE)?);
+        let Padded { record, .. } = transmute_ref!(answer(mad, ATTRIBUTE)?);
+        Self::from_bytes(transmute_ref!(record))
+    }
+
+    /// The same path from its other end.
+    pub fn reversed(&self) -> Self {
+        Self {
+            dgid: self.sgid,
+            sgid: self.dgid,
+            dlid: self.slid,
+            slid: self.dlid,
+            ..*self
+        }
+    }
+
+    /// Writes it as a record for `service_id`.
+    pub fn to_bytes(&self, service_id: u64) -> [u8; PATH_RECORD_LEN] {
+        let route = (self.flow_label.get() << 8) | u32::from(self.hop_limit);
+        transmute!(Layout {
+            service_id: service_id.into(),
+            dgid: self.dgid.0,
+            sgid: self.sgid.0,
+            dlid: self.dlid.0.into(),
+            slid: self.slid.0.into(),
+            flow_label_and_hop_limit: route.into(),
+            traffic_class: self.traffic_class,
+            reversible_and_path_count: u8::from(self.reversible) << 7,
+            pkey: self.pkey.0.into(),
+            qos_class_and_sl: U16::new(self.sl.get().into()),
+            mtu: Selected::exactly(self.mtu.code()),
+            rate: Selected::exactly(self.rate.code()),
+            packet_lifetime: Selected::exactly(self.packet_lifetime),
+            rest: [0; PATH_RECORD_LEN - 57],
+        })
+    }
+
+    /// Reads a record.
+    pub fn from_bytes(bytes: &[u8; PATH_RECORD_LEN]) -> Result<Self, Refusal> {
+        let record: &Layout = transmute_ref!(bytes);
         let dlid = Lid(record.dlid.get());
         if !dlid.is_unicast() && !dlid.is_multicast() {
             return Err(Refusal::Malformed);

@@ -74,8 +74,8 @@ fn insmod_and_ping() -> Result<()> {
     )?;
     let nodes = lab.nodes();
     for &node in &nodes {
-        let modules =
-            "ib_core_rs ib_mellanox_rs mlx4_rs ib_mthca_rs ib_umad_rs ib_uverbs_rs ib_ipoib_rs";
+        let modules = "ib_core_rs ib_mellanox_rs mlx4_rs ib_mthca_rs ib_umad_rs ib_uverbs_rs \
+            ib_cm_rs rdma_cm_rs ib_ipoib_rs";
         insmod(node, "/share/patched", modules)?;
         check::equal(
             "the taint",

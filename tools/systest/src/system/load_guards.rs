@@ -64,6 +64,8 @@ fn two_builds(node: Node) -> Result<()> {
     for (module, provider) in [
         ("ib_umad_rs", "ib_core_rs"),
         ("ib_uverbs_rs", "ib_core_rs"),
+        ("ib_cm_rs", "ib_core_rs"),
+        ("rdma_cm_rs", "ib_core_rs"),
         ("ib_ipoib_rs", "ib_core_rs"),
         ("mlx4_rs", "ib_mellanox_rs"),
         ("ib_mthca_rs", "ib_mellanox_rs"),

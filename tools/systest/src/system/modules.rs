@@ -51,7 +51,10 @@ fn names(node: Node, order: Order) -> String {
     let name = |module| {
         let (rust, c) = match module {
             Module::Driver => (family.rust_module, family.c_module),
-            Module::User => ("ib_umad_rs ib_uverbs_rs", "ib_umad ib_uverbs"),
+            Module::User => (
+                "ib_umad_rs rdma_cm_rs ib_uverbs_rs",
+                "ib_umad rdma_ucm ib_uverbs",
+            ),
             Module::Ipoib => ("ib_ipoib_rs", "ib_ipoib"),
         };
         if node.stack == Stack::C { c } else { rust }
@@ -83,12 +86,13 @@ fn load(node: Node, order: Order) -> Result<()> {
     // The test at each step makes sure that no module has pulled in one that comes later.
     let modules = names(node, order);
     node.sh(&format!(
-        "for module in {modules}; do test ! -e /sys/module/$module; modprobe $module; done"
+        "for module in {modules}; do\n\
+            test $module = ib_uverbs || test ! -e /sys/module/$module; modprobe $module; done"
     ))?;
     let last = node.card.ports - 1;
     wait_for("the device nodes", || {
         node.sh(&format!(
-            "cd /dev/infiniband; ls umad0 umad{last} issm0 issm{last} uverbs0"
+            "cd /dev/infiniband; ls umad0 umad{last} issm0 issm{last} uverbs0 rdma_cm"
         ))
     })?;
     Ok(())

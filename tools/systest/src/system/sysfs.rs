@@ -12,15 +12,6 @@ use super::{Bed, Test, guest};
 pub const TESTS: &[Test] = &[("sysfs", compare)];
 
 /// Where Ironband differs from the C stack, and why. A pattern covers all that is below it.
-const KNOWN_DIFFERENCES: &[(&str, &str)] = &[
-    ("/dev/infiniband/rdma_cm", NO_CM),
-    ("infiniband/*/ports/*/cm_rx_duplicates", NO_CM),
-    ("infiniband/*/ports/*/cm_rx_msgs", NO_CM),
-    ("infiniband/*/ports/*/cm_tx_msgs", NO_CM),
-    ("infiniband/*/ports/*/cm_tx_retries", NO_CM),
-    ("net/*/create_child", NO_CHILDREN),
-    ("net/*/delete_child", NO_CHILDREN),
-];
 const MLX4_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/*/device/mlx4_core.eth.0", ONE_MODULE),
     ("infiniband/*/device/mlx4_core.ib.0", ONE_MODULE),
@@ -31,18 +22,18 @@ const MLX4_DIFFERENCES: &[(&str, &str)] = &[
 ];
 /// Only Tavor's address vectors need one.
 const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
-const NO_CM: &str = "there is no connection manager";
-
-const NO_CHILDREN: &str = "there are no child interfaces for other partitions";
 const NO_PORT_SETTINGS: &str = "a port's type and largest MTU cannot be changed";
 const ONE_MODULE: &str = "one module drives the card, so there are no auxiliary devices";
 
-/// The bits of `cap_mask` that differ: only one node has the SM, and only the C stack a CM.
+/// The bit of `cap_mask` that only one node has.
 const IS_SM: u32 = 1 << 1;
-const IS_CM_SUPPORTED: u32 = 1 << 16;
 
 /// Files in which any two nodes differ. Only the form of their values is compared.
 const OWN_VALUES: &[&str] = &[
+    "infiniband/*/ports/*/cm_rx_duplicates",
+    "infiniband/*/ports/*/cm_rx_msgs",
+    "infiniband/*/ports/*/cm_tx_msgs",
+    "infiniband/*/ports/*/cm_tx_retries",
     "infiniband/*/ports/*/counters",
     "infiniband/*/ports/*/lid",
     "net/*/carrier_changes",
@@ -57,7 +48,7 @@ const OWN_VALUES: &[&str] = &[
 /// Lists every entry's type, mode and target, then every line that can be read.
 const DUMP: &str = r"cd /sys/class
     trees='infiniband/*/ infiniband_mad/abi_version infiniband_mad/*/ net/ib*/
-        infiniband_verbs/abi_version infiniband_verbs/*/'
+        misc/rdma_cm/ infiniband_verbs/abi_version infiniband_verbs/*/'
     find $trees /dev/infiniband -name power -prune -o -printf '%p\t%y %m %l\n'
     grep -rsa --exclude-dir=power '' $trees | sed 's/:/\t/'
     find infiniband/*/device/ -maxdepth 1 -printf '%p\t%y %m\n'
@@ -100,7 +91,7 @@ fn anonymous(node: Node, path: &str, value: &str) -> Result<String> {
         let mask = u32::from_str_radix(value.trim_start_matches("0x"), 16)?;
         return Ok(format!(
             "{:#x} in {} characters",
-            mask & !(IS_SM | IS_CM_SUPPORTED),
+            mask & !IS_SM,
             value.len()
         ));
     }
@@ -120,7 +111,7 @@ fn known_differences(subject: Node) -> Vec<(&'static str, &'static str)> {
     if subject.stack != Stack::Rust {
         return Vec::new();
     }
-    let mut known = KNOWN_DIFFERENCES.to_vec();
+    let mut known = Vec::new();
     if *subject.card.family == MLX4 {
         known.extend(MLX4_DIFFERENCES);
     }

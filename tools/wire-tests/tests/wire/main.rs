@@ -5,6 +5,7 @@
 use ib_wire::mad::{Mad, MAD_LEN};
 use proptest::prelude::*;
 
+mod cm;
 mod mad;
 mod rmpp;
 mod sa;

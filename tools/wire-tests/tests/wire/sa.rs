@@ -28,6 +28,7 @@ fn params() -> GroupParams {
 
 fn join(params: Option<GroupParams>) -> JoinRequest {
     JoinRequest {
+        takes_any_reach: false,
         mgid: MGID,
         pkey: Pkey(0x8001),
         kind: JoinKind::SendOnlyFull,
@@ -52,7 +53,8 @@ fn a_path_request_names_its_components() {
         sgid: OWN,
         dgid: PEER,
         pkey: Pkey(0x8001),
-        traffic_class: 0x77,
+        quality: ib_wire::sa::Quality::TrafficClass(0x77),
+        service_id: None,
     };
     let expected = mad_with(&[
         (0, &[1, 3, 2, 1]),

@@ -15,7 +15,8 @@ impl Bench {
             sgid: device.port(PORT)?.gid(1)?,
             dgid: PEER,
             pkey: Pkey::DEFAULT,
-            traffic_class: 0,
+            quality: ib_wire::sa::Quality::TrafficClass(0),
+            service_id: None,
         };
         PathQuery::start(device, PORT, &request, self.notify())
     }

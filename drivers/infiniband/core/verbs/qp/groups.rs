@@ -22,7 +22,7 @@ impl Groups {
         group: Gid,
         lid: Lid,
     ) -> Result {
-        if kind != QpKind::Datagram || !group.is_multicast() || !lid.is_multicast() {
+        if kind != QpKind::Datagram || !group.is_attachable() || !lid.is_multicast() {
             return Err(EINVAL);
         }
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;

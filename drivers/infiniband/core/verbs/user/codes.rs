@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The numbers by which programs know the kinds and states of QPs.
+//! The numbers by which programs know the kinds, states and rights of QPs.
 
-use crate::verbs::{Migration, QpKind, QpState};
-use rdma_uapi::user_verbs::qp_type;
+use crate::verbs::{Migration, QpKind, QpState, RemoteAccess};
+use rdma_uapi::user_verbs::{access, qp_type};
 
 impl QpKind {
     /// Its number.
@@ -17,6 +17,24 @@ impl QpKind {
             Self::XrcInitiator => qp_type::XRC_INITIATOR,
             Self::XrcTarget => qp_type::XRC_TARGET,
         }
+    }
+}
+
+impl RemoteAccess {
+    /// The rights among `flags`.
+    pub fn from_flags(flags: u32) -> Self {
+        Self {
+            read: flags & access::REMOTE_READ != 0,
+            write: flags & access::REMOTE_WRITE != 0,
+            atomic: flags & access::REMOTE_ATOMIC != 0,
+        }
+    }
+
+    /// Its flags.
+    pub fn flags(self) -> u32 {
+        (u32::from(self.read) * access::REMOTE_READ)
+            | (u32::from(self.write) * access::REMOTE_WRITE)
+            | (u32::from(self.atomic) * access::REMOTE_ATOMIC)
     }
 }
 

@@ -13,7 +13,7 @@ use ib_core::{
     verbs::{Ah, AhAttr},
 };
 use ib_wire::{Gid, Pkey};
-use kernel::prelude::*;
+use kernel::{fmt, prelude::*};
 use kernel_ext::print::Shown;
 
 /// The core repeats the join when it fails, and when the subnet manager changes.
@@ -21,6 +21,8 @@ pub(super) struct Group {
     mgid: Gid,
     membership: Membership,
     is_listener: bool,
+    /// The broadcast group's, which must exist before it is joined.
+    partition: Option<Pkey>,
     /// What the group is used by. A listener's QP is attached for as long as there is one.
     record: Option<McMemberRecord>,
     /// Why it cannot be used, which has been logged.
@@ -43,6 +45,7 @@ impl Group {
             pkey,
             kind,
             params,
+            takes_any_reach: false,
         };
         let membership = Membership::join(
             shared.device(),
@@ -55,6 +58,7 @@ impl Group {
             mgid,
             membership,
             is_listener: kind == JoinKind::Full,
+            partition: params.is_none().then_some(pkey),
             record: None,
             trouble: None,
             is_route_owed: false,
@@ -97,7 +101,7 @@ impl Group {
                         .qp
                         .attach_multicast(self.mgid, record.mlid);
                     attached.inspect_err(|&error| {
-                        self.note(context, "the card cannot receive", error)
+                        self.note(context, fmt!("the card cannot receive"), error)
                     })?;
                 }
                 (self.record, self.trouble) = (Some(record), None);
@@ -105,20 +109,29 @@ impl Group {
             (None, JoinStatus::Failed(error)) if is_silence(error) => {
                 self.note(
                     context,
-                    "the subnet manager does not answer the join of",
+                    fmt!("the subnet manager does not answer the join of"),
                     error,
                 );
             }
-            (None, JoinStatus::Failed(error)) => {
-                self.note(context, "the subnet manager refuses the join of", error);
-            }
+            (None, JoinStatus::Failed(error)) => match self.partition {
+                Some(Pkey(pkey)) => self.note(
+                    context,
+                    fmt!("no carrier: partition {pkey:#06x} has no IPoIB group: cannot join"),
+                    error,
+                ),
+                None => self.note(
+                    context,
+                    fmt!("the subnet manager refuses the join of"),
+                    error,
+                ),
+            },
             _ => {}
         }
         Ok(())
     }
 
     /// Logs each cause once. A group that is only sent to fails as quietly as it would on Ethernet.
-    fn note(&mut self, context: &Context, what: &str, error: Error) {
+    fn note(&mut self, context: &Context, what: fmt::Arguments<'_>, error: Error) {
         if self.trouble.replace(error) != Some(error) && self.is_listener {
             let group = Shown(self.mgid);
             context

@@ -8,11 +8,12 @@ use crate::{
     address::{broadcast_group, in_partition},
     transmit::destinations::Failure,
 };
-use ib_core::sa::{GroupParams, JoinKind};
+use ib_core::sa::{joined_group, GroupParams, JoinKind};
 use ib_wire::{Gid, Pkey};
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
+    sync::atomic::Relaxed,
 };
 
 /// The most groups that are joined only to send to them. The subnet has few multicast LIDs.
@@ -38,7 +39,7 @@ impl Groups {
 
     /// Listens to `wanted`, and to no others. After a failure it is to be called again.
     pub(super) fn listen_to(&mut self, context: &Context, wanted: &[Gid]) -> Result {
-        let mut set = RBTree::new();
+        let (shared, mut set) = (&context.shared, RBTree::new());
         for &group in wanted {
             set.try_create_and_insert(in_partition(group, self.pkey), (), GFP_KERNEL)?;
         }
@@ -48,7 +49,11 @@ impl Groups {
             group.is_listener() && set.get(&group.mgid()).is_none()
         });
         for &mgid in set.keys() {
-            if !self.joined.get(&mgid).is_some_and(Group::is_listener) {
+            let is_due = match self.joined.get(&mgid) {
+                Some(group) => !group.is_listener(),
+                None => !shared.umcast.load(Relaxed) || joined_group(shared.port()?, mgid).is_err(),
+            };
+            if is_due {
                 self.join(context, mgid, JoinKind::Full)?;
             }
         }

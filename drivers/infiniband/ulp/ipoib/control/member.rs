@@ -2,7 +2,13 @@
 
 //! An interface's part in the subnet, while its port is active.
 
-use super::{group::Group, groups::Groups, paths::Paths, Context, Identity};
+use super::{
+    connections::Connections,
+    group::Group,
+    groups::Groups,
+    paths::{Origin, Paths},
+    Context, Identity,
+};
 use crate::{address::broadcast_group, transmit::Link};
 use ib_core::{
     sa::{GroupParams, JoinKind},
@@ -24,6 +30,7 @@ struct UpLink {
     params: GroupParams,
     groups: Groups,
     paths: Paths,
+    connections: Connections,
 }
 
 impl Member {
@@ -77,6 +84,7 @@ impl Member {
         }
         if shared.alarms.rerouted.take() {
             queue.with(|transmitter, _| transmitter.destinations().doubt_all());
+            link.connections.on_reroute(context);
         }
 
         for &gid in &queue.with(|transmitter, _| transmitter.destinations().take_requests()) {
@@ -90,6 +98,7 @@ impl Member {
         }
         self.broadcast.serve_route(context);
         link.paths.update(context);
+        outcome = outcome.and(link.connections.update(context));
         outcome.and(link.groups.update(context))
     }
 
@@ -109,10 +118,15 @@ impl Member {
         context
             .queue
             .with(|transmitter, _| transmitter.set_link(link));
+        let origin = Origin {
+            identity: self.identity,
+            traffic_class: params.traffic_class,
+        };
         self.link = Some(UpLink {
             params,
             groups: Groups::new(pkey, params),
-            paths: Paths::new(self.identity, params.traffic_class),
+            paths: Paths::new(origin),
+            connections: Connections::new(origin),
         });
         self.is_listening_to_all = false;
         Ok(())
@@ -120,6 +134,7 @@ impl Member {
 
     fn take_link_down(&mut self, context: &Context) {
         if let Some(link) = self.link.take() {
+            link.connections.close(context);
             context
                 .queue
                 .with(|transmitter, _| transmitter.set_link(None));
@@ -134,6 +149,7 @@ impl Member {
                 .queue
                 .with(|transmitter, _| transmitter.destinations().sweep());
             link.groups.leave_idle(context);
+            link.connections.sweep(context);
         }
     }
 

@@ -5,7 +5,7 @@
 use super::{plan::is_silence, Context, Identity};
 use crate::transmit::destinations::Failure;
 use ib_core::{
-    sa::{PathQuery, PathRecord, PathRequest},
+    sa::{PathQuery, PathRecord, PathRequest, Quality},
     verbs::Ah,
 };
 use ib_wire::Gid;
@@ -13,18 +13,41 @@ use kernel::prelude::*;
 
 const MAX_QUERIES: usize = 1024;
 
-pub(super) struct Paths {
-    identity: Identity,
+/// What the link's path queries have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) identity: Identity,
     /// The broadcast group's.
-    traffic_class: u8,
+    pub(super) traffic_class: u8,
+}
+
+impl Origin {
+    pub(super) fn ask(&self, Context { shared, .. }: &Context, gid: Gid) -> Result<PathQuery> {
+        let request = PathRequest {
+            sgid: self.identity.gid,
+            dgid: gid,
+            pkey: self.identity.pkey,
+            quality: Quality::TrafficClass(self.traffic_class),
+            service_id: None,
+        };
+        PathQuery::start(
+            shared.device(),
+            shared.port,
+            &request,
+            shared.control.clone(),
+        )
+    }
+}
+
+pub(super) struct Paths {
+    origin: Origin,
     queries: KVVec<(Gid, PathQuery)>,
 }
 
 impl Paths {
-    pub(super) fn new(identity: Identity, traffic_class: u8) -> Self {
+    pub(super) fn new(origin: Origin) -> Self {
         Self {
-            identity,
-            traffic_class,
+            origin,
             queries: KVVec::new(),
         }
     }
@@ -35,23 +58,13 @@ impl Paths {
         }
     }
 
-    fn start_query(&mut self, Context { shared, .. }: &Context, gid: Gid) -> Result {
+    fn start_query(&mut self, context: &Context, gid: Gid) -> Result {
         if self.queries.len() >= MAX_QUERIES {
             return Err(EAGAIN);
         }
-        let request = PathRequest {
-            sgid: self.identity.gid,
-            dgid: gid,
-            pkey: self.identity.pkey,
-            traffic_class: self.traffic_class,
-        };
-        let query = PathQuery::start(
-            shared.device(),
-            shared.port,
-            &request,
-            shared.control.clone(),
-        )?;
-        Ok(self.queries.push((gid, query), GFP_KERNEL)?)
+        Ok(self
+            .queries
+            .push((gid, self.origin.ask(context, gid)?), GFP_KERNEL)?)
     }
 
     pub(super) fn update(&mut self, context: &Context) {

@@ -20,11 +20,11 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// The interface is in the port's first partition, and has its first GUID unless given another.
-    pub(crate) fn of(port: &Port, guid: Option<Guid>) -> Result<Self> {
+    /// The interface has the port's first GUID and first partition, unless it is given others.
+    pub(crate) fn of(port: &Port, guid: Option<Guid>, partition: Option<Pkey>) -> Result<Self> {
         let first = port.gid(0)?;
         let gid = Gid::new(first.prefix(), guid.unwrap_or(first.guid()));
-        let pkey = port.pkey(0)?.to_full_member();
+        let pkey = partition.unwrap_or(port.pkey(0)?).to_full_member();
         let pkey_index = port.find_gid(gid).and(port.find_pkey(pkey)).ok();
         Ok(Self {
             gid,

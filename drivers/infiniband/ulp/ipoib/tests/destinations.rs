@@ -7,7 +7,7 @@ use crate::transmit::destinations::*;
 use kernel::{prelude::*, time::Delta};
 use kernel_ext::net::SkBuff;
 
-type Table = Destinations<u32, LIMIT>;
+type Table = Destinations<ib_wire::Gid, u32, LIMIT>;
 
 const LIMIT: usize = 32;
 const START: Delta = Delta::ZERO;

@@ -2,7 +2,11 @@
 
 //! What the administrator can set.
 
-use crate::{admin::sysfs::starts_with_nonzero, mtu::MtuPolicy};
+use crate::{
+    admin::sysfs::{leading_number, starts_with_nonzero},
+    mtu::MtuPolicy,
+    transport::depth,
+};
 use ib_wire::Mtu;
 use kernel::prelude::*;
 
@@ -47,6 +51,39 @@ mod suite {
             assert_eq!(policy.request(mtu), Err(EINVAL));
         }
         assert_eq!(policy.current(), 72);
+    }
+
+    #[test]
+    fn connected_mode_has_its_own_mtu_and_leaves_a_low_one_behind() {
+        let mut policy = MtuPolicy::new(Mtu::Bytes4096);
+        policy.connect(65520);
+        policy.set_group(Mtu::Bytes2048);
+        assert_eq!(
+            (policy.request(65521), policy.current()),
+            (Err(EINVAL), 65520)
+        );
+        policy.disconnect();
+        assert_eq!(policy.current(), 2044);
+        policy.connect(65520);
+        assert_eq!(policy.request(1500), Ok(()));
+        policy.disconnect();
+        assert_eq!(policy.current(), 1500);
+    }
+
+    #[test]
+    fn a_pkey_is_read_in_any_base() {
+        for text in ["0x8001\n", "0X8001", "32769", " 0100001", "32769th"] {
+            assert_eq!(leading_number(text.as_bytes()), Some(0x8001));
+        }
+        for text in ["", "\n", "-1", "0x10000", "99999999999999999999", "ffff"] {
+            assert_eq!(leading_number(text.as_bytes()), None);
+        }
+    }
+
+    #[test]
+    fn a_queue_size_is_a_power_of_two_within_bounds() {
+        let sizes = [0, 128, 129, 8192, u32::MAX].map(|wanted| depth(wanted, 128));
+        assert_eq!(sizes, [128, 128, 256, 8192, 8192]);
     }
 
     #[test]

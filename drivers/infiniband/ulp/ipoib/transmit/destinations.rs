@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The routes to the ports and groups that packets go to, and the packets that wait for one.
+//! The routes to where packets go, and the packets that wait for one.
 //!
-//! The table asks for routes and is told the answers. It does no I/O and reads no clock. A peer's
-//! QPN comes with each packet, so a peer that has been reloaded keeps its entry.
+//! The table asks for routes and is told the answers. It does no I/O and reads no clock.
 
+use crate::address::Peer;
 use core::mem;
 use ib_wire::Gid;
 use kernel::{
@@ -65,18 +65,18 @@ pub(crate) enum Failure {
 }
 
 /// Holds up to `LIMIT` destinations, whose routes are of type `R`.
-pub(crate) struct Destinations<R, const LIMIT: usize = MAX_DESTINATIONS> {
-    entries: RBTree<u128, Destination<R>>,
+pub(crate) struct Destinations<K: Key, R, const LIMIT: usize = MAX_DESTINATIONS> {
+    entries: RBTree<K::Sorted, Destination<R>>,
     len: usize,
     /// Names each entry once at most.
-    requests: KVec<Gid>,
+    requests: KVec<K>,
     /// Packets whose route has come.
     released: SkbQueue,
     /// The packets in `released` and in the entries.
     held: usize,
 }
 
-impl<R, const LIMIT: usize> Default for Destinations<R, LIMIT> {
+impl<K: Key, R, const LIMIT: usize> Default for Destinations<K, R, LIMIT> {
     fn default() -> Self {
         Self {
             entries: RBTree::new(),
@@ -88,17 +88,37 @@ impl<R, const LIMIT: usize> Default for Destinations<R, LIMIT> {
     }
 }
 
-/// Integers compare without a call.
-#[inline]
-fn key(gid: Gid) -> u128 {
-    u128::from_ne_bytes(gid.0)
+/// What names a destination.
+pub(crate) trait Key: Copy {
+    /// The same as integers, which compare without a call.
+    type Sorted: Ord;
+
+    fn sorted(self) -> Self::Sorted;
 }
 
-impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
-    /// The route to `gid`, if there is one and nothing else is to do.
+impl Key for Gid {
+    type Sorted = u128;
+
     #[inline]
-    pub(crate) fn route(&mut self, gid: Gid) -> Option<&R> {
-        let entry = self.entries.get_mut(&key(gid))?;
+    fn sorted(self) -> u128 {
+        u128::from_ne_bytes(self.0)
+    }
+}
+
+impl Key for Peer {
+    type Sorted = (u128, u32);
+
+    #[inline]
+    fn sorted(self) -> Self::Sorted {
+        (self.0.sorted(), self.1.get())
+    }
+}
+
+impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
+    /// The route to `to`, if there is one and nothing else is to do.
+    #[inline]
+    pub(crate) fn route(&mut self, to: K) -> Option<&R> {
+        let entry = self.entries.get_mut(&to.sorted())?;
         if matches!(entry.state, State::Doubtful(_)) {
             return None;
         }
@@ -107,16 +127,16 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
     }
 
     /// Deals with a packet that [`Self::route`] had no route for, and asks for one if that is due.
-    pub(crate) fn look_up(&mut self, gid: Gid, skb: SkBuff, now: Delta) -> Verdict<'_, R> {
-        if !self.contains(gid) && self.add(gid).is_err() {
+    pub(crate) fn look_up(&mut self, to: K, skb: SkBuff, now: Delta) -> Verdict<'_, R> {
+        if !self.contains(to) && self.add(to).is_err() {
             return Verdict::Dropped;
         }
-        let Some(entry) = self.entries.get_mut(&key(gid)) else {
+        let Some(entry) = self.entries.get_mut(&to.sorted()) else {
             return Verdict::Dropped;
         };
         entry.was_used = true;
         if matches!(entry.state, State::Doubtful(from) if now >= from)
-            && self.requests.push(gid, GFP_ATOMIC | __GFP_NOWARN).is_ok()
+            && self.requests.push(to, GFP_ATOMIC | __GFP_NOWARN).is_ok()
         {
             entry.state = State::Asked;
         }
@@ -133,7 +153,7 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
         Verdict::Held
     }
 
-    fn add(&mut self, gid: Gid) -> Result {
+    fn add(&mut self, to: K) -> Result {
         if self.len >= LIMIT {
             return Err(ENOSPC);
         }
@@ -144,18 +164,18 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
             last_probe: None,
             held: SkbQueue::default(),
         };
-        let node = RBTreeNode::new(key(gid), entry, GFP_ATOMIC | __GFP_NOWARN)?;
+        let node = RBTreeNode::new(to.sorted(), entry, GFP_ATOMIC | __GFP_NOWARN)?;
         self.entries.insert(node);
         self.len += 1;
         Ok(())
     }
 
-    /// Notes a packet of ARP or neighbour discovery for `gid`.
+    /// Notes a packet of ARP or neighbour discovery for `to`.
     ///
     /// Nothing tells a port that a peer's LID has changed. But then the probes between them go
     /// unanswered and are repeated, and that costs the subnet manager nothing while all is well.
-    pub(crate) fn note_probe(&mut self, gid: Gid, now: Delta) {
-        if let Some(entry) = self.entries.get_mut(&key(gid)) {
+    pub(crate) fn note_probe(&mut self, to: K, now: Delta) {
+        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
             if entry
                 .last_probe
                 .replace(now)
@@ -176,13 +196,13 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
     }
 
     /// The destinations that need a route. Each is owed a [`Self::resolve`] or a [`Self::fail`].
-    pub(crate) fn take_requests(&mut self) -> KVec<Gid> {
+    pub(crate) fn take_requests(&mut self) -> KVec<K> {
         mem::take(&mut self.requests)
     }
 
-    /// Sets the route to `gid` if the table wants one, and releases the packets that wait for it.
-    pub(crate) fn resolve(&mut self, gid: Gid, route: R) {
-        if let Some(entry) = self.entries.get_mut(&key(gid)) {
+    /// Sets the route to `to` if the table wants one, and releases the packets that wait for it.
+    pub(crate) fn resolve(&mut self, to: K, route: R) {
+        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
             (entry.route, entry.state) = (Some(route), State::Current);
             while let Some(skb) = entry.held.pop() {
                 self.released.push(skb);
@@ -197,9 +217,9 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
         Some(skb)
     }
 
-    /// Drops the packets that wait for `gid`, and returns how many.
-    pub(crate) fn fail(&mut self, gid: Gid, failure: Failure, now: Delta) -> usize {
-        let Some(entry) = self.entries.get_mut(&key(gid)) else {
+    /// Drops the packets that wait for `to`, and returns how many.
+    pub(crate) fn fail(&mut self, to: K, failure: Failure, now: Delta) -> usize {
+        let Some(entry) = self.entries.get_mut(&to.sorted()) else {
             return 0;
         };
         entry.state = State::Doubtful(now + HOLD_OFF);
@@ -212,8 +232,8 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
     }
 
     /// Takes away a route that no longer holds, so that the next packet asks for another.
-    pub(crate) fn withdraw(&mut self, gid: Gid) {
-        if let Some(entry) = self.entries.get_mut(&key(gid)) {
+    pub(crate) fn withdraw(&mut self, to: K) {
+        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
             entry.route = None;
             entry.doubt();
         }
@@ -235,8 +255,8 @@ impl<R, const LIMIT: usize> Destinations<R, LIMIT> {
         }
     }
 
-    pub(crate) fn contains(&self, gid: Gid) -> bool {
-        self.entries.get(&key(gid)).is_some()
+    pub(crate) fn contains(&self, to: K) -> bool {
+        self.entries.get(&to.sorted()).is_some()
     }
 
     /// How many packets wait.

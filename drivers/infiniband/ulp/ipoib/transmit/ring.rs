@@ -3,9 +3,12 @@
 //! The sends that the card has, and the buffers for those to come.
 
 use super::Link;
-use crate::{header::ADDRESS_LEN, shared::Shared, transport::SEND_DEPTH};
+use crate::{header::ADDRESS_LEN, shared::Shared, transport::SendQp};
 use core::{mem, ops::Range};
-use ib_core::verbs::{Ah, Completion, Doorbell, Offload, Rejected, Status, UdSend, WorkCompletion};
+use ib_core::verbs::{
+    Ah, Completion, Doorbell, Offload, Operation, Rejected, Status, Transfer, UdSend,
+    WorkCompletion,
+};
 use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
@@ -13,9 +16,16 @@ use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
 /// How many sends are posted between two looks at the CQ.
 const REAP_BATCH: usize = 16;
 
-/// There is a buffer for each slot of the send queue.
+/// The most completions in one poll.
+const POLL_BATCH: usize = 128;
+
+type Posting = Result<u32, Rejected<KBox<SendBuffer>>>;
+
+/// There is a buffer for each slot of a send queue. The connections share them with the datagram
+/// QP, so no queue is ever full while one is free.
 pub(super) struct Ring {
     shared: Arc<Shared>,
+    depth: usize,
     free: KVec<KBox<SendBuffer>>,
     batch: KVec<Completion<KBox<SendBuffer>>>,
     posted_since_reaping: usize,
@@ -26,15 +36,17 @@ pub(super) struct Ring {
 
 impl Ring {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Self> {
-        let mut free = KVec::with_capacity(SEND_DEPTH, GFP_KERNEL)?;
-        for _ in 0..SEND_DEPTH {
+        let depth = shared.transport.send.depth as usize;
+        let mut free = KVec::with_capacity(depth, GFP_KERNEL)?;
+        for _ in 0..depth {
             let buffer = SendBuffer::new(shared.device().parent());
             free.push(KBox::new(buffer, GFP_KERNEL)?, GFP_KERNEL)?;
         }
         Ok(Self {
             shared,
+            depth,
             free,
-            batch: KVec::with_capacity(SEND_DEPTH, GFP_KERNEL)?,
+            batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
             posted_since_reaping: 0,
             awaited: 0,
             owes_doorbell: false,
@@ -46,11 +58,11 @@ impl Ring {
     }
 
     pub(super) fn is_half_empty(&self) -> bool {
-        self.free.len() >= SEND_DEPTH / 2
+        self.free.len() >= self.depth / 2
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.free.len() == SEND_DEPTH
+        self.free.len() == self.depth
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -61,11 +73,36 @@ impl Ring {
         self.posted_since_reaping >= REAP_BATCH
     }
 
-    /// Gives the card a packet that starts with its link header, or drops it.
+    /// Gives the card a packet that starts with its link header as a datagram, or drops it.
     #[inline(always)]
     pub(super) fn post(&mut self, skb: SkBuff, link: &Link, ah: &Ah, qpn: Qpn, doorbell: Doorbell) {
         let bytes = skb.total_len().saturating_sub(ADDRESS_LEN);
-        let outcome = self.try_post(skb, link, UdSend::new(ah, qpn, link.qkey), doorbell);
+        let outcome = plan_offload(&skb, link).and_then(|(offload, header)| {
+            let send = UdSend {
+                offload,
+                ..UdSend::new(ah, qpn, link.qkey)
+            };
+            self.lend(skb, header, |own, buffer| {
+                own.post_send(&send, buffer, doorbell)
+            })?;
+            self.owes_doorbell = doorbell == Doorbell::Later;
+            Ok(())
+        });
+        self.count(bytes, outcome);
+    }
+
+    /// The same as a message on the connection of `qp`.
+    #[inline]
+    pub(super) fn post_connected(&mut self, skb: SkBuff, qp: &SendQp) {
+        let bytes = skb.total_len().saturating_sub(ADDRESS_LEN);
+        let outcome = self.lend(skb, ADDRESS_LEN..ADDRESS_LEN, |_, buffer| {
+            qp.post_message(&Transfer::new(Operation::SEND), buffer, Doorbell::Now)
+        });
+        self.count(bytes, outcome);
+    }
+
+    #[inline(always)]
+    fn count(&self, bytes: usize, outcome: Result) {
         let counters = &self.shared.sent;
         match outcome {
             Ok(()) => {
@@ -80,27 +117,24 @@ impl Ring {
         }
     }
 
+    /// Loads a buffer and lets `post` have it, with the datagram QP.
     #[inline(always)]
-    fn try_post(
+    fn lend(
         &mut self,
         mut skb: SkBuff,
-        link: &Link,
-        mut send: UdSend<'_>,
-        doorbell: Doorbell,
+        header: Range<usize>,
+        post: impl FnOnce(&SendQp, KBox<SendBuffer>) -> Posting,
     ) -> Result {
         let transport = &self.shared.transport;
-        let header;
-        (send.offload, header) = plan_offload(&skb, link)?;
-        if skb.fragment_count() >= transport.send_segments {
+        if skb.fragment_count() >= transport.send.segments as usize {
             skb.linearize()?;
         }
         // Reaping is lazy, so no socket may wait for it.
         skb.orphan();
         let is_awaited = skb.is_zero_copy();
-
         let mut buffer = self.free.pop().ok_or(ENOBUFS)?;
         let posted = match buffer.load(skb, header) {
-            Ok(()) => transport.qp.post_send(&send, buffer, doorbell),
+            Ok(()) => post(&transport.qp, buffer),
             Err(error) => Err(Rejected {
                 error,
                 payload: buffer,
@@ -111,7 +145,6 @@ impl Ring {
             let _ = self.free.push_within_capacity(payload);
             return Err(error);
         }
-        self.owes_doorbell = doorbell == Doorbell::Later;
         self.posted_since_reaping += 1;
         self.awaited += usize::from(is_awaited);
         Ok(())
@@ -135,12 +168,16 @@ impl Ring {
     pub(super) fn reap(&mut self, queue: &LockedQueue) {
         self.posted_since_reaping = 0;
         let mut batch = mem::take(&mut self.batch);
-        self.shared.transport.send_cq.poll(&mut batch, SEND_DEPTH);
-        for Completion { payload, work } in batch.drain_all() {
-            if work.status != Status::Success {
-                self.on_failure(&work);
+        let mut may_have_more = true;
+        while may_have_more {
+            may_have_more =
+                self.shared.transport.send_cq.poll(&mut batch, POLL_BATCH) == POLL_BATCH;
+            for Completion { payload, work } in batch.drain_all() {
+                if work.status != Status::Success {
+                    self.on_failure(&work);
+                }
+                self.recycle(queue, payload);
             }
-            self.recycle(queue, payload);
         }
         self.batch = batch;
     }
@@ -160,16 +197,20 @@ impl Ring {
         }
     }
 
-    /// The QP flushes every later send, until the control worker has made it ready again.
+    /// The QP flushes every later send, until the control worker has seen to it.
     #[cold]
     fn on_failure(&self, work: &WorkCompletion) {
         let (status, code) = (work.status, work.vendor_error);
         self.shared.sent.errors.add(1);
-        if status != Status::Flushed {
-            self.shared
-                .warn(fmt!("a send failed: {status:?}, vendor code {code:#x}"));
-            self.shared.control.schedule();
+        match status {
+            Status::Flushed => return,
+            // That is how a connection ends whose peer has gone, or is swamped.
+            Status::RetriesExceeded | Status::RnrRetriesExceeded => {}
+            _ => self
+                .shared
+                .warn(fmt!("a send failed: {status:?}, vendor code {code:#x}")),
         }
+        self.shared.control.schedule();
     }
 }
 

@@ -6,7 +6,7 @@ use super::qp::attr;
 use crate::{call::Call, session::Session};
 use ib_core::verbs::{
     user::{Access, Extent, Mr, Pd},
-    Ah,
+    Ah, RemoteAccess,
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma_uapi::user_verbs::{access, rereg, CreateAh, Keys, NewMr, QpDest, RegMr, ReregMr, Word};
@@ -36,7 +36,7 @@ fn rights(flags: u32) -> Result<Access> {
     }
     Ok(Access {
         local_write: flags & access::LOCAL_WRITE != 0,
-        remote: attr::remote_access(flags),
+        remote: RemoteAccess::from_flags(flags),
     })
 }
 

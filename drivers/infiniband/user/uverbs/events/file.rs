@@ -10,10 +10,10 @@ use kernel::{
     sync::{poll::PollTable, Arc},
     uaccess::UserSliceWriter,
 };
-use kernel_ext::chrdev::{AnonymousKind, NewFile, Operations, Readiness};
+use kernel_ext::chrdev::{FileKind, NewFile, Operations, Readiness};
 use rdma_uapi::user_verbs::AsyncEvent;
 
-static FILES: AnonymousKind<EventFile> = AnonymousKind::new(c"[infinibandevent]");
+static FILES: FileKind<EventFile> = FileKind::new(c"[infinibandevent]");
 
 struct EventFile {
     queue: Arc<Queue>,

@@ -14,21 +14,7 @@ use ib_wire::{
     RnrTimer, ServiceLevel,
 };
 use kernel::prelude::*;
-use rdma_uapi::user_verbs::{access, qp_attr::*, ModifyQp, QpAttr, QpDest, QpInfo};
-
-pub(crate) fn remote_access(flags: u32) -> RemoteAccess {
-    RemoteAccess {
-        read: flags & access::REMOTE_READ != 0,
-        write: flags & access::REMOTE_WRITE != 0,
-        atomic: flags & access::REMOTE_ATOMIC != 0,
-    }
-}
-
-fn access_flags(rights: RemoteAccess) -> u32 {
-    (u32::from(rights.read) * access::REMOTE_READ)
-        | (u32::from(rights.write) * access::REMOTE_WRITE)
-        | (u32::from(rights.atomic) * access::REMOTE_ATOMIC)
-}
+use rdma_uapi::user_verbs::{qp_attr::*, ModifyQp, QpAttr, QpDest, QpInfo};
 
 pub(crate) fn path(dest: &QpDest) -> Result<AhAttr> {
     Ok(AhAttr {
@@ -110,7 +96,7 @@ pub(crate) fn change(request: &ModifyQp, kind: QpKind, state: QpState) -> Result
         pkey_index: has(PKEY_INDEX).then_some(attr.pkey_index),
         qkey: has(QKEY).then_some(Qkey(attr.qkey)),
         send_psn: has(SEND_PSN).then_some(Psn::from_low_bits(attr.sq_psn)),
-        access: has(ACCESS).then_some(remote_access(attr.qp_access_flags)),
+        access: has(ACCESS).then_some(RemoteAccess::from_flags(attr.qp_access_flags)),
         path,
         mtu: checked(has(MTU), Mtu::from_code(attr.path_mtu))?,
         remote_qpn: has(REMOTE_QPN).then_some(Qpn::from_low_bits(attr.dest_qp_num)),
@@ -138,7 +124,7 @@ pub(crate) fn describe(status: &QpStatus) -> QpInfo {
             rq_psn: set.recv_psn.unwrap_or_default().get(),
             sq_psn: set.send_psn.unwrap_or_default().get(),
             dest_qp_num: set.remote_qpn.unwrap_or_default().get(),
-            qp_access_flags: set.access.map_or(0, access_flags),
+            qp_access_flags: set.access.map_or(0, RemoteAccess::flags),
             pkey_index: set.pkey_index.unwrap_or(0),
             alt_pkey_index: alternate.map_or(0, |other| other.pkey_index),
             qp_state: set.state.code(),

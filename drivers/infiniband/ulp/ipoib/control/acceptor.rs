@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections that peers have asked for, to receive on.
+
+use super::Context;
+use crate::{
+    header::{service_id, Greeting},
+    receive::connected::Inlet,
+};
+use ib_cm::{Endpoint, Event, Incoming, Listener, Offer, Transport, Wish};
+use ib_core::verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess};
+use ib_wire::{Pkey, Psn};
+use kernel::{prelude::*, time::Delta};
+use kernel_ext::net::{RecvChain, SendBuffer};
+
+const MAX_CONNECTIONS: usize = 16384;
+
+/// A peer ends its own idle connection sooner, unless it has died.
+const MAX_IDLE_SWEEPS: u8 = 3;
+
+/// How long the card may take to give back the buffer that a QP was filling.
+const DRAIN_TIMEOUT: Delta = Delta::from_secs(1);
+
+/// Fields drop in order.
+pub(super) struct Acceptor {
+    listener: Listener,
+    connections: KVVec<Connection>,
+    /// Its buffers are large, so it is made for the first connection.
+    inlet: Option<Inlet>,
+    pkey: Pkey,
+    mtu: u32,
+}
+
+struct Connection {
+    qp: Qp<KBox<SendBuffer>, KBox<RecvChain>>,
+    endpoint: Endpoint,
+    /// What the QP expected at the last sweep, which spares the receive path any bookkeeping.
+    next_psn: Option<Psn>,
+    idle_sweeps: u8,
+}
+
+impl Acceptor {
+    pub(super) fn new(Context { shared, .. }: &Context, pkey: Pkey, mtu: u32) -> Result<Self> {
+        let service = service_id(shared.transport.qp.number());
+        let listener = Listener::new(shared.device(), service..=service, shared.control.clone())
+            .inspect_err(|error| shared.warn(fmt!("cannot listen for connections: {error:?}")))?;
+        Ok(Self {
+            listener,
+            connections: KVVec::new(),
+            inlet: None,
+            pkey,
+            mtu,
+        })
+    }
+
+    pub(super) fn update(&mut self, context: &Context) -> Result {
+        let shared = &context.shared;
+        self.close_if(Connection::has_ended);
+        while let Some(incoming) = self.listener.next_request() {
+            if let Err(error) = self.accept(context, KBox::into_inner(incoming)) {
+                shared.warn(fmt!("refusing a connection: {error:?}"));
+            }
+        }
+        let moderation = shared.wishes.lock().moderation;
+        self.inlet
+            .as_mut()
+            .map_or(Ok(()), |inlet| inlet.moderate(moderation))
+    }
+
+    fn accept(&mut self, Context { shared, .. }: &Context, incoming: Incoming) -> Result {
+        let Incoming {
+            mut endpoint,
+            port,
+            wish,
+        } = incoming;
+        let is_reliable =
+            matches!(&wish, Wish::Connection(request) if request.transport == Transport::Reliable);
+        if !is_reliable || port != shared.port || wish.pkey().partition() != self.pkey.partition() {
+            return Err(EINVAL);
+        }
+        if self.connections.len() >= MAX_CONNECTIONS {
+            return Err(ENOSPC);
+        }
+        self.connections.reserve(1, GFP_KERNEL)?;
+        let inlet = match &mut self.inlet {
+            Some(inlet) => inlet,
+            none => none.insert(Inlet::new(shared)?),
+        };
+        let transport = &shared.transport;
+        let qp = Qp::new(QpConfig {
+            kind: QpKind::Reliable,
+            mr: &transport.mr,
+            send_cq: &transport.send_cq,
+            recv_cq: &inlet.cq,
+            send: QueueSize {
+                depth: 1,
+                segments: 1,
+            },
+            recv: Receives::Shared(&inlet.srq),
+            options: Default::default(),
+        })?;
+        let init = endpoint.qp_change(QpState::Init)?;
+        qp.modify(&QpChange {
+            access: Some(RemoteAccess::default()),
+            ..init
+        })?;
+        qp.modify(&endpoint.qp_change(QpState::ReadyToReceive)?)?;
+        let offer = Offer {
+            qpn: qp.number(),
+            has_srq: true,
+            ..Offer::default()
+        };
+        endpoint.watch(shared.control.clone());
+        endpoint.accept(
+            offer,
+            Greeting::new(transport.qp.number(), self.mtu).to_private()?,
+        )?;
+        let connection = Connection {
+            qp,
+            endpoint,
+            next_psn: None,
+            idle_sweeps: 0,
+        };
+        Ok(self.connections.push(connection, GFP_KERNEL)?)
+    }
+
+    pub(super) fn sweep(&mut self) {
+        self.close_if(Connection::is_abandoned);
+    }
+
+    fn close_if(&mut self, is_over: impl Fn(&mut Connection) -> bool) {
+        let Some(inlet) = &self.inlet else { return };
+        self.connections.retain(|connection| {
+            let is_over = is_over(connection);
+            if is_over {
+                // A card that fails here leaves the SRQ a buffer short at worst.
+                let _ = connection.qp.drain(DRAIN_TIMEOUT, || {});
+                let _ = connection.qp.reset(drop, |chain| inlet.take_back(chain));
+            }
+            !is_over
+        });
+    }
+}
+
+impl Connection {
+    fn has_ended(&mut self) -> bool {
+        core::iter::from_fn(|| self.endpoint.next_event()).any(|event| event != Event::Established)
+    }
+
+    fn is_abandoned(&mut self) -> bool {
+        let next_psn = self
+            .qp
+            .query()
+            .ok()
+            .and_then(|status| status.settings.recv_psn);
+        let is_idle = core::mem::replace(&mut self.next_psn, next_psn) == next_psn;
+        self.idle_sweeps = if is_idle { self.idle_sweeps + 1 } else { 0 };
+        self.idle_sweeps >= MAX_IDLE_SWEEPS
+    }
+}

@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections that an interface has asked for, to send on.
+
+use super::{paths::Origin, plan::is_silence, Context};
+use crate::{
+    address::Peer,
+    header::{service_id, Greeting},
+    transmit::{connected::Route, destinations::Failure},
+    transport::SendQp,
+};
+use ib_cm::{Endpoint, Event, Offer, Proposal, Reply, Transport};
+use ib_core::{
+    sa::{PathQuery, PathRecord},
+    verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
+};
+use ib_wire::Retries;
+use kernel::{prelude::*, sync::Arc};
+
+/// Answers the requests of the transmitter's table of connections.
+pub(super) struct Senders {
+    origin: Origin,
+    /// The largest that this end receives.
+    mtu: u32,
+    senders: KVVec<Sender>,
+}
+
+/// The table is owed an answer while there is a query, or a connection without a route.
+struct Sender {
+    peer: Peer,
+    query: Option<PathQuery>,
+    /// The last one found, which is the connection's.
+    path: Option<PathRecord>,
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    /// This outlives the table's reference, which is dropped where nothing may sleep.
+    qp: Arc<SendQp>,
+    endpoint: Endpoint,
+    /// The peer's, once it has accepted.
+    mtu: Option<u32>,
+}
+
+impl Senders {
+    /// Puts the transmitter in connected mode.
+    pub(super) fn start(context: &Context, origin: Origin, mtu: u32) -> Self {
+        context
+            .queue
+            .with(|transmitter, _| transmitter.set_connected(true));
+        Self {
+            origin,
+            mtu,
+            senders: KVVec::new(),
+        }
+    }
+
+    pub(super) fn stop(mut self, context: &Context) {
+        context
+            .queue
+            .with(|transmitter, _| transmitter.set_connected(false));
+        self.senders
+            .iter_mut()
+            .for_each(|sender| sender.hang_up(context));
+    }
+
+    pub(super) fn update(&mut self, context: &Context) {
+        let (requests, too_long) = context.queue.with(|transmitter, _| {
+            let connected = transmitter.connected();
+            (connected.routes.take_requests(), connected.take_too_long())
+        });
+        for (skb, mtu) in too_long {
+            context.shared.netdev.report_too_long(skb, mtu);
+        }
+        for peer in requests {
+            match self.sender_for(peer) {
+                Ok(index) => self.senders[index].ask(context, &self.origin, self.mtu),
+                Err(_) => fall_back(context, peer),
+            }
+        }
+        for sender in &mut self.senders {
+            if let Some(path) = sender.query.as_ref().and_then(PathQuery::result) {
+                sender.query = None;
+                sender.on_path(context, path, self.mtu);
+            }
+            sender.follow(context);
+        }
+    }
+
+    fn sender_for(&mut self, peer: Peer) -> Result<usize> {
+        if let Some(index) = self.senders.iter().position(|sender| sender.peer == peer) {
+            return Ok(index);
+        }
+        let sender = Sender {
+            peer,
+            query: None,
+            path: None,
+            connection: None,
+        };
+        self.senders.push(sender, GFP_KERNEL)?;
+        Ok(self.senders.len() - 1)
+    }
+
+    /// A connection is checked at its next packet. A request may be on its way to nowhere.
+    pub(super) fn on_reroute(&mut self, context: &Context) {
+        context
+            .queue
+            .with(|transmitter, _| transmitter.connected().routes.doubt_all());
+        for sender in &mut self.senders {
+            if sender
+                .connection
+                .as_ref()
+                .is_some_and(|connection| connection.mtu.is_none())
+            {
+                sender.hang_up(context);
+                sender.ask(context, &self.origin, self.mtu);
+            }
+        }
+    }
+
+    pub(super) fn sweep(&mut self, context: &Context) {
+        context
+            .queue
+            .with(|transmitter, _| transmitter.connected().routes.sweep());
+        self.senders.retain(|sender| {
+            let peer = sender.peer;
+            let is_wanted = context
+                .queue
+                .with(|transmitter, _| transmitter.connected().routes.contains(peer));
+            if !is_wanted {
+                sender.hang_up(context);
+            }
+            is_wanted
+        });
+    }
+}
+
+fn fall_back(context: &Context, peer: Peer) {
+    context
+        .queue
+        .with(|transmitter, queue| transmitter.fall_back(queue, peer));
+}
+
+impl Sender {
+    fn ask(&mut self, context: &Context, origin: &Origin, mtu: u32) {
+        match origin.ask(context, self.peer.0) {
+            Ok(query) => self.query = Some(query),
+            Err(error) => self.on_path(context, Err(error), mtu),
+        }
+    }
+
+    /// Without a subnet manager, the last path is the best guess.
+    fn on_path(&mut self, context: &Context, answer: Result<PathRecord>, mtu: u32) {
+        let is_unanswered = answer.is_err_and(is_silence);
+        let path = if is_unanswered {
+            self.path
+        } else {
+            answer.ok()
+        };
+        if core::mem::replace(&mut self.path, path) != path {
+            self.hang_up(context);
+        }
+        let peer = self.peer;
+        if self.connection.is_some() && is_unanswered {
+            context.queue.with(|transmitter, _| {
+                let now = context.shared.now();
+                transmitter
+                    .connected()
+                    .routes
+                    .fail(peer, Failure::Unanswered, now)
+            });
+        } else if self.connection.is_some() {
+            self.offer_route(context);
+        } else {
+            match path
+                .ok_or(ENOENT)
+                .and_then(|path| Connection::ask(context, peer, &path, mtu))
+            {
+                Ok(connection) => self.connection = Some(connection),
+                Err(_) => fall_back(context, peer),
+            }
+        }
+    }
+
+    fn offer_route(&self, context: &Context) {
+        if let Some(Connection {
+            qp, mtu: Some(mtu), ..
+        }) = &self.connection
+        {
+            let route = Route {
+                qp: qp.clone(),
+                mtu: *mtu,
+            };
+            context
+                .queue
+                .with(|transmitter, queue| transmitter.connect(queue, self.peer, route));
+        }
+    }
+
+    /// Catches up with the connection. When one ends, the next packet asks for another.
+    fn follow(&mut self, context: &Context) {
+        let Some(connection) = &mut self.connection else {
+            return;
+        };
+        let was_ready = connection.mtu.is_some();
+        match connection.follow() {
+            Ok(()) if was_ready => {}
+            Ok(()) => self.offer_route(context),
+            Err(_) => {
+                self.hang_up(context);
+                if !was_ready {
+                    fall_back(context, self.peer);
+                }
+            }
+        }
+    }
+
+    fn hang_up(&mut self, context: &Context) {
+        if let Some(connection) = self.connection.take() {
+            context
+                .queue
+                .with(|transmitter, _| transmitter.connected().routes.withdraw(self.peer));
+            context.reset(&connection.qp);
+        }
+    }
+}
+
+impl Connection {
+    fn ask(context: &Context, (_, qpn): Peer, path: &PathRecord, mtu: u32) -> Result<Self> {
+        let (shared, transport) = (&context.shared, &context.shared.transport);
+        let qp = Qp::new(QpConfig {
+            kind: QpKind::Reliable,
+            mr: &transport.mr,
+            send_cq: &transport.send_cq,
+            recv_cq: &transport.recv_cq,
+            send: transport.send,
+            recv: Receives::Own(QueueSize {
+                depth: 1,
+                segments: 1,
+            }),
+            options: Default::default(),
+        })?;
+        let qp = Arc::new(qp, GFP_KERNEL)?;
+        let proposal = Proposal {
+            service_id: service_id(qpn),
+            transport: Transport::Reliable,
+            offer: Offer {
+                qpn: qp.number(),
+                ..Offer::default()
+            },
+            // The protocols above send again, and would only be misled if the link did too.
+            retries: Retries::default(),
+            private: Greeting::new(transport.qp.number(), mtu).to_private()?,
+        };
+        let notify = shared.control.clone();
+        let endpoint = Endpoint::connect(shared.device(), shared.port, path, &proposal, notify)?;
+        Ok(Self {
+            qp,
+            endpoint,
+            mtu: None,
+        })
+    }
+
+    /// Fails once the connection is of no more use.
+    fn follow(&mut self) -> Result {
+        while let Some(event) = self.endpoint.next_event() {
+            let Event::Replied(reply) = event else {
+                return Err(ECONNRESET);
+            };
+            self.on_reply(&reply)?;
+        }
+        let is_broken = self.mtu.is_some() && self.qp.state() != QpState::ReadyToSend;
+        (!is_broken).then_some(()).ok_or(EIO)
+    }
+
+    fn on_reply(&mut self, reply: &Reply) -> Result {
+        let mtu = Greeting::mtu(&reply.private.0).ok_or(EINVAL)?;
+        let init = self.endpoint.qp_change(QpState::Init)?;
+        self.qp.modify(&QpChange {
+            access: Some(RemoteAccess::default()),
+            ..init
+        })?;
+        for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
+            self.qp.modify(&self.endpoint.qp_change(state)?)?;
+        }
+        self.endpoint.confirm()?;
+        self.mtu = Some(mtu);
+        Ok(())
+    }
+}

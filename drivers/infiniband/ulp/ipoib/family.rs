@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port's own interface, and the children that it has for other partitions.
+
+use crate::{
+    admin::{sysfs, Admin, Options},
+    header::InfiniBand,
+    interface::{Interface, Plan},
+    shared::Shared,
+};
+use ib_core::device::{Attached, Device, Port};
+use ib_wire::Pkey;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use kernel_ext::{
+    net::{
+        self,
+        link::{self, Refusal},
+        Blank, Rtnl,
+    },
+    new_worker,
+    workqueue::{OrderedQueue, Trigger, Worker},
+};
+
+/// So much of a parent's name fits into its child's.
+const NAME_STEM: usize = 10;
+
+/// A port's own interface. Fields drop in order.
+pub(crate) struct Head {
+    family: Arc<Family>,
+    /// Frees the children that the stack has deleted.
+    _undertaker: Worker,
+    _shown: Attached<net::Device>,
+    _interface: Interface,
+}
+
+impl Head {
+    pub(crate) fn new(
+        kind: &Arc<link::Kind<Admin>>,
+        device: &Arc<Device>,
+        port: &Port,
+    ) -> Result<Self> {
+        let mut undertaker =
+            new_worker!(&OrderedQueue::new(c"ipoib_children")?, "ipoib::undertaker")?;
+        let trigger = undertaker.trigger().clone();
+        let family = pin_init!(Family {
+            kind: kind.clone(),
+            undertaker: trigger,
+            children <- new_mutex!(Some(KVec::new()), "ipoib::children"),
+        });
+        let family = Arc::pin_init(family, GFP_KERNEL)?;
+        let bereaved = family.clone();
+        undertaker.start(move || while bereaved.remove_deleted().is_some() {})?;
+
+        let plan = Plan {
+            blank: Blank::new::<InfiniBand>(c"ib%d")?,
+            device,
+            port,
+            kin: Kin::Parent(family.clone()),
+            options: Options::default(),
+        };
+        let rtnl = Rtnl::lock();
+        let interface = Interface::new(&rtnl, kind, plan)?;
+        let shown = sysfs::of_parent(&interface.settings, &family)
+            .and_then(|files| interface.show(&rtnl, files))
+            .and_then(|()| port.attach_interface(&interface.shared().netdev));
+        drop(rtnl);
+        let shown = shown.inspect_err(|_| family.disband())?;
+        Ok(Self {
+            family,
+            _undertaker: undertaker,
+            _shown: shown,
+            _interface: interface,
+        })
+    }
+}
+
+impl Drop for Head {
+    fn drop(&mut self) {
+        self.family.disband();
+    }
+}
+
+/// An interface's place in its family.
+pub(crate) enum Kin {
+    Parent(Arc<Family>),
+    Child {
+        parent: Arc<Shared>,
+        pkey: Pkey,
+        undertaker: Trigger,
+    },
+}
+
+impl Kin {
+    /// Calls `action` under the family's lock.
+    pub(crate) fn for_each_child(&self, mut action: impl FnMut(&Shared)) {
+        if let Self::Parent(family) = self {
+            let children = family.children.lock();
+            children
+                .iter()
+                .flatten()
+                .for_each(|child| action(child.interface.shared()));
+        }
+    }
+}
+
+/// The partition that an administrator means, with or without the top bit.
+pub(crate) fn partition(typed: u16) -> Result<Pkey, Refusal> {
+    match Pkey(typed) {
+        pkey if pkey.partition() != 0 => Ok(pkey.to_full_member()),
+        _ => Err(Refusal::new(
+            EINVAL,
+            c"The P_Keys 0 and 0x8000 name no partition",
+        )),
+    }
+}
+
+struct Child {
+    interface: Interface,
+    /// Whether sysfs has made it, and can delete it.
+    is_named_by_pkey: bool,
+}
+
+impl Child {
+    fn is_deleted(&self, rtnl: &Rtnl) -> bool {
+        self.interface.shared().netdev.registered(rtnl).is_none()
+    }
+
+    /// As in the C driver, the number must be typed with its top bit to match.
+    fn is_named(&self, rtnl: &Rtnl, typed: u16) -> bool {
+        self.is_named_by_pkey && self.interface.shared().pkey().0 == typed && !self.is_deleted(rtnl)
+    }
+}
+
+/// Dropping a child takes RTNL, so neither that nor the family's lock may be held then.
+#[pin_data]
+pub(crate) struct Family {
+    kind: Arc<link::Kind<Admin>>,
+    undertaker: Trigger,
+    /// `None` once the parent is leaving.
+    #[pin]
+    children: Mutex<Option<KVec<Child>>>,
+}
+
+impl Family {
+    /// Makes `blank` a child of `parent`.
+    pub(crate) fn adopt(
+        &self,
+        rtnl: &Rtnl,
+        parent: &Arc<Shared>,
+        blank: Blank,
+        pkey: Pkey,
+        options: Options,
+    ) -> Result {
+        self.add(rtnl, parent, blank, pkey, options, |_| Ok(()))
+    }
+
+    /// A child for which `finish` fails stays in the family.
+    fn add(
+        &self,
+        rtnl: &Rtnl,
+        parent: &Arc<Shared>,
+        blank: Blank,
+        pkey: Pkey,
+        options: Options,
+        finish: impl FnOnce(&mut Child) -> Result,
+    ) -> Result {
+        let mut children = self.children.lock();
+        let children = (*children).as_mut().ok_or(ENODEV)?;
+        children.reserve(1, GFP_KERNEL)?;
+        let kin = Kin::Child {
+            parent: parent.clone(),
+            pkey,
+            undertaker: self.undertaker.clone(),
+        };
+        let plan = Plan {
+            blank,
+            device: parent.device(),
+            port: parent.port()?,
+            kin,
+            options,
+        };
+        let interface = Interface::new(rtnl, &self.kind, plan)?;
+        let mut child = Child {
+            interface,
+            is_named_by_pkey: false,
+        };
+        let outcome = finish(&mut child);
+        let _ = children.push_within_capacity(child);
+        outcome
+    }
+
+    /// Makes a child that is named after its parent and the number that was typed.
+    pub(crate) fn create(&self, parent: &Arc<Shared>, typed: u16) -> Result {
+        let pkey = partition(typed).map_err(|refusal| refusal.error)?;
+        let device = parent.netdev.lock_rtnl().ok_or(EPERM)?;
+        let rtnl = device.rtnl();
+        let has_twin = |child: &Child| child.is_named(rtnl, typed);
+        if typed == parent.pkey().0 || self.children.lock().iter().flatten().any(has_twin) {
+            return Err(ENOTUNIQ);
+        }
+        let stem = device.name().to_bytes();
+        let suffix = kernel::str::CString::try_from_fmt(fmt!(".{typed:04x}"))?;
+        let mut name = KVec::new();
+        name.extend_from_slice(stem.get(..NAME_STEM).unwrap_or(stem), GFP_KERNEL)?;
+        name.extend_from_slice(suffix.to_bytes_with_nul(), GFP_KERNEL)?;
+        let blank =
+            Blank::new::<InfiniBand>(CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?)?;
+
+        let mut unfinished = None;
+        let outcome = self.add(rtnl, parent, blank, pkey, Options::default(), |child| {
+            child.is_named_by_pkey = true;
+            let interface = &child.interface;
+            let files = sysfs::of_child(&interface.settings, parent);
+            let shown = files.and_then(|files| interface.show(rtnl, files));
+            shown.inspect_err(|_| unfinished = Some(interface.shared().clone()))
+        });
+        let is_it = |child: &Child| {
+            unfinished
+                .as_ref()
+                .is_some_and(|it| Arc::ptr_eq(it, child.interface.shared()))
+        };
+        let unfinished = self.remove(is_it);
+        drop(device);
+        drop(unfinished);
+        outcome
+    }
+
+    /// Deletes a child that [`Self::create`] has made.
+    pub(crate) fn delete(&self, typed: u16) -> Result {
+        partition(typed).map_err(|refusal| refusal.error)?;
+        let rtnl = Rtnl::lock();
+        let child = self.remove(|child| child.is_named(&rtnl, typed));
+        drop(rtnl);
+        child.map(drop).ok_or(ENODEV)
+    }
+
+    fn remove_deleted(&self) -> Option<Child> {
+        let rtnl = Rtnl::lock();
+        self.remove(|child| child.is_deleted(&rtnl))
+    }
+
+    fn remove(&self, is_it: impl Fn(&Child) -> bool) -> Option<Child> {
+        let mut children = self.children.lock();
+        let children = (*children).as_mut()?;
+        children.remove(children.iter().position(is_it)?).ok()
+    }
+
+    /// Deletes all children, and refuses more.
+    fn disband(&self) {
+        let children = self.children.lock().take();
+        drop(children);
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive path for connections, all of which take their buffers from one SRQ.
+
+use super::POLL_BATCH;
+use crate::{
+    header::{ADDRESS_LEN, WIRE_LEN},
+    shared::Shared,
+    transport::StartPolling,
+};
+use ib_core::{
+    device::CqModeration,
+    verbs::{Completion, Cq, Notify, QueueSize, Srq, Status},
+};
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::net::{
+    napi::{self, Napi, Slot},
+    ChainPool, RecvChain,
+};
+
+type Chain = KBox<RecvChain>;
+
+/// Where messages come in. Fields drop in order.
+pub(crate) struct Inlet {
+    _poller: Napi<Receiver>,
+    pub(crate) srq: Srq<Chain>,
+    pub(crate) cq: Cq<Chain>,
+    moderation: CqModeration,
+}
+
+impl Inlet {
+    /// Fills an SRQ, and starts polling. Sleeps.
+    pub(crate) fn new(shared: &Arc<Shared>) -> Result<Self> {
+        let (device, transport, slot) = (shared.device(), &shared.transport, Slot::new()?);
+        let (depth, segments) = (transport.recv_depth, transport.pages_of_message());
+        let on_received = Arc::new(StartPolling(slot.scheduler()), GFP_KERNEL)?;
+        let cq = Cq::new(device, depth, shared.port.index() as u32, on_received)?;
+        let srq = Srq::new(&transport.mr, QueueSize { depth, segments })?;
+        let mut ring = Ring {
+            pool: ChainPool::new(device.parent(), depth * segments)?,
+            batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
+            unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
+        };
+        for _ in 0..depth {
+            ring.unposted
+                .push(ring.pool.allocate(segments as usize)?, GFP_KERNEL)?;
+        }
+        srq.post(&mut ring.unposted)?;
+        let receiver = Receiver {
+            shared: shared.clone(),
+            srq: srq.clone(),
+            cq: cq.clone(),
+        };
+        let mut poller = Napi::new(slot, shared.netdev.clone(), receiver, ring)?;
+        poller.enable();
+        Ok(Self {
+            _poller: poller,
+            srq,
+            cq,
+            moderation: CqModeration::default(),
+        })
+    }
+
+    pub(crate) fn moderate(&mut self, wanted: CqModeration) -> Result {
+        if wanted != self.moderation {
+            self.cq.moderate(wanted)?;
+            self.moderation = wanted;
+        }
+        Ok(())
+    }
+
+    /// Posts a buffer that a QP has left behind. Sleeps.
+    pub(crate) fn take_back(&self, chain: Chain) {
+        let mut one = KVec::new();
+        if one.push(chain, GFP_KERNEL).is_ok() {
+            let _ = self.srq.post(&mut one);
+        }
+    }
+}
+
+struct Ring {
+    pool: ChainPool,
+    batch: KVec<Completion<Chain>>,
+    /// Has room for every buffer.
+    unposted: KVec<Chain>,
+}
+
+struct Receiver {
+    shared: Arc<Shared>,
+    srq: Srq<Chain>,
+    cq: Cq<Chain>,
+}
+
+impl napi::Poll for Receiver {
+    const RECEIVES: bool = true;
+    type State = Ring;
+
+    fn poll(&self, ring: &mut Ring, napi: &napi::Context, budget: usize) -> usize {
+        let counters = &self.shared.received_on_connections;
+        let polled = self.cq.poll(&mut ring.batch, budget);
+        for Completion {
+            payload: mut chain,
+            work,
+        } in ring.batch.drain_all()
+        {
+            let len = work.len as usize;
+            match (work.status, chain.head()) {
+                (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
+                    let protocol = u16::from_be_bytes([high, low]);
+                    match ring
+                        .pool
+                        .deliver(napi, &mut chain, len, ADDRESS_LEN as u8, protocol)
+                    {
+                        Ok(()) => {
+                            counters.packets.add(1);
+                            counters.bytes.add(len - WIRE_LEN);
+                        }
+                        Err(_) => counters.dropped.add(1),
+                    }
+                }
+                (Status::Flushed, _) => counters.dropped.add(1),
+                _ => counters.errors.add(1),
+            }
+            let _ = ring.unposted.push_within_capacity(chain);
+        }
+        // An empty SRQ costs a peer its connection, so nothing is held back.
+        if !ring.unposted.is_empty() && self.srq.post(&mut ring.unposted).is_err() {
+            self.shared.raise(&self.shared.alarms.stuck);
+        }
+        polled
+    }
+
+    fn arm(&self) -> bool {
+        self.cq.arm(Notify::Next)
+    }
+}

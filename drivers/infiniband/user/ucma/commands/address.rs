@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands about addresses, paths and groups.
+
+use super::{start, with, WORD};
+use crate::{
+    channel::Channel,
+    file::{read, Call},
+};
+use ib_core::sa::{IbPathRecord, JoinKind, PathRecord};
+use ib_wire::AckTimeout;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Delta,
+    uaccess::{UserSlice, UserSliceReader},
+};
+use rdma_cm::{Address, Setting};
+use rdma_uapi::user_cm::*;
+
+/// The most paths among which a program's own is looked for.
+const MAX_PATHS: usize = 64;
+
+/// Reads an address that is to be `size` bytes long.
+fn sized(bytes: &AnyAddress, size: u16) -> Result<Address> {
+    Some(Address::parse(bytes.as_flattened())?)
+        .filter(|it| it.size() == size.into())
+        .ok_or(EINVAL)
+}
+
+pub(super) fn bind_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: BindIp = call.request()?;
+    let address = Address::parse(&request.addr)?;
+    with(channel, request.id, |state| state.id.bind(address))
+}
+
+pub(super) fn bind(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request @ Bind { reserved: 0, .. } = call.request()? else {
+        return Err(EINVAL);
+    };
+    let address = sized(&request.addr, request.addr_size)?;
+    with(channel, request.id, |state| state.id.bind(address))
+}
+
+pub(super) fn resolve_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: ResolveIp = call.request()?;
+    let has_family = !request.src_addr.starts_with(&[0, 0]);
+    let own = has_family
+        .then(|| Address::parse(&request.src_addr))
+        .transpose()?;
+    let (peer, timeout) = (
+        Address::parse(&request.dst_addr)?,
+        Delta::from_millis(request.timeout_ms.into()),
+    );
+    start(channel, request.id, |id| {
+        id.resolve_address(own, peer, timeout)
+    })
+}
+
+pub(super) fn resolve(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request @ ResolveAddr { reserved: 0, .. } = call.request()? else {
+        return Err(EINVAL);
+    };
+    let own = (request.src_size != 0)
+        .then(|| sized(&request.src_addr, request.src_size))
+        .transpose()?;
+    let peer = sized(&request.dst_addr, request.dst_size)?;
+    let timeout = Delta::from_millis(request.timeout_ms.into());
+    start(channel, request.id, |id| {
+        id.resolve_address(own, peer, timeout)
+    })
+}
+
+/// The core's own timeout holds, whatever the program's is.
+pub(super) fn resolve_route(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: Order = call.request()?;
+    start(channel, request.id, |id| id.resolve_route())
+}
+
+/// Reads an option's value, which is to be exactly a `T`.
+fn value<T: Default + FromBytes + IntoBytes>(from: &mut UserSliceReader) -> Result<T> {
+    match from.len() == size_of::<T>() {
+        true => read(from, size_of::<T>()),
+        false => Err(EINVAL),
+    }
+}
+
+fn main_path(from: &mut UserSliceReader) -> Result<PathRecord> {
+    if from.len() % size_of::<PathData>() != 0 || from.len() > MAX_PATHS * size_of::<PathData>() {
+        return Err(EINVAL);
+    }
+    loop {
+        let data: PathData = read(from, from.len())?;
+        if data.flags == MAIN_PATH {
+            let record = IbPathRecord::from_bytes(&zerocopy::transmute!(data.path_rec));
+            return record.map(PathRecord::InfiniBand).map_err(|_| EINVAL);
+        }
+    }
+}
+
+pub(super) fn set_option(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: SetOption = call.request()?;
+    let address = UserPtr::from_addr(request.optval.try_into()?);
+    let from = &mut UserSlice::new(address, request.optlen as usize).reader();
+    let setting = match (request.level, request.optname) {
+        option::TOS => Setting::TypeOfService(value(from)?),
+        option::REUSEADDR => Setting::Reusable(value::<u32>(from)? != 0),
+        option::AFONLY => Setting::FamilyOnly(value::<u32>(from)? != 0),
+        option::ACK_TIMEOUT => Setting::AckTimeout(AckTimeout::from_low_bits(value(from)?)),
+        option::IB_PATH => {
+            let path = main_path(from)?;
+            return start(channel, request.id, |id| id.set_route(path));
+        }
+        _ => return Err(ENOSYS),
+    };
+    with(channel, request.id, |state| state.id.set(setting))
+}
+
+fn join_group(channel: &Channel, id: u32, uid: u64, group: Address, kind: JoinKind) -> Result<u32> {
+    static NEXT_NUMBER: Atomic<u32> = Atomic::new(0);
+    let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+    start(channel, id, |id| {
+        id.join(group, kind, (number, uid))?;
+        channel
+            .add_group(id.number(), number)
+            .inspect_err(|_| id.leave(number))?;
+        Ok(number)
+    })
+}
+
+pub(super) fn join_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let JoinIp {
+        response,
+        uid,
+        addr,
+        id,
+    } = call.request()?;
+    let group = Address::parse(&addr)?;
+    call.respond(response, WORD, || {
+        join_group(channel, id, uid, group, JoinKind::Full)
+    })
+}
+
+pub(super) fn join(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: Join = call.request()?;
+    let group = sized(&request.addr, request.addr_size)?;
+    let kinds = [JoinKind::Full, JoinKind::SendOnlyFull];
+    let kind = *kinds.get(usize::from(request.join_flags)).ok_or(EINVAL)?;
+    call.respond(request.response, WORD, || {
+        join_group(channel, request.id, request.uid, group, kind)
+    })
+}
+
+/// It works after the device has gone too, so that a program can clean up.
+pub(super) fn leave(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let Question {
+        response,
+        id: group,
+        ..
+    } = call.request()?;
+    call.respond(response, WORD, || {
+        let id = channel.owner_of(group)?;
+        channel.get(id)?.state.lock().id.leave(group);
+        channel.remove_group(id, group)
+    })
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An open `rdma_cm`, and how its commands are framed.
+
+use crate::{channel::Channel, commands, HUB};
+use kernel::{
+    fs::{file::flags::O_NONBLOCK, File},
+    prelude::*,
+    sync::{poll::PollTable, Arc},
+    uaccess::{UserSlice, UserSliceReader},
+};
+use kernel_ext::{
+    chrdev::{FileKind, Number, Operations, Readiness},
+    cred,
+};
+use rdma_uapi::user_cm::Header;
+use zerocopy::Immutable;
+
+pub(crate) static FILES: FileKind<Ucma> = FileKind::new(c"rdma_cm");
+
+pub(crate) struct Ucma(pub(crate) Arc<Channel>);
+
+#[vtable]
+impl Operations for Ucma {
+    fn open(_number: Number, _file: &File) -> Result<Self> {
+        Channel::new(HUB.get().ok_or(ENXIO)?).map(Self)
+    }
+
+    fn write(&self, file: &File, mut buffer: UserSliceReader) -> Result<usize> {
+        // A command names memory of the writer's, who could be a privileged program that has been
+        // given this file as its standard error.
+        if !cred::is_opener_of(file) {
+            return Err(EACCES);
+        }
+        let len = buffer.len();
+        let header: Header = read(&mut buffer, len)?;
+        if usize::from(header.in_len) > buffer.len() {
+            return Err(EINVAL);
+        }
+        let call = Call {
+            header,
+            rest: buffer,
+            may_wait: file.flags() & O_NONBLOCK == 0,
+        };
+        commands::run(&self.0, call).map(|()| len)
+    }
+
+    fn poll(&self, file: &File, table: &PollTable<'_>) -> Readiness {
+        self.0.poll(file, table)
+    }
+}
+
+impl Drop for Ucma {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Reads a `T` that is to be at least `len` bytes long, or fails with `EINVAL`.
+pub(crate) fn read<T: Default + FromBytes + IntoBytes>(
+    from: &mut UserSliceReader,
+    len: usize,
+) -> Result<T> {
+    let mut value = T::default();
+    if len < size_of::<T>() {
+        return Err(EINVAL);
+    }
+    from.read_slice(value.as_mut_bytes()).map(|()| value)
+}
+
+/// A write, of which the header has been read.
+pub(crate) struct Call {
+    pub(crate) header: Header,
+    rest: UserSliceReader,
+    pub(crate) may_wait: bool,
+}
+
+impl Call {
+    pub(crate) fn request<T: Default + FromBytes + IntoBytes>(&mut self) -> Result<T> {
+        read(&mut self.rest, self.header.in_len.into())
+    }
+
+    /// Writes what `make` returns to `address`, as far as the program has room. Fails with `ENOSPC`
+    /// if that is less than `least`. A bad address shows before anything is made.
+    pub(crate) fn respond<T: Default + IntoBytes + Immutable>(
+        &self,
+        address: u64,
+        least: usize,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result {
+        let len = size_of::<T>().min(self.header.out_len.into());
+        if len < least {
+            return Err(ENOSPC);
+        }
+        let address = UserPtr::from_addr(address.try_into()?);
+        let write = |value: &T| {
+            UserSlice::new(address, len)
+                .writer()
+                .write_slice(&value.as_bytes()[..len])
+        };
+        write(&T::default())?;
+        write(&make()?)
+    }
+}
