@@ -68,6 +68,12 @@ fn main() -> Result<()> {
     for &workload in workloads {
         eprintln!("==> {workload}: {rounds} rounds");
         let mut samples = [Vec::new(), Vec::new()];
+        for node in &nodes {
+            node.sh(&format!(
+                "echo {} >/sys/class/net/ib0/mode",
+                workload.mode()
+            ))?;
+        }
         for station in &mut stations {
             station.warm_up(&mut peer, workload)?;
         }

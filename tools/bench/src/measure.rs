@@ -19,18 +19,22 @@ pub enum Workload {
     UdpSend,
     UdpReceive,
     PingPong,
+    ConnectedSend,
+    ConnectedReceive,
     CreateQp,
     Register,
     RegisterHuge,
 }
 
 impl Workload {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::TcpSend,
         Self::TcpReceive,
         Self::UdpSend,
         Self::UdpReceive,
         Self::PingPong,
+        Self::ConnectedSend,
+        Self::ConnectedReceive,
         Self::CreateQp,
         Self::Register,
         Self::RegisterHuge,
@@ -39,7 +43,9 @@ impl Workload {
     /// What the figures are divided by.
     pub fn unit(self) -> &'static str {
         match self {
-            Self::TcpSend | Self::TcpReceive => "MiB",
+            Self::TcpSend | Self::TcpReceive | Self::ConnectedSend | Self::ConnectedReceive => {
+                "MiB"
+            }
             Self::UdpSend | Self::UdpReceive => "packet",
             Self::PingPong => "round trip",
             Self::CreateQp => "QP",
@@ -47,10 +53,20 @@ impl Workload {
         }
     }
 
+    /// The mode of IPoIB that it runs in.
+    pub fn mode(self) -> &'static str {
+        match self {
+            Self::ConnectedSend | Self::ConnectedReceive => "connected",
+            _ => "datagram",
+        }
+    }
+
     /// Its generator's name for it, and the units in one round.
     fn order(self) -> (&'static str, u32) {
         match self {
-            Self::TcpSend | Self::TcpReceive => ("tcp", 64),
+            Self::TcpSend | Self::TcpReceive | Self::ConnectedSend | Self::ConnectedReceive => {
+                ("tcp", 64)
+            }
             Self::UdpSend | Self::UdpReceive => ("udp", 16384),
             Self::PingPong => ("echo", 2048),
             Self::CreateQp => ("qp", 256),
@@ -128,10 +144,13 @@ impl<'lab> Station<'lab> {
     fn exchange(&mut self, peer: &mut Self, workload: Workload, units: u32) -> Result<Duration> {
         let kind = workload.order().0;
         match workload {
-            Workload::TcpReceive | Workload::UdpReceive => peer.send(self, kind, units),
-            Workload::TcpSend | Workload::UdpSend | Workload::PingPong => {
-                self.send(peer, kind, units)
+            Workload::TcpReceive | Workload::UdpReceive | Workload::ConnectedReceive => {
+                peer.send(self, kind, units)
             }
+            Workload::TcpSend
+            | Workload::UdpSend
+            | Workload::PingPong
+            | Workload::ConnectedSend => self.send(peer, kind, units),
             _ => time(&mut self.churn, &format!("{kind} {units}\n")),
         }
         .with_context(|| format!("{workload} on {}", self.node))

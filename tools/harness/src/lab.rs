@@ -100,7 +100,7 @@ impl Lab {
         &self.share
     }
 
-    /// Compiles a verbs program of `tools/TOOL/guest` into the guests' `/share`, unless it is there.
+    /// Compiles a verbs program of `tools/TOOL/guest` into `/share`, unless it is there.
     pub fn share_program(&self, tool: &str, name: &str) -> Result<()> {
         let program = self.share().join(name);
         if program.exists() {

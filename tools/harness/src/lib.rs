@@ -21,7 +21,7 @@ pub use card::{CARDS, Card, Family, MLX4, MTHCA};
 pub use lab::{Lab, NodeSpec, Stack};
 pub use node::{Daemon, LOAD, Node, Stats};
 pub use process::{Output, Process, run};
-pub use wait::{PATIENCE, catch_interrupts, interrupted, wait_for};
+pub use wait::{PATIENCE, catch_interrupts, interrupted, wait_for, wait_within};
 
 /// Long enough for any build on a slow host.
 pub const BUILD_LIMIT: Duration = Duration::from_secs(3 * 3600);

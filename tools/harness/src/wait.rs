@@ -33,12 +33,21 @@ pub fn interrupted() -> bool {
 }
 
 /// Calls `probe` until it succeeds. Past the deadline, its last error says what was seen instead.
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T>) -> Result<T> {
+    wait_within(PATIENCE, what, probe)
+}
+
+/// The same with a deadline of its own, for what is promised sooner or cannot come so soon.
+pub fn wait_within<T>(
+    limit: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Result<T>,
+) -> Result<T> {
     let start = Instant::now();
     loop {
         let outcome = probe();
-        if outcome.is_ok() || start.elapsed() > PATIENCE {
-            return outcome.with_context(|| format!("waited {PATIENCE:?} for {what}"));
+        if outcome.is_ok() || start.elapsed() > limit {
+            return outcome.with_context(|| format!("waited {limit:?} for {what}"));
         }
         ensure!(!interrupted(), "interrupted");
         thread::sleep(Duration::from_millis(200));

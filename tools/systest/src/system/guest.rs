@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ironband_harness::{LOAD, Lab, Node, wait_for};
+use ironband_harness::{LOAD, Lab, Node, Stack, wait_for};
 
 use super::Bed;
 use crate::check;
@@ -133,4 +133,31 @@ pub fn down_with_broken_rules(
 /// Compiles a program of `tools/systest/guest`, and puts it in the guests' `/share`.
 pub fn share_program(lab: &Lab, name: &str) -> Result<()> {
     lab.share_program("systest", name)
+}
+
+/// Runs a script that must fail, and say `message`.
+pub fn refuses(node: Node, script: &str, message: &str) -> Result<()> {
+    check::contains(&node.attempt(script)?.failure()?, message).with_context(|| script.to_owned())
+}
+
+/// The script that writes `text` to `path`, and says why if it cannot.
+pub fn write(path: &str, text: &str) -> String {
+    format!("printf '{text}' | dd of={path} status=none")
+}
+
+/// Waits until `address` answers.
+pub fn wait_for_answer(from: Node, address: &str, options: &str) -> Result<()> {
+    wait_for(&format!("an answer from {address}"), || {
+        from.sh(&format!("exec ping -c1 -W1 {options} {address}"))
+            .map(drop)
+    })
+}
+
+/// IPoIB's module on `node`.
+pub fn ipoib_module(node: Node) -> &'static str {
+    if node.stack == Stack::C {
+        "ib_ipoib"
+    } else {
+        "ib_ipoib_rs"
+    }
 }

@@ -8,10 +8,10 @@ use ironband_harness::{
 };
 
 use super::{
-    Group, LoneTest, Test, administration, c_api, capture, card, diagnostics, interface,
+    Group, LoneTest, Test, administration, c_api, capture, card, connected, diagnostics, interface,
     kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, module_files, modules,
-    netlink, offloads, own_kernel, packet_loss, programs, pyverbs, recovery, subnet_settings,
-    sysfs, traffic, verbs,
+    netlink, offloads, own_kernel, packet_loss, partitions, programs, pyverbs, rdma_cm, recovery,
+    site, subnet_settings, sysfs, traffic, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -35,6 +35,8 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "user-other-address",
     "user-unbind",
     "user-stuck",
+    "connected-idle",
+    "children-during-rmmod",
 ];
 
 const FEATURES: &[&[Test]] = &[
@@ -59,7 +61,10 @@ const OF_THE_CARD: &[&[Test]] = &[
 ];
 
 /// What programs on two nodes do with the verbs.
-const USER_VERBS: &[&[Test]] = &[verbs::TESTS, packet_loss::TESTS];
+const USER_VERBS: &[&[Test]] = &[verbs::TESTS, rdma_cm::TESTS, packet_loss::TESTS];
+
+/// What sites do with IPoIB, which does not depend on the card.
+const SITES: &[&[Test]] = &[site::TESTS, recovery::SLOW, connected::SLOW];
 
 /// What programs on the subject do.
 const PROGRAMS: &[&[Test]] = &[programs::TESTS, netlink::TESTS];
@@ -67,7 +72,9 @@ const PROGRAMS: &[&[Test]] = &[programs::TESTS, netlink::TESTS];
 /// Whether the cards of a subject and its peer have what a test needs.
 fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
     match test {
-        "second-port" | "ibportstate" | "ibqueryerrors" => subject.ports.min(peer.ports) == 2,
+        "second-port" | "site-bond" | "opensm-absent" | "ibportstate" | "ibqueryerrors" => {
+            subject.ports.min(peer.ports) == 2
+        }
         "mtu-of-group" => subject.family.max_mtu.min(peer.family.max_mtu) == 4096,
         "ethtool-coalesce" | "moderation" | "user-moderation" => subject.family.has_moderation,
         "no-moderation" => !subject.family.has_moderation,
@@ -141,12 +148,17 @@ fn every_feature() -> Vec<Group> {
         group(
             STOCK,
             [(C, "cx3"), (Rust, "cx3")],
-            &and(&[lab_commands::TESTS, recovery::TESTS]),
+            &and(&[
+                lab_commands::TESTS,
+                recovery::TESTS,
+                partitions::SHORT,
+                rdma_cm::SHORT,
+            ]),
         ),
         group(
             STOCK,
             [(Rust, "tavor"), (C, "tavor")],
-            &and(&[diagnostics::TESTS, verbs::SHORT]),
+            &and(&[diagnostics::TESTS, verbs::SHORT, connected::SHORT]),
         ),
         group(
             STOCK,
@@ -183,9 +195,11 @@ fn every_feature() -> Vec<Group> {
 /// Each card with each pair of stacks. Features are a matter of the subject's card, so only
 /// traffic and the verbs also run to an unlike one, the next in the list.
 fn every_combination() -> Vec<Group> {
-    let features = [FEATURES, PROGRAMS, &[modules::LOAD_ORDER]].concat();
     let mut groups = Vec::new();
     for (card, next) in CARDS.iter().zip(CARDS.iter().cycle().skip(1)) {
+        let sites = if groups.is_empty() { SITES } else { &[] };
+        let more = [connected::TESTS, partitions::TESTS, modules::LOAD_ORDER];
+        let features = [FEATURES, PROGRAMS, sites, &more].concat();
         for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {
             let alike = [(first, card.name), (second, card.name)];
             let mut unlike = [&[traffic::TESTS], USER_VERBS].concat();
@@ -219,6 +233,10 @@ fn under_stress() -> Vec<Group> {
         c_api::TESTS,
         kernel_verbs::LOOPBACK,
         verbs::SHORT,
+        connected::SHORT,
+        partitions::SHORT,
+        partitions::RACE,
+        rdma_cm::TESTS,
         programs::TESTS,
         programs::UPHEAVALS,
         netlink::TESTS,

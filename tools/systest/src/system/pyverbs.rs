@@ -20,10 +20,11 @@ pub const FULL_TESTS: &[LoneTest] = &[
 const PACKAGED: &str = "/usr/share/doc/rdma-core/tests";
 
 /// The files in which some case must pass.
-const CORE_TOPICS: &str = "addr atomic cq cq_events mr pd qp srq";
+const CORE_TOPICS: &str = "addr atomic cq cq_events mr pd qp rdmacm srq";
 
-/// The rest of those that are neither for another vendor nor for rdma_cm.
-const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain qpex relaxed_ordering rss_traffic shared_pd tag_matching";
+/// The rest of those that are not for another vendor.
+const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain qpex relaxed_ordering \
+    rss_traffic shared_pd tag_matching";
 
 /// The cases that may fail on the C stack, for a cause of its own: asked to make a CQ too small
 /// for its entries, the C drivers say `ENOMEM` or nothing, where the case wants `EINVAL`.

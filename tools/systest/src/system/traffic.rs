@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = &[
     ("multicast", multicast),
     ("multicast6", multicast6),
     ("multicast-leave", multicast_leave),
+    ("multicast-to-nobody", multicast_to_nobody),
     ("udp-bursts", udp_bursts),
     ("tcp-100mb", tcp_100mb),
 ];
@@ -73,6 +74,23 @@ fn reaches_group(bed: Bed, listener: &str, sender: &str) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// The sender goes on all along, so it has found the group missing when a listener joins.
+fn multicast_to_nobody(Bed { subject, peer, .. }: Bed) -> Result<()> {
+    const SEND: &str = "echo anyone | socat -u - UDP4-DATAGRAM:239.1.2.5:5007,so-bindtodevice=ib0";
+    let complaints =
+        || subject.sh("dmesg --level warn,err; cat /sys/class/net/ib0/statistics/tx_errors");
+    let before = complaints()?;
+    subject.sh(&format!("for round in 1 2 3; do {SEND}; done"))?;
+    peer.sh(": >/tmp/heard")?;
+    let _listener =
+        peer.daemon("socat -u UDP4-RECV:5007,ip-add-membership=239.1.2.5:ib0 OPEN:/tmp/heard")?;
+    wait_for("a datagram", || {
+        subject.sh(SEND)?;
+        check::contains(&peer.read("/tmp/heard")?, "anyone")
+    })?;
+    check::equal("what the sender reports", complaints()?, before)
 }
 
 /// The SA keeps a group for as long as it has a member.

@@ -51,10 +51,23 @@ const ATOMICS: Runs = &[
 
 /// Runs a program that has to succeed at both ends. Returns what the server and the client printed.
 fn converse(server: Node, client: Node, command: &str) -> Result<[String; 2]> {
-    let serving = Process::start(&mut server.command(&format!("exec {command}")))?;
-    let asked = guest::wait_for_listener(server, PORT).and_then(|()| {
-        let script = format!("exec {command} {}", server.ipv4());
-        Process::start(&mut client.command(&script))?.finish(PATIENCE)
+    let ask = format!("{command} {}", server.ipv4());
+    meet(
+        (server, command),
+        || guest::wait_for_listener(server, PORT),
+        (client, &ask),
+    )
+}
+
+/// The same for any two commands. The client starts once `wait_for_server` has returned.
+pub fn meet(
+    (server, serve): (Node, &str),
+    wait_for_server: impl FnOnce() -> Result<()>,
+    (client, ask): (Node, &str),
+) -> Result<[String; 2]> {
+    let serving = Process::start(&mut server.command(&format!("exec {serve}")))?;
+    let asked = wait_for_server().and_then(|()| {
+        Process::start(&mut client.command(&format!("exec {ask}")))?.finish(PATIENCE)
     });
     if !asked.as_ref().is_ok_and(|output| output.code == Some(0)) {
         // So that it shows what it has printed. It may have ended already.
