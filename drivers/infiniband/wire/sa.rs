@@ -44,7 +44,7 @@ struct Layout {
 pub enum Refusal {
     /// No record matches.
     NoRecord,
-    /// The administrator is busy or out of resources.
+    /// The administrator is busy or out of resources, or has left the port that answers.
     Busy,
     /// It rejects the request.
     Rejected,
@@ -80,7 +80,7 @@ fn answer(mad: &Mad, attribute: u16) -> Result<&[u8; DATA_LEN], Refusal> {
     match header.status.get() {
         0 if header.attribute.get() == attribute => Ok(record_of(mad)),
         0 => Err(Refusal::Malformed),
-        BUSY | NO_RESOURCES => Err(Refusal::Busy),
+        BUSY | NO_RESOURCES | crate::mad::STATUS_UNSUPPORTED => Err(Refusal::Busy),
         NO_RECORDS => Err(Refusal::NoRecord),
         _ => Err(Refusal::Rejected),
     }

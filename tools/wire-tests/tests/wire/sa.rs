@@ -93,6 +93,7 @@ fn an_answer_without_a_usable_path_says_why() {
         (4, 0x03, Refusal::NoRecord),
         (4, 0x01, Refusal::Busy),
         (5, 0x01, Refusal::Busy),
+        (5, 0x0c, Refusal::Busy),
         (4, 0x02, Refusal::Rejected),
         (ATTRIBUTE, 0x38, Refusal::Malformed),
         (RECORD + 41, 0, Refusal::Malformed),
