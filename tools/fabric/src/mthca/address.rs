@@ -10,6 +10,8 @@ use crate::{
 };
 
 pub const VECTOR_SIZE: usize = 32;
+/// rdma-core's provider puts a path's rate in a vector as it is: 3 for 10 Gb/s, and 6 for 20.
+const UNTRANSLATED_RATES: u16 = (1 << 3) | (1 << 6);
 
 /// A vector and the path of a QP have the rate in the same place.
 pub fn check_static_rate(bytes: &[u8], static_rates: u16) -> Checked {
@@ -23,7 +25,7 @@ pub fn check_static_rate(bytes: &[u8], static_rates: u16) -> Checked {
 }
 
 pub fn parse(host: &mut Host, bytes: &[u8], static_rates: u16) -> Checked<AddressVector> {
-    check_static_rate(bytes, static_rates)?;
+    check_static_rate(bytes, static_rates | UNTRANSLATED_RATES)?;
     let mut vector = AddressVector::parse(bytes);
     vector.max_message = 256 << ((bytes[10] >> 4) & 3);
     if let Some(route) = &mut vector.global {
