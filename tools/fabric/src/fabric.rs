@@ -2,6 +2,7 @@
 
 //! The cards, the switch and the cables between them.
 
+use std::num::NonZeroU32;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -146,6 +147,12 @@ impl Fabric {
         );
         let cables = &mut self.slot(node)?.cables;
         cables.iter_mut().for_each(|cable| cable.loss = percent);
+        Ok(())
+    }
+
+    /// Makes the `nth` command from now fail, counting from 1, or none.
+    pub fn fail_command(&mut self, node: &str, nth: Option<NonZeroU32>) -> Result<()> {
+        self.slot(node)?.card.host().commands_before_failure = nth.map(|nth| nth.get() - 1);
         Ok(())
     }
 

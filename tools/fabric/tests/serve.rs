@@ -95,6 +95,55 @@ fn control_requests_are_checked_and_quit_cleans_up() {
 }
 
 #[test]
+fn the_command_line_controls_a_running_fabric() {
+    let served = Served::start(scratch("commands"));
+    let call = |line: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ironband-fabric"));
+        let output = command
+            .args(line.split(' '))
+            .arg("--dir")
+            .arg(&served.dir)
+            .output()
+            .unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.success(), text)
+    };
+    for line in ["check", "link a 2 down", "fault a drop=5", "fault a clear"] {
+        assert_eq!(call(line), (true, String::new()), "{line}");
+    }
+    assert_eq!(
+        call("link a 3 up"),
+        (false, "Error: node a has no port 3\n".into())
+    );
+
+    let mut card = vfio_user::Client::new(&card_socket(&served.dir, "b")).unwrap();
+    card.region_write(0, 0x1234, &[0; 4]).unwrap();
+    let shown: serde_json::Value = serde_json::from_str(&call("show b").1).unwrap();
+    assert_eq!(shown["totals"]["violations"], 1);
+    assert_eq!(shown["ports"][0]["state"], "Down");
+    let (is_clean, broken) = call("check");
+    assert!(
+        !is_clean && broken.starts_with("b: register-map: "),
+        "{broken}"
+    );
+}
+
+#[test]
+fn an_interrupt_ends_it_in_good_order() {
+    let mut served = Served::start(scratch("interrupt"));
+    let kill = format!("kill -INT {}", served.child.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &kill])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(served.child.wait().unwrap().success());
+    assert_eq!(fs::read_dir(&served.dir).unwrap().count(), 0);
+}
+
+#[test]
 fn a_directory_is_taken_over_only_from_a_dead_fabric() {
     let mut first = Served::start(scratch("takeover"));
     assert!(

@@ -23,6 +23,7 @@ pub enum Stack {
     C,
     None,
     Ipxe,
+    Disk,
 }
 
 impl fmt::Display for Stack {
@@ -32,6 +33,7 @@ impl fmt::Display for Stack {
             Self::C => "c",
             Self::None => "none",
             Self::Ipxe => "ipxe",
+            Self::Disk => "disk",
         })
     }
 }
@@ -133,7 +135,7 @@ impl Lab {
     pub fn up(&mut self, options: &[&str], nodes: &[NodeSpec]) -> Result<()> {
         let only_c = nodes
             .iter()
-            .all(|node| matches!(node.stack, Stack::C | Stack::Ipxe));
+            .all(|node| matches!(node.stack, Stack::C | Stack::Ipxe | Stack::Disk));
         let kernel = if options.contains(&"debug") {
             "debug"
         } else {

@@ -17,6 +17,8 @@ pub enum Stack {
     None,
     /// No Linux, and so no commands.
     Ipxe,
+    /// Whatever the system on its disk loads by itself.
+    Disk,
 }
 
 impl Stack {
@@ -26,6 +28,7 @@ impl Stack {
             Self::C => "c",
             Self::None => "none",
             Self::Ipxe => "ipxe",
+            Self::Disk => "disk",
         }
     }
 
@@ -80,11 +83,11 @@ impl FromStr for Node {
             .and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
             .context("a node is spelled NAME=STACK:CARD, as in a=rust:cx3")?;
         check_name(name)?;
-        let stack = [Stack::Rust, Stack::C, Stack::None, Stack::Ipxe]
+        let stack = [Stack::Rust, Stack::C, Stack::None, Stack::Ipxe, Stack::Disk]
             .into_iter()
             .find(|known| known.name() == stack)
             .ok_or_else(|| {
-                anyhow!("unknown stack {stack:?}; the stacks are rust, c, none, ipxe")
+                anyhow!("unknown stack {stack:?}; the stacks are rust, c, none, ipxe, disk")
             })?;
         Ok(Self {
             name: name.into(),
@@ -140,6 +143,9 @@ pub struct Config {
     /// Mount a host directory, writable, at /share
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
+    /// The image of the one `disk` node, which it writes to
+    #[arg(long, value_name = "FILE")]
+    pub disk: Option<PathBuf>,
     /// Capture the fabric's packets for Wireshark
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
@@ -158,7 +164,7 @@ pub struct Config {
     /// How long a step may take
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u32,
-    /// STACK is rust, c, none or ipxe; CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai
+    /// STACK is rust, c, none, ipxe or disk; CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai
     #[arg(value_name = "NAME=STACK:CARD", required = true)]
     pub nodes: Vec<Node>,
 }
@@ -178,6 +184,15 @@ impl Config {
         if let Some(share) = &mut self.share {
             ensure!(share.is_dir(), "{} is not a directory", share.display());
             *share = share.canonicalize()?;
+        }
+        let disks = self.nodes.iter().filter(|node| node.stack == Stack::Disk);
+        ensure!(
+            disks.count() == usize::from(self.disk.is_some()),
+            "--disk and one `disk` node go together"
+        );
+        if let Some(disk) = &mut self.disk {
+            ensure!(disk.is_file(), "{} is not a file", disk.display());
+            *disk = disk.canonicalize()?;
         }
         self.pcap = self.pcap.map(std::path::absolute).transpose()?;
         Ok(self)
@@ -217,7 +232,8 @@ impl Config {
     }
 
     pub fn needs_ironband(&self) -> bool {
-        self.linux_nodes().any(|node| node.stack != Stack::C)
+        self.linux_nodes()
+            .any(|node| matches!(node.stack, Stack::Rust | Stack::None))
     }
 }
 
@@ -261,6 +277,9 @@ pub(crate) mod tests {
             ("--sm a a=ipxe:cx3", "loads no stack"),
             ("--sm a --no-sm a=c:cx3", "cannot be used with"),
             ("--share /dev/null a=c:cx3", "not a directory"),
+            ("a=disk:cx3", "go together"),
+            ("--disk /dev/null a=c:cx3", "go together"),
+            ("--disk /dev/null a=disk:cx3", "not a file"),
             ("--cpus 0 a=c:cx3", "1..=8"),
         ] {
             let error = parse(arguments).unwrap_err().to_string();

@@ -6,6 +6,7 @@ use std::{ffi::OsString, fs, io, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
+use ironband_fabric::control::Fault;
 use ironband_lab::{commands, config::Config, lab::Lab, supervisor};
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 
@@ -36,11 +37,11 @@ enum Command {
         #[arg(value_parser = ["up", "down"])]
         state: String,
     },
-    /// Make a node's cables lose packets, or end that
+    /// Make a node's cables or card misbehave, or end that
     Fault {
         name: String,
-        /// drop=PERCENT or clear
-        kind: commands::Fault,
+        /// drop=PERCENT, fail-command=N or clear
+        kind: Fault,
     },
     /// Print a node's totals as JSON
     Stats { name: String },

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::{PortStatus, Request, Stats, Violation, control_socket};
+use super::{Fault, PortStatus, Request, Stats, Violation, control_socket};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -42,10 +42,23 @@ impl Client {
         })
     }
 
-    /// Makes the cables of a node lose this percentage of data packets.
-    pub fn set_loss(&mut self, node: &str, percent: u8) -> Result<()> {
-        let node = node.into();
-        self.ask(&Request::Loss { node, percent })
+    /// Starts a fault on a node, or ends them all.
+    pub fn fault(&mut self, node: &str, fault: Fault) -> Result<()> {
+        let loss = |percent| Request::Loss {
+            node: node.into(),
+            percent,
+        };
+        let failure = |nth| Request::FailCommand {
+            node: node.into(),
+            nth,
+        };
+        match fault {
+            Fault::Drop(percent) => self.ask(&loss(percent)),
+            Fault::FailCommand(nth) => self.ask(&failure(Some(nth))),
+            Fault::Clear => self
+                .ask::<()>(&loss(0))
+                .and_then(|()| self.ask(&failure(None))),
+        }
     }
 
     /// The totals of a node's card.

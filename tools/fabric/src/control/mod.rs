@@ -3,13 +3,16 @@
 //! The control socket of a running fabric: one JSON request per line, one reply to each.
 
 mod client;
+mod fault;
 
 use std::{
     fmt,
+    num::NonZeroU32,
     path::{Path, PathBuf},
 };
 
 pub use client::Client;
+pub use fault::Fault;
 use serde::{Deserialize, Serialize};
 
 /// Where the fabric that serves `dir` takes control requests.
@@ -25,10 +28,25 @@ pub fn card_socket(dir: &Path, node: &str) -> PathBuf {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub(crate) enum Request {
-    Link { node: String, port: u8, up: bool },
-    Loss { node: String, percent: u8 },
-    Stats { node: String },
-    Ports { node: String },
+    Link {
+        node: String,
+        port: u8,
+        up: bool,
+    },
+    Loss {
+        node: String,
+        percent: u8,
+    },
+    FailCommand {
+        node: String,
+        nth: Option<NonZeroU32>,
+    },
+    Stats {
+        node: String,
+    },
+    Ports {
+        node: String,
+    },
     Violations,
     Quit,
 }

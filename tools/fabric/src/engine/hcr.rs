@@ -22,6 +22,7 @@ const MAILBOX_SIZE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
+    InternalError = 0x01,
     BadOpcode = 0x02,
     BadParameter = 0x03,
     BadSystemState = 0x04,

@@ -81,6 +81,8 @@ pub struct Host {
     pub now: Instant,
     /// When the configuration space was last read, as a driver does just before a reset.
     pub config_read_at: Instant,
+    /// How many commands are to work before one fails.
+    pub commands_before_failure: Option<u32>,
 }
 
 impl Host {
@@ -95,6 +97,7 @@ impl Host {
             random,
             now,
             config_read_at: now,
+            commands_before_failure: None,
         }
     }
 

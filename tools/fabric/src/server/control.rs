@@ -59,6 +59,7 @@ fn answer(fabric: &mut Fabric, request: &Request) -> Result<Value> {
     Ok(match request {
         Request::Link { node, port, up } => json!(fabric.plug(node, *port, *up)?),
         Request::Loss { node, percent } => json!(fabric.set_loss(node, *percent)?),
+        Request::FailCommand { node, nth } => json!(fabric.fail_command(node, *nth)?),
         Request::Stats { node } => json!(fabric.stats(node)?),
         Request::Ports { node } => json!(fabric.ports(node)?),
         Request::Violations => json!(fabric.violations()),

@@ -2,6 +2,7 @@
 
 //! What a guest boots from.
 
+pub mod disk;
 pub mod initramfs;
 pub mod ipxe;
 pub mod modules;

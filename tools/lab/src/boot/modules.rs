@@ -24,7 +24,7 @@ pub struct Modules {
     out: PathBuf,
     /// Holds `vmlinuz` and `lib/modules`.
     pub kernel: PathBuf,
-    release: String,
+    pub release: String,
     /// Empty if no node needs them.
     pub ironband: Vec<PathBuf>,
 }

@@ -9,7 +9,7 @@ use ironband_fabric::control::card_socket;
 use serde_json::json;
 
 use super::{
-    initramfs, ipxe,
+    disk, initramfs, ipxe,
     modules::{C_FOUNDATIONS, Modules},
 };
 use crate::{
@@ -48,6 +48,9 @@ fn kernel_command_line(config: &Config, node: &Node) -> String {
     if node.stack == Stack::Rust {
         words.push(format!("module_blacklist={C_FOUNDATIONS}"));
     }
+    if node.stack == Stack::Disk {
+        words.push(disk::KERNEL_ARGUMENTS.into());
+    }
     words.extend(config.append.iter().cloned());
     words.join(" ")
 }
@@ -60,7 +63,7 @@ fn has_hardware_virtualisation() -> bool {
 }
 
 /// A path as the value of a property.
-fn escaped(path: &Path) -> String {
+pub(super) fn escaped(path: &Path) -> String {
     path.to_string_lossy().replace(',', ",,")
 }
 
@@ -124,11 +127,22 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
 /// The kernel, its file systems, and the agent's port.
 fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, String)>> {
     let modules = Modules::find(config)?;
-    let mut options = Vec::new();
+    let (mut options, mut exports) = (Vec::new(), Vec::new());
+    if node.stack == Stack::Disk {
+        options.extend(disk::options(config));
+    } else {
+        let kernel = modules.kernel.join("vmlinuz").to_string_lossy().into();
+        options.extend([("-kernel", kernel), ("-initrd", initramfs::IMAGE.into())]);
+        exports.push(("root", lab::build_root()?, "on"));
+        exports.push(("modules", modules.tree(), "on"));
+    }
+    if matches!(node.stack, Stack::Rust | Stack::None) {
+        exports.push(("index", initramfs::INDEX.into(), "on"));
+    }
+    exports.extend(config.share.clone().map(|path| ("share", path, "off")));
+
     let mut add = |option, value: &str| options.push((option, value.into()));
 
-    add("-kernel", &modules.kernel.join("vmlinuz").to_string_lossy());
-    add("-initrd", initramfs::IMAGE);
     add("-append", &kernel_command_line(config, node));
     add("-chardev", "socket,id=agent,fd=0");
     add("-device", "virtio-serial-pci,max_ports=2,addr=2");
@@ -137,15 +151,7 @@ fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, Stri
         &format!("virtserialport,chardev=agent,name={PORT_NAME}"),
     );
 
-    let index = (node.stack != Stack::C).then(|| initramfs::INDEX.into());
-    let exports = [
-        ("root", Some(lab::build_root()?), "on"),
-        ("modules", Some(modules.tree()), "on"),
-        ("index", index, "on"),
-        ("share", config.share.clone(), "off"),
-    ];
-    for (slot, (tag, path, readonly)) in (3..).zip(exports) {
-        let Some(path) = path else { continue };
+    for (slot, (tag, path, readonly)) in (4..).zip(exports) {
         let access = format!("security_model=none,multidevs=remap,readonly={readonly}");
         add(
             "-fsdev",

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `status`, `stats`, `log` and `link`.
+//! `status`, `stats`, `log`, `link` and `fault`.
 
 use std::{
     io::{self, Write},
@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ironband_fabric::control::Fault;
 use serde_json::{Map, Value};
 
 use crate::{boot::qemu, config::Stack, kernel_log::KernelLog, lab::Lab, session};
@@ -102,6 +103,12 @@ pub fn log(lab: &Lab, node: &str) -> Result<()> {
 pub fn link(lab: &Lab, node: &str, port: u8, up: bool) -> Result<()> {
     lab.config()?.node(node)?;
     lab.fabric()?.link(node, port, up)
+}
+
+/// Starts a fault, or ends them all.
+pub fn fault(lab: &Lab, node: &str, fault: Fault) -> Result<()> {
+    lab.config()?.node(node)?;
+    lab.fabric()?.fault(node, fault)
 }
 
 #[cfg(test)]

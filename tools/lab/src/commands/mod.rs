@@ -4,12 +4,10 @@
 
 mod down;
 mod exec;
-mod fault;
 mod inspect;
 mod up;
 
 pub use down::down;
 pub use exec::{exec, shell};
-pub use fault::{Fault, fault};
-pub use inspect::{link, log, stats, status};
+pub use inspect::{fault, link, log, stats, status};
 pub use up::{needs, up};

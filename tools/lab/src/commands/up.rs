@@ -20,7 +20,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::{
-    boot::{initramfs, ipxe, modules::Modules},
+    boot::{disk, initramfs, ipxe, modules::Modules},
     config::{Config, Node, Stack},
     kernel_log::KernelLog,
     lab::{CRASHES, HOST_LOG, Lab, UNJUDGED},
@@ -63,6 +63,7 @@ pub fn up(lab: Lab, config: Config) -> Result<()> {
     lab.reset(&config)?;
     let supervisor = initramfs::prepare(&lab, &modules)
         .and_then(|()| ipxe::prepare(&lab, &config))
+        .and_then(|()| disk::prepare(&lab, &config, &modules))
         .and_then(|()| start_supervisor(&lab, lock))
         .inspect_err(|_| drop(lab.remove_all_but_logs()))?;
     let mut boot = Boot {

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `fault`.
+//! What a card can be made to suffer, as people spell it.
 
-use std::str::FromStr;
+use std::{num::NonZeroU32, str::FromStr};
 
 use anyhow::{Context, Result, bail};
-
-use crate::lab::Lab;
 
 /// What a node is made to suffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Its cables lose this percentage of packets.
     Drop(u8),
+    /// This firmware command from now fails with an internal error, and has no effect.
+    FailCommand(NonZeroU32),
     /// Ends every fault.
     Clear,
 }
@@ -27,20 +27,16 @@ impl FromStr for Fault {
                 let percent = percent.context("drop takes a whole percentage, as in drop=5")?;
                 Ok(Self::Drop(percent))
             }
+            ("fail-command", nth) => {
+                let nth = nth
+                    .parse()
+                    .context("fail-command counts from 1, as in fail-command=3")?;
+                Ok(Self::FailCommand(nth))
+            }
             _ if text == "clear" => Ok(Self::Clear),
-            _ => bail!("the lab has no such fault, only drop=PERCENT and clear"),
+            _ => bail!("there is no such fault, only drop=PERCENT, fail-command=N and clear"),
         }
     }
-}
-
-/// Starts a fault, or ends them all.
-pub fn fault(lab: &Lab, node: &str, fault: Fault) -> Result<()> {
-    lab.config()?.node(node)?;
-    let percent = match fault {
-        Fault::Drop(percent) => percent,
-        Fault::Clear => 0,
-    };
-    lab.fabric()?.set_loss(node, percent)
 }
 
 #[cfg(test)]
@@ -62,11 +58,21 @@ mod tests {
     }
 
     #[test]
+    fn commands_count_from_one() {
+        let first: Fault = "fail-command=1".parse().unwrap();
+        assert_eq!(first, Fault::FailCommand(NonZeroU32::MIN));
+        for text in ["fail-command", "fail-command=0", "fail-command=NOP"] {
+            let error = text.parse::<Fault>().unwrap_err().to_string();
+            assert!(error.contains("counts from 1"), "{text}: {error}");
+        }
+    }
+
+    #[test]
     fn another_kind_is_refused_with_those_that_exist() {
         assert_eq!("clear".parse::<Fault>().unwrap(), Fault::Clear);
-        for text in ["", "fatal", "fail-command=3", "clear=1"] {
+        for text in ["", "fatal", "clear=1"] {
             let error = text.parse::<Fault>().unwrap_err().to_string();
-            assert!(error.contains("drop=PERCENT and clear"), "{text}: {error}");
+            assert!(error.contains("only drop=PERCENT, "), "{text}: {error}");
         }
     }
 }
