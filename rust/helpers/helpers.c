@@ -25,7 +25,10 @@
 #include "ip.c"
 #include "kunit.c"
 #include "mm.c"
+#include "module.c"
 #include "net.c"
 #include "netlink.c"
 #include "ratelimit.c"
 #include "workqueue.c"
+
+#include "trace.c"

@@ -14,6 +14,7 @@ pub mod cred;
 mod device;
 pub mod dma;
 pub mod fs;
+pub mod kmod;
 #[cfg(ironband_kunit)]
 pub mod kunit;
 pub mod mm;
@@ -26,4 +27,5 @@ pub mod print;
 pub mod random;
 pub mod sync;
 pub mod sysfs;
+pub mod trace;
 pub mod workqueue;

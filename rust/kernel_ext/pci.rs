@@ -20,11 +20,13 @@ mod config;
 mod function;
 mod io;
 mod irq;
+mod setback;
 
 pub use config::Config;
 pub use function::Function;
 pub use io::Mmio;
 pub use irq::Vectors;
+pub use setback::{Setback, Step};
 
 /// A driver, and its data for one device. Unbinding and shutdown both drop it.
 pub trait Driver: Send + Sized + 'static {
@@ -35,7 +37,7 @@ pub trait Driver: Send + Sized + 'static {
     const ID_TABLE: pci::IdTable<()>;
 
     /// Takes over a device that has been enabled as a bus master.
-    fn probe(function: Arc<Function>) -> Result<Self>;
+    fn probe(function: Arc<Function>) -> Result<Self, Setback>;
 }
 
 /// Calls `visit` with each device that is bound to the driver called `driver`. Sleeps.
@@ -70,6 +72,17 @@ impl Drop for BusMaster {
 struct Bound<T> {
     _driver: T,
     _bus_master: BusMaster,
+}
+
+impl<T: Driver> Bound<T> {
+    fn new(function: Arc<Function>) -> Result<KBox<Self>, Setback> {
+        let bus_master = BusMaster(function.clone());
+        let this = Self {
+            _driver: T::probe(function)?,
+            _bus_master: bus_master,
+        };
+        KBox::new(this, GFP_KERNEL).step("keep the driver's data")
+    }
 }
 
 /// Keeps a [`Driver`] registered.
@@ -119,15 +132,12 @@ impl<T: Driver> Registration<T> {
         raw: *mut bindings::pci_dev,
         _id: *const bindings::pci_device_id,
     ) -> c_int {
+        // SAFETY: `pci::Device` is a transparent wrapper, and the device is valid meanwhile.
+        let device = unsafe { &*raw.cast::<pci::Device>() };
+        // SAFETY: It is being probed.
+        let bound = unsafe { Function::enable(device, T::NAME) }.and_then(Bound::<T>::new);
         from_result(|| {
-            // SAFETY: `pci::Device` is a transparent wrapper, and the device is being probed.
-            let function = unsafe { Function::enable(&*raw.cast::<pci::Device>(), T::NAME) }?;
-            let bus_master = BusMaster(function.clone());
-            let bound = Bound {
-                _driver: T::probe(function)?,
-                _bus_master: bus_master,
-            };
-            let data = KBox::new(bound, GFP_KERNEL)?;
+            let data = bound.map_err(|setback| setback.report(device.as_ref()))?;
             // SAFETY: The field is the bound driver's, and the device lock is held.
             unsafe { (*raw).dev.driver_data = KBox::into_raw(data).cast() };
             Ok(0)

@@ -12,6 +12,9 @@ pub trait Client: Send + Sync + 'static {
     /// Names the client in the log.
     const NAME: &'static CStr;
 
+    /// The kinds of node that programs reach it through, which need no module loaded then.
+    const NODES: &'static [&'static str] = &[];
+
     /// The client's state for one device. It is dropped when the device or the client goes, while
     /// the device still works. That drop must wait neither for a process nor for a peer.
     type Data: Send + 'static;
@@ -44,6 +47,10 @@ pub(crate) trait AnyClient: Send + Sync {
     fn name(&self) -> &CStr;
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>>;
 
+    fn nodes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     fn char_device(&self, _: &Arc<Device>, _kind: &[u8], _: Option<PortNum>) -> Result<CharDevice> {
         Err(EOPNOTSUPP)
     }
@@ -52,6 +59,10 @@ pub(crate) trait AnyClient: Send + Sync {
 impl<C: Client> AnyClient for C {
     fn name(&self) -> &CStr {
         C::NAME
+    }
+
+    fn nodes(&self) -> &'static [&'static str] {
+        C::NODES
     }
 
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>> {

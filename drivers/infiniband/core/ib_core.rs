@@ -31,6 +31,7 @@ module! {
     authors: ["The Ironband authors"],
     description: "InfiniBand core",
     license: "GPL",
+    alias: ["net-pf-16-proto-20"],
 }
 
 /// Fields drop in order: devices and clients need the services' shared parts.

@@ -10,7 +10,10 @@ use crate::{
 };
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::netlink::{Protocol, Request, Writer};
+use kernel_ext::{
+    kmod,
+    netlink::{Protocol, Request, Writer},
+};
 use rdma_uapi::netlink::{attr, command, DEVICE_COMMANDS, UNIT};
 
 mod resources;
@@ -158,8 +161,25 @@ fn describe_system(out: &mut Writer<'_>) -> Result {
     out.put(attr::COPY_ON_FORK, true)
 }
 
+/// Loads the module for a kind of node, if none that is loaded has it.
+fn summon_client(kind: &[u8]) -> Result {
+    let alias = match kind {
+        b"issm" => c"rdma-client-issm",
+        b"rdma_cm" => c"rdma-client-rdma_cm",
+        b"umad" => c"rdma-client-umad",
+        b"uverbs" => c"rdma-client-uverbs",
+        _ => return Ok(()),
+    };
+    let is_loaded = Registry::get()?.lock().has_client_for(kind);
+    if !is_loaded {
+        kmod::request(alias);
+    }
+    Ok(())
+}
+
 fn find_char_device(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
     let kind = request.text(attr::CHARDEV_TYPE)?.ok_or(EINVAL)?;
+    summon_client(kind)?;
     request.attribute(attr::DEV_INDEX)?.ok_or(EOPNOTSUPP)?;
     let device = device_of(request)?;
     let port = port_of(request, &device)?.map(Port::number);

@@ -124,6 +124,11 @@ impl Members {
         Ok(())
     }
 
+    pub(crate) fn has_client_for(&self, kind: &[u8]) -> bool {
+        let mut kinds = self.clients.iter().flat_map(|client| client.nodes());
+        kinds.any(|own| own.as_bytes() == kind)
+    }
+
     /// Asks the clients for a node of `kind`.
     pub(crate) fn char_device(
         &self,

@@ -2,7 +2,7 @@
 
 //! An enabled PCI function.
 
-use super::Config;
+use super::{Config, Setback, Step};
 use crate::{bindings, device};
 use core::{ptr, sync::atomic::AtomicBool};
 use kernel::{
@@ -30,18 +30,19 @@ impl Function {
     /// # Safety
     ///
     /// The caller must be probing `pci`.
-    pub(super) unsafe fn enable(pci: &pci::Device, name: &'static CStr) -> Result<Arc<Self>> {
+    pub(super) unsafe fn enable(
+        pci: &pci::Device,
+        name: &'static CStr,
+    ) -> Result<Arc<Self>, Setback> {
         let raw = ptr::from_ref(pci).cast_mut().cast();
         // SAFETY: The device is valid, and the caller's to enable.
-        to_result(unsafe { bindings::pci_enable_device(raw) })
-            .inspect_err(|error| dev_err!(pci.as_ref(), "cannot enable it: {error:?}\n"))?;
+        to_result(unsafe { bindings::pci_enable_device(raw) }).step("enable the device")?;
         // SAFETY: As above, and `name` is static.
         let claimed = to_result(unsafe { bindings::pci_request_regions(raw, name.as_char_ptr()) });
-        if let Err(error) = claimed {
-            dev_err!(pci.as_ref(), "cannot claim its regions: {error:?}\n");
+        if let Err(setback) = claimed.step("claim its regions") {
             // SAFETY: It was enabled above.
             unsafe { bindings::pci_disable_device(raw) };
-            return Err(error);
+            return Err(setback);
         }
         let this = Self {
             pci: pci.into(),
@@ -50,14 +51,15 @@ impl Function {
 
         let device = device::as_raw(this.device());
         // SAFETY: Nothing has been mapped for the device yet, so its masks may change.
-        to_result(unsafe { bindings::dma_set_mask(device, u64::MAX) })?;
+        to_result(unsafe { bindings::dma_set_mask(device, u64::MAX) }).step("set its DMA mask")?;
         // SAFETY: As above.
-        to_result(unsafe { bindings::dma_set_coherent_mask(device, u64::MAX) })?;
+        to_result(unsafe { bindings::dma_set_coherent_mask(device, u64::MAX) })
+            .step("set its coherent DMA mask")?;
         // SAFETY: As above.
         unsafe { bindings::kext_dma_set_max_seg_size(device, MAX_SEGMENT) };
         // SAFETY: The device is enabled.
         unsafe { bindings::pci_set_master(raw) };
-        Ok(Arc::new(this, GFP_KERNEL)?)
+        Arc::new(this, GFP_KERNEL).step("keep the device")
     }
 
     pub(crate) fn as_raw(&self) -> *mut bindings::pci_dev {

@@ -142,6 +142,7 @@ struct Client(Arc<Hub>);
 
 impl client::Client for Client {
     const NAME: &'static CStr = c"rdma_cm";
+    const NODES: &'static [&'static str] = &["rdma_cm"];
     type Data = Served;
 
     fn add(&self, device: &Arc<Device>) -> Result<Served> {

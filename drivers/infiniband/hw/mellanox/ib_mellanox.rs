@@ -73,15 +73,3 @@ pub fn flag<T: Default>(condition: bool, bits: T) -> T {
         T::default()
     }
 }
-
-/// Lets a step of a probe say that it was the one that failed.
-pub trait Step {
-    /// Logs a failure as "cannot `what`".
-    fn step(self, device: &kernel::device::Device, what: &str) -> Self;
-}
-
-impl<T> Step for Result<T> {
-    fn step(self, device: &kernel::device::Device, what: &str) -> Self {
-        self.inspect_err(|error| dev_err!(device, "cannot {what}: {error:?}\n"))
-    }
-}

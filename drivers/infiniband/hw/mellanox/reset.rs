@@ -2,14 +2,14 @@
 
 //! Resetting the chip, which makes it forget its PCI configuration too.
 
-use crate::{Family, Step};
+use crate::Family;
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
     sync::Arc,
     time::{delay::fsleep, Delta},
 };
-use kernel_ext::pci::{Config, Function, Mmio};
+use kernel_ext::pci::{Config, Function, Mmio, Setback, Step};
 
 const BASE: u64 = 0xf_0000;
 const RESET: usize = 0x010;
@@ -90,21 +90,21 @@ fn save_bridge(config: Config<'_>) -> Result<Option<SavedConfig<'_>>> {
 }
 
 /// Resets the chip, which takes over a second.
-pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result {
-    let (device, config) = (function.device(), function.config());
-    let own = SavedConfig::read(config, PCIX_COMMAND).step(device, "save the PCI configuration")?;
-    let bridge = save_bridge(config).step(device, "save the bridge's configuration")?;
-    let registers = Mmio::<0x400>::map(function, 0, BASE).step(device, "map the reset register")?;
+pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result<(), Setback> {
+    let config = function.config();
+    let own = SavedConfig::read(config, PCIX_COMMAND).step("save the PCI configuration")?;
+    let bridge = save_bridge(config).step("save the bridge's configuration")?;
+    let registers = Mmio::<0x400>::map(function, 0, BASE).step("map the reset register")?;
     if family.locks_reset() {
         let read = || Ok(registers.read32::<FLASH_SEMAPHORE>());
         read_poll_timeout(read, |&held| held == 0, POLL_INTERVAL, SEMAPHORE_TIMEOUT)
-            .step(device, "take the flash semaphore")?;
+            .step("take the flash semaphore")?;
     }
 
     registers.write32::<RESET>(1);
     fsleep(QUIET_TIME);
     if let Some(bridge) = bridge {
-        (bridge.restore()).step(device, "restore the bridge's configuration")?;
+        (bridge.restore()).step("restore the bridge's configuration")?;
     }
-    own.restore().step(device, "restore the PCI configuration")
+    own.restore().step("restore the PCI configuration")
 }

@@ -13,10 +13,13 @@ use ib_mellanox::{
     layout,
     mtt::{Home, Mtt, Translation},
     objects::Initialised,
-    Step,
 };
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::{dma::CACHE_LINE, mm};
+use kernel_ext::{
+    dma::CACHE_LINE,
+    mm,
+    pci::{Setback, Step},
+};
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
 const BIG_ENDIAN_HOST: u32 = 1 << 1;
@@ -156,14 +159,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self> {
-        let device = commands.device();
-        let profile =
-            Profile::new(caps, mm::total_pages()).step(device, "lay out the context tables")?;
-        let icm = Icm::map(commands, caps, &profile).step(device, "map the context tables")?;
+    pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self, Setback> {
+        let profile = Profile::new(caps, mm::total_pages()).step("lay out the context tables")?;
+        let icm = Icm::map(commands, caps, &profile).step("map the context tables")?;
         let setup = Setup::new(caps, &profile);
         Ok(Self {
-            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
+            _initialised: Initialised::new(commands, &setup).step("initialise the card")?,
             icm,
         })
     }

@@ -21,10 +21,10 @@ use ib_mellanox::{
     multicast::Multicast,
     objects::region::Generations,
     qp::Numbers,
-    Family, Step, Uar, UAR_BAR,
+    Family, Uar, UAR_BAR,
 };
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio};
+use kernel_ext::pci::{Function, Mmio, Setback, Step};
 
 /// How many QP numbers after the firmware's own stand for Ethernet addresses.
 const ETHERNET_QPS: u32 = 256;
@@ -58,52 +58,57 @@ pub(crate) struct Hca {
 
 impl Hca {
     /// Brings the card up, and reports its events to `events` from then on.
-    pub(crate) fn start(function: &Arc<Function>, events: &EventSink) -> Result<Arc<Self>> {
-        let device = function.device();
-        let ownership = Ownership::take(function).step(device, "take ownership of the card")?;
-        let commands = Commands::new(function, Family::ConnectX, events.clone())
-            .step(device, "reset the card")?;
-        let firmware = Firmware::start(&commands).step(device, "start the firmware")?;
-        let caps = Caps::query(&commands).step(device, "read the card's capabilities")?;
-        let ports =
-            Ports::find(&commands, &firmware, &caps).step(device, "find an InfiniBand port")?;
+    // Its frame is large, and must be gone before the clients add theirs.
+    #[inline(never)]
+    pub(crate) fn start(
+        function: &Arc<Function>,
+        events: &EventSink,
+    ) -> Result<Arc<Self>, Setback> {
+        let ownership = Ownership::take(function).step("take ownership of the card")?;
+        let commands = Commands::new(function, Family::ConnectX, events.clone())?;
+        let firmware = Firmware::start(&commands).step("start the firmware")?;
+        let caps = Caps::query(&commands).step("read the card's capabilities")?;
+        let ports = Ports::find(&commands, &firmware, &caps).step("find an InfiniBand port")?;
 
         let context = Context::open(&commands, &caps)?;
-        let adapter = Adapter::query(&commands).step(device, "identify the board")?;
+        let adapter = Adapter::query(&commands).step("identify the board")?;
         if caps.can_restrict_management() {
             firmware::apply_management_restrictions(&commands)
-                .step(device, "set up the management firewall")?;
+                .step("set up the management firewall")?;
         }
-        let uar = map_kernel_uar(function, &caps).step(device, "map the doorbells")?;
+        let uar = map_kernel_uar(function, &caps).step("map the doorbells")?;
 
-        let lanes = Arc::new(Lanes::default(), GFP_KERNEL)?;
+        let lanes = Arc::new(Lanes::default(), GFP_KERNEL).step("set up events")?;
         let eqs = Eqs {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 events: events.clone(),
-                own: Arc::new(Notices(lanes.clone()), GFP_KERNEL)?,
+                own: Arc::new(Notices(lanes.clone()), GFP_KERNEL).step("set up events")?,
             },
             firmware: &firmware,
             adapter: &adapter,
             caps: &caps,
             context: &context,
-            numbers: caps.free_eqs(&commands).step(device, "find the free EQs")?,
+            numbers: caps.free_eqs(&commands).step("find the free EQs")?,
         };
-        let interrupts = Interrupts::start(&commands, &eqs).step(device, "set up interrupts")?;
+        let interrupts = Interrupts::start(&commands, &eqs).step("set up interrupts")?;
 
-        let qp_numbers = Numbers::new(&commands, first_qp(&caps), profile::QPS)
-            .step(device, "set up QP0 and QP1")?;
-        (ports.configure(&commands, &lanes)).step(device, "configure the ports")?;
+        let qp_numbers =
+            Numbers::new(&commands, first_qp(&caps), profile::QPS).step("set up QP0 and QP1")?;
+        (ports.configure(&commands, &lanes)).step("configure the ports")?;
 
         let this = Self {
-            multicast: Multicast::new(&commands)?,
-            cq_numbers: Ids::new(caps.reserved_cqs()..profile::CQS)?,
-            mpt_numbers: Ids::new(caps.reserved_mpts()..profile::MPTS)?,
-            pd_numbers: Ids::new(caps.reserved_pds()..profile::PDS)?,
+            multicast: Multicast::new(&commands).step("set up multicast")?,
+            cq_numbers: Ids::new(caps.reserved_cqs()..profile::CQS).step("number the CQs")?,
+            mpt_numbers: Ids::new(caps.reserved_mpts()..profile::MPTS)
+                .step("number the regions")?,
+            pd_numbers: Ids::new(caps.reserved_pds()..profile::PDS).step("number the PDs")?,
             key_generations: Generations::default(),
-            srq_numbers: Ids::new(caps.reserved_srqs()..profile::SRQS)?,
-            xrc_domains: Ids::new(caps.plain_srq_domain() + 1..profile::XRC_DOMAINS)?,
-            user_uars: Ids::new(KERNEL_UAR + 1..caps.uar_pages())?,
+            srq_numbers: Ids::new(caps.reserved_srqs()..profile::SRQS).step("number the SRQs")?,
+            xrc_domains: Ids::new(caps.plain_srq_domain() + 1..profile::XRC_DOMAINS)
+                .step("number the XRC domains")?,
+            user_uars: Ids::new(KERNEL_UAR + 1..caps.uar_pages())
+                .step("number the doorbell pages")?,
             qp_numbers,
             interrupts,
             uar,
@@ -116,7 +121,7 @@ impl Hca {
             ports,
             lanes,
         };
-        Ok(Arc::new(this, GFP_KERNEL)?)
+        Arc::new(this, GFP_KERNEL).step("keep the card's state")
     }
 
     /// The EQs of the completion vectors.

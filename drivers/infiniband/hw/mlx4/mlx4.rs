@@ -8,13 +8,12 @@
 #![deny(unsafe_code)]
 
 use ib_core::device::{self as ib_device, EventSink};
-use ib_mellanox::Step;
 use kernel::{
     pci::{DeviceId, IdTable, Vendor},
     prelude::*,
     sync::Arc,
 };
-use kernel_ext::pci::{self, Function};
+use kernel_ext::pci::{self, Function, Setback, Step};
 
 mod ah;
 mod caps;
@@ -93,12 +92,12 @@ impl pci::Driver for Card {
     const NAME: &'static CStr = c"mlx4_core";
     const ID_TABLE: IdTable<()> = &PCI_IDS;
 
-    fn probe(function: Arc<Function>) -> Result<Self> {
-        let events = EventSink::new()?;
+    fn probe(function: Arc<Function>) -> Result<Self, Setback> {
+        let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
         let registration = device::register(&hca, events);
         Ok(Self {
-            _registration: registration.step(function.device(), "register the device")?,
+            _registration: registration.step("register the device")?,
             _hca: hca,
         })
     }

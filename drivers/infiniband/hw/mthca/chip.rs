@@ -13,6 +13,7 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
+use kernel_ext::pci::{Setback, Step};
 
 pub(crate) struct Chip {
     /// What sysfs calls it.
@@ -53,10 +54,11 @@ pub(crate) const ID_TABLE: IdTable<()> = &PCI_IDS;
 
 impl Chip {
     /// Makes a card that has just been reset ready for objects.
-    pub(crate) fn start(&self, commands: &Arc<Commands>) -> Result<Arc<dyn Mode>> {
+    pub(crate) fn start(&self, commands: &Arc<Commands>) -> Result<Arc<dyn Mode>, Setback> {
+        const KEEP: &str = "keep the card's state";
         let mode: Arc<dyn Mode> = match self.memfree {
-            None => Arc::new(Tavor::start(commands)?, GFP_KERNEL)?,
-            Some(variant) => Arc::new(MemFree::start(commands, variant)?, GFP_KERNEL)?,
+            None => Arc::new(Tavor::start(commands)?, GFP_KERNEL).step(KEEP)?,
+            Some(variant) => Arc::new(MemFree::start(commands, variant)?, GFP_KERNEL).step(KEEP)?,
         };
         self.check_firmware(commands, &mode.basics().firmware);
         Ok(mode)

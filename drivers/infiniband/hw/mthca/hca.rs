@@ -22,11 +22,11 @@ use ib_mellanox::{
     limits::MAX_PORTS,
     multicast::Multicast,
     qp::Numbers,
-    Family, Step,
+    Family,
 };
 use ib_wire::PortNum;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::pci::Function;
+use kernel_ext::pci::{Function, Setback, Step};
 
 /// The size of BAR 0.
 pub(crate) const REGISTERS_LEN: u64 = 1 << 20;
@@ -55,46 +55,52 @@ pub(crate) struct Hca {
 
 impl Hca {
     /// Brings the card up, and reports its events to `events` from then on.
-    pub(crate) fn start(function: &Arc<Function>, events: &EventSink) -> Result<Arc<Self>> {
-        let (device, pci) = (function.device(), function.pci());
-        let has_registers = pci.resource_len(0)? == REGISTERS_LEN;
+    // Its frame is large, and must be gone before the clients add theirs.
+    #[inline(never)]
+    pub(crate) fn start(
+        function: &Arc<Function>,
+        events: &EventSink,
+    ) -> Result<Arc<Self>, Setback> {
+        let pci = function.pci();
+        let has_registers = pci.resource_len(0) == Ok(REGISTERS_LEN);
         let chip = Chip::of(pci.device_id()).filter(|_| has_registers);
-        let chip = chip.ok_or(ENODEV).step(device, "recognise the chip")?;
-        let commands = Commands::new(function, Family::InfiniHost, events.clone())
-            .step(device, "reset the card")?;
+        let chip = chip.ok_or(ENODEV).step("recognise the chip")?;
+        let commands = Commands::new(function, Family::InfiniHost, events.clone())?;
         let mode = chip.start(&commands)?;
-        let adapter = Adapter::query(&commands).step(device, "identify the board")?;
+        let adapter = Adapter::query(&commands).step("identify the board")?;
 
         let limits = &mode.basics().limits;
-        let regions = Regions::new(&commands, &mode)?;
-        let pd_numbers = Ids::new(limits.reserved_pds()..profile::PDS)?;
-        let own_pd = pd_numbers.take()?;
+        let regions = Regions::new(&commands, &mode).step("number the regions")?;
+        let pd_numbers = Ids::new(limits.reserved_pds()..profile::PDS).step("number the PDs")?;
+        let own_pd = pd_numbers.take().step("number the PDs")?;
         let eqs = Eqs {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 events: events.clone(),
-                own: Arc::new(Faults, GFP_KERNEL)?,
+                own: Arc::new(Faults, GFP_KERNEL).step("set up events")?,
             },
             mode: &*mode,
             regions: &regions,
             pd: own_pd.get(),
             pin: adapter.interrupt_pin,
         };
-        let interrupts = Interrupts::start(&commands, &eqs).step(device, "set up interrupts")?;
+        let interrupts = Interrupts::start(&commands, &eqs).step("set up interrupts")?;
         let first_qp = limits.reserved_qps().next_multiple_of(2);
         let qp_numbers =
-            Numbers::new(&commands, first_qp, profile::QPS).step(device, "set up QP0 and QP1")?;
+            Numbers::new(&commands, first_qp, profile::QPS).step("set up QP0 and QP1")?;
 
         // A card without SRQs has no table for them, and the core asks it for none.
         let (first_srq, srq_count) = (limits.reserved_srqs(), mode.basics().profile.srq.entries);
         let this = Self {
-            multicast: Multicast::new(&commands)?,
-            cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS)?,
-            srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))?,
+            multicast: Multicast::new(&commands).step("set up multicast")?,
+            cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS).step("number the CQs")?,
+            srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))
+                .step("number the SRQs")?,
             user_uars: Ids::new(
                 mode.basics().uar_number + 1..(limits.uar_bytes() / PAGE_SIZE as u64) as u32,
-            )?,
-            directory: Directory::new()?,
+            )
+            .step("number the doorbell pages")?,
+            directory: Directory::new().step("set up the table of QPs")?,
             port_rates: Default::default(),
             qp_numbers,
             pd_numbers,
@@ -106,7 +112,7 @@ impl Hca {
             chip,
             adapter,
         };
-        Ok(Arc::new(this, GFP_KERNEL)?)
+        Arc::new(this, GFP_KERNEL).step("keep the card's state")
     }
 
     /// The EQ that takes the events of objects.

@@ -9,9 +9,8 @@
 #![deny(unsafe_code)]
 
 use ib_core::device::{self as ib_device, EventSink};
-use ib_mellanox::Step;
 use kernel::{pci::IdTable, prelude::*, sync::Arc};
-use kernel_ext::pci::{self, Function};
+use kernel_ext::pci::{self, Function, Setback, Step};
 
 mod ah;
 mod chip;
@@ -66,12 +65,12 @@ impl pci::Driver for Card {
     const NAME: &'static CStr = c"ib_mthca";
     const ID_TABLE: IdTable<()> = chip::ID_TABLE;
 
-    fn probe(function: Arc<Function>) -> Result<Self> {
-        let events = EventSink::new()?;
+    fn probe(function: Arc<Function>) -> Result<Self, Setback> {
+        let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
         let registration = device::register(&hca, events);
         Ok(Self {
-            _registration: registration.step(function.device(), "register the device")?,
+            _registration: registration.step("register the device")?,
             _hca: hca,
         })
     }

@@ -30,6 +30,7 @@ module! {
     authors: ["The Ironband authors"],
     description: "RDMA connections by IP address, for user space",
     license: "GPL",
+    alias: ["rdma-client-rdma_cm"],
 }
 
 static HUB: Global<Hub> = Global::empty();

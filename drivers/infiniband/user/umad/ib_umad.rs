@@ -28,6 +28,7 @@ module! {
     authors: ["The Ironband authors"],
     description: "InfiniBand management datagrams for user space",
     license: "GPL",
+    alias: ["rdma-client-umad", "rdma-client-issm"],
 }
 
 /// Fields drop in order.

@@ -150,6 +150,7 @@ pub(crate) struct Client;
 
 impl client::Client for Client {
     const NAME: &'static CStr = c"ib_umad";
+    const NODES: &'static [&'static str] = &["umad", "issm"];
 
     type Data = KVec<Nodes>;
 

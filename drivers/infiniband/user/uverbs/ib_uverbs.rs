@@ -28,6 +28,7 @@ module! {
     authors: ["The Ironband authors"],
     description: "InfiniBand verbs for user space",
     license: "GPL",
+    alias: ["rdma-client-uverbs"],
 }
 
 /// Fields drop in order.

@@ -115,6 +115,7 @@ pub(crate) struct Client;
 
 impl client::Client for Client {
     const NAME: &'static CStr = c"ib_uverbs";
+    const NODES: &'static [&'static str] = &["uverbs"];
     type Data = Shown;
 
     fn add(&self, device: &Arc<Device>) -> Result<Shown> {

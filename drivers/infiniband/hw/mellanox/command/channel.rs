@@ -6,16 +6,25 @@ use super::{
     register::{Outcome, Posting, Register},
     Command, Failure, Input, Reply, Request, Status, MAILBOX_LEN, TIMEOUT,
 };
-use crate::{commands, reset::reset, Family, Step};
+use crate::{commands, reset::reset, Family};
 use ib_core::device::{Event, EventSink};
 use kernel::{
     device::Device,
     new_mutex, new_spinlock_irq,
     prelude::*,
-    sync::{Arc, Mutex, SpinLockIrq},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLockIrq,
+    },
     time::Delta,
 };
-use kernel_ext::{dma::Coherent, pci::Function, print::may_log, sync::Completion};
+use kernel_ext::{
+    dma::Coherent,
+    pci::{Function, Setback, Step},
+    print::may_log,
+    sync::Completion,
+    trace,
+};
 
 /// How long the interrupt that ends a no-op may take.
 const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(10);
@@ -31,6 +40,7 @@ pub struct Commands {
     function: Arc<Function>,
     family: Family,
     events: EventSink,
+    has_refused: Atomic<bool>,
     #[pin]
     channel: Mutex<Channel>,
     #[pin]
@@ -57,13 +67,18 @@ struct Awaited {
 
 impl Commands {
     /// Resets the card and starts out polling. `events` hears if the card has to be stopped.
-    pub fn new(function: &Arc<Function>, family: Family, events: EventSink) -> Result<Arc<Self>> {
+    pub fn new(
+        function: &Arc<Function>,
+        family: Family,
+        events: EventSink,
+    ) -> Result<Arc<Self>, Setback> {
+        const ALLOCATE: &str = "allocate the mailboxes";
         reset(function, family)?;
         let channel = Channel {
-            register: Register::new(function, family)?,
-            input: Coherent::new(function, MAILBOX_LEN)?,
-            output: Coherent::new(function, MAILBOX_LEN)?,
-            scratch: KVec::from_elem(0, MAILBOX_LEN, GFP_KERNEL)?,
+            register: Register::new(function, family).step("map the command register")?,
+            input: Coherent::new(function, MAILBOX_LEN).step(ALLOCATE)?,
+            output: Coherent::new(function, MAILBOX_LEN).step(ALLOCATE)?,
+            scratch: KVec::from_elem(0, MAILBOX_LEN, GFP_KERNEL).step(ALLOCATE)?,
             uses_events: false,
             is_stopped: false,
         };
@@ -71,11 +86,12 @@ impl Commands {
             function: function.clone(),
             family,
             events,
+            has_refused: Atomic::new(false),
             channel <- new_mutex!(channel, "ib_mellanox::commands"),
             awaited <- new_spinlock_irq!(Awaited::default(), "ib_mellanox::awaited"),
             answered <- Completion::new(),
         });
-        Arc::pin_init(this, GFP_KERNEL)
+        Arc::pin_init(this, GFP_KERNEL).step(ALLOCATE)
     }
 
     /// The card's PCI function.
@@ -102,8 +118,7 @@ impl Commands {
     /// Runs a command that the firmware may well refuse.
     pub fn attempt<C: Command>(&self, command: &C) -> Result<C::Reply, Failure> {
         let channel = &mut *self.channel.lock();
-        let request = command.request();
-        let outcome = self.run(channel, C::OPCODE, request, C::Reply::IS_MAILBOX, TIMEOUT);
+        let outcome = self.run(channel, command, TIMEOUT);
         if outcome == Err(Failure::TimedOut) {
             // Nobody can tell what the card has made of it, or when it will use the mailboxes.
             self.stop(channel, C::NAME, Failure::TimedOut);
@@ -113,7 +128,10 @@ impl Commands {
 
     /// Logs the failure of an [`attempt`](Self::attempt) at the command `name`.
     pub fn report(&self, name: &str, failure: Failure) -> Error {
-        if matches!(failure, Failure::Refused(_)) && may_log() {
+        // The first may be why a probe fails, so other messages must not crowd it out.
+        if matches!(failure, Failure::Refused(_))
+            && (!self.has_refused.xchg(true, Relaxed) || may_log())
+        {
             dev_err!(self.device(), "{name} failed: {failure}\n");
         }
         failure.into()
@@ -131,13 +149,7 @@ impl Commands {
     pub fn use_events(&self) -> Result {
         let channel = &mut *self.channel.lock();
         channel.uses_events = true;
-        let trial = self.run(
-            channel,
-            Nop::OPCODE,
-            Nop.request(),
-            false,
-            INTERRUPT_TIMEOUT,
-        );
+        let trial = self.run(channel, &Nop, INTERRUPT_TIMEOUT);
         channel.uses_events = trial.is_ok();
         trial.map(drop).map_err(|failure| match failure {
             Failure::TimedOut => ETIMEDOUT,
@@ -160,7 +172,24 @@ impl Commands {
     }
 
     /// Returns the immediate reply, and leaves a mailbox reply in `channel.scratch`.
-    fn run(
+    fn run<C: Command>(
+        &self,
+        channel: &mut Channel,
+        command: &C,
+        timeout: Delta,
+    ) -> Result<u64, Failure> {
+        let request = command.request();
+        let outcome = self.exchange(channel, C::OPCODE, request, C::Reply::IS_MAILBOX, timeout);
+        let status = match outcome {
+            Ok(_) => Some(Status::OK.0),
+            Err(Failure::Refused(status)) => Some(status.0),
+            Err(Failure::TimedOut | Failure::Stopped) => None,
+        };
+        trace::firmware_command(self.device(), C::NAME, C::OPCODE, request.target, status);
+        outcome
+    }
+
+    fn exchange(
         &self,
         channel: &mut Channel,
         opcode: u16,
@@ -239,7 +268,9 @@ impl Commands {
         );
         // This alone keeps the card out of memory, even if it cannot be reset.
         self.function.stop_dma();
-        let _ = reset(&self.function, self.family).step(self.device(), "reset the card");
+        if let Err(setback) = reset(&self.function, self.family) {
+            setback.report(self.device());
+        }
         self.events.report(Event::Fatal);
     }
 }

@@ -30,10 +30,9 @@ use ib_mellanox::{
     objects::Initialised,
     qp::shape_byte,
     srq::{self, Counter},
-    Step,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio};
+use kernel_ext::pci::{Function, Mmio, Setback, Step};
 
 mod icm;
 pub(crate) mod queues;
@@ -119,30 +118,31 @@ fn enable_attached_memory(commands: &Arc<Commands>) -> Result<Option<Undo<Disabl
 }
 
 impl MemFree {
-    pub(crate) fn start(commands: &Arc<Commands>, variant: Variant) -> Result<Self> {
-        let (function, device) = (commands.function(), commands.device());
-        let (firmware, registers) = Info::query(commands)?;
-        let attached_memory = enable_attached_memory(commands)?;
-        let area = FirmwareArea::start(commands, firmware.pages.into())
-            .step(device, "start the firmware")?;
-        let (mut limits, own) = Limits::query::<OwnLimits>(commands)?;
+    pub(crate) fn start(commands: &Arc<Commands>, variant: Variant) -> Result<Self, Setback> {
+        let function = commands.function();
+        let (firmware, registers) = Info::query(commands).step("identify the firmware")?;
+        let attached_memory = enable_attached_memory(commands).step("start the board's memory")?;
+        let area =
+            FirmwareArea::start(commands, firmware.pages.into()).step("start the firmware")?;
+        let (mut limits, own) =
+            Limits::query::<OwnLimits>(commands).step("read the card's limits")?;
         limits.rates = match (limits.rates, variant) {
             (0, Variant::Arbel) => OLD_RATES,
             (0, Variant::Sinai) => ALL_RATES,
             (rates, _) => rates,
         };
 
-        let profile = Profile::in_host(&limits, &own).step(device, "lay out the context tables")?;
-        let icm = Icm::map(commands, &limits, &profile).step(device, "map the context tables")?;
+        let profile = Profile::in_host(&limits, &own).step("lay out the context tables")?;
+        let icm = Icm::map(commands, &limits, &profile).step("map the context tables")?;
         let mut setup = Setup::new(&limits, &profile);
         if variant == Variant::Sinai {
             setup.options = FAST_KEYS;
         }
-        let basics =
-            Basics::new(function, firmware, limits, profile).step(device, "map the doorbells")?;
+        let basics = Basics::new(function, firmware, limits, profile).step("map the doorbells")?;
         Ok(Self {
-            records: Records::new(commands, basics.profile.records, basics.uar_number)?,
-            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
+            records: Records::new(commands, basics.profile.records, basics.uar_number)
+                .step("set up the doorbell records")?,
+            _initialised: Initialised::new(commands, &setup).step("initialise the card")?,
             icm,
             _firmware: area,
             _attached_memory: attached_memory,

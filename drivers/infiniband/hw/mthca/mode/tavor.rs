@@ -26,10 +26,10 @@ use ib_mellanox::{
     management::Node,
     mtt::{Home, Mtt, Translation},
     objects::Initialised,
-    srq, Step,
+    srq,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio};
+use kernel_ext::pci::{Function, Mmio, Setback, Step};
 
 pub(crate) mod queues;
 pub(crate) mod vectors;
@@ -81,12 +81,16 @@ pub(crate) struct Tavor {
 }
 
 impl Tavor {
-    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self> {
-        let (function, device) = (commands.function(), commands.device());
-        let disable = Undo::after(commands, &Enable, Disable).step(device, "start the firmware")?;
-        let (firmware, place) = Info::query::<FirmwarePlace>(commands)?;
-        let memory = commands.execute(&QueryMemory)?.start..place.start;
-        let (limits, own) = Limits::query::<OwnLimits>(commands)?;
+    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self, Setback> {
+        let function = commands.function();
+        let disable = Undo::after(commands, &Enable, Disable).step("start the firmware")?;
+        let (firmware, place) =
+            Info::query::<FirmwarePlace>(commands).step("identify the firmware")?;
+        let memory = commands
+            .execute(&QueryMemory)
+            .step("find the board's memory")?
+            .start..place.start;
+        let (limits, own) = Limits::query::<OwnLimits>(commands).step("read the card's limits")?;
         // These fields mean nothing in this mode.
         let limits = Limits {
             recv_segments: limits.send_segments,
@@ -100,17 +104,17 @@ impl Tavor {
             ..limits
         };
 
-        let profile = Profile::in_card(&limits, &own, memory.clone())
-            .step(device, "lay out the context tables")?;
+        let profile =
+            Profile::in_card(&limits, &own, memory.clone()).step("lay out the context tables")?;
         let vectors = Vectors::new(function, profile.vectors, memory.start)
-            .step(device, "map the address vectors")?;
+            .step("map the address vectors")?;
         let home = Home::Card(commands.clone(), profile.mtt);
-        let (mtt, firmware_mtts) = Mtt::new(home, limits.reserved_mtts())?;
+        let (mtt, firmware_mtts) =
+            Mtt::new(home, limits.reserved_mtts()).step("set up address translation")?;
         let setup = Setup::new(&limits, &profile);
         Ok(Self {
-            basics: Basics::new(function, firmware, limits, profile)
-                .step(device, "map the doorbells")?,
-            _initialised: Initialised::new(commands, &setup).step(device, "initialise the card")?,
+            basics: Basics::new(function, firmware, limits, profile).step("map the doorbells")?,
+            _initialised: Initialised::new(commands, &setup).step("initialise the card")?,
             _disable: disable,
             vectors,
             mtt,
