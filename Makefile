@@ -11,8 +11,8 @@ tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
 export FILTER JSON CARD KDIR
 unexport MAKEFLAGS
 
-.PHONY: help run test test-full bench lint format modules modules_install kernel-patch rustdoc \
-	rust-analyzer clean tools
+.PHONY: help run test test-full test-install bench lint format deb modules modules_install \
+	kernel-patch rustdoc rust-analyzer clean tools
 .NOTPARALLEL:
 .DEFAULT_GOAL := $(if $(value KDIR),modules,help)
 
@@ -29,6 +29,12 @@ test test-full: tools
 	@scripts/prepare modules debug
 	@$(call tool,test) $(if $(filter test-full,$@),--full) $${FILTER:+-- "$$FILTER"}
 
+test-install: tools ## Install the packages and the fabric as users would, and remove them
+	@scripts/prepare packages
+	@scripts/prepare disk
+	@scripts/prepare dkms
+	@$(call tool,test) --install $${FILTER:+-- "$$FILTER"}
+
 bench: tools ## Measure Ironband against the C stack; JSON=FILE saves the figures
 	@scripts/prepare modules stock
 	@$(call tool,bench) $${JSON:+--json "$$JSON"} $${CARD:+--card "$$CARD"}
@@ -38,6 +44,10 @@ lint: ## Run rustfmt, clippy, rustdoc, checkpatch and shellcheck
 
 format: ## Run rustfmt and keep its changes
 	@scripts/lint format
+
+deb: ## Build the Debian packages, in build/deb
+	@scripts/prepare packages build/deb
+	@ls build/deb/*.deb
 
 modules: ## Build the modules for KERNEL=stock or debug, or for your own kernel in KDIR=DIR
 ifneq ($(value KDIR),)

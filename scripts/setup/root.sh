@@ -11,23 +11,27 @@ host_mirror() {
 		grep -m1 -E '^https?://'
 }
 
-make_root() {
-	local mirror=${MIRROR:-$(host_mirror)} mode=unshare packages
+# bootstrap PACKAGES TARGET [OPTION...]: makes a Debian 13 system that has the backports.
+bootstrap() {
+	local mirror=${MIRROR:-$(host_mirror)} mode=unshare
 
 	((UID != 0)) || mode=root
-	packages=$(sed 's/#.*//' "$checkout/scripts/setup/packages" | xargs)
-	find "$root" -mindepth 1 -delete
-
-	# Through tar, so that the files belong to the caller and not to subordinate ids.
 	# Not in /tmp, which Debian 13 keeps in memory.
 	# shellcheck disable=SC2016 # mmdebstrap passes the new root as $1
-	TMPDIR=${TMPDIR:-/var/tmp} mmdebstrap --mode=$mode --variant=apt --include="$packages" \
+	TMPDIR=${TMPDIR:-/var/tmp} mmdebstrap --mode=$mode --variant=apt --include="$1" \
 		--aptopt='Acquire::Retries "3"' --dpkgopt=force-unsafe-io \
 		--setup-hook='sed -n "/ trixie main/{s//\ trixie-backports main/p;q}" \
 			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' \
+		"${@:3}" trixie "$2" ${mirror:+"$mirror"}
+}
+
+make_root() {
+	find "$root" -mindepth 1 -delete
+	# Through tar, so that the files belong to the caller and not to subordinate ids.
+	# shellcheck disable=SC2016 # mmdebstrap passes the new root as $1
+	bootstrap "$(sed 's/#.*//' "$checkout/scripts/setup/packages" | xargs)" - \
 		--customize-hook="upload $checkout/scripts/setup/fetch-kernel /tmp/fetch-kernel" \
-		--customize-hook='chroot "$1" sh /tmp/fetch-kernel' \
-		trixie - ${mirror:+"$mirror"} |
+		--customize-hook='chroot "$1" sh /tmp/fetch-kernel' |
 		tar -x -C "$root" --no-same-owner --no-same-permissions --exclude='./dev/*'
 }
 

@@ -52,7 +52,9 @@ static void churn_qp(void)
 
 static void churn_region(char *memory)
 {
-	if (ibv_dereg_mr(made(ibv_reg_mr(pd, memory, REGION_LEN, IBV_ACCESS_LOCAL_WRITE), "a region")))
+	struct ibv_mr *mr = ibv_reg_mr(pd, memory, REGION_LEN, IBV_ACCESS_LOCAL_WRITE);
+
+	if (ibv_dereg_mr(made(mr, "a region")))
 		errx(1, "cannot deregister a region");
 }
 
@@ -67,7 +69,8 @@ static long microseconds(void)
 int main(void)
 {
 	struct ibv_device **devices = made(ibv_get_device_list(NULL), "the devices");
-	struct ibv_context *context = made(ibv_open_device(made(devices[0], "a card")), "a context");
+	struct ibv_device *card = made(devices[0], "a card");
+	struct ibv_context *context = made(ibv_open_device(card), "a context");
 	char *huge = new_memory(MADV_HUGEPAGE), *small = new_memory(MADV_NOHUGEPAGE);
 	char kind[16];
 	int count;

@@ -9,7 +9,7 @@
 
 #define EXTENDED(name) (IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_##name)
 #define PLAIN(name) IB_USER_VERBS_CMD_##name
-#define WRITE_END_PADDING (1 << 11)
+#define WRITE_END_PADDING 0x800
 
 struct message {
 	struct ib_uverbs_cmd_hdr header;

@@ -102,7 +102,10 @@ static void *register_page(void *page)
 static void stuck(void)
 {
 	char *page = map_pages(PAGE, PROT_READ | PROT_WRITE);
-	struct uffdio_register range = { { (uintptr_t)page, PAGE }, UFFDIO_REGISTER_MODE_MISSING, 0 };
+	struct uffdio_register range = {
+		.range = { (uintptr_t)page, PAGE },
+		.mode = UFFDIO_REGISTER_MODE_MISSING,
+	};
 	int faults = syscall(SYS_userfaultfd, 0);
 	struct uffd_msg fault;
 	pthread_t thread;

@@ -31,7 +31,9 @@ static void multicast(void)
 {
 	const union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 7 } };
 	const uint16_t lid = 0xc100;
-	struct ibv_ah_attr to = { .grh.dgid = group, .dlid = lid, .is_global = 1, .port_num = PORT };
+	struct ibv_ah_attr to = {
+		.grh.dgid = group, .dlid = lid, .is_global = 1, .port_num = PORT
+	};
 	struct ibv_qp *qp = new_qp(IBV_QPT_UD, new_cq(NULL), NULL);
 	struct ibv_mr *out = new_region(PAGE), *in = new_region(PAGE);
 	struct ibv_sge sent = piece(out, 100), room = piece(in, PAGE);
@@ -174,7 +176,7 @@ static void moderation(void)
 	DONE(ibv_modify_cq(qp->send_cq, &attr));
 	moderated = count_events(qp, mr);
 	if (moderated == 0 || moderated * 2 > plain)
-		errx(1, "%d events with moderation, and %d without", moderated, plain);
+		errx(1, "%d events when moderated, and %d when not", moderated, plain);
 }
 
 static struct ibv_xrcd *open_domain(struct ibv_context *in, int file, int flags)

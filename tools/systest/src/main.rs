@@ -25,6 +25,9 @@ struct Args {
     /// Runs the system tests on C nodes alone, to show that they expect what the C stack does
     #[arg(long)]
     witness: bool,
+    /// Runs the tests of installing instead, for which `make test-install` prepares
+    #[arg(long, conflicts_with_all = ["full", "witness"])]
+    install: bool,
     /// Selects the tests whose names contain one of these; host tests and KUnit cases are selected
     /// only by a filter that starts with `host` or `kunit`
     #[arg(value_name = "FILTER")]
@@ -35,6 +38,10 @@ fn main() -> Result<ExitCode> {
     let args = Args::parse();
     catch_interrupts()?;
     let mut runner = Runner::new(args.filters);
+    if args.install {
+        system::run_installs(&mut runner);
+        return Ok(runner.finish());
+    }
     if !args.witness {
         host::run(&mut runner);
         kunit::run(&mut runner);

@@ -9,6 +9,7 @@ mod card;
 mod connected;
 mod diagnostics;
 mod guest;
+mod install;
 mod interface;
 mod kernel_patch;
 mod kernel_verbs;
@@ -23,6 +24,7 @@ mod own_kernel;
 mod packet_loss;
 mod partitions;
 mod plan;
+mod probe;
 mod programs;
 mod pyverbs;
 mod rdma_cm;
@@ -88,9 +90,18 @@ pub fn run(runner: &mut Runner, full: bool, witness: bool) {
         }
         group.run(runner);
     }
-    for (name, test) in plan::lone_tests(full, witness) {
+    let stack = if witness { Stack::C } else { Stack::Rust };
+    run_alone(runner, &plan::lone_tests(full, witness), stack);
+}
+
+pub fn run_installs(runner: &mut Runner) {
+    run_alone(runner, install::TESTS, Stack::Rust);
+}
+
+fn run_alone(runner: &mut Runner, tests: &[LoneTest], stack: Stack) {
+    for (name, test) in tests {
         if runner.selects(name) {
-            runner.run(name, || test(if witness { Stack::C } else { Stack::Rust }));
+            runner.run(name, || test(stack));
         }
     }
 }

@@ -96,15 +96,17 @@ fn fallback(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         )?;
         subject.sh(&format!("ip neigh del {address} dev ib0"))?;
     }
+    // The stack can note a path's MTU only beside a route.
+    subject.sh("ip route add 239.0.0.0/8 dev ib0")?;
     peer.sh(": >/tmp/heard")?;
     let _listener =
         peer.daemon("socat -u UDP4-RECV:5006,ip-add-membership=239.1.2.6:ib0 OPEN:/tmp/heard")?;
     wait_for("a long datagram for a group", || {
         subject.sh("head -c 8000 /dev/zero >/tmp/long
-            socat -u /tmp/long UDP4-DATAGRAM:239.1.2.6:5006,so-bindtodevice=ib0")?;
+            socat -u /tmp/long UDP4-DATAGRAM:239.1.2.6:5006")?;
         peer.sh("test $(wc -c </tmp/heard) -ge 8000")
     })?;
-    subject.sh("ip route flush cache; ip -6 route flush cache")?;
+    subject.sh("ip route del 239.0.0.0/8; ip route flush cache; ip -6 route flush cache")?;
     set_modes(bed, "datagram")
 }
 

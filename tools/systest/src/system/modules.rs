@@ -63,7 +63,7 @@ fn names(node: Node, order: Order) -> String {
 }
 
 /// The loaded RDMA modules, each before those that it needs.
-fn loaded(node: Node) -> Result<Vec<String>> {
+pub fn loaded(node: Node) -> Result<Vec<String>> {
     let modules = node.read("/proc/modules")?;
     let names = modules.lines().filter_map(|line| line.split(' ').next());
     let is_rdma = |name: &&str| {

@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = &[
     ("partition-without-group", without_group),
 ];
 pub const SHORT: &[Test] = TESTS.split_at(2).0;
+pub const TRAFFIC: &[Test] = TESTS.split_at(1).0;
 /// For the debug kernel.
 pub const RACE: &[Test] = &[("children-during-rmmod", children_during_rmmod)];
 

@@ -10,8 +10,8 @@ use ironband_harness::{
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, connected, diagnostics, interface,
     kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, module_files, modules,
-    netlink, offloads, own_kernel, packet_loss, partitions, programs, pyverbs, rdma_cm, recovery,
-    site, subnet_settings, sysfs, traffic, verbs,
+    netlink, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs, rdma_cm,
+    recovery, site, subnet_settings, sysfs, traffic, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -35,6 +35,8 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "user-other-address",
     "user-unbind",
     "user-stuck",
+    "probe-report",
+    "probe-stack",
     "connected-idle",
     "children-during-rmmod",
 ];
@@ -59,6 +61,9 @@ const OF_THE_CARD: &[&[Test]] = &[
     offloads::TESTS,
     kernel_verbs::TESTS,
 ];
+
+/// What IPoIB carries.
+const TRAFFIC: &[&[Test]] = &[traffic::TESTS, connected::SHORT, partitions::TRAFFIC];
 
 /// What programs on two nodes do with the verbs.
 const USER_VERBS: &[&[Test]] = &[verbs::TESTS, rdma_cm::TESTS, packet_loss::TESTS];
@@ -171,6 +176,7 @@ fn every_feature() -> Vec<Group> {
             &[
                 traffic::SHORT,
                 c_api::TESTS,
+                probe::STACK,
                 modules::UNBIND,
                 modules::LOAD_ORDER,
             ],
@@ -184,7 +190,12 @@ fn every_feature() -> Vec<Group> {
             STOCK,
             [(Rust, "arbel"), (Rust, "cx3")],
             &[
-                &[verbs::SHORT, packet_loss::TESTS, programs::UPHEAVALS],
+                &[
+                    verbs::SHORT,
+                    packet_loss::TESTS,
+                    programs::UPHEAVALS,
+                    probe::TESTS,
+                ],
                 PROGRAMS,
             ]
             .concat(),
@@ -202,12 +213,17 @@ fn every_combination() -> Vec<Group> {
         let features = [FEATURES, PROGRAMS, sites, &more].concat();
         for (first, second) in [(C, C), (Rust, Rust), (Rust, C), (C, Rust)] {
             let alike = [(first, card.name), (second, card.name)];
-            let mut unlike = [&[traffic::TESTS], USER_VERBS].concat();
+            let mut unlike = [TRAFFIC, USER_VERBS].concat();
             match (first, second) {
                 (C, C) => unlike.extend(groups.is_empty().then_some(lab_commands::TESTS)),
                 (Rust, Rust) => {
                     groups.push(group(STOCK, alike, &features));
-                    unlike.extend([c_api::TESTS, programs::UPHEAVALS, programs::STUCK]);
+                    unlike.extend([
+                        c_api::TESTS,
+                        programs::UPHEAVALS,
+                        programs::STUCK,
+                        probe::TESTS,
+                    ]);
                 }
                 _ => groups.push(group(
                     STOCK,

@@ -23,9 +23,11 @@ const PACKAGED: &str = "/usr/share/doc/rdma-core/tests";
 const CORE_TOPICS: &str = "addr atomic cq cq_events mr pd qp rdmacm srq";
 
 /// The rest of those that are not for another vendor.
-const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain qpex relaxed_ordering \
+const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain relaxed_ordering \
     rss_traffic shared_pd tag_matching";
 
+/// On either stack, Python may crash as it cleans up after this one, so it runs by itself.
+const CRASHING_TOPIC: &str = "qpex";
 /// The cases that may fail on the C stack, for a cause of its own: asked to make a CQ too small
 /// for its entries, the C drivers say `ENOMEM` or nothing, where the case wants `EINVAL`.
 const FAILING_ON_C: &[&str] = &["cq.CQTest.test_resize_cq"];
@@ -63,15 +65,19 @@ fn outcomes(report: &str) -> BTreeMap<String, Outcome> {
 
 /// Returns the outcomes, and all that was printed.
 fn run_all(node: Node) -> Result<(BTreeMap<String, Outcome>, String)> {
+    let topics = format!("{CORE_TOPICS} {OTHER_TOPICS}");
+    // The runner imports every file that it finds beside it.
     node.sh(&format!(
-        "cp -r {PACKAGED} /tmp; cd /tmp/tests; rm test_*; gunzip *.gz"
+        "cp -r {PACKAGED} /tmp; cd /tmp/tests; rm test_*; gunzip *.gz
+        for topic in {topics} {CRASHING_TOPIC}; do
+            zcat -f {PACKAGED}/test_$topic.py* >test_$topic.py
+        done"
     ))?;
     let (mut all, mut reports) = (BTreeMap::new(), String::new());
-    for topic in CORE_TOPICS.split(' ').chain(OTHER_TOPICS.split(' ')) {
-        // The runner loads every file that it finds beside it.
+    for topics in [&topics, CRASHING_TOPIC] {
         let report = node.sh(&format!(
-            "cd /tmp/tests; rm -f test_*; zcat -f {PACKAGED}/test_{topic}.py* >test_{topic}.py
-             python3 -W ignore run_tests.py -v --dev {} 2>&1 || true",
+            "cd /tmp/tests
+            python3 -W ignore run_tests.py -v --dev {} $(printf 'test_%s ' {topics}) 2>&1 || true",
             node.card.family.device
         ))?;
         let cases = outcomes(&report);
@@ -131,6 +137,7 @@ fn compare(stack: Stack, card: &str) -> Result<()> {
         "only {} cases have passed",
         passed.len()
     );
+    println!("{} of {} cases pass on {card}", passed.len(), own.len());
     for node in nodes {
         check::equal(
             "the count of broken rules",

@@ -3,7 +3,7 @@
 //! The programs of librdmacm, with each node as the server and as the client.
 
 use anyhow::{Context, Result};
-use ironband_harness::{Node, PATIENCE, Process, wait_for};
+use ironband_harness::{Node, PATIENCE, Process, Stack, wait_for};
 
 use super::{Bed, Test, guest, verbs};
 use crate::check;
@@ -93,6 +93,10 @@ fn mckey(receiver: Node, sender: Node) -> Result<()> {
             "ff12:6001:ffff::ffff:ef01:208",
         ),
     ] {
+        // The C stack finds no route to an IPv4 group by this name.
+        if group.starts_with("::ffff:") && [receiver.stack, sender.stack].contains(&Stack::C) {
+            continue;
+        }
         let command = |address| format!("mckey -m {group} -b {address} -C 10");
         let has_joined = || {
             wait_for("the join", || {

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Probing: what a card's owner is told when it fails, and how much of the stack it takes.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use ironband_harness::checkout;
+
+use super::{Bed, Test, connected, guest, rdma_cm};
+use crate::check;
+
+/// For Ironband on the stock kernel, with OpenSM on the peer.
+pub const TESTS: &[Test] = &[("probe-report", report), ("probe-stack", stack_depth)];
+pub const STACK: &[Test] = TESTS.split_at(1).1;
+
+fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
+    let script = lab.share().join("hw-report");
+    fs::copy(checkout()?.join("scripts/hw-report"), script)?;
+    let slot = guest::slot(subject)?;
+    let firmware = subject.read(&format!("{}/fw_ver", subject.device_path()))?;
+
+    guest::tell_driver(subject, "unbind", &slot)?;
+    subject.fault("fail-command=1")?;
+    let report = subject.sh("dmesg --clear; /share/hw-report --probe")?;
+    let traced = report.lines().find(|line| line.ends_with(" status=0x1"));
+    let name = traced.and_then(|line| line.split(' ').nth(2));
+    let name = name.with_context(|| format!("no command has failed:\n{report}"))?;
+    check::contains(
+        &report,
+        &format!("{slot}: {name} failed: firmware status 0x01"),
+    )?;
+    check::contains(&report, &format!("{slot}: cannot "))?;
+
+    let report = subject.sh("exec /share/hw-report --probe")?;
+    for part in [
+        "vendor: 0x15b3",
+        &format!("driver: {}\n", subject.card.family.rust_module),
+        &format!("fw_ver: {firmware}\n"),
+        &format!(" {slot} INIT_HCA opcode=0x007 modifier=0x0 status=ok\n"),
+        "max_qp:",
+    ] {
+        check::contains(&report, part)?;
+    }
+    guest::configure(subject)?;
+    guest::wait_for_traffic(bed)
+}
+
+/// Clients are added within the probe, and Rust builds values on the stack. An allocation at the
+/// deepest point may go on into reclaim, for which this leaves a quarter.
+fn stack_depth(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+    const LIMIT: u64 = 12 << 10;
+    const TRACER: &str = "/proc/sys/kernel/stack_tracer_enabled";
+    let slot = guest::slot(subject)?;
+    // The tracer looks whenever a task goes to sleep, as each firmware command does.
+    subject.sh(&format!(
+        "cd /sys/kernel; mountpoint -q tracing || mount -t tracefs none tracing
+        echo dequeue_task_fair >tracing/stack_trace_filter; echo 1 >{TRACER}"
+    ))?;
+    guest::tell_driver(subject, "unbind", &slot)?;
+    guest::tell_driver(subject, "bind", &slot)?;
+    guest::configure(subject)?;
+    subject.sh("ip link add link ib0 name twin type ipoib; ip link del twin")?;
+    connected::set_modes(bed, "connected")?;
+    rdma_cm::rping(peer, subject, &peer.ipv4())?;
+    connected::set_modes(bed, "datagram")?;
+
+    let frames = subject.sh(&format!(
+        "echo 0 >{TRACER}; cat /sys/kernel/tracing/stack_trace"
+    ))?;
+    let depth = subject.read_number("/sys/kernel/tracing/stack_max_size")?;
+    check::contains(&frames, "_rs]")?;
+    ensure!(depth <= LIMIT, "a stack held {depth} bytes:\n{frames}");
+    Ok(())
+}
