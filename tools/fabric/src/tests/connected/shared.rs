@@ -6,7 +6,6 @@ use super::*;
 use crate::tests::rig::*;
 
 const SRQS: [u32; 2] = [0x80, 0x81];
-/// Beyond those that any seed reserves.
 /// The C driver's first, even where the firmware has reserved it.
 const DOMAIN: u16 = 1;
 
