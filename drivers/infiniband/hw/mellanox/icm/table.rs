@@ -11,13 +11,34 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// A table of which only the chunks in use have memory. Process context.
+/// A table of which only the chunks in use have memory, and one more. Process context.
 #[pin_data]
 pub struct Table {
     commands: Arc<Commands>,
     extent: Extent,
     #[pin]
-    chunks: Mutex<KVVec<Option<KBox<Chunk>>>>,
+    chunks: Mutex<Chunks>,
+}
+
+struct Chunks {
+    slots: KVVec<Option<KBox<Chunk>>>,
+    /// The last to lose its users. It stays, or an object that comes and goes would have a chunk
+    /// allocated, cleared, mapped and unmapped each time.
+    spare: Option<usize>,
+}
+
+impl Chunks {
+    fn release(&mut self, index: usize) {
+        let Some(chunk) = &mut self.slots[index] else {
+            return;
+        };
+        chunk.users -= 1;
+        if chunk.users == 0 {
+            if let Some(older) = self.spare.replace(index).filter(|&older| older != index) {
+                self.slots[older].take_if(|chunk| chunk.users == 0);
+            }
+        }
+    }
 }
 
 struct Chunk {
@@ -30,10 +51,11 @@ impl Table {
     /// Creates a table without any memory.
     pub fn new(commands: &Arc<Commands>, extent: Extent) -> Result<Arc<Self>> {
         let count = usize::try_from(extent.bytes())?.div_ceil(CHUNK);
-        let mut chunks = KVVec::with_capacity(count, GFP_KERNEL)?;
-        while chunks.len() < count {
-            chunks.push(None, GFP_KERNEL)?;
+        let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
+        while slots.len() < count {
+            slots.push(None, GFP_KERNEL)?;
         }
+        let chunks = Chunks { slots, spare: None };
         let this = pin_init!(Self {
             commands: commands.clone(),
             extent,
@@ -72,7 +94,7 @@ impl Table {
 
     fn hold(&self, index: usize) -> Result {
         let mut chunks = self.chunks.lock();
-        match chunks.get_mut(index).ok_or(EINVAL)? {
+        match chunks.slots.get_mut(index).ok_or(EINVAL)? {
             Some(chunk) => chunk.users += 1,
             vacant => *vacant = Some(self.map_chunk(index)?),
         }
@@ -97,7 +119,7 @@ impl Table {
     /// Writes within one page of an entry that has memory, and that the card is not using.
     pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result {
         let (mut chunks, offset) = (self.chunks.lock(), offset as usize);
-        let chunk = chunks.get_mut(offset / CHUNK).and_then(Option::as_mut);
+        let chunk = (chunks.slots.get_mut(offset / CHUNK)).and_then(Option::as_mut);
         chunk.ok_or(EINVAL)?.pieces.write(offset % CHUNK, bytes)
     }
 }
@@ -111,12 +133,7 @@ pub struct Backing {
 impl Drop for Backing {
     fn drop(&mut self) {
         let mut chunks = self.table.chunks.lock();
-        for slot in &mut chunks[self.chunks.clone()] {
-            slot.take_if(|chunk| {
-                chunk.users -= 1;
-                chunk.users == 0
-            });
-        }
+        self.chunks.clone().for_each(|index| chunks.release(index));
     }
 }
 
