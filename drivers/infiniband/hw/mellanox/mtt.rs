@@ -18,6 +18,7 @@ use kernel::{
 use kernel_ext::{
     dma::{Segment, CACHE_LINE},
     mm::PinnedMapping,
+    pci::Mmio,
 };
 
 pub mod pages;
@@ -47,9 +48,16 @@ pub struct Mtt {
 pub enum Home {
     /// In ICM, where the driver writes it.
     Host(Arc<Table>),
-    /// In the card's memory, where the firmware does.
-    Card(Arc<Commands>, Extent),
+    /// In the card's memory, where the firmware does. A few addresses are quicker to write through
+    /// the window, which a card that hides its memory does not have.
+    Card(Arc<Commands>, Extent, Option<Window>),
 }
+
+/// The size of a table in the card's memory.
+pub const CARD_TABLE_LEN: usize = 64 << 20;
+
+/// Shows such a table.
+pub type Window = Mmio<CARD_TABLE_LEN>;
 
 /// Entries of an [`Mtt`], which are freed when this is dropped.
 pub struct Translation {
@@ -78,7 +86,7 @@ impl Mtt {
     pub fn new(home: Home, reserved: u32) -> Result<(Self, Translation)> {
         let extent = match &home {
             Home::Host(table) => table.extent(),
-            Home::Card(_, extent) => *extent,
+            Home::Card(_, extent, _) => *extent,
         };
         if extent.entry_size < ADDRESS_LEN {
             return Err(EINVAL);
@@ -155,7 +163,14 @@ impl Mtt {
                     table.write(offset, batch.as_bytes())?;
                     batch.len()
                 }
-                Home::Card(commands, extent) => {
+                Home::Card(.., Some(window)) if count - done <= BATCH => {
+                    let first = offset as usize / ADDRESS_LEN as usize;
+                    for (index, address) in (first..first + count - done).zip(&mut addresses) {
+                        window.write_word64(index, address)?;
+                    }
+                    count - done
+                }
+                Home::Card(commands, extent, _) => {
                     write_batch(commands, extent.base + offset, count - done, &mut addresses)?
                 }
             };

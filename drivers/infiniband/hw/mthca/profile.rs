@@ -8,7 +8,7 @@ use ib_mellanox::{
     icm::{pack, Extent, CARD_PAGE},
     layout,
     limits::Limits,
-    multicast, Family,
+    mtt, multicast, Family,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -18,7 +18,7 @@ pub(crate) const MPTS: u32 = 1 << 17;
 pub(crate) const PDS: u32 = 1 << 15;
 pub(crate) const EQS: u32 = 32;
 pub(crate) const VECTORS: u32 = 1 << 15;
-const MTTS: u32 = 1 << 20;
+const MTTS: u32 = mtt::CARD_TABLE_LEN as u32 / MTT_ENTRY_SIZE;
 
 pub(crate) const VECTOR_SIZE: usize = 32;
 /// Eight addresses, which is what the card assumes unless it is told.

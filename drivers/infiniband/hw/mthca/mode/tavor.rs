@@ -10,6 +10,7 @@ use crate::{
     qp::{context::Fixed, QpParts, QpPlacement, Rings},
     srq::{SrqParts, SrqPlacement},
 };
+use core::ops::Range;
 use ib_core::{
     driver::{AddressVector, NewAh, NewSrq, SrqOps},
     verbs::AhAttr,
@@ -19,7 +20,7 @@ use ib_mellanox::{
     command::{Commands, Request, Undo},
     commands,
     firmware::Info,
-    icm::Entries,
+    icm::{Entries, Extent},
     interrupts::Intx,
     layout,
     limits::Limits,
@@ -36,6 +37,7 @@ pub(crate) mod vectors;
 
 use vectors::Vectors;
 
+const MEMORY_BAR: u8 = 4;
 const INTERRUPT_CAUSES: u64 = 0x8_0700;
 const CLEAR_INTERRUPT: u64 = 0xf_00d8;
 
@@ -106,9 +108,11 @@ impl Tavor {
 
         let profile =
             Profile::in_card(&limits, &own, memory.clone()).step("lay out the context tables")?;
-        let vectors = Vectors::new(function, profile.vectors, memory.start)
+        let vectors = window(function, profile.vectors, &memory)
+            .and_then(|window| Vectors::new(function, window, profile.vectors.base))
             .step("map the address vectors")?;
-        let home = Home::Card(commands.clone(), profile.mtt);
+        let window = window(function, profile.mtt, &memory).step("map the translation table")?;
+        let home = Home::Card(commands.clone(), profile.mtt, window);
         let (mtt, firmware_mtts) =
             Mtt::new(home, limits.reserved_mtts()).step("set up address translation")?;
         let setup = Setup::new(&limits, &profile);
@@ -121,6 +125,18 @@ impl Tavor {
             _firmware_mtts: firmware_mtts,
             function: function.clone(),
         })
+    }
+}
+
+/// Maps `table`, unless the card hides its `memory`.
+fn window<const LEN: usize>(
+    function: &Arc<Function>,
+    table: Extent,
+    memory: &Range<u64>,
+) -> Result<Option<Mmio<LEN>>> {
+    match function.pci().resource_len(MEMORY_BAR.into())? {
+        0 => Ok(None),
+        _ => Mmio::map(function, MEMORY_BAR, table.base - memory.start).map(Some),
     }
 }
 

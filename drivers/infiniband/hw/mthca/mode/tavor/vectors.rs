@@ -9,7 +9,7 @@ use ib_core::{
     driver::{AddressVector, NewAh},
     verbs::AhAttr,
 };
-use ib_mellanox::{ah::handle, icm::Extent, layout::Layout};
+use ib_mellanox::{ah::handle, layout::Layout};
 use kernel::{
     alloc::Flags,
     new_spinlock_irq,
@@ -21,7 +21,6 @@ use kernel_ext::{
     pci::{Function, Mmio},
 };
 
-const MEMORY_BAR: u8 = 4;
 const WORDS: usize = VECTOR_SIZE / size_of::<u64>();
 
 pub(crate) type Window = Mmio<{ VECTORS as usize * VECTOR_SIZE }>;
@@ -101,15 +100,9 @@ pub(super) struct Vectors {
 }
 
 impl Vectors {
-    /// Uses `table` if the card shows its memory, which it has at `memory_start`.
-    pub(super) fn new(function: &Arc<Function>, table: Extent, memory_start: u64) -> Result<Self> {
-        let card = match function.pci().resource_len(MEMORY_BAR.into())? {
-            0 => None,
-            _ => {
-                let window = Window::map(function, MEMORY_BAR, table.base - memory_start)?;
-                Some(Table::new(window, table.base)?)
-            }
-        };
+    /// Uses the table that the card has at `base`, if it shows that in a `window`.
+    pub(super) fn new(function: &Arc<Function>, window: Option<Window>, base: u64) -> Result<Self> {
+        let card = window.map(|window| Table::new(window, base)).transpose()?;
         let host = Pool::new(function, c"mthca_av")?;
         Ok(Self { card, host })
     }
