@@ -253,11 +253,12 @@ fn children_during_rmmod(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         "ip link add link ib0 name twin up type ipoib mode connected && ip link del twin".into(),
     ];
     // Each loop tells of its first round, and ends when its parent has gone.
-    let started: String = (loops.iter().enumerate())
+    let started = (loops.iter().enumerate())
         .map(|(index, round)| {
-            format!("(while {round}; do : >/tmp/round{index}; done) 2>/dev/null &\n")
+            format!("(while {round}; do : >/tmp/round{index}; done) 2>/dev/null &")
         })
-        .collect();
+        .collect::<Vec<_>>()
+        .join("\n");
     for _ in 0..2 {
         subject.sh(&format!(
             "cd /sys/class/net; rm -f /tmp/round?
