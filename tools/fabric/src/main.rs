@@ -96,7 +96,15 @@ fn serve_until_signalled(options: &Options) -> Result<()> {
     })
 }
 
-fn main() -> Result<ExitCode> {
+fn main() -> ExitCode {
+    // Returning the error would bury a user's mistake under a backtrace, if those are on.
+    run().unwrap_or_else(|error| {
+        eprintln!("Error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
     let filter =
         env_logger::Env::new().filter_or("IRONBAND_FABRIC_LOG", "warn,ironband_fabric=info");
     env_logger::init_from_env(filter);

@@ -100,6 +100,7 @@ fn the_command_line_controls_a_running_fabric() {
     let call = |line: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ironband-fabric"));
         let output = command
+            .env("RUST_BACKTRACE", "1")
             .args(line.split(' '))
             .arg("--dir")
             .arg(&served.dir)
