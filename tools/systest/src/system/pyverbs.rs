@@ -26,14 +26,19 @@ const CORE_TOPICS: &str = "addr atomic cq cq_events mr pd qp rdmacm srq";
 const OTHER_TOPICS: &str = "cqex device flow fork odp parent_domain relaxed_ordering \
     rss_traffic shared_pd tag_matching";
 
-/// On either stack, Python may crash as it cleans up after this one, so it runs by itself.
+/// On either stack, Python may crash as it cleans up after a case of this one, so each runs alone.
 const CRASHING_TOPIC: &str = "qpex";
+
 /// The cases that may fail on the C stack, for a cause of its own: asked to make a CQ too small
 /// for its entries, the C drivers say `ENOMEM` or nothing, where the case wants `EINVAL`.
 const FAILING_ON_C: &[&str] = &["cq.CQTest.test_resize_cq"];
 
-/// How often the cases post a bad local key, as they do on purpose.
-const BAD_KEYS: u64 = 3;
+/// The cases that post a bad local key, once and on purpose.
+const WITH_BAD_KEY: &[&str] = &[
+    "atomic.AtomicTest.test_atomic_invalid_lkey",
+    "mr.MRTest.test_mr_rereg_addr",
+    "mr.MRTest.test_mr_rereg_pd",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
@@ -73,11 +78,20 @@ fn run_all(node: Node) -> Result<(BTreeMap<String, Outcome>, String)> {
             zcat -f {PACKAGED}/test_$topic.py* >test_$topic.py
         done"
     ))?;
+    // Some cases draw attributes that decide whether they are skipped. Both nodes must draw alike.
+    node.sh(
+        "sed -i '/def setUp(self):/a\\        random.seed(self.id())' /tmp/tests/base.py
+        grep -q '^import random' /tmp/tests/base.py",
+    )?;
+    let alone = node.sh(&format!(
+        r"sed -n 's/^ *def \(test_\w*\).*/test_{CRASHING_TOPIC}.QpExTestCase.\1/p' \
+            /tmp/tests/test_{CRASHING_TOPIC}.py"
+    ))?;
+    let together = format!("$(printf 'test_%s ' {topics})");
     let (mut all, mut reports) = (BTreeMap::new(), String::new());
-    for topics in [&topics, CRASHING_TOPIC] {
+    for names in [together.as_str()].into_iter().chain(alone.lines()) {
         let report = node.sh(&format!(
-            "cd /tmp/tests
-            python3 -W ignore run_tests.py -v --dev {} $(printf 'test_%s ' {topics}) 2>&1 || true",
+            "cd /tmp/tests; python3 -W ignore run_tests.py -v --dev {} {names} 2>&1 || true",
             node.card.family.device
         ))?;
         let cases = outcomes(&report);
@@ -138,12 +152,13 @@ fn compare(stack: Stack, card: &str) -> Result<()> {
         passed.len()
     );
     println!("{} of {} cases pass on {card}", passed.len(), own.len());
-    for node in nodes {
-        check::equal(
-            "the count of broken rules",
-            node.stats()?.violations,
-            BAD_KEYS,
-        )?;
+    for (node, outcomes) in nodes.into_iter().zip([&witnessed, &own]) {
+        let has_passed = |case: &&&str| outcomes.get(**case) == Some(&Outcome::Passed);
+        let bad_keys = WITH_BAD_KEY.iter().filter(has_passed).count() as u64;
+        // A multicast case kills its receiver under traffic, and C frees a region before its QP.
+        let expected = bad_keys..=bad_keys + u64::from(node.stack == Stack::C);
+        let broken = node.stats()?.violations;
+        ensure!(expected.contains(&broken), "{node} broke {broken} rules");
     }
     guest::down_with_broken_rules(&lab, [("a", "memory-key"), ("b", "memory-key")])
 }
