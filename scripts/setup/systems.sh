@@ -34,7 +34,7 @@ need_disk() {
 
 install_dkms_package() {
 	# shellcheck disable=SC2016 # mmdebstrap passes the new root as $1
-	bootstrap "$(kernel_packages) dracut linux-headers-$(<"$debian/release") \
+	bootstrap "$(kernel_packages) dracut systemd-sysv linux-headers-$(<"$debian/release") \
 		linux-source-7.3=$(<"$debian/version")" /dev/null --format=null \
 		--customize-hook="copy-in $out/packages $checkout/scripts/setup/try-dkms /tmp" \
 		--customize-hook='chroot "$1" sh /tmp/try-dkms' \
