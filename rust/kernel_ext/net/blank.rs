@@ -26,7 +26,7 @@ struct Loan {
 ///
 /// # Invariants
 ///
-/// `raw` came from [`allocate`], and is not freed before `drop`. Its `addr_len` never changes, and
+/// `raw` came from `allocate`, and is not freed before `drop`. Its `addr_len` never changes, and
 /// is at most `MAX_ADDR_LEN`.
 pub struct Blank {
     raw: NonNull<bindings::net_device>,
