@@ -9,11 +9,17 @@ use std::{
     time::SystemTime,
 };
 
+use anyhow::{Context, Result, ensure};
+use pcap_file::{DataLink, pcap::PcapReader};
+
 use crate::{fields::Fields, link::Packet};
 
 const PCAP_MAGIC: u32 = 0xa1b2_c3d4;
 const LINKTYPE_ERF: u32 = 197;
 const ERF_TYPE_INFINIBAND: u8 = 21;
+/// In the type, and in the first byte of each extension: an extension header follows.
+const ERF_EXTENDED: u8 = 0x80;
+const ERF_EXTENSION: usize = 8;
 const ERF_VARYING_LENGTH: u8 = 0x04;
 const ERF_HEADER: usize = 16;
 
@@ -71,4 +77,37 @@ impl Capture {
         self.flush();
         self.outcome
     }
+}
+
+/// Shows `visit` each packet of a pcap file such as [`Capture`] writes.
+pub fn read(path: &Path, mut visit: impl FnMut(Packet) -> Result<()>) -> Result<()> {
+    let mut read = || {
+        let mut reader = PcapReader::new(File::open(path)?).context("it is not a pcap file")?;
+        ensure!(
+            reader.header().datalink == DataLink::ERF,
+            "it holds no ERF records"
+        );
+        let mut number = 0;
+        while let Some(record) = reader.next_raw_packet() {
+            number += 1;
+            let packet = record.context("it is cut short").and_then(|record| {
+                unwrap_record(&record.data).context("it is not a whole InfiniBand packet")
+            });
+            packet
+                .and_then(&mut visit)
+                .with_context(|| format!("packet {number}"))?;
+        }
+        Ok(())
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+fn unwrap_record(record: &[u8]) -> Option<Packet> {
+    let (header, mut rest) = record.split_at_checked(ERF_HEADER)?;
+    let mut announcer = header[8];
+    (announcer & !ERF_EXTENDED == ERF_TYPE_INFINIBAND).then_some(())?;
+    while announcer & ERF_EXTENDED != 0 {
+        (announcer, rest) = (*rest.first()?, rest.get(ERF_EXTENSION..)?);
+    }
+    Packet::from_wire(rest.get(..header.be16(14).into())?.into())
 }

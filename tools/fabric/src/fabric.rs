@@ -2,7 +2,6 @@
 
 //! The cards, the switch and the cables between them.
 
-use std::num::NonZeroU32;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     NodeSpec,
     capture::Capture,
-    control::{PortStatus, Stats, Violation},
+    control::{Fault, PortStatus, Stats, Violation},
     engine::Card,
     link::{Cable, Packet},
     mlx4, mthca,
@@ -150,10 +149,23 @@ impl Fabric {
         Ok(())
     }
 
-    /// Makes the `nth` command from now fail, counting from 1, or none.
-    pub fn fail_command(&mut self, node: &str, nth: Option<NonZeroU32>) -> Result<()> {
-        self.slot(node)?.card.host().commands_before_failure = nth.map(|nth| nth.get() - 1);
-        Ok(())
+    /// Starts a fault on a node, or ends them all.
+    pub fn inflict(&mut self, node: &str, fault: Fault) -> Result<()> {
+        self.slot(node)?.card.suffer(fault);
+        match fault {
+            Fault::Drop(percent) => self.set_loss(node, percent),
+            Fault::Clear => self.set_loss(node, 0),
+            _ => Ok(()),
+        }
+    }
+
+    /// Delivers a packet to the first port of a node. Returns whether there was room for it.
+    pub fn inject(&mut self, node: &str, bytes: &[u8]) -> Result<bool> {
+        let packet = Packet::from_wire(bytes.into())
+            .with_context(|| format!("no link carries a packet of {} bytes", bytes.len()))?;
+        let port = &mut self.slot(node)?.card.node().ports[0];
+        let outcome = port.inject(packet);
+        outcome.with_context(|| format!("port 1 of node {node} is in the state {}", port.state()))
     }
 
     pub fn stats(&mut self, node: &str) -> Result<Stats> {

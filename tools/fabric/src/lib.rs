@@ -8,7 +8,7 @@
 //! blocks or reads the time that it acts on; `server` adds the sockets, the threads and the clock.
 
 mod agent;
-mod capture;
+pub mod capture;
 pub mod control;
 mod engine;
 mod fabric;
@@ -24,4 +24,5 @@ mod switch;
 mod tests;
 
 pub use kind::{CardKind, Chip, NodeSpec, ParseCardError};
+pub use link::{Datagram, Packet};
 pub use server::{Options, serve};

@@ -58,8 +58,15 @@ enum Command {
         #[command(flatten)]
         fabric: Place,
         name: String,
-        /// drop=PERCENT, fail-command=N or clear
+        #[arg(help = Fault::KINDS)]
         kind: Fault,
+    },
+    /// Deliver the packets of a capture to a node's first port
+    Inject {
+        #[command(flatten)]
+        fabric: Place,
+        name: String,
+        file: PathBuf,
     },
     /// Print a node's ports and totals as JSON
     Show {
@@ -131,6 +138,7 @@ fn run() -> Result<ExitCode> {
             fabric.connect()?.link(&name, port, state == "up")?;
         }
         Command::Fault { fabric, name, kind } => fabric.connect()?.fault(&name, kind)?,
+        Command::Inject { fabric, name, file } => fabric.connect()?.inject(&name, &file)?,
         Command::Show { fabric, name } => {
             let mut client = fabric.connect()?;
             let (ports, totals) = (client.ports(&name)?, client.stats(&name)?);

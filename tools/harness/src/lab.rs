@@ -102,17 +102,21 @@ impl Lab {
         &self.share
     }
 
-    /// Compiles a verbs program of `tools/TOOL/guest` into `/share`, unless it is there.
+    /// Compiles a verbs program of `tools/TOOL/guest` into `/share`, unless it is there. A name
+    /// that ends in `.so` makes a library.
     pub fn share_program(&self, tool: &str, name: &str) -> Result<()> {
         let program = self.share().join(name);
         if program.exists() {
             return Ok(());
         }
         let mut gcc = Command::new("gcc");
+        let library = name.strip_suffix(".so");
+        gcc.args(library.map_or(&[][..], |_| &["-shared", "-fPIC"]));
+        let name = library.unwrap_or(name);
         gcc.args(["-Wall", "-Wextra", "-Werror", "-o"])
             .arg(program)
             .arg(checkout()?.join(format!("tools/{tool}/guest/{name}.c")))
-            .arg("-libverbs");
+            .args(["-Wl,--as-needed", "-libverbs"]);
         run(&mut gcc, COMMAND_LIMIT)?.success().map(drop)
     }
 

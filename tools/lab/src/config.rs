@@ -158,6 +158,9 @@ pub struct Config {
     /// Make each register write wait for the card, which lets it check more
     #[arg(long)]
     pub no_posted_writes: bool,
+    /// Put each card behind an IOMMU, so that it reaches only what its driver has mapped
+    #[arg(long)]
+    pub iommu: bool,
     /// Leave the lab running if it fails to come up
     #[arg(long)]
     pub keep: bool,

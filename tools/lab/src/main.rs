@@ -2,7 +2,7 @@
 
 //! The program behind `scripts/lab`.
 
-use std::{ffi::OsString, fs, io, process::ExitCode};
+use std::{ffi::OsString, fs, io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -40,9 +40,11 @@ enum Command {
     /// Make a node's cables or card misbehave, or end that
     Fault {
         name: String,
-        /// drop=PERCENT, fail-command=N or clear
+        #[arg(help = Fault::KINDS)]
         kind: Fault,
     },
+    /// Deliver the packets of a capture to a node's first port
+    Inject { name: String, file: PathBuf },
     /// Print a node's totals as JSON
     Stats { name: String },
     /// Print a node's kernel log; works after `down` too
@@ -80,6 +82,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Status => commands::status(&lab),
         Command::Link { name, port, state } => commands::link(&lab, &name, port, state == "up"),
         Command::Fault { name, kind } => commands::fault(&lab, &name, kind),
+        Command::Inject { name, file } => commands::inject(&lab, &name, &file),
         Command::Stats { name } => commands::stats(&lab, &name),
         Command::Log { name } => commands::log(&lab, &name),
         Command::Down => commands::down(&lab),

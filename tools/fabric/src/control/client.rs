@@ -6,13 +6,15 @@ use std::{
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
     path::Path,
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
 use super::{Fault, PortStatus, Request, Stats, Violation, control_socket};
+use crate::capture;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -44,21 +46,26 @@ impl Client {
 
     /// Starts a fault on a node, or ends them all.
     pub fn fault(&mut self, node: &str, fault: Fault) -> Result<()> {
-        let loss = |percent| Request::Loss {
+        self.ask(&Request::Fault {
             node: node.into(),
-            percent,
-        };
-        let failure = |nth| Request::FailCommand {
-            node: node.into(),
-            nth,
-        };
-        match fault {
-            Fault::Drop(percent) => self.ask(&loss(percent)),
-            Fault::FailCommand(nth) => self.ask(&failure(Some(nth))),
-            Fault::Clear => self
-                .ask::<()>(&loss(0))
-                .and_then(|()| self.ask(&failure(None))),
-        }
+            fault,
+        })
+    }
+
+    /// Delivers the packets of a capture to the first port of a node, as fast as it takes them.
+    pub fn inject(&mut self, node: &str, file: &Path) -> Result<()> {
+        capture::read(file, |packet| {
+            let request = Request::Inject {
+                node: node.into(),
+                packet: packet.bytes().into(),
+            };
+            let start = Instant::now();
+            while !self.ask::<bool>(&request)? {
+                ensure!(start.elapsed() < REPLY_TIMEOUT, "the card takes no packets");
+                thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
+        })
     }
 
     /// The totals of a node's card.

@@ -5,16 +5,35 @@
 use std::{num::NonZeroU32, str::FromStr};
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
 /// What a node is made to suffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     /// Its cables lose this percentage of packets.
     Drop(u8),
     /// This firmware command from now fails with an internal error, and has no effect.
     FailCommand(NonZeroU32),
-    /// Ends every fault.
+    /// Until a reset, the card is dead: its error buffer says so, and every command fails.
+    Fatal,
+    /// Until a reset, no command ends.
+    HangCommands,
+    /// Each QP but QP0 and QP1 sends nothing, until it is reset.
+    StallSends,
+    /// One completion in eight names a QP or a request at random.
+    CorruptCompletions,
+    /// One byte in 32 of what commands write to their mailboxes is set at random.
+    CorruptReplies,
+    /// The card loses its power, and reads as all ones.
+    Unplug,
+    /// Ends every fault that does not need a reset.
     Clear,
+}
+
+impl Fault {
+    /// How they are spelled.
+    pub const KINDS: &str = "drop=PERCENT, fail-command=N, fatal, hang-commands, stall-sends, \
+        corrupt-completions, corrupt-replies, unplug or clear";
 }
 
 impl FromStr for Fault {
@@ -33,8 +52,16 @@ impl FromStr for Fault {
                     .context("fail-command counts from 1, as in fail-command=3")?;
                 Ok(Self::FailCommand(nth))
             }
-            _ if text == "clear" => Ok(Self::Clear),
-            _ => bail!("there is no such fault, only drop=PERCENT, fail-command=N and clear"),
+            _ => Ok(match text {
+                "fatal" => Self::Fatal,
+                "hang-commands" => Self::HangCommands,
+                "stall-sends" => Self::StallSends,
+                "corrupt-completions" => Self::CorruptCompletions,
+                "corrupt-replies" => Self::CorruptReplies,
+                "unplug" => Self::Unplug,
+                "clear" => Self::Clear,
+                _ => bail!("there is no such fault, only {}", Self::KINDS),
+            }),
         }
     }
 }
@@ -70,7 +97,7 @@ mod tests {
     #[test]
     fn another_kind_is_refused_with_those_that_exist() {
         assert_eq!("clear".parse::<Fault>().unwrap(), Fault::Clear);
-        for text in ["", "fatal", "clear=1"] {
+        for text in ["", "melt", "fatal=1", "clear=1"] {
             let error = text.parse::<Fault>().unwrap_err().to_string();
             assert!(error.contains("only drop=PERCENT, "), "{text}: {error}");
         }

@@ -7,7 +7,6 @@ mod fault;
 
 use std::{
     fmt,
-    num::NonZeroU32,
     path::{Path, PathBuf},
 };
 
@@ -28,25 +27,11 @@ pub fn card_socket(dir: &Path, node: &str) -> PathBuf {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub(crate) enum Request {
-    Link {
-        node: String,
-        port: u8,
-        up: bool,
-    },
-    Loss {
-        node: String,
-        percent: u8,
-    },
-    FailCommand {
-        node: String,
-        nth: Option<NonZeroU32>,
-    },
-    Stats {
-        node: String,
-    },
-    Ports {
-        node: String,
-    },
+    Link { node: String, port: u8, up: bool },
+    Fault { node: String, fault: Fault },
+    Inject { node: String, packet: Vec<u8> },
+    Stats { node: String },
+    Ports { node: String },
     Violations,
     Quit,
 }

@@ -66,11 +66,8 @@ impl Device {
             CommandState,
             "no EQ is mapped for its completion event"
         );
-        if let Some(left) = self.host.commands_before_failure {
-            self.host.commands_before_failure = left.checked_sub(1);
-            if left == 0 {
-                return Err(Status::InternalError.into());
-            }
+        if self.host.ailments.refuses_command() {
+            return Err(Status::InternalError.into());
         }
         if command.opcode == NOP {
             return Ok(0);

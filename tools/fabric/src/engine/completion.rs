@@ -83,6 +83,15 @@ impl Completion {
         }
     }
 
+    /// Now and then, makes nonsense of what tells the request.
+    pub fn corrupt(&mut self, random: &mut fastrand::Rng) {
+        match random.u8(..16) {
+            0 => self.qpn = random.u32(..1 << 24),
+            1 => self.wqe = random.u32(..),
+            _ => {}
+        }
+    }
+
     pub fn is_solicited(&self) -> bool {
         match &self.ending {
             Ending::Sent { .. } => false,

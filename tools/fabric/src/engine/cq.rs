@@ -214,10 +214,19 @@ impl Cqs {
         Ok(())
     }
 
-    pub fn complete(&mut self, host: &mut Host, eqs: &mut Eqs, cqn: u32, completion: Completion) {
+    pub fn complete(
+        &mut self,
+        host: &mut Host,
+        eqs: &mut Eqs,
+        cqn: u32,
+        mut completion: Completion,
+    ) {
         let Some(cq) = self.queues.get_mut(&cqn).filter(|cq| !cq.overflowed) else {
             return;
         };
+        if host.ailments.corrupts_completions {
+            completion.corrupt(&mut host.random);
+        }
         let outcome = cq.unconsumed(host).and_then(|waiting| {
             cq.overflowed = waiting >= cq.ring.capacity;
             require!(

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::{
     Card, Host, PciLayout,
     adapter::Adapter,
+    ailments::{Ailments, Health, LAST_WORD},
     firmware::{Firmware, Stage},
     hca::Hca,
     hcr::{self, Command, Hcr, Outcome},
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     CardKind,
     agent::Node,
+    control,
     fields::Fields,
     rules::{Checked, Fault, fault, require},
 };
@@ -124,19 +126,23 @@ impl Device {
     pub fn reset(&mut self, earliest: Instant) {
         self.forget();
         self.firmware.stage = Stage::Reset;
+        self.host.ailments.on_reset();
         self.host.config.reset_chip(earliest);
     }
 
     pub fn read(&self, bar: u32, offset: u64, data: &mut [u8]) -> Checked {
         let within = |start: u64, size: u64| (start..start + size).contains(&offset);
         let pci = self.spec.pci;
-        let always_zero = within(self.spec.error_buffer, 4 * u64::from(ERROR_BUFFER_WORDS))
-            || within(
-                pci.msix_pending.into(),
-                u64::from(pci.vectors).div_ceil(64) * 8,
-            );
+        let is_error_buffer = within(self.spec.error_buffer, 4 * u64::from(ERROR_BUFFER_WORDS));
+        let is_pending_bits = within(
+            pci.msix_pending.into(),
+            u64::from(pci.vectors).div_ceil(64) * 8,
+        );
         match (bar, data.len()) {
-            (0, _) if always_zero => data.fill(0),
+            (0, 4) if is_error_buffer && self.host.ailments.health == Health::Dead => {
+                data.put32(0, LAST_WORD)
+            }
+            (0, _) if is_error_buffer || is_pending_bits => data.fill(0),
             (0, 4) if hcr::REGISTER.contains(&offset) && offset % 4 == 0 => {
                 data.put32(0, self.hcr.read(offset))
             }
@@ -206,13 +212,48 @@ impl<F: Family> Card for Model<F> {
 
     fn power_on(&mut self) {
         self.device.forget();
+        self.device.host.ailments.health = Health::Well;
         self.family.power_on();
         self.device.host.config.power_on();
+    }
+
+    fn suffer(&mut self, fault: control::Fault) {
+        use control::Fault::*;
+        let Device {
+            host, hca, adapter, ..
+        } = &mut self.device;
+        match fault {
+            Drop(_) => {}
+            FailCommand(nth) => host.ailments.commands_before_failure = Some(nth.get() - 1),
+            HangCommands => host.ailments.health = Health::Hung,
+            Fatal => {
+                host.ailments.health = Health::Dead;
+                (adapter.node.ports.iter_mut()).for_each(|port| port.open = false);
+            }
+            StallSends => hca.iter_mut().for_each(|hca| hca.stall(true)),
+            CorruptCompletions => host.ailments.corrupts_completions = true,
+            CorruptReplies => host.ailments.reply_noise = Some(host.random.fork().into()),
+            Unplug => {
+                host.ailments = Ailments::default();
+                host.ailments.is_unplugged = true;
+                self.power_on();
+            }
+            Clear => {
+                hca.iter_mut().for_each(|hca| hca.stall(false));
+                host.ailments.commands_before_failure = None;
+                host.ailments.corrupts_completions = false;
+                host.ailments.reply_noise = None;
+                host.ailments.is_unplugged = false;
+            }
+        }
     }
 
     fn read(&mut self, bar: u32, offset: u64, data: &mut [u8]) {
         data.fill(0xff);
         let Self { device, family } = self;
+        if device.host.ailments.misses(bar) {
+            return;
+        }
         let decoding = device.host.config.check_decoding(device.host.now);
         let outcome = decoding.and_then(|()| family.read(device, bar, offset, data));
         device.host.ledger.check(outcome);
@@ -220,6 +261,9 @@ impl<F: Family> Card for Model<F> {
 
     fn write(&mut self, bar: u32, offset: u64, data: &[u8]) {
         let Self { device, family } = self;
+        if device.host.ailments.misses(bar) {
+            return;
+        }
         let decoding = device.host.config.check_decoding(device.host.now);
         let outcome = decoding.and_then(|()| family.write(device, bar, offset, data));
         device.host.ledger.check(outcome);
@@ -229,10 +273,17 @@ impl<F: Family> Card for Model<F> {
         let Self { device, family } = self;
         let now = device.host.now;
         let mut worked = false;
+        let health = device.host.ailments.health;
         while let Some(command) = device.hcr.take_due(now) {
+            if health == Health::Hung {
+                continue;
+            }
             device.run_command(family, &command);
             device.adapter.warm_up.note_command(now);
             worked = true;
+        }
+        if health == Health::Dead {
+            return worked;
         }
         let Adapter { warm_up, node, .. } = &mut device.adapter;
         warm_up.run(&mut node.ports, now);
@@ -249,6 +300,9 @@ impl<F: Family> Card for Model<F> {
 
     fn deadline(&self) -> Option<Instant> {
         let device = &self.device;
+        if device.host.ailments.health == Health::Dead {
+            return device.hcr.deadline();
+        }
         let hca = device
             .hca
             .as_ref()

@@ -96,7 +96,8 @@ impl Command {
     }
 
     pub fn write_mailbox(&self, host: &Host, data: &[u8]) -> Checked {
-        host.memory.write(aligned(self.output)?, data)
+        let reply = host.ailments.spoil(data);
+        host.memory.write(aligned(self.output)?, &reply)
     }
 }
 

@@ -3,6 +3,7 @@
 //! What cards have in common, whatever their registers and layouts.
 
 pub mod adapter;
+pub mod ailments;
 pub mod buffer;
 pub mod commands;
 pub mod completion;
@@ -41,11 +42,16 @@ pub mod wqe;
 
 use std::time::Instant;
 
-pub use self::pci::{Bus, CONFIG_SIZE, PciLayout};
-use self::{icm::Icm, interrupts::Interrupts, memory::Memory, pci::ConfigSpace};
+use self::{
+    ailments::Ailments, icm::Icm, interrupts::Interrupts, memory::Memory, pci::ConfigSpace,
+};
+pub use self::{
+    memory::Access,
+    pci::{Bus, CONFIG_SIZE, PciLayout},
+};
 use crate::{
     agent::Node,
-    control::Stats,
+    control::{Fault, Stats},
     rules::{Checked, Ledger},
 };
 
@@ -62,6 +68,8 @@ pub trait Card: Send {
 
     fn write(&mut self, bar: u32, offset: u64, data: &[u8]);
 
+    /// Starts a fault, or ends them all. Those of cables are not its own.
+    fn suffer(&mut self, fault: Fault);
     /// Does the work that is due. Returns whether there was any.
     fn run(&mut self) -> bool;
 
@@ -81,8 +89,7 @@ pub struct Host {
     pub now: Instant,
     /// When the configuration space was last read, as a driver does just before a reset.
     pub config_read_at: Instant,
-    /// How many commands are to work before one fails.
-    pub commands_before_failure: Option<u32>,
+    pub ailments: Ailments,
 }
 
 impl Host {
@@ -97,7 +104,7 @@ impl Host {
             random,
             now,
             config_read_at: now,
-            commands_before_failure: None,
+            ailments: Ailments::default(),
         }
     }
 
@@ -110,6 +117,9 @@ impl Host {
 
     pub fn read_config(&mut self, offset: usize, data: &mut [u8]) {
         data.fill(0xff);
+        if self.ailments.is_unplugged {
+            return;
+        }
         self.config_read_at = self.now;
         match self.config.check_awake(self.now) {
             Ok(()) => self
@@ -122,6 +132,9 @@ impl Host {
     }
 
     pub fn write_config(&mut self, offset: usize, data: &[u8]) {
+        if self.ailments.is_unplugged {
+            return;
+        }
         let outcome = self
             .config
             .check_awake(self.now)

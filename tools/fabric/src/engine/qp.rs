@@ -95,6 +95,8 @@ pub struct Qp {
     pub state: QpState,
     /// Whether the card moved it to an error state, which the driver may not know yet.
     pub faulted: bool,
+    /// Whether it has been told to leave its sends where they are.
+    pub is_stalled: bool,
     pub service: Service,
     pub port: u8,
     pub domain: Domain,
@@ -189,6 +191,7 @@ impl Qp {
             qpn,
             state: QpState::Init,
             faulted: false,
+            is_stalled: false,
             service,
             port,
             domain,

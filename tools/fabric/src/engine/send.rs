@@ -62,12 +62,23 @@ impl Hca {
         }
     }
 
+    /// Holds or releases the sends of all present QPs but QP0 and QP1.
+    pub fn stall(&mut self, is_stalled: bool) {
+        let ordinary =
+            (self.qps.values_mut()).filter(|qp| !matches!(qp.service, Service::Special(_)));
+        ordinary.for_each(|qp| qp.is_stalled = is_stalled);
+    }
+
     /// Gives each scheduled QP a turn. Returns whether any took a WQE or sent a packet.
     ///
     /// Those that did go to the back, since one QP can use up all the room at a port.
     pub(super) fn run_send_queues(&mut self, host: &mut Host, node: &mut Node) -> bool {
         let (mut worked, mut served) = (false, Vec::new());
         for index in mem::take(&mut self.sending) {
+            if self.qps[&index].is_stalled && self.qps[&index].state == QpState::ReadyToSend {
+                self.schedule(index);
+                continue;
+            }
             let before = (self.qps[&index].sent, host.stats.tx_packets);
             let more = match self.qps[&index].connection {
                 Some(_) => self.run_connection(host, node, index),

@@ -18,6 +18,8 @@ const LRH_SIZE: usize = 8;
 const BTH_SIZE: usize = 12;
 const ICRC_SIZE: usize = 4;
 const VCRC_SIZE: usize = 2;
+/// The LRH's length field has 11 bits.
+const MAX_SIZE: usize = 0x7ff * 4 + VCRC_SIZE;
 const NEXT_IS_BTH: u8 = 2;
 const NEXT_IS_GRH: u8 = 3;
 const GRH_NEXT_IS_BTH: u8 = 0x1b;
@@ -185,6 +187,16 @@ pub struct Packet {
 }
 
 impl Packet {
+    /// Takes bytes from another link, whatever they say, if a link can carry so many.
+    pub fn from_wire(bytes: Vec<u8>) -> Option<Self> {
+        (LRH_SIZE + VCRC_SIZE..=MAX_SIZE)
+            .contains(&bytes.len())
+            .then_some(Self {
+                bytes,
+                travelled: true,
+            })
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -159,6 +159,17 @@ impl Port {
         }
     }
 
+    /// Takes a packet as if from the cable. Returns whether there was room for it, or `None` if the
+    /// port's state keeps it out.
+    pub fn inject(&mut self, packet: Packet) -> Option<bool> {
+        let has_room = self.passes(&packet).then(|| self.inbound.has_room())?;
+        if has_room {
+            self.counters.received(&packet);
+            self.inbound.push(packet);
+        }
+        Some(has_room)
+    }
+
     pub fn has_lid(&self, lid: u16) -> bool {
         lid != 0 && (lid ^ self.info.lid()) & !self.info.path_mask() == 0
     }

@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 use super::Shared;
 use crate::{control::Request, fabric::Fabric};
 
-const MAX_REQUEST: u64 = 4096;
+/// Enough for the longest packet, at four characters to a byte.
+const MAX_REQUEST: u64 = 40_000;
 
 pub fn serve(
     shared: &Arc<Shared>,
@@ -58,8 +59,8 @@ fn converse(shared: &Shared, mut stream: &UnixStream, quit: &Sender<Result<()>>)
 fn answer(fabric: &mut Fabric, request: &Request) -> Result<Value> {
     Ok(match request {
         Request::Link { node, port, up } => json!(fabric.plug(node, *port, *up)?),
-        Request::Loss { node, percent } => json!(fabric.set_loss(node, *percent)?),
-        Request::FailCommand { node, nth } => json!(fabric.fail_command(node, *nth)?),
+        Request::Fault { node, fault } => json!(fabric.inflict(node, *fault)?),
+        Request::Inject { node, packet } => json!(fabric.inject(node, packet)?),
         Request::Stats { node } => json!(fabric.stats(node)?),
         Request::Ports { node } => json!(fabric.ports(node)?),
         Request::Violations => json!(fabric.violations()),

@@ -15,7 +15,7 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
 use super::Shared;
-use crate::engine::{CONFIG_SIZE, Card, PciLayout};
+use crate::engine::{Access, CONFIG_SIZE, Card, PciLayout};
 
 struct Backend<'a> {
     shared: &'a Shared,
@@ -139,11 +139,17 @@ impl ServerBackend for Backend<'_> {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
-        // QEMU also announces ROMs, which no card has reason to touch.
-        match file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE)) {
-            Some(file) => self.card(|card| card.host().memory.map(address, size, file, offset)),
-            None => Ok(()),
-        }
+        // QEMU also announces ROMs and registers, which have no file. No card may touch them.
+        let Some(file) = file else { return Ok(()) };
+        let access = match flags.contains(DmaMapFlags::READ_WRITE) {
+            true => Access::ReadWrite,
+            false => Access::Read,
+        };
+        self.card(|card| {
+            card.host()
+                .memory
+                .map(address, size, (file, offset), access)
+        })
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {

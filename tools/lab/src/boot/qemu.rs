@@ -51,6 +51,9 @@ fn kernel_command_line(config: &Config, node: &Node) -> String {
     if node.stack == Stack::Disk {
         words.push(disk::KERNEL_ARGUMENTS.into());
     }
+    if config.iommu {
+        words.push("intel_iommu=on iommu.strict=1".into());
+    }
     words.extend(config.append.iter().cloned());
     words.join(" ")
 }
@@ -110,6 +113,11 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
         "-object",
         &format!("memory-backend-memfd,id=ram,share=on,size={memory}M"),
     );
+
+    if config.iommu {
+        // In caching mode the guest announces each new mapping, which QEMU then passes on.
+        add("-device", "intel-iommu,caching-mode=on,intremap=off");
+    }
 
     add("-serial", &format!("file:{name}.log"));
     let card = json!({

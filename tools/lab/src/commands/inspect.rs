@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `status`, `stats`, `log`, `link` and `fault`.
+//! `status`, `stats`, `log`, `link`, `fault` and `inject`.
 
 use std::{
     io::{self, Write},
     os::unix::net::UnixStream,
+    path::Path,
     time::Duration,
 };
 
@@ -109,6 +110,11 @@ pub fn link(lab: &Lab, node: &str, port: u8, up: bool) -> Result<()> {
 pub fn fault(lab: &Lab, node: &str, fault: Fault) -> Result<()> {
     lab.config()?.node(node)?;
     lab.fabric()?.fault(node, fault)
+}
+
+pub fn inject(lab: &Lab, node: &str, file: &Path) -> Result<()> {
+    lab.config()?.node(node)?;
+    lab.fabric()?.inject(node, file)
 }
 
 #[cfg(test)]

@@ -168,7 +168,8 @@ fn mistakes(bed @ Bed { lab, .. }: Bed) -> Result<()> {
         (&["link", "a", "3", "down"], "port"),
         (&["fault", "nobody", "clear"], "nobody"),
         (&["fault", "a", "drop=101"], "percentage"),
-        (&["fault", "a", "fatal"], "no such fault"),
+        (&["fault", "a", "melt"], "no such fault"),
+        (&["inject", "a", "/etc/passwd"], "not a pcap file"),
         (&["up", "a=c:cx3"], "already"),
     ] {
         check::contains(&lab.call(args)?.failure()?, complaint)?;

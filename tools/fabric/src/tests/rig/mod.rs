@@ -14,7 +14,11 @@ use std::time::{Duration, Instant};
 use vm_memory::MmapRegion;
 
 pub use self::{boot::*, connection::*, management::*, queues::*};
-use crate::{control::Stats, engine::Card, fabric::Fabric};
+use crate::{
+    control::Stats,
+    engine::{Access, Card},
+    fabric::Fabric,
+};
 pub use crate::{engine::opcode::*, fields::Fields};
 
 /// Above 4 GiB, so that no address survives being cut to 32 bits.
@@ -65,7 +69,7 @@ impl Rig {
         rig.card()
             .host()
             .memory
-            .insert(RAM, MmapRegion::new(RAM_SIZE).unwrap());
+            .insert(RAM, MmapRegion::new(RAM_SIZE).unwrap(), Access::ReadWrite);
         rig.restore_config();
         rig
     }
