@@ -472,7 +472,10 @@ struct ib_qp;
  * @cq: the CQ
  * @cq_context: its context
  *
- * Context: Hard interrupt. It may use every verb that works in any context.
+ * When the card fails, it may be called again without another arming.
+ *
+ * Context: Hard interrupt, or with interrupts off. It may use every verb that
+ * works in any context.
  */
 typedef void (*ib_comp_handler)(struct ib_cq *cq, void *cq_context);
 

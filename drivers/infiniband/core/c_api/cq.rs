@@ -76,7 +76,7 @@ unsafe impl Sync for Handler {}
 impl CompletionHandler for Handler {
     fn on_completion(&self) {
         if let Some(function) = self.function {
-            // SAFETY: A driver calls us only for an armed CQ that has not been revoked. So the
+            // SAFETY: We are called only for a CQ that has been armed and not revoked. So the
             // handle is whole, and its owner has not let go of the function.
             unsafe { function(self.cq, (*self.cq).cq_context) };
         }

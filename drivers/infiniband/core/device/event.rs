@@ -23,7 +23,7 @@ const REFRESH_RETRY: Delta = Delta::from_secs(1);
 /// Something that happened to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The card has failed.
+    /// The card has failed. Its QPs go to the error state next, and their requests are flushed.
     Fatal,
     /// A port has changed.
     Port(PortNum, PortEvent),
@@ -70,6 +70,8 @@ impl PortEvent {
 /// Events that have not been delivered: a bit for each kind, so that they take bounded room.
 struct Pending {
     fatal: bool,
+    /// Whether there has ever been a fatal event.
+    has_failed: bool,
     ports: [u8; 256],
     deliver: Option<Trigger>,
     objects: Inboxes,
@@ -93,6 +95,7 @@ impl EventSink {
     pub fn new() -> Result<Self> {
         let pending = Pending {
             fatal: false,
+            has_failed: false,
             ports: [0; 256],
             deliver: None,
             objects: Inboxes::new(),
@@ -105,7 +108,7 @@ impl EventSink {
     pub fn report(&self, event: Event) {
         let mut pending = self.0.lock();
         match event {
-            Event::Fatal => pending.fatal = true,
+            Event::Fatal => (pending.fatal, pending.has_failed) = (true, true),
             Event::Port(port, event) => *pending.of(port) |= event.bit(),
         }
         if let Some(deliver) = &pending.deliver {
@@ -172,19 +175,23 @@ impl Device {
         })
     }
 
+    /// Whether the card has failed, which is for good. Any context.
+    pub fn has_failed(&self) -> bool {
+        self.events.0.lock().has_failed
+    }
+
     /// Starts the worker that delivers events.
     pub(super) fn start_events(self: &Arc<Self>) -> Result<Worker> {
         let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_events")?, "ib_core::events")?;
         let (device, again) = (self.clone(), worker.trigger().clone());
         self.events.0.lock().deliver = Some(again.clone());
-        let mut has_failed = false;
         worker.start(move || {
             if mem::take(&mut device.events.0.lock().fatal) {
-                has_failed = true;
                 device.listeners.tell(Event::Fatal);
+                device.objects.abandon_all();
             }
             for port in device.ports() {
-                if device.deliver_events_of(port).is_err() && !has_failed {
+                if device.deliver_events_of(port).is_err() && !device.has_failed() {
                     again.schedule_after(REFRESH_RETRY);
                 }
             }

@@ -21,6 +21,10 @@ pub(crate) trait Revoke: Send + Sync + 'static {
     /// nothing of a user's, as that could hold another object.
     fn revoke(&self);
 
+    /// Takes back what the object has lent to a card that has failed. It may sleep, and must drop
+    /// nothing of a user's.
+    fn abandon(&self) {}
+
     /// Describes the object, unless it is gone or only a part of another. It may sleep.
     fn describe(&self, _freshness: Freshness) -> Option<Resource> {
         None
@@ -75,6 +79,11 @@ impl Objects {
             resource.map_or(Ok(()), &mut visit)?;
             *next += 1;
         }
+    }
+
+    pub(crate) fn abandon_all(&self) {
+        let list = self.list.lock();
+        list.by_age.values().for_each(|object| object.abandon());
     }
 
     /// Revokes the youngest first, and so every object before those that it was made from.

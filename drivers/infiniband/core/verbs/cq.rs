@@ -12,6 +12,7 @@ use crate::{
     driver::{CqOps, NewCq, Successor},
 };
 use kernel::{
+    interrupt::local_interrupt_disable,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -20,6 +21,7 @@ use kernel::{
 };
 use kernel_ext::new_generic_lock;
 
+mod flush;
 pub(super) mod outstanding;
 pub(super) mod queues;
 
@@ -27,7 +29,8 @@ use queues::{Queues, Unclaimed};
 
 /// Hears that an armed CQ has a completion.
 pub trait CompletionHandler: Send + Sync {
-    /// Called for each [`Cq::arm`], in hard interrupt context or by [`Cq::resize`]. It should only
+    /// Called for each [`Cq::arm`], in hard interrupt context or by [`Cq::resize`]. When the card
+    /// fails, it is called with interrupts off if the CQ has ever been armed. It should only
     /// schedule the polling.
     fn on_completion(&self);
 }
@@ -194,7 +197,7 @@ impl<T: Posted> Cq<T> {
     ///
     /// One that was there before the handler's last call does not count, so empty the CQ first.
     /// Returns `false` if the caller must poll again instead. Right after a poll that returned less
-    /// than it could, only a resize causes that.
+    /// than it could, only a resize or the card's failure causes that.
     #[inline]
     #[must_use]
     pub fn arm(&self, notify: Notify) -> bool {
@@ -241,6 +244,15 @@ impl<T: Posted> Cq<T> {
 
     pub(super) fn number(&self) -> u32 {
         self.0.number
+    }
+
+    /// Lets polls flush the work queues that have been abandoned, and tells the handler. Sleeps.
+    pub(super) fn announce_abandoned(&self) {
+        let _no_revocation = self.0.driver.lock();
+        if self.lock().note_abandoned() {
+            let _as_in_an_interrupt = local_interrupt_disable();
+            self.0.handler.on_completion();
+        }
     }
 
     /// Runs `action` with every entry in sight, which those of a resize's new ring are not. Sleeps.

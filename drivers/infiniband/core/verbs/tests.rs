@@ -17,6 +17,7 @@ use kernel_ext::dma::{Bidirectional, Buffer, Tagged};
 mod ah;
 mod connected;
 mod cq;
+mod failure;
 mod qp;
 
 const DEPTH: u32 = 8;

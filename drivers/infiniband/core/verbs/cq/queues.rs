@@ -3,6 +3,7 @@
 //! What a CQ's lock covers: its ring, and the work queues whose requests complete on it.
 
 use super::{
+    flush,
     outstanding::{Outstanding, Request},
     Collector, Notify,
 };
@@ -26,6 +27,8 @@ pub(in crate::verbs) struct SendQueue<T> {
     slot_mask: u32,
     /// Whether the QP's state allows posting.
     pub(in crate::verbs) is_open: bool,
+    /// Whether the card has failed and let go of it. It is not open then.
+    pub(in crate::verbs) is_abandoned: bool,
     owes_doorbell: bool,
     /// The number of the request behind the newest signalled one.
     signalled_end: u32,
@@ -43,6 +46,8 @@ pub(in crate::verbs) struct RecvQueue<T> {
     pub(in crate::verbs) requests: Outstanding<T>,
     /// Whether the QP's state allows posting.
     pub(in crate::verbs) is_open: bool,
+    /// Whether the card has failed and let go of it. It is not open then.
+    pub(in crate::verbs) is_abandoned: bool,
 }
 
 impl<T> SendQueue<T> {
@@ -56,6 +61,7 @@ impl<T> SendQueue<T> {
             requests,
             slot_mask: slots - 1,
             is_open: false,
+            is_abandoned: false,
             owes_doorbell: false,
             signalled_end: 0,
             has_fetched: false,
@@ -107,6 +113,7 @@ impl<T> SendQueue<T> {
         self.requests.rewind();
         (self.owes_doorbell, self.signalled_end) = (false, 0);
         (self.has_failed, self.expects_failure) = (false, false);
+        self.is_abandoned = false;
     }
 }
 
@@ -115,6 +122,7 @@ impl<T> RecvQueue<T> {
     pub(in crate::verbs) fn rewind(&mut self) {
         self.ring.reset();
         self.requests.rewind();
+        self.is_abandoned = false;
     }
 }
 
@@ -189,8 +197,11 @@ pub(in crate::verbs) struct Queues<T> {
     pub(in crate::verbs) pools: RBTree<Feeder, Arc<Pool<T>>>,
     /// While the CQ is being resized, the arming that has to wait for the end of that.
     postponed: Option<Option<Notify>>,
-    /// Whether a resize has brought entries to light, whose event may have come too early.
+    /// Whether a resize or a failure has brought completions to light that may get no event.
     has_unseen: bool,
+    has_been_armed: bool,
+    /// Whether any of its work queues has ever been abandoned.
+    has_abandoned: bool,
 }
 
 impl<T> Unpin for Queues<T> {}
@@ -205,6 +216,8 @@ impl<T: Posted> Queues<T> {
             pools: RBTree::new(),
             postponed: None,
             has_unseen: false,
+            has_been_armed: false,
+            has_abandoned: false,
         }
     }
 
@@ -221,6 +234,7 @@ impl<T: Posted> Queues<T> {
         if !self.unclaimed.waiting.is_empty() || self.has_unseen {
             return false;
         }
+        self.has_been_armed = true;
         match (&mut self.postponed, &mut self.ring) {
             (Some(Some(Notify::Next)), _) | (_, None) => {}
             (Some(postponed), _) => *postponed = Some(notify),
@@ -249,6 +263,12 @@ impl<T: Posted> Queues<T> {
         self.has_unseen = self.count(|_| true) > 0;
         let postponed = self.postponed.take().flatten();
         (old, postponed.is_some_and(|notify| !self.arm(notify)))
+    }
+
+    /// Takes note that a work queue has been abandoned. Returns whether the handler is owed a call.
+    pub(super) fn note_abandoned(&mut self) -> bool {
+        (self.has_abandoned, self.has_unseen) = (true, true);
+        self.has_been_armed && self.ring.is_some()
     }
 
     /// Whether a QP of this number has its receives complete here.
@@ -318,6 +338,11 @@ impl<T: Posted> Queues<T> {
             let found = ring.poll(&mut self.unclaimed.entries[..wanted]);
             self.unclaimed.waiting = 0..found.min(wanted);
             ring_is_empty = found < wanted;
+        }
+        if self.has_abandoned {
+            // If there is room left, everything that the card has finished has been taken.
+            flush::sends(&mut self.sends, batch);
+            flush::recvs(&mut self.recvs, batch);
         }
     }
 

@@ -146,6 +146,7 @@ impl<S: Posted, R: Posted> Shared<S, R> {
                 ring,
                 requests: recvs,
                 is_open: false,
+                is_abandoned: false,
             };
             (recv_cq.lock().recvs).insert(recv_node.into_node(number, recv));
         } else if let Some(pool) = pool {
@@ -196,8 +197,8 @@ impl<S: Posted, R: Posted> Shared<S, R> {
 
     /// Lets the queues take the requests that `state` allows.
     fn admit(&self, state: QpState) {
-        self.with_sends(|queue| queue.is_open = state.takes_sends());
-        self.with_recvs(|queue| queue.is_open = state.takes_receives());
+        self.with_sends(|queue| queue.is_open = state.takes_sends() && !queue.is_abandoned);
+        self.with_recvs(|queue| queue.is_open = state.takes_receives() && !queue.is_abandoned);
     }
 
     pub(super) fn modify(&self, device: &Device, change: &QpChange) -> Result {
@@ -298,18 +299,23 @@ impl<S: Posted, R: Posted> Shared<S, R> {
             );
         }
         let from = self.state_of(control);
-        let driver = control.driver.as_mut().ok_or(ENODEV)?;
+        control.driver.as_ref().ok_or(ENODEV)?;
         if from == QpState::Reset {
             return Ok(());
         }
-        self.admit(QpState::Reset);
-        driver
-            .modify(from, &QpChange::to(QpState::Reset))
-            .inspect_err(|_| self.admit(from))?;
+        self.reset_in_card(control, from)?;
         control.settings = QpChange::to(QpState::Reset);
         self.send_cq.with_all_entries(|cq| cq.purge_qp(self.number));
         self.recv_cq.with_all_entries(|cq| cq.purge_qp(self.number));
         Ok(())
+    }
+
+    fn reset_in_card(&self, control: &mut Control<S, R>, from: QpState) -> Result {
+        let driver = control.driver.as_mut().ok_or(ENODEV)?;
+        self.admit(QpState::Reset);
+        driver
+            .modify(from, &QpChange::to(QpState::Reset))
+            .inspect_err(|_| self.admit(from))
     }
 
     pub(super) fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
@@ -346,6 +352,24 @@ impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
                 self.number.get()
             );
         }
+    }
+
+    /// To its owner the QP is in the error state afterwards, and to the driver it has been reset.
+    fn abandon(&self) {
+        let control = &mut *self.control.lock();
+        let from = self.state_of(control);
+        if from == QpState::Reset || self.reset_in_card(control, from).is_err() {
+            return;
+        }
+        control.settings.state = QpState::Error;
+        self.with_sends(|queue| queue.is_abandoned = true);
+        self.with_recvs(|queue| queue.is_abandoned = true);
+        if !self.has_let_go() {
+            let events = self.send_cq.device().events();
+            events.report_object(Subject::Qp(self.number), ObjectEvent::LastReceive);
+        }
+        self.send_cq.announce_abandoned();
+        self.recv_cq.announce_abandoned();
     }
 
     fn describe(&self, freshness: Freshness) -> Option<Resource> {
