@@ -12,3 +12,13 @@ bool kext_device_is_bound_to(struct device *dev, const char *driver)
 	guard(device)(dev);
 	return dev->driver && !strcmp(dev->driver->name, driver);
 }
+
+void kext_device_lock(struct device *dev)
+{
+	device_lock(dev);
+}
+
+void kext_device_unlock(struct device *dev)
+{
+	device_unlock(dev);
+}

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI drivers that stop their device at shutdown, and own it instead of borrowing it.
+//! PCI drivers that own their device, stop it at shutdown, and start it afresh after a failure.
 //!
 //! Mappings and interrupts keep their [`Function`] enabled, so they can live in reference-counted
 //! objects. Should one outlive its driver's data, the function can no longer reach memory, and no
 //! other driver can claim it.
 
-use crate::bindings;
+use crate::{
+    bindings, new_worker,
+    workqueue::{OrderedQueue, Trigger, Worker},
+};
 use core::{marker::PhantomData, mem, ptr};
 use kernel::{
     error::{from_result, to_result},
@@ -28,7 +31,7 @@ pub use io::Mmio;
 pub use irq::Vectors;
 pub use setback::{Setback, Step};
 
-/// A driver, and its data for one device. Unbinding and shutdown both drop it.
+/// A driver, and its data for one device. Unbinding, shutdown and a restart all drop it.
 pub trait Driver: Send + Sized + 'static {
     /// The name under `/sys/bus/pci/drivers`.
     const NAME: &'static CStr;
@@ -36,8 +39,11 @@ pub trait Driver: Send + Sized + 'static {
     /// The devices that it drives.
     const ID_TABLE: pci::IdTable<()>;
 
-    /// Takes over a device that has been enabled as a bus master.
+    /// Takes over a device that has been enabled, but cannot reach memory yet.
     fn probe(function: Arc<Function>) -> Result<Self, Setback>;
+
+    /// Whether [`Function::request_restart`] is to be heeded.
+    fn restarts() -> bool;
 }
 
 /// Calls `visit` with each device that is bound to the driver called `driver`. Sleeps.
@@ -71,7 +77,7 @@ impl Drop for BusMaster {
 /// A bound device. Fields drop in order.
 struct Bound<T> {
     _driver: T,
-    _bus_master: BusMaster,
+    bus_master: BusMaster,
 }
 
 impl<T: Driver> Bound<T> {
@@ -79,20 +85,35 @@ impl<T: Driver> Bound<T> {
         let bus_master = BusMaster(function.clone());
         let this = Self {
             _driver: T::probe(function)?,
-            _bus_master: bus_master,
+            bus_master,
         };
         KBox::new(this, GFP_KERNEL).step("keep the driver's data")
     }
+}
+
+/// What the PCI core knows of a driver, and behind that what a probe needs.
+#[repr(C)]
+struct Table {
+    raw: Opaque<bindings::pci_driver>,
+    restarter: Trigger,
+}
+
+/// Not being generic, this keeps the worker's lock class in one module.
+#[inline(never)]
+fn new_restarter() -> Result<Worker> {
+    new_worker!(&OrderedQueue::new(c"pci_restart")?, "pci::restarter")
 }
 
 /// Keeps a [`Driver`] registered.
 ///
 /// # Invariants
 ///
-/// `raw` is registered. The driver data of each device that is bound to it is null or came from
+/// `table` is registered. The driver data of each device that is bound to it is null or came from
 /// `KBox::<Bound<T>>::into_raw`.
 pub struct Registration<T: Driver> {
-    raw: Pin<KBox<Opaque<bindings::pci_driver>>>,
+    table: Pin<KBox<Table>>,
+    /// Runs under a device's lock, as binding and unbinding do. Gone once `drop` has begun.
+    restarter: Option<Worker>,
     _driver: PhantomData<fn() -> T>,
 }
 
@@ -114,28 +135,67 @@ impl<T: Driver> Registration<T> {
             // SAFETY: The C struct is valid when zeroed.
             ..unsafe { mem::zeroed() }
         };
-        let raw = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
-        // SAFETY: `raw` stays in place until `drop` unregisters it, and points to static data.
-        to_result(unsafe {
-            bindings::__pci_register_driver(raw.get(), module.as_ptr().cast(), name)
+        let mut restarter = new_restarter()?;
+        let table = Table {
+            raw: Opaque::new(driver),
+            restarter: restarter.trigger().clone(),
+        };
+        let table = KBox::pin(table, GFP_KERNEL)?;
+        let address = table.raw.get().addr();
+        restarter.load(move || {
+            // SAFETY: The worker is enabled only while the table is registered.
+            for_each_bound_to(T::NAME, |device| unsafe { Self::restart(device, address) })
         })?;
+        // SAFETY: `table` stays in place until `drop` unregisters it, and points to static data.
+        to_result(unsafe {
+            bindings::__pci_register_driver(table.raw.get(), module.as_ptr().cast(), name)
+        })?;
+        restarter.enable();
         Ok(Self {
-            raw,
+            table,
+            restarter: Some(restarter),
             _driver: PhantomData,
         })
     }
 
+    /// Probes `device` anew if it has asked for that. If the probe fails, it stays bound but idle.
+    ///
     /// # Safety
     ///
-    /// Only the PCI core may call it, for a device that it is binding to this driver.
+    /// `table` must be the address of a table that is registered for `T`.
+    unsafe fn restart(device: &pci::Device, table: usize) {
+        let raw = ptr::from_ref(device).cast_mut().cast::<bindings::pci_dev>();
+        // SAFETY: The device is valid. Its lock keeps its driver and that driver's data in place,
+        // and if the driver is this one, the data is null or a `Bound<T>`.
+        unsafe {
+            bindings::kext_device_lock(&raw mut (*raw).dev);
+            let is_due = (*raw).driver.addr() == table
+                && ((*raw).dev.driver_data.cast::<Bound<T>>().as_ref())
+                    .is_some_and(|bound| bound.bus_master.0.wants_restart());
+            if is_due && T::restarts() {
+                Self::stop(raw);
+                if Self::probe(raw, ptr::null()) == 0 {
+                    dev_info!(device.as_ref(), "the device has been restarted\n");
+                }
+            }
+            bindings::kext_device_unlock(&raw mut (*raw).dev);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The device must be locked, have this driver, and have no data of it.
     unsafe extern "C" fn probe(
         raw: *mut bindings::pci_dev,
         _id: *const bindings::pci_device_id,
     ) -> c_int {
         // SAFETY: `pci::Device` is a transparent wrapper, and the device is valid meanwhile.
         let device = unsafe { &*raw.cast::<pci::Device>() };
+        // SAFETY: Its driver is the start of a `Table`, which outlives every probe.
+        let restarter = unsafe { &*(*raw).driver.cast::<Table>() }.restarter.clone();
         // SAFETY: It is being probed.
-        let bound = unsafe { Function::enable(device, T::NAME) }.and_then(Bound::<T>::new);
+        let function = unsafe { Function::enable(device, T::NAME, restarter) };
+        let bound = function.and_then(Bound::<T>::new);
         from_result(|| {
             let data = bound.map_err(|setback| setback.report(device.as_ref()))?;
             // SAFETY: The field is the bound driver's, and the device lock is held.
@@ -146,7 +206,7 @@ impl<T: Driver> Registration<T> {
 
     /// # Safety
     ///
-    /// Only the PCI core may call it, for a device that is bound to this driver.
+    /// The device must be locked, and have this driver.
     unsafe extern "C" fn stop(raw: *mut bindings::pci_dev) {
         // SAFETY: The field is the bound driver's, and the device lock is held.
         let data = unsafe { ptr::replace(&raw mut (*raw).dev.driver_data, ptr::null_mut()) };
@@ -159,7 +219,8 @@ impl<T: Driver> Registration<T> {
 
 impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
+        drop(self.restarter.take());
         // SAFETY: It is registered by the type invariant.
-        unsafe { bindings::pci_unregister_driver(self.raw.get()) }
+        unsafe { bindings::pci_unregister_driver(self.table.raw.get()) }
     }
 }

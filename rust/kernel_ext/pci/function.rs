@@ -3,8 +3,11 @@
 //! An enabled PCI function.
 
 use super::{Config, Setback, Step};
-use crate::{bindings, device};
-use core::{ptr, sync::atomic::AtomicBool};
+use crate::{bindings, device, workqueue::Trigger};
+use core::{
+    ptr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 use kernel::{
     device::Device,
     error::to_result,
@@ -24,6 +27,8 @@ const MAX_SEGMENT: u32 = 1 << 30;
 pub struct Function {
     pci: ARef<pci::Device>,
     pub(super) has_vectors: AtomicBool,
+    wants_restart: AtomicBool,
+    restarter: Trigger,
 }
 
 impl Function {
@@ -33,8 +38,13 @@ impl Function {
     pub(super) unsafe fn enable(
         pci: &pci::Device,
         name: &'static CStr,
+        restarter: Trigger,
     ) -> Result<Arc<Self>, Setback> {
         let raw = ptr::from_ref(pci).cast_mut().cast();
+        is_present(pci)
+            .then_some(())
+            .ok_or(ENODEV)
+            .step("reach the device")?;
         // SAFETY: The device is valid, and the caller's to enable.
         to_result(unsafe { bindings::pci_enable_device(raw) }).step("enable the device")?;
         // SAFETY: As above, and `name` is static.
@@ -47,6 +57,8 @@ impl Function {
         let this = Self {
             pci: pci.into(),
             has_vectors: AtomicBool::new(false),
+            wants_restart: AtomicBool::new(false),
+            restarter,
         };
 
         let device = device::as_raw(this.device());
@@ -57,8 +69,6 @@ impl Function {
             .step("set its coherent DMA mask")?;
         // SAFETY: As above.
         unsafe { bindings::kext_dma_set_max_seg_size(device, MAX_SEGMENT) };
-        // SAFETY: The device is enabled.
-        unsafe { bindings::pci_set_master(raw) };
         Arc::new(this, GFP_KERNEL).step("keep the device")
     }
 
@@ -97,6 +107,27 @@ impl Function {
         Config(self.pci())
     }
 
+    /// Whether it still answers. One that has been pulled out reads as all ones.
+    pub fn is_present(&self) -> bool {
+        is_present(self.pci())
+    }
+
+    /// Has the driver's data dropped in a while, and the device probed again. Any context.
+    pub fn request_restart(&self) {
+        self.wants_restart.store(true, Relaxed);
+        self.restarter.schedule();
+    }
+
+    pub(super) fn wants_restart(&self) -> bool {
+        self.wants_restart.load(Relaxed)
+    }
+
+    /// Lets the function reach memory. Reset it first: it may remember some that has been freed.
+    pub fn start_dma(&self) {
+        // SAFETY: The device is enabled by the type invariant.
+        unsafe { bindings::pci_set_master(self.as_raw()) };
+    }
+
     /// Forbids the function to reach memory, and waits for the writes that are on their way.
     pub fn stop_dma(&self) {
         // SAFETY: The device is valid.
@@ -104,6 +135,11 @@ impl Function {
         // The answer to a read cannot overtake them.
         let _ = self.config().read(0);
     }
+}
+
+fn is_present(pci: &pci::Device) -> bool {
+    // SAFETY: `pci::Device` is a transparent wrapper of a valid device.
+    unsafe { bindings::pci_device_is_present(ptr::from_ref(pci).cast_mut().cast()) }
 }
 
 impl Drop for Function {

@@ -71,6 +71,15 @@ impl<const LEN: usize> Mmio<LEN> {
         unsafe { kernel::bindings::readl(self.at::<OFFSET, 4>()) }.swap_bytes()
     }
 
+    /// Reads the 32-bit registers in order, each as it is asked for.
+    pub fn words(&self) -> impl Iterator<Item = u32> + '_ {
+        (0..LEN / 4).map(|index| {
+            let at = self.base.as_ptr().wrapping_byte_add(index * 4);
+            // SAFETY: The word is within the registers, and aligned as they are.
+            unsafe { kernel::bindings::readl(at) }.swap_bytes()
+        })
+    }
+
     /// Writes a 32-bit register.
     #[inline]
     pub fn write32<const OFFSET: usize>(&self, value: u32) {

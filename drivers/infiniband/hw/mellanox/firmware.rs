@@ -12,7 +12,7 @@ use kernel::{prelude::*, str::CString};
 layout! {
     /// The part of the reply that all cards have.
     #[derive(Clone, Copy)]
-    pub struct Info[8] {
+    pub struct Info[0x40] {
         /// How much memory it needs to run in, if it runs in the host's.
         0x00 => pages: u16,
         /// The first number of its version.
@@ -21,6 +21,12 @@ layout! {
         0x04 => subminor: u16,
         /// The second.
         0x06 => minor: u16,
+        /// Where it reports its own failure.
+        0x30 => error_buffer: u64,
+        /// That buffer's size.
+        0x38 => error_words: u32,
+        /// On ConnectX, in the top two bits, half the number of that buffer's BAR.
+        0x3c => error_bar: u8,
     }
 }
 

@@ -4,7 +4,7 @@
 //!
 //! Whatever is handed to a card is owned by a value that takes it back when dropped. If the card
 //! does not give it back, [`command::Commands`] stops the card, so the memory can be freed either
-//! way.
+//! way. So it does when the [`watchdog`] finds the card dead. A stopped card is probed anew.
 //!
 //! Lock order: the multicast table, an allocator or an ICM table, the command register, the
 //! awaited command.
@@ -39,6 +39,7 @@ pub mod testing;
 #[cfg(ironband_kunit)]
 mod tests;
 pub mod user;
+pub mod watchdog;
 
 pub use family::Family;
 

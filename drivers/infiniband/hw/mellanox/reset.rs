@@ -91,7 +91,8 @@ fn save_bridge(config: Config<'_>) -> Result<Option<SavedConfig<'_>>> {
 
 /// Resets the chip, which takes over a second.
 pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result<(), Setback> {
-    let config = function.config();
+    let config = function.is_present().then(|| function.config());
+    let config = config.ok_or(ENODEV).step("reach the device")?;
     let own = SavedConfig::read(config, PCIX_COMMAND).step("save the PCI configuration")?;
     let bridge = save_bridge(config).step("save the bridge's configuration")?;
     let registers = Mmio::<0x400>::map(function, 0, BASE).step("map the reset register")?;

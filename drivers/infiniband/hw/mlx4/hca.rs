@@ -21,6 +21,7 @@ use ib_mellanox::{
     multicast::Multicast,
     objects::region::Generations,
     qp::Numbers,
+    watchdog::Watchdog,
     Family, Uar, UAR_BAR,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -33,6 +34,7 @@ const ETHERNET_QPS: u32 = 256;
 pub(crate) const KERNEL_UAR: u32 = 128;
 
 pub(crate) struct Hca {
+    _watchdog: Watchdog,
     pub(crate) multicast: Multicast,
     pub(crate) qp_numbers: Numbers,
     pub(crate) cq_numbers: Ids,
@@ -98,6 +100,7 @@ impl Hca {
         (ports.configure(&commands, &lanes)).step("configure the ports")?;
 
         let this = Self {
+            _watchdog: Watchdog::start(&commands, &firmware.info).step("start the watchdog")?,
             multicast: Multicast::new(&commands).step("set up multicast")?,
             cq_numbers: Ids::new(caps.reserved_cqs()..profile::CQS).step("number the CQs")?,
             mpt_numbers: Ids::new(caps.reserved_mpts()..profile::MPTS)

@@ -40,6 +40,10 @@ module! {
     description: "Mellanox ConnectX InfiniBand driver",
     license: "GPL",
     params: {
+        internal_err_reset: i32 {
+            default: 1,
+            description: "0: leave a card down that has failed, otherwise: restart it",
+        },
         msi_x: u32 {
             default: 1,
             description: "0: use INTx, 1: use MSI-X, more: use at most so many MSI-X vectors",
@@ -100,5 +104,9 @@ impl pci::Driver for Card {
             _registration: registration.step("register the device")?,
             _hca: hca,
         })
+    }
+
+    fn restarts() -> bool {
+        module_parameters::internal_err_reset.value() != 0
     }
 }

@@ -3,7 +3,6 @@
 //! The card's three EQs: for completions, for faults and ports, and for commands.
 
 use crate::{mode::Mode, module_parameters, mr::Regions, profile};
-use ib_core::device::Event;
 use ib_mellanox::{
     eq::{
         Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS,
@@ -64,7 +63,7 @@ impl OwnEvents for Faults {
         match eqe.kind.get() {
             CARD_FAILED => {
                 dispatcher.warn(fmt!("the card has failed"));
-                dispatcher.events.report(Event::Fatal);
+                dispatcher.commands.on_failure();
             }
             MEMORY_ERROR => dispatcher.warn(fmt!("the card has found an error in its memory")),
             _ => return false,

@@ -22,6 +22,7 @@ use ib_mellanox::{
     limits::MAX_PORTS,
     multicast::Multicast,
     qp::Numbers,
+    watchdog::Watchdog,
     Family,
 };
 use ib_wire::PortNum;
@@ -32,6 +33,7 @@ use kernel_ext::pci::{Function, Setback, Step};
 pub(crate) const REGISTERS_LEN: u64 = 1 << 20;
 
 pub(crate) struct Hca {
+    _watchdog: Watchdog,
     pub(crate) multicast: Multicast,
     pub(crate) qp_numbers: Numbers,
     pub(crate) cq_numbers: Ids,
@@ -92,6 +94,8 @@ impl Hca {
         // A card without SRQs has no table for them, and the core asks it for none.
         let (first_srq, srq_count) = (limits.reserved_srqs(), mode.basics().profile.srq.entries);
         let this = Self {
+            _watchdog: Watchdog::start(&commands, &mode.basics().firmware)
+                .step("start the watchdog")?,
             multicast: Multicast::new(&commands).step("set up multicast")?,
             cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS).step("number the CQs")?,
             srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))

@@ -35,6 +35,10 @@ module! {
     description: "Mellanox InfiniHost InfiniBand driver",
     license: "GPL",
     params: {
+        catas_reset_disable: i32 {
+            default: 0,
+            description: "0: restart a card that has failed, otherwise: leave it down",
+        },
         msi_x: i32 {
             default: 1,
             description: "0: use INTx, otherwise: use MSI-X if it works",
@@ -73,5 +77,9 @@ impl pci::Driver for Card {
             _registration: registration.step("register the device")?,
             _hca: hca,
         })
+    }
+
+    fn restarts() -> bool {
+        module_parameters::catas_reset_disable.value() == 0
     }
 }

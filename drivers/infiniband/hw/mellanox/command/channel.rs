@@ -10,6 +10,7 @@ use crate::{commands, reset::reset, Family};
 use ib_core::device::{Event, EventSink};
 use kernel::{
     device::Device,
+    fmt::Arguments,
     new_mutex, new_spinlock_irq,
     prelude::*,
     sync::{
@@ -34,7 +35,7 @@ commands! {
     struct Nop = (0x031, "NOP") -> (), |_| Request::NONE.on(0x1f);
 }
 
-/// The way to a card's firmware. Only [`Self::on_event`] works in atomic context.
+/// The way to a card's firmware. Only the methods that say so work in atomic context.
 #[pin_data]
 pub struct Commands {
     function: Arc<Function>,
@@ -63,6 +64,8 @@ struct Channel {
 struct Awaited {
     token: u16,
     outcome: Option<Outcome>,
+    /// Once this is set no command is posted or waited for, and the card may be in its reset.
+    has_failed: bool,
 }
 
 impl Commands {
@@ -74,6 +77,7 @@ impl Commands {
     ) -> Result<Arc<Self>, Setback> {
         const ALLOCATE: &str = "allocate the mailboxes";
         reset(function, family)?;
+        function.start_dma();
         let channel = Channel {
             register: Register::new(function, family).step("map the command register")?,
             input: Coherent::new(function, MAILBOX_LEN).step(ALLOCATE)?,
@@ -119,9 +123,9 @@ impl Commands {
     pub fn attempt<C: Command>(&self, command: &C) -> Result<C::Reply, Failure> {
         let channel = &mut *self.channel.lock();
         let outcome = self.run(channel, command, TIMEOUT);
-        if outcome == Err(Failure::TimedOut) {
+        if let Err(failure @ (Failure::TimedOut | Failure::Stopped)) = outcome {
             // Nobody can tell what the card has made of it, or when it will use the mailboxes.
-            self.stop(channel, C::NAME, Failure::TimedOut);
+            self.stop(channel, fmt!("{} failed: {failure}", C::NAME));
         }
         Ok(C::Reply::take(outcome?, &channel.scratch))
     }
@@ -141,7 +145,10 @@ impl Commands {
     /// way the card does not touch that memory again.
     pub fn revoke<C: Command<Reply = ()>>(&self, command: &C) {
         if let Err(failure) = self.attempt(command) {
-            self.stop(&mut self.channel.lock(), C::NAME, failure);
+            self.stop(
+                &mut self.channel.lock(),
+                fmt!("{} failed: {failure}", C::NAME),
+            );
         }
     }
 
@@ -171,6 +178,25 @@ impl Commands {
         }
     }
 
+    /// Notes that the card has failed, for the next command or look to act on. Any context.
+    pub fn on_failure(&self) {
+        self.awaited.lock().has_failed = true;
+        self.answered.complete();
+    }
+
+    /// Stops the card if it has failed or `has_died`, with no wait for its answer to a command.
+    /// `has_died` is never called during a reset, and must not sleep.
+    pub(crate) fn check_health(&self, has_died: impl FnOnce() -> bool) -> Result<(), Failure> {
+        let awaited = self.awaited.lock();
+        if !awaited.has_failed && !has_died() {
+            return Ok(());
+        }
+        drop(awaited);
+        self.on_failure();
+        self.stop(&mut self.channel.lock(), fmt!("{}", Failure::Stopped));
+        Err(Failure::Stopped)
+    }
+
     /// Returns the immediate reply, and leaves a mailbox reply in `channel.scratch`.
     fn run<C: Command>(
         &self,
@@ -197,7 +223,7 @@ impl Commands {
         has_mailbox_reply: bool,
         timeout: Delta,
     ) -> Result<u64, Failure> {
-        if channel.is_stopped {
+        if self.awaited.lock().has_failed {
             return Err(Failure::Stopped);
         }
         // The copies cannot fail: the scratch space and the mailboxes are of one size.
@@ -251,26 +277,32 @@ impl Commands {
         // A trial that was answered late leaves one signal over.
         loop {
             let signal = self.answered.wait(timeout);
-            if let Some(outcome) = self.awaited.lock().outcome {
-                return Ok(outcome);
+            match *self.awaited.lock() {
+                Awaited {
+                    outcome: Some(outcome),
+                    ..
+                } => return Ok(outcome),
+                Awaited {
+                    has_failed: true, ..
+                } => return Err(Failure::Stopped),
+                _ => {}
             }
             signal.map_err(|_| Failure::TimedOut)?;
         }
     }
 
-    fn stop(&self, channel: &mut Channel, name: &str, failure: Failure) {
+    fn stop(&self, channel: &mut Channel, cause: Arguments<'_>) {
         if core::mem::replace(&mut channel.is_stopped, true) {
             return;
         }
-        dev_err!(
-            self.device(),
-            "{name} failed: {failure}; stopping the card\n"
-        );
+        self.awaited.lock().has_failed = true;
+        dev_err!(self.device(), "{cause}; stopping the card\n");
         // This alone keeps the card out of memory, even if it cannot be reset.
         self.function.stop_dma();
         if let Err(setback) = reset(&self.function, self.family) {
             setback.report(self.device());
         }
         self.events.report(Event::Fatal);
+        self.function.request_restart();
     }
 }

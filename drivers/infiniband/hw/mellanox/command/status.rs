@@ -51,7 +51,7 @@ pub enum Failure {
     Refused(Status),
     /// The firmware said nothing.
     TimedOut,
-    /// The card was stopped after an earlier failure.
+    /// The card has failed, and so has been stopped.
     Stopped,
 }
 
@@ -76,7 +76,7 @@ impl fmt::Display for Failure {
                 )
             }
             Self::TimedOut => f.write_str("no answer from the firmware"),
-            Self::Stopped => f.write_str("the card is stopped"),
+            Self::Stopped => f.write_str("the card has failed"),
         }
     }
 }
