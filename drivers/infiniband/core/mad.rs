@@ -23,6 +23,7 @@ mod agent;
 mod directory;
 mod engine;
 mod exchange;
+mod loss;
 mod outbox;
 mod queues;
 mod reassembly;
@@ -35,6 +36,8 @@ mod transactions;
 
 pub use agent::{Agent, AgentConfig, Handler, Rmpp};
 pub use directory::Filter;
+pub use loss::Loss;
+pub(crate) use loss::Losses;
 pub(crate) use service::{Running, Service};
 pub use transactions::SendId;
 

@@ -15,6 +15,7 @@ use kernel_ext::{
 mod cm_counters;
 mod counters;
 mod hw_counters;
+mod mad_drops;
 mod port;
 #[cfg(ironband_kunit)]
 mod tests;
@@ -71,6 +72,7 @@ fn attributes(device: &Arc<Device>) -> Result<Directory> {
             let name = port.number().get();
             ports.directory(fmt!("{name}"), |files| {
                 port::fill(files, device, port)?;
+                mad_drops::add(files, device, port.number())?;
                 cm_counters::add(files, device, port.number())
             })
         })

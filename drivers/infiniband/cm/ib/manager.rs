@@ -7,7 +7,9 @@ use core::mem;
 use ib_core::{
     client,
     device::Device,
-    mad::{Agent, AgentConfig, Filter, Handler, Interface, Outcome, Outgoing, Received, Rmpp},
+    mad::{
+        Agent, AgentConfig, Filter, Handler, Interface, Loss, Outcome, Outgoing, Received, Rmpp,
+    },
 };
 use ib_wire::{
     cm::CLASS_VERSION,
@@ -68,8 +70,8 @@ impl Manager {
 }
 
 impl Handler for Manager {
-    fn on_receive(&self, mad: Received) {
-        self.table.lock().receive(&padded(&mad.bytes), &mad.from);
+    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
+        self.table.lock().receive(&padded(&mad.bytes), &mad.from)
     }
 
     fn on_finish(&self, _send: Outgoing, _outcome: Outcome) {}

@@ -4,7 +4,7 @@
 
 use ib_core::{
     device::{cm::Counters, Device},
-    mad::{Agent, Destination},
+    mad::{Agent, Destination, Loss},
     verbs::LinkAddress,
 };
 use ib_wire::{
@@ -99,6 +99,14 @@ pub(crate) struct Table {
 }
 
 impl Unpin for Table {}
+
+/// What became of a message that was not refused.
+enum Uptake {
+    New,
+    Repeat,
+    /// There is no room for it. Without an answer the peer sends it again.
+    PutOff,
+}
 
 impl Table {
     /// `timer` must lead to [`Self::expire`].
@@ -279,21 +287,32 @@ impl Table {
     }
 
     /// Takes a datagram from the wire.
-    pub(crate) fn receive(&mut self, mad: &Mad, from: &Destination) {
+    pub(crate) fn receive(&mut self, mad: &Mad, from: &Destination) -> Result<(), Loss> {
         self.count(from, |counters| counters.received.count(Kind::of(mad)));
-        let message = match Message::parse(mad) {
-            Ok(message) => message,
-            Err(fault) => return self.send_rebuff(fault.rebuff(mad), from),
-        };
+        let message = Message::parse(mad).map_err(|fault| {
+            self.send_rebuff(fault.rebuff(mad), from);
+            Loss::Malformed
+        })?;
         let outcome = match (self.addressee(&message, from), &message.body) {
             (Some(id), _) => self.deliver(id, &message, from),
             (None, Body::Request(_) | Body::Lookup(_)) => self.admit(&message, from),
             (None, _) => Err(Reason::STALE),
         };
         match outcome {
-            Ok(true) => self.count(from, |counters| counters.duplicates.count(Kind::of(mad))),
-            Ok(false) => {}
-            Err(reason) => self.send_rebuff(message.rebuff(reason), from),
+            Ok(Uptake::New) => Ok(()),
+            Ok(Uptake::Repeat) => {
+                self.count(from, |counters| counters.duplicates.count(Kind::of(mad)));
+                Ok(())
+            }
+            Ok(Uptake::PutOff) => Err(Loss::NoRoom),
+            Err(reason) => {
+                self.send_rebuff(message.rebuff(reason), from);
+                Err(match reason {
+                    Reason::NO_SERVICE => Loss::Unclaimed,
+                    Reason::NO_RESOURCES => Loss::NoRoom,
+                    _ => Loss::Unexpected,
+                })
+            }
         }
     }
 
@@ -309,16 +328,19 @@ impl Table {
         self.machine(id)?.is_from_peer(message).then_some(id)
     }
 
-    /// Returns whether `message` has come before.
-    fn deliver(&mut self, id: u32, message: &Message, from: &Destination) -> Result<bool, Reason> {
+    fn deliver(
+        &mut self,
+        id: u32,
+        message: &Message,
+        from: &Destination,
+    ) -> Result<Uptake, Reason> {
         let state = self.machine(id).map(Machine::state);
         let is_new_reply =
             state == Some(State::RequestSent) && matches!(message.body, Body::Reply(_));
         if is_new_reply {
             match self.claim(id, Claim::all_of(message, from)) {
                 Ok(()) => {}
-                // The peer will send it again.
-                Err(Reason::NO_RESOURCES) => return Ok(false),
+                Err(Reason::NO_RESOURCES) => return Ok(Uptake::PutOff),
                 Err(reason) => {
                     let _ = self.step(id, |machine| Ok(machine.on_refused_reply(reason)));
                     return Err(reason);
@@ -326,11 +348,15 @@ impl Table {
             }
         }
         let Some(end) = self.ends.get_mut(&id) else {
-            return Ok(false);
+            return Ok(Uptake::New);
         };
         let effects = end.machine.on_message(message);
         self.apply(id, &effects);
-        Ok(effects.is_repeat)
+        Ok(if effects.is_repeat {
+            Uptake::Repeat
+        } else {
+            Uptake::New
+        })
     }
 
     /// Makes `claims` those of an end.
@@ -355,7 +381,7 @@ impl Table {
     }
 
     /// Starts a conversation for the service that `message` asks for.
-    fn admit(&mut self, message: &Message, from: &Destination) -> Result<bool, Reason> {
+    fn admit(&mut self, message: &Message, from: &Destination) -> Result<Uptake, Reason> {
         let port = self
             .device
             .port(from.address.port)
@@ -377,8 +403,9 @@ impl Table {
             .services
             .make_room(service_id)
             .ok_or(Reason::NO_SERVICE)?;
-        // Without an answer the peer asks again, when there may be room.
-        let Ok(room) = room else { return Ok(false) };
+        let Ok(room) = room else {
+            return Ok(Uptake::PutOff);
+        };
 
         let adapter = self.device.attr().node_guid;
         let start = |id| Some((Machine::receive(id, adapter, message)?, Effects::default()));
@@ -397,6 +424,6 @@ impl Table {
             },
         );
         self.services.push(service_id, arrival);
-        Ok(false)
+        Ok(Uptake::New)
     }
 }

@@ -26,6 +26,7 @@ pub struct Port {
     pub(crate) paths: Attachment<sa::Paths>,
     pub(crate) groups: Attachment<sa::Groups>,
     pub(crate) interface: Attachment<net::Device>,
+    pub(crate) mad_losses: mad::Losses,
     cm_counters: cm::Counters,
 }
 
@@ -56,6 +57,7 @@ impl Port {
                     paths: Attachment::new()?,
                     groups: Attachment::new()?,
                     interface: Attachment::new()?,
+        mad_losses: mad::Losses::default(),
         cm_counters: cm::Counters::default(),
                 });
         KBox::pin_init(port, GFP_KERNEL)

@@ -3,7 +3,7 @@
 //! A user's share in a port's management QPs.
 
 use super::{
-    directory::Mailbox, Destination, Filter, Interface, Outcome, Outgoing, Received, SendId,
+    directory::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Received, SendId,
     Service,
 };
 use crate::device::Device;
@@ -40,8 +40,8 @@ pub struct AgentConfig {
 /// may send and cancel, and take a lock that is held around those. It must not drop an agent.
 pub trait Handler: Send + Sync {
     /// Takes a request that the filter matches. Unless the core runs RMPP for the agent, it also
-    /// takes the segments of a response that no send is waiting for.
-    fn on_receive(&self, mad: Received);
+    /// takes the segments of a response that no send is waiting for. A loss is counted.
+    fn on_receive(&self, mad: Received) -> Result<(), Loss>;
 
     /// Takes back a send that was not cancelled, with the transaction id that it was given.
     fn on_finish(&self, send: Outgoing, outcome: Outcome);

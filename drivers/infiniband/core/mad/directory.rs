@@ -78,10 +78,8 @@ impl Mailbox {
         Arc::pin_init(mailbox, GFP_KERNEL)
     }
 
-    pub(super) fn tell(&self, news: impl FnOnce(&dyn Handler)) {
-        if let Some(handler) = &*self.handler.lock() {
-            news(&**handler);
-        }
+    pub(super) fn tell<T>(&self, news: impl FnOnce(&dyn Handler) -> T) -> Option<T> {
+        self.handler.lock().as_deref().map(news)
     }
 
     pub(super) fn close(&self) {

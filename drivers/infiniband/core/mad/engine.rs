@@ -7,7 +7,7 @@ use super::{
     outbox::Exit,
     queues::{Arrival, Queues, BATCH},
     snoop::Snooper,
-    Destination, Interface, Service,
+    Destination, Interface, Loss, Service,
 };
 use crate::{
     device::{Event, Port},
@@ -78,19 +78,20 @@ struct Router {
 impl Router {
     fn on_arrival(&mut self, interface: Interface, arrival: Arrival<'_>) {
         let mut mad = *arrival.mad;
-        let header = *Header::of(&mad);
+        let (header, sender) = (*Header::of(&mad), arrival.work.source_lid);
         if !header.is_well_formed() || Interface::of(header.class) != interface {
-            return;
+            return self.service.lose(sender, Loss::Malformed);
         }
         let port = self.service.port;
         if header.class == Class::SM_DIRECTED && Smp::of_mut(&mut mad).arrive(port).is_err() {
-            return;
+            return self.service.lose(sender, Loss::Malformed);
         }
-        if header.method == Method::TRAP && arrival.work.source_lid == Lid(0) {
+        if header.method == Method::TRAP && sender == Lid(0) {
             return self.forward_trap(interface, mad);
         }
-        if let Ok(from) = self.way_back(interface, &arrival) {
-            self.route(&mad, &from, Some(&arrival));
+        match self.way_back(interface, &arrival) {
+            Ok(from) => self.route(&mad, &from, Some(&arrival)),
+            Err(_) => self.service.lose(sender, Loss::Unclaimed),
         }
     }
 
@@ -216,13 +217,24 @@ impl Router {
     /// Returns whether an agent took it.
     fn offer_to_agents(&self, mad: &Mad, from: &Destination) -> bool {
         let fate = self.service.exchange.lock().receive(mad, from);
-        match fate {
-            Fate::Unclaimed => return false,
-            // At once, so that an agent hears of messages in the order in which they came.
-            Fate::Absorbed => self.service.report_finished(),
-            Fate::Deliver(mailbox, received) => mailbox.tell(|to| to.on_receive(received)),
+        let is_claimed = !matches!(fate, Fate::Unclaimed);
+        let outcome = match fate {
+            Fate::Unclaimed if Header::of(mad).is_response() => Err(Loss::Unexpected),
+            Fate::Unclaimed => Err(Loss::Unclaimed),
+            Fate::Lost(loss) => Err(loss),
+            Fate::Absorbed => {
+                // At once, so that an agent hears of messages in the order in which they came.
+                self.service.report_finished();
+                Ok(())
+            }
+            Fate::Deliver(mailbox, received) => mailbox
+                .tell(|to| to.on_receive(received))
+                .unwrap_or(Err(Loss::Unclaimed)),
+        };
+        if let Err(loss) = outcome {
+            self.service.lose(from.lid(), loss);
         }
-        true
+        is_claimed
     }
 
     fn reply(&self, mad: Mad, to: &Destination) {

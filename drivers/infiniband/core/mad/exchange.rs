@@ -8,7 +8,7 @@ use super::{
     reassembly::{Gain, Key, Reassemblies},
     transaction::{Step, Transaction},
     transactions::Transactions,
-    Destination, Outcome, Outgoing, Received, Rmpp, SendId,
+    Destination, Loss, Outcome, Outgoing, Received, Rmpp, SendId,
 };
 use ib_wire::{
     mad::{Header, Mad},
@@ -26,6 +26,8 @@ const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub(super) enum Fate {
     /// No agent wants it.
     Unclaimed,
+    /// It is an agent's, but of no use.
+    Lost(Loss),
     /// Nothing is left to do, but to report the sends that have finished.
     Absorbed,
     /// It is, or completes, a message for this agent's handler.
@@ -89,10 +91,12 @@ impl Exchange {
         let message = if is_segment && runs_rmpp {
             self.run_rmpp(agent.id, mad, from)
         } else {
-            message_of(mad).ok()
+            message_of(mad).map(Some).map_err(|_| Loss::NoRoom)
         };
-        let Some(bytes) = message else {
-            return Fate::Absorbed;
+        let bytes = match message {
+            Ok(Some(bytes)) => bytes,
+            Ok(None) => return Fate::Absorbed,
+            Err(loss) => return Fate::Lost(loss),
         };
         let received = Received { bytes, from: *from };
 
@@ -104,7 +108,7 @@ impl Exchange {
         } else if !header.is_response() || (is_segment && !runs_rmpp) {
             Fate::Deliver(agent.mailbox, received)
         } else {
-            Fate::Absorbed
+            Fate::Lost(Loss::Unexpected)
         }
     }
 
@@ -118,7 +122,12 @@ impl Exchange {
     }
 
     /// Takes a datagram of a transfer, and returns the message that it completes.
-    fn run_rmpp(&mut self, agent: u32, mad: &Mad, from: &Destination) -> Option<KVVec<u8>> {
+    fn run_rmpp(
+        &mut self,
+        agent: u32,
+        mad: &Mad,
+        from: &Destination,
+    ) -> Result<Option<KVVec<u8>>, Loss> {
         let packet = Packet::parse(mad);
         if let Ok(Packet::Data(segment)) = &packet {
             return self.reassemble(agent, mad, segment, from);
@@ -137,7 +146,7 @@ impl Exchange {
             (Ok(Packet::Ack(ack)), None) if ack.segment == 0 => {
                 self.transfers.grant_response(incoming, ack.window);
             }
-            (Ok(Packet::Ack(_)), None) => {}
+            (Ok(Packet::Ack(_)), None) => return Err(Loss::Unexpected),
             _ => {
                 if let Err(fault) = packet {
                     self.sends.outbox.reply(fault.in_reply_to(mad), from);
@@ -148,9 +157,10 @@ impl Exchange {
                 if let Some(id) = outgoing {
                     self.sends.advance(id, |send, _| send.on_abort());
                 }
+                packet.map_err(|_| Loss::Malformed)?;
             }
         }
-        None
+        Ok(None)
     }
 
     fn reassemble(
@@ -159,7 +169,7 @@ impl Exchange {
         mad: &Mad,
         segment: &Segment<'_>,
         from: &Destination,
-    ) -> Option<KVVec<u8>> {
+    ) -> Result<Option<KVVec<u8>>, Loss> {
         let header = Header::of(mad);
         let key = Key::new(agent, header, from);
         let request = self.request_behind(agent, header, from);
@@ -170,7 +180,7 @@ impl Exchange {
         } else if request.is_none() && header.is_response() && !is_complete {
             // Nobody waits for it any longer.
             self.transfers.remove(key);
-            return None;
+            return Err(Loss::Unexpected);
         }
 
         let now = self.sends.now();
@@ -179,15 +189,15 @@ impl Exchange {
             .transfers
             .on_segment(key, (mad, segment), from, now, outbox)
         {
-            Gain::Whole(message) => return Some(message),
+            Gain::Whole(message) => Ok(Some(message)),
             Gain::Part => {
                 // A long response may take longer than its request was willing to wait.
                 if let Some(id) = request {
                     self.sends.advance(id, |send, _| send.wait());
                 }
+                Ok(None)
             }
-            Gain::Nothing => {}
+            Gain::Nothing(loss) => Err(loss),
         }
-        None
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     outbox::{Exit, Label},
-    Interface, Service,
+    Interface, Loss, Service,
 };
 use crate::{
     driver::GRH_LEN,
@@ -134,13 +134,16 @@ impl Queues {
             self.service.worker.schedule();
         }
         for Completion { payload, work } in self.received.drain_all() {
-            if work.status != Status::Success {
+            // Any peer can cause that, and restarting QP0 takes the link down. A card that stops
+            // the QP for it flushes the next receive.
+            let is_too_long = work.status == Status::LocalLength;
+            if work.status != Status::Success && !is_too_long {
                 self.health = Health::Broken;
-            } else if work.len as usize >= GRH_LEN + MAD_LEN {
-                if let (Some(grh), Some(mad)) = (payload.first_chunk(), payload.last_chunk()) {
-                    let (work, grh) = (&work, work.has_grh.then_some(grh));
-                    take(self.interface, Arrival { work, grh, mad });
-                }
+            } else if is_too_long || (work.len as usize) < GRH_LEN + MAD_LEN {
+                self.service.lose(work.source_lid, Loss::Malformed);
+            } else if let (Some(grh), Some(mad)) = (payload.first_chunk(), payload.last_chunk()) {
+                let (work, grh) = (&work, work.has_grh.then_some(grh));
+                take(self.interface, Arrival { work, grh, mad });
             }
             let _ = self.idle.push_within_capacity(payload);
         }
@@ -188,7 +191,7 @@ impl Queues {
                 Err(_) => Health::Broken,
             };
         }
-        if self.health != Health::Broken {
+        if self.health != Health::Broken || self.service.device.has_failed() {
             return None;
         }
         if self
@@ -222,7 +225,8 @@ impl Queues {
 
     /// Moves datagrams from the outbox to the send queue, while there is room.
     pub(super) fn transmit(&mut self, pd: &Pd) {
-        if self.health != Health::Working {
+        // A failed card refuses them, which tells their senders.
+        if self.health != Health::Working && !self.service.device.has_failed() {
             return;
         }
         let exchange = &self.service.exchange;

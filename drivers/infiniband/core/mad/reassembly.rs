@@ -2,7 +2,7 @@
 
 //! The RMPP transfers that a port is receiving.
 
-use super::{outbox::Outbox, Destination, MAX_MESSAGE_LEN};
+use super::{outbox::Outbox, Destination, Loss, MAX_MESSAGE_LEN};
 use ib_wire::{
     mad::{Class, Header, Mad, Method},
     rmpp::{Fault, Receiver, Segment},
@@ -59,7 +59,7 @@ struct Transfer {
 
 /// What a segment did for its message.
 pub(super) enum Gain {
-    Nothing,
+    Nothing(Loss),
     Part,
     Whole(KVVec<u8>),
 }
@@ -96,18 +96,19 @@ impl Reassemblies {
         outbox: &mut Outbox,
     ) -> Gain {
         let Ok(transfer) = self.open(key, segment, from, now) else {
-            if segment.number == 1 {
-                outbox.reply(Fault::NoResources.in_reply_to(mad), from);
+            if segment.number != 1 {
+                return Gain::Nothing(Loss::Unexpected);
             }
-            return Gain::Nothing;
+            outbox.reply(Fault::NoResources.in_reply_to(mad), from);
+            return Gain::Nothing(Loss::NoRoom);
         };
         let verdict = transfer.receiver.on_segment(segment);
-        let mut gain = Gain::Nothing;
+        let mut gain = Gain::Nothing(Loss::Unexpected);
         if verdict.append {
             let Ok(appended) = self.append(key, segment, now) else {
                 self.remove(key);
                 outbox.reply(Fault::NoResources.in_reply_to(mad), from);
-                return Gain::Nothing;
+                return Gain::Nothing(Loss::NoRoom);
             };
             gain = appended;
         }

@@ -2,9 +2,9 @@
 
 //! The part of a port's MAD layer that its agents share with its worker.
 
-use super::{engine::Engine, exchange::Exchange, Destination};
+use super::{engine::Engine, exchange::Exchange, Destination, Loss};
 use crate::device::{Attached, Device, Port};
-use ib_wire::PortNum;
+use ib_wire::{Lid, PortNum};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -41,6 +41,23 @@ impl Service {
         }
         to.address.resolve(&self.device)?;
         self.device.port(self.port)?.pkey(to.pkey_index).map(drop)
+    }
+
+    /// Counts a datagram from `sender` that is dropped. Only the worker may call it.
+    pub(super) fn lose(&self, sender: Lid, loss: Loss) {
+        let Ok(port) = self.device.port(self.port) else {
+            return;
+        };
+        // Not by `may_log`, whose budget a flood would take from messages that matter more.
+        let count = port.mad_losses.count(loss);
+        if !loss.is_routine() && count.is_power_of_two() {
+            let (port, sender, why) = (self.port.get(), sender.0, loss.name());
+            let card = self.device.parent();
+            dev_warn!(
+                card,
+                "port {port}: {count} MADs dropped as {why}, the last from LID {sender}\n"
+            );
+        }
     }
 
     /// Tells the agents of their sends that have finished.

@@ -74,6 +74,10 @@ impl Subnet {
         Ok(self.probe(PLAIN)? == self.next_mad()?)
     }
 
+    fn losses(&self, loss: Loss) -> Result<u64> {
+        Ok(self.card.device().port(PORT)?.mad_losses.get(loss))
+    }
+
     /// Asks what no agent takes, and returns the refusal, which queues behind all else on its QP.
     pub(crate) fn probe(&self, class: Class) -> Result<Mad> {
         let request = Header::new(class, 0x7f, Method::GET, 0).to_mad();
@@ -111,11 +115,12 @@ struct Inbox {
 }
 
 impl Handler for Inbox {
-    // A test that loses news for lack of memory fails.
-    fn on_receive(&self, mad: Received) {
-        let _ = self.received.lock().push(mad, GFP_KERNEL);
+    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
+        let mut received = self.received.lock();
+        received.push(mad, GFP_KERNEL).map_err(|_| Loss::NoRoom)
     }
 
+    // A test that loses news for lack of memory fails.
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
         let _ = self.finished.lock().push((send, outcome), GFP_KERNEL);
     }

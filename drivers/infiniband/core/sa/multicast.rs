@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Outcome, Outgoing, Received},
+    mad::{Handler, Loss, Outcome, Outgoing, Received},
     verbs::{AhAttr, GlobalRoute},
 };
 use ib_wire::{mad::padded, Gid, PortNum};
@@ -178,7 +178,9 @@ pub(crate) struct Groups {
 }
 
 impl Handler for Groups {
-    fn on_receive(&self, _mad: Received) {}
+    fn on_receive(&self, _mad: Received) -> Result<(), Loss> {
+        Err(Loss::Unclaimed)
+    }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
         let mgid = McMemberRecord::mgid_in(&padded(&send.bytes));

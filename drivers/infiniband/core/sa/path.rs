@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Outcome, Outgoing, Received},
+    mad::{Handler, Loss, Outcome, Outgoing, Received},
     verbs::{AhAttr, GlobalRoute, LinkAddress, QpChange, QpState},
 };
 use ib_wire::{AckTimeout, Mtu, PathBits, PortNum};
@@ -180,7 +180,9 @@ pub(crate) struct Paths {
 }
 
 impl Handler for Paths {
-    fn on_receive(&self, _mad: Received) {}
+    fn on_receive(&self, _mad: Received) -> Result<(), Loss> {
+        Err(Loss::Unclaimed)
+    }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
         if let Some(report) = self.queries.lock().close(send.context) {

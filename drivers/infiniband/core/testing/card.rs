@@ -292,9 +292,7 @@ impl State {
         let work = WorkCompletion {
             qpn: qp.number,
             queue: WorkQueue::Recv,
-            status: packet
-                .peek()
-                .map_or(Status::Success, |_| Status::LocalLength),
+            status: packet.peek().map_or(from.status, |_| Status::LocalLength),
             len: (GRH_LEN + bytes.len()) as u32,
             ..from
         };

@@ -9,7 +9,7 @@ use crate::{
 };
 use ib_core::{
     device::Device,
-    mad::{Agent, Handler, Outcome, Outgoing, Received},
+    mad::{Agent, Handler, Loss, Outcome, Outgoing, Received},
 };
 use ib_wire::{mad::HEADER_LEN, PortNum};
 use kernel::{
@@ -157,9 +157,9 @@ impl Courier {
 }
 
 impl Handler for Courier {
-    fn on_receive(&self, mad: Received) {
+    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
         // As for any datagram that finds no room, the sender tries again.
-        let _ = self.deliver(mad);
+        self.deliver(mad).map_err(|_| Loss::NoRoom)
     }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {

@@ -20,6 +20,7 @@ const MLX4_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/*/device/mlx4_port2", NO_PORT_SETTINGS),
     ("infiniband/*/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
 ];
+const MAD_DROPS: (&str, &str) = ("infiniband/*/ports/*/mad_drops", "C does not count them");
 /// Only Tavor's address vectors need one.
 const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
 const NO_PORT_SETTINGS: &str = "a port's type and largest MTU cannot be changed";
@@ -111,7 +112,7 @@ fn known_differences(subject: Node) -> Vec<(&'static str, &'static str)> {
     if subject.stack != Stack::Rust {
         return Vec::new();
     }
-    let mut known = Vec::new();
+    let mut known = vec![MAD_DROPS];
     if *subject.card.family == MLX4 {
         known.extend(MLX4_DIFFERENCES);
     }

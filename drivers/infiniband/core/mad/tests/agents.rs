@@ -3,7 +3,10 @@
 //! Registering agents, and which of them a datagram reaches.
 
 use super::*;
-use crate::testing::{Census, MAX_DEPTH};
+use crate::{
+    testing::{Census, MAX_DEPTH},
+    verbs::Status,
+};
 
 fn changed(mut config: AgentConfig, change: impl FnOnce(&mut Filter)) -> AgentConfig {
     config.filter.as_mut().map(change);
@@ -101,6 +104,7 @@ mod suite {
         assert!(*second_inbox.next_answer()?.bytes == response_to(&request));
         assert!(subnet.is_quiet()?);
         assert!(first_inbox.is_empty() && second_inbox.is_empty());
+        assert_eq!(subnet.losses(Loss::Unexpected)?, 2);
         Ok(())
     }
 
@@ -116,6 +120,8 @@ mod suite {
         assert_eq!(header.status.get(), STATUS_UNSUPPORTED);
         assert_eq!(sent.attr, get(0, 0)?.to.address);
         assert_eq!((sent.remote_qpn, sent.qkey), (Qpn::GSI, Qkey::GSI));
+        assert_eq!(subnet.losses(Loss::Unclaimed)?, 2);
+        assert_eq!(subnet.losses(Loss::Unexpected)?, 1);
         Ok(())
     }
 
@@ -126,18 +132,23 @@ mod suite {
         let mut from_the_future = request;
         Header::of_mut(&mut from_the_future).base_version = 2;
         let for_qp0 = datagram(Class::SM_LID_ROUTED, Method::GET, 1);
-        for bytes in [&request[..255], &from_the_future, &for_qp0] {
+        for bytes in [&request[..255], &[0; 260], &from_the_future, &for_qp0] {
             subnet.deliver_on(Interface::General, PEER, bytes)?;
         }
         assert!(subnet.is_quiet()?);
         assert!(subnet.probe(Class::SM_LID_ROUTED)? == subnet.next_mad()?);
+        assert_eq!(subnet.losses(Loss::Malformed)?, 4);
         Ok(())
     }
 
     #[test]
     fn receiving_goes_on_after_a_receive_has_failed() -> Result {
         let subnet = Subnet::new()?;
-        subnet.deliver_on(Interface::General, PEER, &[0; 2 * MAD_LEN])?;
+        let failed = WorkCompletion {
+            status: Status::LocalProtection,
+            ..WorkCompletion::default()
+        };
+        assert!(subnet.card.deliver(PORT, Qpn::GSI, failed, &[]));
         // What arrives while the QP restarts is lost.
         let request = datagram(PLAIN, Method::GET, 1);
         wait_for(|| {

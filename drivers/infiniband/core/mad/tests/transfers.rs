@@ -162,6 +162,7 @@ mod suite {
         }
         assert!(inbox.next_answer()?.bytes[36..] == message(TABLE, 0, 700)?[36..]);
         assert!(subnet.is_quiet()? && inbox.is_empty());
+        assert_eq!(subnet.losses(Loss::Unexpected)?, 2);
         Ok(())
     }
 
@@ -222,7 +223,7 @@ mod suite {
         assert!(transfers.expire(Delta::from_secs(70), outbox).is_none());
         assert!(last_queued(outbox) == Some(Fault::TookTooLong.in_reply_to(&segments[0])));
         let late = feed(transfers, &segments[2], 71, outbox)?;
-        assert!(matches!(late, Gain::Nothing));
+        assert!(matches!(late, Gain::Nothing(Loss::Unexpected)));
         Ok(())
     }
 
@@ -235,7 +236,8 @@ mod suite {
             let (first, second) = (only_segment(method, 1)?, only_segment(method, 2)?);
             let taken = feed(transfers, &first, 0, outbox)?;
             assert!(matches!(taken, Gain::Whole(_)));
-            feed(transfers, &second, 0, outbox)?;
+            let refused = feed(transfers, &second, 0, outbox)?;
+            assert!(matches!(refused, Gain::Nothing(Loss::NoRoom)));
             assert!(last_queued(outbox) == Some(Fault::NoResources.in_reply_to(&second)));
         }
         assert!(transfers.expire(Delta::from_secs(10), outbox).is_none());

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a datagram that arrived was dropped, and how many were.
+
+use kernel_ext::net::Counter;
+
+/// Why a datagram that has arrived is dropped. Its sender may get a refusal all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// It breaks the rules of its format.
+    Malformed,
+    /// It is a request that nobody here takes, or whose key the card does not.
+    Unclaimed,
+    /// Nothing waits for it: it is late, repeated or out of order, or was never asked for.
+    Unexpected,
+    /// There is no memory for it, or a limit has been reached.
+    NoRoom,
+}
+
+impl Loss {
+    pub(crate) const ALL: [Self; 4] = [
+        Self::Malformed,
+        Self::Unclaimed,
+        Self::Unexpected,
+        Self::NoRoom,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::Unclaimed => "unclaimed",
+            Self::Unexpected => "unexpected",
+            Self::NoRoom => "no_room",
+        }
+    }
+
+    /// Whether a healthy subnet has such losses too, so that they are not worth logging.
+    pub(super) fn is_routine(self) -> bool {
+        matches!(self, Self::Unclaimed | Self::Unexpected)
+    }
+}
+
+/// A port's count of each [`Loss`]. Only its worker counts, and anybody may read.
+#[derive(Default)]
+pub(crate) struct Losses([Counter; Loss::ALL.len()]);
+
+impl Losses {
+    /// Counts one, and returns how many there have been.
+    pub(super) fn count(&self, loss: Loss) -> u64 {
+        self.0[loss as usize].add(1);
+        self.get(loss)
+    }
+
+    pub(crate) fn get(&self, loss: Loss) -> u64 {
+        self.0[loss as usize].get()
+    }
+}
