@@ -4,6 +4,7 @@
 //! a crash from hiding the others.
 
 use std::{
+    env,
     path::PathBuf,
     process::Command,
     time::{Duration, Instant},
@@ -35,6 +36,10 @@ impl Artifact {
         let mut command = Command::new(&self.executable);
         command
             .args(args)
+            .env(
+                "PROPTEST_RNG_SEED",
+                env::var_os("SEED").unwrap_or("0".into()),
+            )
             .current_dir(self.manifest_path.with_file_name(""));
         ironband_harness::run(&mut command, TEST_LIMIT)?.success()
     }

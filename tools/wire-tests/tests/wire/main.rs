@@ -10,6 +10,7 @@ mod mad;
 mod rmpp;
 mod sa;
 mod smp;
+mod survival;
 
 /// A datagram of zeros, but for these bytes at these offsets.
 fn mad_with(fields: &[(usize, &[u8])]) -> Mad {
@@ -22,4 +23,19 @@ fn mad_with(fields: &[(usize, &[u8])]) -> Mad {
 
 fn any_mad() -> impl Strategy<Value = Mad> {
     proptest::array::uniform(any::<u8>())
+}
+
+/// A step that has the attribute of a connection manager's message.
+fn any_step() -> impl Strategy<Value = Vec<u8>> {
+    (any::<u8>(), any_mad(), 0x10..0x1bu8).prop_map(|(action, mut mad, kind)| {
+        mad[16..18].copy_from_slice(&[0, kind]);
+        [&[action], &mad[..]].concat()
+    })
+}
+
+proptest! {
+    #[test]
+    fn any_steps_are_survived(steps in prop::collection::vec(any_step(), 0..16)) {
+        survival::survive(&steps.concat());
+    }
 }

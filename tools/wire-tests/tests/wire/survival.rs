@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What must hold whatever a peer sends. The property tests and the fuzzer both call [`survive`].
+
+use ib_wire::{
+    cm::{self, Body, IpHeader, Machine, Message, Private, Reason, State},
+    mad::{padded, refusal, Class, Header, Mad, MAD_LEN},
+    rmpp::{Packet, Receiver, Sender},
+    sa::{IbPathRecord, McMemberRecord},
+    smp::Smp,
+    Guid, PortNum,
+};
+
+/// An input is a row of steps: a byte that says what this end does, and a datagram from the other.
+const STEP_LEN: usize = 1 + MAD_LEN;
+
+type Step = (u8, Mad);
+
+pub fn survive(input: &[u8]) {
+    let steps = input.chunks(STEP_LEN);
+    let steps = Vec::from_iter(steps.map(|step| (step[0], padded(&step[1..]))));
+    for (_, mad) in &steps {
+        headers(mad);
+        records(mad);
+        cm_message(mad);
+    }
+    transfer(&steps);
+    conversation(&steps);
+}
+
+fn headers(mad: &Mad) {
+    if let Some(answer) = refusal(mad) {
+        assert_eq!(
+            refusal(&answer),
+            None,
+            "two ends refuse each other for ever"
+        );
+    }
+    if Header::of(mad).is_well_formed() {
+        let (port, mut moved) = (PortNum::new(1).unwrap(), *mad);
+        if Smp::of_mut(&mut moved).arrive(port).is_err() {
+            assert_eq!(moved, *mad);
+        }
+        let _ = Smp::of_mut(&mut moved).depart(port);
+    }
+}
+
+fn records(mad: &Mad) {
+    if let Ok(path) = IbPathRecord::from_answer(mad) {
+        assert_eq!(IbPathRecord::from_bytes(&path.to_bytes(0)), Ok(path));
+    }
+    if let Ok(group) = McMemberRecord::from_answer(mad, McMemberRecord::mgid_in(mad)) {
+        assert!(group.mlid.is_multicast());
+    }
+}
+
+fn cm_message(mad: &Mad) {
+    let rebuff = match Message::parse(mad) {
+        Ok(message) => {
+            // The LIDs of a routed path are not sent on, so the message itself may change once.
+            let sent = message.to_mad();
+            assert_eq!(Message::parse(&sent).map(|again| again.to_mad()), Ok(sent));
+            if let Body::Request(request) = message.body {
+                if let Some(header) = IpHeader::parse(&request.private.0) {
+                    assert_eq!(IpHeader::parse(&header.to_bytes()), Some(header));
+                }
+            }
+            message.rebuff(Reason::STALE)
+        }
+        Err(fault) => fault.rebuff(mad),
+    };
+    let counter = rebuff.and_then(|rebuff| rebuff.rebuff(Reason::STALE));
+    assert_eq!(counter, None, "two ends rebuff each other for ever");
+}
+
+fn transfer(steps: &[Step]) {
+    const SEGMENTS: u8 = 4;
+    let message = [0; Class::SA.data_offset() + 200 * SEGMENTS as usize];
+    let mut sender = Sender::new(Class::SA, message.len(), 1).unwrap();
+    let (mut receiver, mut taken) = (Receiver::new(2), 0);
+    for (action, mad) in steps {
+        match Packet::parse(mad) {
+            Ok(Packet::Data(segment)) => {
+                let was_complete = receiver.is_complete();
+                let verdict = receiver.on_segment(&segment);
+                taken += u32::from(verdict.append);
+                assert!(!verdict.append || (segment.number == taken && !was_complete));
+                assert!(verdict
+                    .ack
+                    .is_none_or(|ack| ack.segment == taken && ack.window >= taken));
+            }
+            Ok(Packet::Ack(ack)) => drop(sender.on_ack(ack)),
+            Ok(Packet::End) => {}
+            Err(fault) => assert_eq!(Packet::parse(&fault.in_reply_to(mad)), Ok(Packet::End)),
+        }
+        if action % 2 == 1 {
+            sender.rewind();
+        }
+        while let Some(segment) = sender.next_segment(&message) {
+            assert!(matches!(segment[28..32], [0, 0, 0, 1..=SEGMENTS]));
+            sender.mark_sent();
+        }
+    }
+}
+
+/// The first step says which end this is. It tells no more than three things, and can be closed.
+fn conversation(steps: &[Step]) {
+    let messages = steps
+        .iter()
+        .map(|(action, mad)| Some((action, Message::parse(mad).ok()?)));
+    let mut messages = messages.flatten();
+    let Some(mut end) = messages
+        .next()
+        .and_then(|(role, first)| match (role % 2, first.body) {
+            (1, Body::Request(request)) => Some(Machine::request(1, &request).0),
+            (1, Body::Lookup(lookup)) => Some(Machine::look_up(1, &lookup).0),
+            _ => Machine::receive(1, Guid(1), &first),
+        })
+    else {
+        return;
+    };
+    let mut events = 0;
+    for (action, message) in messages {
+        let effects = match (action % 8, message.body) {
+            (1, Body::Reply(reply)) => end.accept(&reply),
+            (2, _) => end.confirm().or_else(|_| end.establish()),
+            (3, _) => end.disconnect(),
+            (4, _) => end.reject(Reason::CONSUMER, Private::NONE),
+            (5, _) => end.answer(Err(cm::Denial::REFUSED), Private::NONE),
+            (6, _) => Ok(end.on_timeout()),
+            _ => Ok(end.on_message(&message)),
+        };
+        let effects = effects.unwrap_or_default();
+        assert!(effects.send.is_none_or(|mad| Message::parse(&mad).is_ok()));
+        events += usize::from(effects.event.is_some());
+    }
+    assert!(events <= 3);
+    let _ = end.close();
+    for _ in 0..18 {
+        let _ = end.on_timeout();
+    }
+    assert_eq!(end.state(), State::Closed);
+}
