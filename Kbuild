@@ -28,6 +28,11 @@ $(call rust-crate,$(ib)/user/ucma/rdma_ucm,kernel_ext rdma_uapi ib_wire ib_core 
 $(call rust-crate,$(ib)/ulp/ipoib/ib_ipoib,kernel_ext ib_wire ib_core ib_cm)
 $(call rust-crate,$(ib)/samples/client/client,kernel_ext ib_wire ib_core)
 
+# This one must not compile.
+ifeq ($(IRONBAND_MISUSE),y)
+$(call rust-crate,$(ib)/core/misuse,kernel_ext ib_core)
+endif
+
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire ib_core,\
 	rust/helpers/helpers.o $(c-api-objects))

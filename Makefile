@@ -11,8 +11,8 @@ tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
 export FILTER JSON CARD KDIR
 unexport MAKEFLAGS
 
-.PHONY: help run test test-full test-install bench lint format deb modules modules_install \
-	kernel-patch rustdoc rust-analyzer clean tools
+.PHONY: help run test test-full test-install stress fuzz bench lint format deb modules \
+	modules_install kernel-patch rustdoc rust-analyzer clean tools
 .NOTPARALLEL:
 .DEFAULT_GOAL := $(if $(value KDIR),modules,help)
 
@@ -34,6 +34,13 @@ test-install: tools ## Install the packages and the fabric as users would, and r
 	@scripts/prepare disk
 	@scripts/prepare dkms
 	@$(call tool,test) --install $${FILTER:+-- "$$FILTER"}
+
+stress: tools ## Run traffic through upheavals on the debug kernel, for MINUTES=30 on CARD=cx3
+	@scripts/prepare modules debug
+	@export MINUTES=$${MINUTES:-30}; $(call tool,test) --full -- "$${CARD:-cx3}/stress"
+
+fuzz: ## Fuzz the wire formats and state machines for MINUTES=5
+	@scripts/fuzz
 
 bench: tools ## Measure Ironband against the C stack; JSON=FILE saves the figures
 	@scripts/prepare modules stock

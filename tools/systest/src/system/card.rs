@@ -13,6 +13,12 @@ pub const TESTS: &[Test] = &[("msi-x", msi_x), ("second-port", second_port)];
 /// For a lab booted with `pci=nomsi`.
 pub const WITHOUT_MSI: &[Test] = &[("legacy-interrupt", intx)];
 
+/// For a lab booted with `swiotlb=force`.
+pub const BOUNCING: &[Test] = &[("bounce-buffers", bounce_buffers)];
+
+/// For a lab booted with `--iommu`.
+pub const TRANSLATED: &[Test] = &[("translated-addresses", translated_addresses)];
+
 /// For a lab with Ethernet on the subject's port 2 and the peer's port 1.
 pub const WITH_ETHERNET: &[Test] = &[("ethernet-port", ethernet_port)];
 
@@ -35,6 +41,20 @@ fn msi_x(bed: Bed) -> Result<()> {
         "{msi_x} interrupts were MSI-X and {intx} INTx"
     );
     Ok(())
+}
+
+/// The other tests of that lab show a missing sync only if the receive buffers are copies.
+fn bounce_buffers(Bed { subject, .. }: Bed) -> Result<()> {
+    subject.sh("cd /sys/kernel; mountpoint -q debug || mount -t debugfs none debug")?;
+    let used = subject.read_number("/sys/kernel/debug/swiotlb/io_tlb_used")?;
+    ensure!(used >= 1000, "only {used} slots are in use");
+    Ok(())
+}
+
+fn translated_addresses(Bed { subject, .. }: Bed) -> Result<()> {
+    let slot = guest::slot(subject)?;
+    let domain = subject.read(&format!("/sys/bus/pci/devices/{slot}/iommu_group/type"))?;
+    check::equal("the card's domain", domain, "DMA")
 }
 
 fn intx(bed: Bed) -> Result<()> {

@@ -114,20 +114,24 @@ pub fn down_with_broken_rules(
     lab: &Lab,
     expected: impl IntoIterator<Item = (&'static str, &'static str)>,
 ) -> Result<()> {
-    let verdict = lab.down()?.failure()?;
+    check::equal(
+        "the set of broken rules",
+        broken_rules(&lab.down()?.failure()?)?,
+        BTreeSet::from_iter(expected),
+    )
+}
+
+/// The nodes and rules in what `lab down` has said. Any other complaint is an error.
+pub fn broken_rules(verdict: &str) -> Result<BTreeSet<(&str, &str)>> {
     let broken = verdict.lines().map(|line| {
         let report = line.strip_prefix("lab: a rule of the model was broken on ");
         let mut fields = report.into_iter().flat_map(|report| report.split(": "));
         fields
             .next()
             .zip(fields.next())
-            .with_context(|| verdict.clone())
+            .with_context(|| verdict.to_owned())
     });
-    check::equal(
-        "the set of broken rules",
-        broken.collect::<Result<BTreeSet<_>>>()?,
-        BTreeSet::from_iter(expected),
-    )
+    broken.collect()
 }
 
 /// Compiles a program of `tools/systest/guest`, and puts it in the guests' `/share`.

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use ironband_harness::{LOAD, Lab, Node, NodeSpec, Stack, wait_for};
 
-use super::{Bed, LoneTest, Test, guest, recovery};
+use super::{Bed, LoneTest, Test, guest, recovery, settings};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("no-c-modules", no_c_modules)];
@@ -18,7 +18,9 @@ pub const LONE_TESTS: &[LoneTest] = &[("modules/intx-and-power-off", intx_and_po
 pub const UNBIND: &[Test] = &[("unbind", unbind)];
 
 /// For the debug kernel, with OpenSM on the peer.
-pub const RELOAD: &[Test] = &[("ten-reloads", |bed| reload_under_traffic(bed, 10))];
+pub const RELOAD: &[Test] = &[("many-reloads", |bed| {
+    reload_under_traffic(bed, settings::number("ROUNDS", 10)?)
+})];
 
 /// The same in a third of the time.
 pub const SHORT_RELOAD: &[Test] = &[("two-reloads", |bed| reload_under_traffic(bed, 2))];
@@ -96,6 +98,12 @@ fn load(node: Node, order: Order) -> Result<()> {
         ))
     })?;
     Ok(())
+}
+
+pub fn reload(node: Node) -> Result<()> {
+    unload(node, ORDERS[0])?;
+    load(node, ORDERS[0])?;
+    guest::configure(node)
 }
 
 fn no_c_modules(Bed { subject, .. }: Bed) -> Result<()> {
@@ -182,7 +190,7 @@ fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     guest::wait_for_traffic(bed)
 }
 
-fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u32) -> Result<()> {
+fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u64) -> Result<()> {
     let incoming = peer.daemon(&format!("ping -q -i 0.05 -s 8000 {}", subject.ipv4()))?;
     for (round, order) in (1..=rounds).zip(ORDERS.into_iter().cycle()) {
         let reload = || {

@@ -8,10 +8,11 @@ use ironband_harness::{
 };
 
 use super::{
-    Group, LoneTest, Test, administration, c_api, capture, card, connected, diagnostics, interface,
-    kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, module_files, modules,
-    netlink, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs, rdma_cm,
-    recovery, site, subnet_settings, sysfs, traffic, verbs,
+    Group, LoneTest, Test, administration, c_api, capture, card, connected, diagnostics, failures,
+    hostile, interface, kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, misuse,
+    module_files, modules, netlink, no_memory, offloads, own_kernel, packet_loss, partitions,
+    probe, programs, pyverbs, rdma_cm, recovery, site, stress, subnet_settings, sysfs, traffic,
+    verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -20,6 +21,8 @@ type Setup = (&'static str, &'static [&'static str]);
 const STOCK: Setup = ("", &[]);
 const DEBUG: Setup = ("debug/", &["--kernel", "debug"]);
 const DEBUG_SMP: Setup = ("debug/", &["--kernel", "debug", "--cpus", "2"]);
+const BOUNCED: Setup = ("swiotlb/", &["--append", "swiotlb=force"]);
+const IOMMU: Setup = ("iommu/", &["--iommu"]);
 const NO_MSI: Setup = ("intx/", &["--append", "pci=nomsi"]);
 
 /// The tests of what Ironband does otherwise than the C stack, on purpose.
@@ -37,6 +40,15 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "user-stuck",
     "probe-report",
     "probe-stack",
+    "probe-each-command",
+    "probe-allocations",
+    "stress",
+    "card-dies-under-program",
+    "card-hangs",
+    "card-talks-nonsense",
+    "card-stalls",
+    "card-stalls-while-closing",
+    "card-unplugged",
     "connected-idle",
     "children-during-rmmod",
 ];
@@ -94,7 +106,7 @@ fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
 
 pub fn groups(full: bool) -> Vec<Group> {
     let mut groups = if full {
-        [every_combination(), under_stress()].concat()
+        [every_combination(), under_stress(), on_each_chip()].concat()
     } else {
         every_feature()
     };
@@ -129,6 +141,7 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
         tests.extend(pyverbs::FULL_TESTS);
     }
     if !witness {
+        tests.extend(misuse::TESTS);
         tests.extend(module_files::TESTS);
         tests.extend(own_kernel::TESTS);
         tests.extend(kernel_patch::TESTS);
@@ -137,6 +150,7 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
         tests.extend(own_kernel::FULL_TESTS);
         tests.extend(kernel_patch::FULL_TESTS);
         tests.extend(load_guards::FULL_TESTS);
+        tests.extend(hostile::FULL_TESTS);
     }
     tests
 }
@@ -177,6 +191,7 @@ fn every_feature() -> Vec<Group> {
                 traffic::SHORT,
                 c_api::TESTS,
                 probe::STACK,
+                failures::SHORT,
                 modules::UNBIND,
                 modules::LOAD_ORDER,
             ],
@@ -184,7 +199,7 @@ fn every_feature() -> Vec<Group> {
         group(
             DEBUG,
             [(Rust, "tavor"), (Rust, "cx3")],
-            &[c_api::LOOPBACK, modules::SHORT_RELOAD],
+            &[c_api::LOOPBACK, modules::SHORT_RELOAD, stress::TESTS],
         ),
         group(
             STOCK,
@@ -195,6 +210,7 @@ fn every_feature() -> Vec<Group> {
                     packet_loss::TESTS,
                     programs::UPHEAVALS,
                     probe::TESTS,
+                    failures::SHORT,
                 ],
                 PROGRAMS,
             ]
@@ -222,6 +238,7 @@ fn every_combination() -> Vec<Group> {
                         c_api::TESTS,
                         programs::UPHEAVALS,
                         programs::STUCK,
+                        failures::TESTS,
                         probe::TESTS,
                     ]);
                 }
@@ -256,6 +273,7 @@ fn under_stress() -> Vec<Group> {
         programs::TESTS,
         programs::UPHEAVALS,
         netlink::TESTS,
+        failures::TESTS,
         modules::UNBIND,
         modules::RELOAD,
     ];
@@ -265,6 +283,46 @@ fn under_stress() -> Vec<Group> {
         group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], tests),
         group(DEBUG_SMP, [(C, "cx3"), (Rust, "cx2")], tests),
     ]
+}
+
+/// What takes long, and differs only between the three kinds of chip.
+fn on_each_chip() -> Vec<Group> {
+    let labs = |card| {
+        let nodes = [(Rust, card); 2];
+        [
+            group(
+                BOUNCED,
+                nodes,
+                &[card::BOUNCING, traffic::SHORT, connected::SHORT],
+            ),
+            group(
+                IOMMU,
+                nodes,
+                &[
+                    card::TRANSLATED,
+                    traffic::SHORT,
+                    connected::SHORT,
+                    modules::UNBIND,
+                ],
+            ),
+            group(
+                DEBUG,
+                nodes,
+                &[
+                    probe::UNWINDING,
+                    no_memory::TESTS,
+                    failures::REPEATED,
+                    recovery::REPEATED,
+                    modules::RELOAD,
+                ],
+            ),
+            group(DEBUG_SMP, nodes, &[stress::TESTS]),
+        ]
+    };
+    ["cx3", "arbel", "tavor"]
+        .into_iter()
+        .flat_map(labs)
+        .collect()
 }
 
 /// The subject is the second node, unless only the first runs Ironband.

@@ -7,12 +7,15 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use ironband_harness::checkout;
 
-use super::{Bed, Test, connected, guest, rdma_cm};
+use super::{Bed, Test, connected, guest, modules, rdma_cm};
 use crate::check;
 
 /// For Ironband on the stock kernel, with OpenSM on the peer.
 pub const TESTS: &[Test] = &[("probe-report", report), ("probe-stack", stack_depth)];
 pub const STACK: &[Test] = TESTS.split_at(1).1;
+
+/// With OpenSM on the peer.
+pub const UNWINDING: &[Test] = &[("probe-each-command", each_command)];
 
 fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
     let script = lab.share().join("hw-report");
@@ -44,6 +47,42 @@ fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
     }
     guest::configure(subject)?;
     guest::wait_for_traffic(bed)
+}
+
+/// Each probe has to get one command further than the one before, which shows that it can.
+fn each_command(bed @ Bed { subject, .. }: Bed) -> Result<()> {
+    let slot = guest::slot(subject)?;
+    let bind = format!(
+        "echo {slot} >/sys/bus/pci/drivers/{}/bind",
+        subject.card.family.pci_driver
+    );
+    // The subnet manager would cause commands of its own.
+    subject.set_link(1, false)?;
+    guest::tell_driver(subject, "unbind", &slot)?;
+    let mut failed = 0;
+    loop {
+        let before = subject.stats()?.commands;
+        subject.fault(&format!("fail-command={}", failed + 1))?;
+        let is_bound = subject.attempt(&bind)?.code == Some(0);
+        subject.fault("clear")?;
+        if subject.stats()?.commands - before <= failed {
+            ensure!(
+                is_bound,
+                "after {failed} failed commands, the probe fails by itself"
+            );
+            break;
+        }
+        if is_bound {
+            guest::tell_driver(subject, "unbind", &slot)?;
+        }
+        failed += 1;
+    }
+    println!("{failed} commands were failed in turn");
+    ensure!(failed > 20, "so few cannot start a card");
+    subject.set_link(1, true)?;
+    guest::configure(subject)?;
+    guest::wait_for_traffic(bed)?;
+    modules::no_leak(subject)
 }
 
 /// Clients are added within the probe, and Rust builds values on the stack. An allocation at the

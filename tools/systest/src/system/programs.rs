@@ -51,7 +51,7 @@ fn cases(Bed { lab, subject, .. }: Bed, program: &str, names: &str) -> Result<()
 }
 
 /// Starts a case of `holder`, and returns the line with which it says that it is ready.
-fn hold(Bed { lab, subject, .. }: Bed, case: &str) -> Result<(Process, String)> {
+pub fn hold(Bed { lab, subject, .. }: Bed, case: &str) -> Result<(Process, String)> {
     guest::share_program(lab, "holder")?;
     let mut holder = Process::start(&mut subject.command(&format!("exec /share/holder {case}")))?;
     let line = holder.read_line(PATIENCE)?;

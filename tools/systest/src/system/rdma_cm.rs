@@ -68,7 +68,7 @@ fn ucmatose(server: Node, client: Node) -> Result<()> {
     Ok(())
 }
 
-fn udaddy(server: Node, client: Node) -> Result<()> {
+pub fn udaddy(server: Node, client: Node) -> Result<()> {
     // The space of datagrams, and IPoIB's.
     for space in ["0x111", "0x2"] {
         let command = format!("udaddy -c 2 -C 10 -p {space}");

@@ -5,11 +5,11 @@
 use anyhow::{Result, ensure};
 use ironband_harness::{Node, wait_for};
 
-use super::{Bed, Test, connected, guest};
+use super::{Bed, Test, connected, guest, settings};
 use crate::check;
 
 pub const TESTS: &[Test] = &[
-    ("cable-pull", cable_pull),
+    ("cable-pull", |bed| cable_pulls(bed, 2)),
     ("opensm-restart", sm_restart),
     ("opensm-moves", sm_moves),
     ("lid-change", lid_change),
@@ -22,8 +22,13 @@ pub const SLOW: &[Test] = &[
     ("opensm-standby", sm_standby),
 ];
 
-fn cable_pull(bed: Bed) -> Result<()> {
-    for (node, other) in bed.both_ways() {
+/// For the debug kernel.
+pub const REPEATED: &[Test] = &[("many-cable-pulls", |bed| {
+    cable_pulls(bed, settings::number("ROUNDS", 10)?)
+})];
+
+fn cable_pulls(bed: Bed, rounds: u64) -> Result<()> {
+    for (_, (node, other)) in (0..rounds).zip(bed.both_ways().into_iter().cycle()) {
         let _traffic = node.daemon(&format!("ping -q -i 0.05 -s 8000 {}", other.ipv4()))?;
         node.set_link(1, false)?;
         guest::wait_for_port(node, 1, "1: DOWN")?;
