@@ -258,6 +258,8 @@ fn fabric() -> Result<()> {
         "ironband-fabric",
         "--root",
     ]);
+    // Cargo would move the lab's own fabric out of the shared directory.
+    cargo.env_remove("CARGO_TARGET_DIR");
     run(cargo.arg(&root), BUILD_LIMIT)?.success()?;
     let mut program = Command::new(root.join("bin/ironband-fabric"));
     let help = run(program.env_clear().arg("--help"), PATIENCE)?.success()?;
