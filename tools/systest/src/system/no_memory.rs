@@ -22,11 +22,15 @@ struct Miser<'lab> {
 }
 
 impl<'lab> Miser<'lab> {
+    /// Spares `register_irq_proc`. It ignores a file that it could not make, and Linux warns when
+    /// it comes to remove that file, whichever driver had the interrupt.
     fn new(node: Node<'lab>) -> Result<Self> {
         node.sh(&format!(
             "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
             cd {FAILSLAB}
             echo 0xffffffffa0000000 >require-start; echo 0xffffffffff000000 >require-end
+            set -- $(grep -m1 -A1 ' register_irq_proc$' /proc/kallsyms | cut -d' ' -f1)
+            echo 0x$1 >reject-start; echo 0x$2 >reject-end
             echo 8 >stacktrace-depth; echo N >ignore-gfp-wait
             echo 0 >verbose; echo 0 >times; echo 100 >probability"
         ))?;
