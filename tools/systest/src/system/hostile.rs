@@ -67,6 +67,7 @@ const OF_PROGRAMS: &[&str] = &[
     "srq-list",
     "record-reset",
     "send-queue-init",
+    "send-headroom",
     "doorbell-record",
     "entry-owner",
     "receive-fill",
