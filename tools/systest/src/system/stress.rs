@@ -120,7 +120,12 @@ fn kill_program(Bed { subject, peer, .. }: Bed) -> Result<()> {
     };
     let _server = peer.daemon(&format!("rping -s -a {}", peer.ipv4()))?;
     wait_for_state(" LISTEN ")?;
-    let _client = subject.daemon(&format!("rping -c -V -a {}", peer.ipv4()))?;
+    // After a reset it may get a QPN that the peer thinks connected. Either stack rejects that as
+    // stale, and ends the old connection.
+    let _client = subject.daemon(&format!(
+        "sh -c 'while rping -c -V -a {} 2>&1 | grep -q \"REJECTED, error 10$\"; do :; done'",
+        peer.ipv4()
+    ))?;
     wait_for_state(" CONNECT ")?;
     subject.sh("exec pkill -KILL -x rping")?;
     wait_for("its end", || subject.sh("! pgrep -x rping").map(drop))
