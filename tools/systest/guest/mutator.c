@@ -3,7 +3,7 @@
  * A library to preload. It notes what a program says to uverbs, rdma_cm, umad and
  * RDMA netlink. At some point it halts the program, and two threads say the same
  * again with mistakes, to the objects that exist by then. It prints to file 3 how
- * many calls they made, and how many succeeded.
+ * many calls they made, how many of those were well framed, and how many succeeded.
  *
  * MUTATOR holds a seed, and the LID of the port.
  */
@@ -37,6 +37,9 @@
 /* On average the program gets this far, unless it ends or waits first. */
 #define USUAL_NOTES 32
 #define PATIENCE_SECONDS 3
+/* Where calls state their command and their lengths. Extended verbs have two more. */
+#define HEADER_LEN 8
+#define PROVIDER_LENGTHS 16
 #define METHOD_SET 2
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
@@ -54,7 +57,7 @@ struct call {
 static struct call notes[MAX_NOTES];
 static unsigned int note_count, seed, own_lid;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_uint made, succeeded;
+static atomic_uint made, framed, succeeded;
 static sem_t start;
 
 static void halt(void)
@@ -65,9 +68,10 @@ static void halt(void)
 
 static void finish(void)
 {
-	char report[32];
+	char report[48];
+	int len = sprintf(report, "%u %u %u\n", made, framed, succeeded);
 
-	syscall(SYS_write, REPORT_FILE, report, sprintf(report, "%u %u\n", made, succeeded));
+	syscall(SYS_write, REPORT_FILE, report, len);
 	_exit(0);
 }
 
@@ -105,6 +109,10 @@ static void mutate(struct call *call, unsigned int *state)
 	size_t at = rand_r(state) % (call->len ?: 1), width = 1 << rand_r(state) % 4;
 	uint64_t power = 1ULL << rand_r(state) % (8 * width);
 
+	/* A mistake in the header ends most calls at once. */
+	if (at < HEADER_LEN && call->len > HEADER_LEN && rand_r(state) % 4)
+		at = HEADER_LEN + rand_r(state) % (call->len - HEADER_LEN);
+
 	switch (rand_r(state) % 16) {
 	case 0:
 		call->len = rand_r(state) % 2 ? at : (size_t)rand_r(state) % MAX_LEN;
@@ -127,6 +135,13 @@ static void mutate(struct call *call, unsigned int *state)
 	}
 }
 
+/* Whether it is sure to pass the first check of its length, as the original did. */
+static bool is_framed_like(const struct call *call, const struct call *original)
+{
+	return call->len == original->len && !memcmp(call->bytes, original->bytes, HEADER_LEN) &&
+	       !memcmp(call->bytes + PROVIDER_LENGTHS, original->bytes + PROVIDER_LENGTHS, 4);
+}
+
 /* Root may reconfigure the subnet, and talk to its manager. Neither is under test. */
 static void keep_harmless(struct call *call)
 {
@@ -147,10 +162,13 @@ static void *repeat_badly(void *own_seed)
 	for (int i = 0; i < CALLS_PER_THREAD; i++) {
 		/* The latest calls are those that suit the objects best. */
 		unsigned int span = rand_r(&state) % 2 && note_count > 4 ? 4 : note_count;
+		const struct call *original = &notes[note_count - 1 - rand_r(&state) % span];
+		bool is_framed;
 
-		call = notes[note_count - 1 - rand_r(&state) % span];
+		call = *original;
 		for (int edits = 1 + rand_r(&state) % 2; edits > 0; edits--)
 			mutate(&call, &state);
+		is_framed = is_framed_like(&call, original);
 		if (call.request) {
 			result = syscall(SYS_ioctl, call.file, call.request, call.bytes);
 		} else {
@@ -159,6 +177,7 @@ static void *repeat_badly(void *own_seed)
 			result = syscall(SYS_write, call.file, call.bytes, call.len);
 		}
 		made++;
+		framed += is_framed;
 		succeeded += result >= 0;
 		if (rand_r(&state) % 2)
 			syscall(SYS_read, call.file, reply, rand_r(&state) % sizeof(reply));

@@ -25,8 +25,11 @@ pub const FULL_TESTS: &[LoneTest] = &[
     ("hostile/replies-cx3", |_| replies("cx3")),
     ("hostile/replies-arbel", |_| replies("arbel")),
     ("hostile/replies-tavor", |_| replies("tavor")),
-    ("hostile/debug-packets", |_| packets("debug", "cx3")),
+    ("hostile/debug-packets-cx3", |_| packets("debug", "cx3")),
+    ("hostile/debug-packets-arbel", |_| packets("debug", "arbel")),
+    ("hostile/debug-packets-tavor", |_| packets("debug", "tavor")),
     ("hostile/debug-calls-cx3", |_| calls("debug", "cx3")),
+    ("hostile/debug-calls-arbel", |_| calls("debug", "arbel")),
     ("hostile/debug-calls-tavor", |_| calls("debug", "tavor")),
 ];
 
@@ -34,6 +37,8 @@ const MUTATIONS: u64 = 50_000;
 const PROBES: u64 = 40;
 /// How many packets go in one `lab inject`.
 const BATCH: u64 = 10_000;
+/// The LIDs of the first group, which is IPoIB's broadcast, and of directed routes.
+const FOR_EVERYONE: [u16; 2] = [0xc000, 0xffff];
 /// What caches and logs may keep, in KiB.
 const SLACK: u64 = 4096;
 
@@ -149,7 +154,7 @@ fn converse(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 fn samples(file: &Path, lid: u64) -> Result<Vec<Vec<Sample>>> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     capture::read(file, |packet| {
-        let is_for_it = |dlid: u16| u64::from(dlid) == lid || dlid >= 0xc000;
+        let is_for_it = |dlid: u16| u64::from(dlid) == lid || FOR_EVERYONE.contains(&dlid);
         if let Some((headers, payload)) = packet
             .datagram()
             .filter(|(headers, _)| is_for_it(headers.dlid))
@@ -191,15 +196,16 @@ fn packets(kernel: &str, card: &str) -> Result<()> {
             check::contains(&subject.sh("exec rdma resource show cm_id")?, "ps UDP")
         })?;
         let start = subject.stats()?.rx_packets;
-        let mut made = 0;
+        let (mut made, mut resized) = (0, 0);
         while made < count {
             let mut capture = Capture::create(&bad)?;
             let end = count.min(made + BATCH);
             while made < end {
                 let kind = &kinds[random.usize(..kinds.len())];
-                for packet in mutation::mutate_run(kind, &mut random) {
+                for (packet, is_resized) in mutation::mutate_run(kind, &mut random) {
                     capture.record(&packet);
                     made += 1;
+                    resized += u64::from(is_resized);
                 }
             }
             capture.finish()?;
@@ -207,8 +213,11 @@ fn packets(kernel: &str, card: &str) -> Result<()> {
                 .success()?;
         }
         let taken = subject.stats()?.rx_packets - start;
-        println!("{made} packets were injected, and the driver's queues took {taken}");
-        ensure!(taken > made / 2, "most did not get past the card");
+        println!("{made} packets were injected, {resized} resized, and the driver took {taken}");
+        ensure!(
+            taken > made / 2 + resized,
+            "most may have stopped at the card, or at the first check"
+        );
         for loss in ["malformed", "unclaimed", "unexpected"] {
             let file = guest::port_file(subject, 1, &format!("mad_drops/{loss}"));
             ensure!(subject.read_number(&file)? > 0, "none counts as {loss}");
@@ -231,7 +240,7 @@ fn calls(kernel: &str, card: &str) -> Result<()> {
     let lid = guest::lid(subject, 1)?;
 
     survives(bed, kernel, OF_PROGRAMS, || {
-        let (mut totals, mut silences) = ([0; 2], 0);
+        let (mut totals, mut silences) = ([0; 3], 0);
         for (program, partner) in PROGRAMS.iter().cycle() {
             let _partner = (!partner.is_empty())
                 .then(|| peer.daemon(&format!("sh -c 'while :; do timeout 20 {partner}; done'")))
@@ -247,7 +256,7 @@ fn calls(kernel: &str, card: &str) -> Result<()> {
             ensure!(silences < 5, "no program reports, up to {program}");
             let counts: Vec<u64> = report
                 .split_whitespace()
-                .take(2)
+                .take(3)
                 .map(str::parse)
                 .collect::<Result<_, _>>()
                 .context(*program)?;
@@ -259,8 +268,9 @@ fn calls(kernel: &str, card: &str) -> Result<()> {
                 break;
             }
         }
-        let [made, accepted] = totals;
-        println!("{made} calls were made, and {accepted} of them succeeded");
+        let [made, framed, accepted] = totals;
+        println!("{made} calls were made, {framed} were well framed, and {accepted} succeeded");
+        ensure!(framed > made / 2, "most may have failed the first check");
         ensure!(accepted > made / 20, "nearly all were refused");
         Ok(())
     })

@@ -19,15 +19,16 @@ const TRANSACTION: usize = 12;
 const EDGES: [u32; 8] = [0, 1, 0x7f, 0x80, 0xffff, 0x7fff_ffff, 0x8000_0000, u32::MAX];
 
 /// A few samples that followed each other, so that the steps of an exchange stay together.
-pub fn mutate_run(samples: &[Sample], random: &mut Rng) -> Vec<Packet> {
+/// Says of each whether its length has changed.
+pub fn mutate_run(samples: &[Sample], random: &mut Rng) -> Vec<(Packet, bool)> {
     let start = random.usize(..samples.len());
     let mut run: Vec<_> = samples[start..]
         .iter()
         .take(random.usize(1..8))
-        .cloned()
+        .map(|(headers, payload)| (*headers, payload.clone(), payload.len()))
         .collect();
     let (transaction, turns_round) = (random.u32(..), random.u8(..4) == 0);
-    for (headers, payload) in &mut run {
+    for (headers, payload, _) in &mut run {
         if headers.destination_qp <= 1 {
             put(payload, TRANSACTION, &transaction.to_be_bytes());
             payload[METHOD] ^= if turns_round { RESPONSE } else { 0 };
@@ -46,7 +47,7 @@ pub fn mutate_run(samples: &[Sample], random: &mut Rng) -> Vec<Packet> {
         _ => {}
     }
     run.iter()
-        .map(|(headers, payload)| headers.packet(payload))
+        .map(|(headers, payload, len)| (headers.packet(payload), payload.len() != *len))
         .collect()
 }
 
