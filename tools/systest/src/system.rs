@@ -42,7 +42,12 @@ mod sysfs;
 mod traffic;
 mod verbs;
 
-use std::time::Duration;
+use std::{
+    iter,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use ironband_harness::{Lab, Node, NodeSpec, Output, Stack, interrupted};
@@ -59,7 +64,7 @@ pub struct Bed<'lab> {
 }
 
 impl<'lab> Bed<'lab> {
-    /// The first node, where OpenSM runs, and the second.
+    /// The first node, where OpenSM runs, and the second. For labs of two.
     fn in_order(&self) -> [Node<'lab>; 2] {
         let nodes = self.lab.nodes();
         [nodes[0], nodes[1]]
@@ -77,16 +82,19 @@ type Test = (&'static str, fn(Bed) -> Result<()>);
 /// A test that boots what it needs itself. It is told which stack is under test.
 type LoneTest = (&'static str, fn(Stack) -> Result<()>);
 
-/// A lab of two nodes, and the tests that share it.
+/// The index of a subject, and the name of a test on it.
+type Case = (usize, String);
+
+/// A lab, and the tests that share it.
 #[derive(Clone)]
 struct Group {
     name: String,
     options: &'static [&'static str],
     /// For what the card models vary.
     seed: usize,
-    nodes: [NodeSpec; 2],
-    /// An index into `nodes`.
-    subject: usize,
+    nodes: Vec<NodeSpec>,
+    /// An index into `nodes`. Every other node is a subject, and they all take a test at once.
+    peer: usize,
     tests: Vec<Test>,
 }
 
@@ -124,14 +132,28 @@ impl Group {
         format!("{}/{test}", self.name)
     }
 
+    /// The subjects that are to take a test, and its name on each.
+    fn cases(&self, test: &str, runner: &Runner) -> Vec<Case> {
+        let subjects = (0..self.nodes.len()).filter(|&index| index != self.peer);
+        let name = |subject: usize| match self.nodes.len() {
+            2 => self.name_of(test),
+            _ => self.name_of(&format!("{}/{test}", self.nodes[subject].card)),
+        };
+        subjects
+            .map(|subject| (subject, name(subject)))
+            .filter(|(_, name)| runner.selects(name))
+            .collect()
+    }
+
     /// A failed test may leave anything behind, so the tests after it get a new lab.
     fn run(&self, runner: &mut Runner) {
-        let selected = |name| runner.selects(&self.name_of(name));
         let tests: Vec<_> = self
             .tests
             .iter()
-            .filter(|(name, _)| selected(name))
+            .map(|&(name, test)| (self.cases(name, runner), test))
+            .filter(|(cases, _)| !cases.is_empty())
             .collect();
+        let selected = |name| runner.selects(&self.name_of(name));
         if tests.is_empty() && !selected("up") && !selected("down") {
             return;
         }
@@ -142,18 +164,12 @@ impl Group {
                 self.boot().map(|booted| lab = Some(booted))
             });
             let Some(lab) = lab else {
-                for (name, _) in tests {
-                    runner.record(&self.name_of(name), Duration::ZERO, Err(anyhow!("no lab")));
+                for (_, name) in tests.flat_map(|(cases, _)| cases) {
+                    runner.record(&name, Duration::ZERO, Err(anyhow!("no lab")));
                 }
                 return;
             };
-            let nodes = lab.nodes();
-            let bed = Bed {
-                lab: &lab,
-                subject: nodes[self.subject],
-                peer: nodes[1 - self.subject],
-            };
-            if !tests.all(|(name, test)| runner.run(&self.name_of(name), || test(bed))) {
+            if !tests.all(|(cases, test)| self.run_at_once(&lab, &cases, test, runner)) {
                 describe(&lab);
             }
             runner.run(&self.name_of("down"), || lab.down()?.success().map(drop));
@@ -161,6 +177,32 @@ impl Group {
                 return;
             }
         }
+    }
+
+    /// Returns whether all have passed.
+    fn run_at_once(
+        &self,
+        lab: &Lab,
+        cases: &[Case],
+        test: fn(Bed) -> Result<()>,
+        runner: &mut Runner,
+    ) -> bool {
+        let (nodes, start) = (lab.nodes(), Instant::now());
+        let (report, reports) = mpsc::channel();
+        thread::scope(|scope| {
+            for ((subject, name), report) in cases.iter().zip(iter::repeat_n(report, cases.len())) {
+                let (subject, peer) = (nodes[*subject], nodes[self.peer]);
+                scope.spawn(move || report.send((name, test(Bed { lab, subject, peer }))));
+            }
+            let record =
+                |(name, outcome): (&String, _)| runner.record(name, start.elapsed(), outcome);
+            reports
+                .into_iter()
+                .map(record)
+                .filter(|&passed| passed)
+                .count()
+                == cases.len()
+        })
     }
 
     fn boot(&self) -> Result<Lab> {

@@ -25,6 +25,9 @@ const BOUNCED: Setup = ("swiotlb/", &["--append", "swiotlb=force"]);
 const IOMMU: Setup = ("iommu/", &["--iommu"]);
 const NO_MSI: Setup = ("intx/", &["--append", "pci=nomsi"]);
 
+/// A card of each kind of chip.
+const CHIPS: [&str; 3] = ["cx3", "arbel", "tavor"];
+
 /// The tests of what Ironband does otherwise than the C stack, on purpose.
 pub const IRONBAND_ONLY: &[&str] = &[
     "ethernet-port",
@@ -306,23 +309,42 @@ fn on_each_chip() -> Vec<Group> {
                 ],
             ),
             group(
-                DEBUG,
+                NO_MSI,
                 nodes,
-                &[
-                    probe::UNWINDING,
-                    no_memory::TESTS,
-                    failures::REPEATED,
-                    recovery::REPEATED,
-                    modules::RELOAD,
-                ],
+                &[card::WITHOUT_MSI, traffic::SHORT, connected::SHORT],
             ),
             group(DEBUG_SMP, nodes, &[stress::TESTS]),
         ]
     };
-    ["cx3", "arbel", "tavor"]
+    CHIPS
         .into_iter()
         .flat_map(labs)
+        .chain([endurance()])
         .collect()
+}
+
+/// Each of these keeps one guest busy for long and leaves its peer alone, so the chips share a lab.
+fn endurance() -> Group {
+    let (prefix, options) = DEBUG;
+    let cards = [CHIPS[0]].into_iter().chain(CHIPS);
+    Group {
+        name: format!("{prefix}endurance"),
+        options,
+        seed: 0,
+        nodes: cards
+            .zip(["a", "b", "c", "d"])
+            .map(|(card, name)| NodeSpec::new(name, Rust, card))
+            .collect(),
+        peer: 0,
+        tests: [
+            probe::UNWINDING,
+            no_memory::TESTS,
+            failures::REPEATED,
+            recovery::REPEATED,
+            modules::RELOAD,
+        ]
+        .concat(),
+    }
 }
 
 /// The subject is the second node, unless only the first runs Ironband.
@@ -338,11 +360,11 @@ fn group((prefix, options): Setup, nodes: [(Stack, &str); 2], tests: &[&[Test]])
         name: format!("{prefix}{}:{}+{}:{}", first.0, first.1, second.0, second.1),
         options,
         seed: 0,
-        nodes: [
+        nodes: vec![
             NodeSpec::new("a", first.0, first.1),
             NodeSpec::new("b", second.0, second.1),
         ],
-        subject,
+        peer: 1 - subject,
         tests,
     }
 }

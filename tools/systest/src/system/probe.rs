@@ -77,7 +77,7 @@ fn each_command(bed @ Bed { subject, .. }: Bed) -> Result<()> {
         }
         failed += 1;
     }
-    println!("{failed} commands were failed in turn");
+    println!("{subject}: {failed} commands were failed in turn");
     ensure!(failed > 20, "so few cannot start a card");
     subject.set_link(1, true)?;
     guest::configure(subject)?;

@@ -2,14 +2,14 @@
 
 //! Traffic returns unaided when the fabric changes.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ironband_harness::{Node, wait_for};
 
 use super::{Bed, Test, connected, guest, settings};
 use crate::check;
 
 pub const TESTS: &[Test] = &[
-    ("cable-pull", |bed| cable_pulls(bed, 2)),
+    ("cable-pull", cable_pulls),
     ("opensm-restart", sm_restart),
     ("opensm-moves", sm_moves),
     ("lid-change", lid_change),
@@ -24,23 +24,27 @@ pub const SLOW: &[Test] = &[
 
 /// For the debug kernel.
 pub const REPEATED: &[Test] = &[("many-cable-pulls", |bed| {
-    cable_pulls(bed, settings::number("ROUNDS", 10)?)
+    (1..=settings::number("ROUNDS", 10)?).try_for_each(|round| {
+        cable_pull(bed, (bed.subject, bed.peer)).with_context(|| format!("in round {round}"))
+    })
 })];
 
-fn cable_pulls(bed: Bed, rounds: u64) -> Result<()> {
-    for (_, (node, other)) in (0..rounds).zip(bed.both_ways().into_iter().cycle()) {
-        let _traffic = node.daemon(&format!("ping -q -i 0.05 -s 8000 {}", other.ipv4()))?;
-        node.set_link(1, false)?;
-        guest::wait_for_port(node, 1, "1: DOWN")?;
-        guest::wait_for_carrier(node, "ib0", false)?;
-        other
-            .attempt(&format!("ping -c1 -W0.2 {}", node.ipv4()))?
-            .failure()?;
-        node.set_link(1, true)?;
-        guest::wait_for_carrier(node, "ib0", true)?;
-        guest::wait_for_traffic(bed)?;
-    }
-    Ok(())
+fn cable_pulls(bed: Bed) -> Result<()> {
+    let mut ends = bed.both_ways().into_iter();
+    ends.try_for_each(|ends| cable_pull(bed, ends))
+}
+
+fn cable_pull(bed: Bed, (node, other): (Node, Node)) -> Result<()> {
+    let _traffic = node.daemon(&format!("ping -q -i 0.05 -s 8000 {}", other.ipv4()))?;
+    node.set_link(1, false)?;
+    guest::wait_for_port(node, 1, "1: DOWN")?;
+    guest::wait_for_carrier(node, "ib0", false)?;
+    other
+        .attempt(&format!("ping -c1 -W0.2 {}", node.ipv4()))?
+        .failure()?;
+    node.set_link(1, true)?;
+    guest::wait_for_carrier(node, "ib0", true)?;
+    guest::wait_for_traffic(bed)
 }
 
 fn sm_restart(bed: Bed) -> Result<()> {
