@@ -1,85 +1,123 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Allocations that fail, from a probe until `ib0` has its carrier. OpenSM must be on the peer.
+//! Allocations that fail, from a probe until `ib0` carries a ping. OpenSM must be on the peer.
+//!
+//! A probe makes thousands, nearly all of them in loops or deep within one call to Linux. So one
+//! probe is traced, to find every call in the modules that leads to one. Each of those is failed.
+
+mod allocator;
+mod symbols;
+mod targets;
+mod trace;
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{Node, wait_for};
+use ironband_harness::wait_for;
 
+use self::{
+    allocator::{ALLOCATORS, Allocator, Miser},
+    symbols::Symbols,
+    targets::Target,
+};
 use super::{Bed, Test, guest, modules, settings};
+use crate::check;
 
 /// For the debug kernel, once in a boot.
 pub const TESTS: &[Test] = &[("probe-allocations", allocations)];
 
-const FAILSLAB: &str = "/sys/kernel/debug/failslab";
-/// The longest step from one failed allocation to the next. There are thousands.
+/// Of the allocations whose calls have all been failed before, one in so many is failed too.
 const STRIDE: u64 = 256;
+const TAINTS: &str = "/proc/sys/kernel/tainted";
 
-/// Fails one of the slab allocations that modules ask for, in whatever task or interrupt.
-struct Miser<'lab> {
-    node: Node<'lab>,
-    /// The kernel's own count, which cannot be reset. It stops at each failure.
-    counted: u64,
+/// The subject's card, which is probed again and again.
+struct Card<'lab> {
+    bed: Bed<'lab>,
+    slot: String,
+    driver: String,
+    /// The kernel's at the start. A report of a bug adds to them.
+    taints: String,
 }
 
-impl<'lab> Miser<'lab> {
-    /// Spares `register_irq_proc`. It ignores a file that it could not make, and Linux warns when
-    /// it comes to remove that file, whichever driver had the interrupt.
-    fn new(node: Node<'lab>) -> Result<Self> {
-        node.sh(&format!(
-            "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
-            cd {FAILSLAB}
-            echo 0xffffffffa0000000 >require-start; echo 0xffffffffff000000 >require-end
-            set -- $(grep -m1 -A1 ' register_irq_proc$' /proc/kallsyms | cut -d' ' -f1)
-            echo 0x$1 >reject-start; echo 0x$2 >reject-end
-            echo 8 >stacktrace-depth; echo N >ignore-gfp-wait
-            echo 0 >verbose; echo 0 >times; echo 100 >probability"
+impl Card<'_> {
+    fn unbind(&self) -> Result<()> {
+        let Self { slot, driver, .. } = self;
+        let taints = self.bed.subject.sh(&format!(
+            "cd {driver}; test ! -e {slot} || echo {slot} >unbind; exec cat {TAINTS}"
         ))?;
-        Ok(Self { node, counted: 0 })
+        check::equal("the kernel's taints", &taints, &self.taints)
     }
 
-    fn fail(&mut self, nth: u64) -> Result<()> {
-        let interval = self.counted + nth;
-        // At an interval of 1 the kernel does not count.
-        self.counted = if interval == 1 { 0 } else { interval };
-        let script = format!("cd {FAILSLAB}; echo {interval} >interval; echo 1 >times");
-        self.node.sh(&script).map(drop)
-    }
-
-    fn has_struck(&self) -> Result<bool> {
-        Ok(self.node.read(&format!("{FAILSLAB}/times"))? == "0")
-    }
-}
-
-/// Each round has to get further than the one before, which shows that it can.
-fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
-    let (stride, mut random) = (
-        settings::number("STRIDE", STRIDE)?.max(1),
-        settings::chance()?,
-    );
-    let slot = guest::slot(subject)?;
-    let driver = format!("/sys/bus/pci/drivers/{}", subject.card.family.pci_driver);
-    let mut miser = Miser::new(subject)?;
-    let (mut nth, mut failed) = (0, 0);
-    loop {
-        nth += random.u64(1..=stride);
-        subject.sh(&format!(
-            "cd {driver}; test ! -e {slot} || echo {slot} >unbind"
-        ))?;
-        miser.fail(nth)?;
-        subject.attempt(&format!("echo {slot} >{driver}/bind; exec lab-addresses"))?;
-        let has_struck = wait_for("a failure or the carrier", || {
-            let has_struck = miser.has_struck()?;
-            ensure!(has_struck || subject.read("/sys/class/net/ib0/carrier")? == "1");
-            Ok(has_struck)
-        });
-        if !has_struck.with_context(|| format!("at allocation {nth}"))? {
-            break;
+    /// Returns whether there is an interface. If so it must work, at the latest on a second try.
+    fn start(&self) -> Result<bool> {
+        let (Self { slot, driver, .. }, Bed { subject, peer, .. }) = (self, self.bed);
+        let probe = format!("echo {slot} >{driver}/bind; test -e /sys/class/net/ib0");
+        if subject.attempt(&probe)?.code != Some(0) {
+            return Ok(false);
         }
-        failed += 1;
+        subject.sh("lab-addresses || exec lab-addresses")?;
+        wait_for("traffic", || {
+            subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
+        })?;
+        Ok(true)
     }
-    subject.sh(&format!("echo 0 >{FAILSLAB}/probability"))?;
-    println!("{failed} of fewer than {nth} allocations were failed in turn");
-    ensure!(nth > 500, "so few cannot fill a receive queue");
+
+    /// Returns whether the allocation was asked for.
+    fn start_without(&self, target: Target, miser: &mut Miser) -> Result<bool> {
+        miser.arm(target)?;
+        let works = self.start()?;
+        let has_struck = miser.disarm()?;
+        ensure!(works || has_struck, "the probe has failed by itself");
+        self.unbind()?;
+        Ok(has_struck)
+    }
+}
+
+fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
+    let card = Card {
+        bed,
+        slot: guest::slot(subject)?,
+        driver: format!("/sys/bus/pci/drivers/{}", subject.card.family.pci_driver),
+        taints: subject.read(TAINTS)?,
+    };
+    let symbols = Symbols::parse(&subject.sh("exec grep -i ' t ' /proc/kallsyms")?)?;
+    card.unbind()?;
+    for allocator in ALLOCATORS {
+        fail_each_call(&card, allocator, &symbols)?;
+    }
+    ensure!(card.start()?, "the last probe has failed");
     guest::wait_for_traffic(bed)?;
     modules::no_leak(subject)
+}
+
+fn fail_each_call(card: &Card, allocator: &'static Allocator, symbols: &Symbols) -> Result<()> {
+    let Bed { lab, subject, .. } = card.bed;
+    let stacks = trace::record(lab, subject, allocator.events, || {
+        ensure!(card.start()?, "the traced probe has failed");
+        Ok(())
+    })?;
+    card.unbind()?;
+    let calls = stacks.iter().map(|stack| allocator.calls(stack, symbols));
+    let calls: Vec<_> = calls.filter(|calls| !calls.is_empty()).collect();
+    let stride = settings::number("STRIDE", STRIDE)?.max(1);
+    let mut random = settings::chance()?;
+    let targets = targets::choose(&calls, || random.u64(..stride) == 0);
+    ensure!(targets.len() >= 10, "so few cannot start a card");
+
+    let (mut miser, mut missed) = (Miser::new(subject, allocator, symbols)?, Vec::new());
+    for &target in &targets {
+        let name = format!("number {} by {}", target.nth, symbols.describe(target.call));
+        let outcome = card.start_without(target, &mut miser);
+        if !outcome.with_context(|| format!("without allocation {name}"))? {
+            missed.push(name);
+        }
+    }
+    println!(
+        "{subject}: {} of {} allocations were failed in turn by {}, and {} did not recur",
+        targets.len() - missed.len(),
+        calls.len(),
+        allocator.name,
+        missed.len()
+    );
+    // A few depend on what else happens at that moment, such as a packet that has to wait.
+    ensure!(missed.len() <= targets.len() / 10, "{missed:#?}");
+    Ok(())
 }
