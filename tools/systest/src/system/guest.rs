@@ -23,13 +23,15 @@ pub fn slot(node: Node) -> Result<String> {
     ))
 }
 
+/// The directory of the card's driver in sysfs.
+pub fn driver_path(node: Node) -> String {
+    format!("/sys/bus/pci/drivers/{}", node.card.family.pci_driver)
+}
+
 /// Writes `slot` to the `bind` or `unbind` file of the card's driver.
 pub fn tell_driver(node: Node, file: &str, slot: &str) -> Result<()> {
-    let driver = node.card.family.pci_driver;
-    node.sh(&format!(
-        "echo {slot} >/sys/bus/pci/drivers/{driver}/{file}"
-    ))
-    .map(drop)
+    let driver = driver_path(node);
+    node.sh(&format!("echo {slot} >{driver}/{file}")).map(drop)
 }
 
 /// One of the counters that `nstat` shows.

@@ -285,7 +285,7 @@ fn replies(card: &str) -> Result<()> {
     boot(&mut lab, card, &["--seed", &seed])?;
     let bed @ Bed { subject, .. } = bed(&lab);
     let slot = guest::slot(subject)?;
-    let driver = format!("/sys/bus/pci/drivers/{}", subject.card.family.pci_driver);
+    let driver = guest::driver_path(subject);
     let taints = || subject.read_number("/proc/sys/kernel/tainted");
     let (before, mut refused) = (taints()?, 0);
 

@@ -128,9 +128,7 @@ fn load_order(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
             unload(subject, order)?;
             load(subject, order)?;
             guest::configure(subject)?;
-            wait_for("traffic", || {
-                subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
-            })?;
+            guest::wait_for_answer(subject, &peer.ipv4(), "")?;
             check::contains(&subject.sh("exec sminfo")?, "SMINFO_MASTER")
         };
         round().with_context(|| format!("in the order {}", names(subject, order)))?;
@@ -205,9 +203,7 @@ fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u64) -> Re
             drop(outgoing);
             load(subject, order)?;
             guest::configure(subject)?;
-            wait_for("traffic", || {
-                subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
-            })
+            guest::wait_for_answer(subject, &peer.ipv4(), "")
         };
         reload().with_context(|| format!("in round {round}"))?;
     }

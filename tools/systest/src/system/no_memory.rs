@@ -11,7 +11,6 @@ mod targets;
 mod trace;
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::wait_for;
 
 use self::{
     allocator::{ALLOCATORS, Allocator, Miser},
@@ -54,9 +53,7 @@ impl Card<'_> {
             return Ok(false);
         }
         subject.sh("lab-addresses || exec lab-addresses")?;
-        wait_for("traffic", || {
-            subject.sh(&format!("exec ping -c1 -W1 {}", peer.ipv4()))
-        })?;
+        guest::wait_for_answer(subject, &peer.ipv4(), "")?;
         Ok(true)
     }
 
@@ -75,7 +72,7 @@ fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     let card = Card {
         bed,
         slot: guest::slot(subject)?,
-        driver: format!("/sys/bus/pci/drivers/{}", subject.card.family.pci_driver),
+        driver: guest::driver_path(subject),
         taints: subject.read(TAINTS)?,
     };
     let symbols = Symbols::parse(&subject.sh("exec grep -i ' t ' /proc/kallsyms")?)?;

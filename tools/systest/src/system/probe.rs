@@ -52,10 +52,7 @@ fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
 /// Each probe has to get one command further than the one before, which shows that it can.
 fn each_command(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     let slot = guest::slot(subject)?;
-    let bind = format!(
-        "echo {slot} >/sys/bus/pci/drivers/{}/bind",
-        subject.card.family.pci_driver
-    );
+    let bind = format!("echo {slot} >{}/bind", guest::driver_path(subject));
     // The subnet manager would cause commands of its own.
     subject.set_link(1, false)?;
     guest::tell_driver(subject, "unbind", &slot)?;
