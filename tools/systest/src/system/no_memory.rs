@@ -77,15 +77,18 @@ fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     };
     let symbols = Symbols::parse(&subject.sh("exec grep -i ' t ' /proc/kallsyms")?)?;
     card.unbind()?;
+    let mut traced = 0;
     for allocator in ALLOCATORS {
-        fail_each_call(&card, allocator, &symbols)?;
+        traced += fail_each_call(&card, allocator, &symbols)?;
     }
+    ensure!(traced > 500, "so few cannot fill a receive queue");
     ensure!(card.start()?, "the last probe has failed");
     guest::wait_for_traffic(bed)?;
     modules::no_leak(subject)
 }
 
-fn fail_each_call(card: &Card, allocator: &'static Allocator, symbols: &Symbols) -> Result<()> {
+/// Returns how many allocations a probe makes.
+fn fail_each_call(card: &Card, allocator: &Allocator, symbols: &Symbols) -> Result<usize> {
     let Bed { lab, subject, .. } = card.bed;
     let stacks = trace::record(lab, subject, allocator.events, || {
         ensure!(card.start()?, "the traced probe has failed");
@@ -116,5 +119,5 @@ fn fail_each_call(card: &Card, allocator: &'static Allocator, symbols: &Symbols)
     );
     // A few depend on what else happens at that moment, such as a packet that has to wait.
     ensure!(missed.len() <= targets.len() / 10, "{missed:#?}");
-    Ok(())
+    Ok(calls.len())
 }
