@@ -6,6 +6,7 @@ mod card;
 mod lab;
 mod node;
 mod process;
+mod symbols;
 mod wait;
 
 use std::{
@@ -21,6 +22,7 @@ pub use card::{CARDS, Card, Family, MLX4, MTHCA};
 pub use lab::{Lab, NodeSpec, Stack};
 pub use node::{Daemon, LOAD, Node, Stats};
 pub use process::{Output, Process, run};
+pub use symbols::{MODULES, Symbols};
 pub use wait::{PATIENCE, catch_interrupts, interrupted, wait_for, wait_within};
 
 /// Long enough for any build on a slow host.

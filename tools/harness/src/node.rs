@@ -2,7 +2,7 @@
 
 //! One guest of a lab.
 
-use std::{fmt, process::Command, time::Duration};
+use std::{collections::BTreeMap, fmt, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -126,6 +126,19 @@ impl<'lab> Node<'lab> {
     pub fn stats(&self) -> Result<Stats> {
         let json = self.lab.call(&["stats", self.name])?.success()?;
         serde_json::from_str(&json).with_context(|| format!("lab stats printed {json}"))
+    }
+
+    /// The instructions that the kernel has run, by address.
+    pub fn profile(&self) -> Result<BTreeMap<u64, u64>> {
+        let block = |line: &str| {
+            let (address, count) = line.split_once(' ')?;
+            Some((u64::from_str_radix(address, 16).ok()?, count.parse().ok()?))
+        };
+        let lines = self.lab.call(&["profile", self.name])?.success()?;
+        lines
+            .lines()
+            .map(|line| block(line).with_context(|| format!("lab profile printed {line:?}")))
+            .collect()
     }
 
     /// Plugs or pulls the cable of `port`.

@@ -2,20 +2,21 @@
 
 //! A QEMU TCG plugin that counts the instructions that an x86-64 Linux guest runs in its kernel.
 //!
-//! Each translated block adds its length to a counter with one inline instruction. With
-//! `socket=PATH`, whoever connects there is sent the totals as JSON. A block that an exception
-//! cuts short counts in full.
+//! Each translated block adds its length to the counter of its address, with one inline
+//! instruction. With `socket=PATH`, whoever connects there is sent the counters as a JSON object.
+//! A block that an exception cuts short counts in full.
 
 #![allow(unsafe_code)]
 
 mod qemu;
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, c_char, c_int, c_void},
     io::Write,
     os::unix::net::UnixListener,
     ptr,
-    sync::OnceLock,
+    sync::{Mutex, MutexGuard, PoisonError},
     thread,
 };
 
@@ -23,15 +24,20 @@ use qemu::Counter;
 
 /// The upper half of the address space.
 const KERNEL_START: u64 = 1 << 63;
-/// Modules lie above this, and without KASLR the kernel's image lies below.
-const MODULES_START: u64 = 0xffff_ffff_a000_0000;
 
-struct Counters {
-    image: Counter,
-    modules: Counter,
+/// By the address of their blocks.
+fn counters() -> MutexGuard<'static, BTreeMap<u64, Counter>> {
+    static COUNTERS: Mutex<BTreeMap<u64, Counter>> = Mutex::new(BTreeMap::new());
+    COUNTERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-static COUNTERS: OnceLock<Counters> = OnceLock::new();
+fn report() -> String {
+    let member = |(address, counter): (_, &Counter)| format!(r#""{address}":{}"#, counter.total());
+    format!(
+        "{{{}}}",
+        Vec::from_iter(counters().iter().map(member)).join(",")
+    )
+}
 
 /// The version of QEMU's plugin interface that [`qemu`] declares.
 #[unsafe(export_name = "qemu_plugin_version")]
@@ -57,17 +63,9 @@ pub unsafe extern "C" fn qemu_plugin_install(
         return -1;
     };
 
-    let counters = COUNTERS.get_or_init(|| Counters {
-        image: Counter::new(),
-        modules: Counter::new(),
-    });
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let modules = counters.modules.total();
-            let kernel = counters.image.total() + modules;
-            let json =
-                format!(r#"{{"kernel_instructions":{kernel},"module_instructions":{modules}}}"#);
-            let _ = client.write_all(json.as_bytes());
+            let _ = client.write_all(report().as_bytes());
         }
     });
     // SAFETY: `id` is ours, and the callback ignores its data.
@@ -79,15 +77,11 @@ pub unsafe extern "C" fn qemu_plugin_install(
 ///
 /// QEMU is translating `block` on this thread.
 unsafe extern "C" fn translated(block: *mut qemu::Block, _data: *mut c_void) {
-    let Some(counters) = COUNTERS.get() else {
-        return;
-    };
     // SAFETY: The block is valid throughout this call.
-    let counter = match unsafe { qemu::qemu_plugin_tb_vaddr(block) } {
-        MODULES_START.. => counters.modules,
-        KERNEL_START.. => counters.image,
-        _ => return,
-    };
-    // SAFETY: The block is being translated.
-    unsafe { counter.count(block) };
+    let address = unsafe { qemu::qemu_plugin_tb_vaddr(block) };
+    if address >= KERNEL_START {
+        let counter = *counters().entry(address).or_insert_with(Counter::new);
+        // SAFETY: The block is being translated.
+        unsafe { counter.count(block) };
+    }
 }

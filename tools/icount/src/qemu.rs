@@ -19,8 +19,6 @@ pub struct Counter {
 // SAFETY: The scoreboard is never freed, and each CPU writes only its own aligned word. QEMU moves
 // it only to make room for a 17th CPU, which a guest of the lab never has.
 unsafe impl Send for Counter {}
-// SAFETY: As above.
-unsafe impl Sync for Counter {}
 
 const INLINE_ADD_U64: c_int = 0;
 

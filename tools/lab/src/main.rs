@@ -47,6 +47,8 @@ enum Command {
     Inject { name: String, file: PathBuf },
     /// Print a node's totals as JSON
     Stats { name: String },
+    /// Print the instructions that a node's kernel has run, by address
+    Profile { name: String },
     /// Print a node's kernel log; works after `down` too
     Log { name: String },
     /// Stop everything; fail if a rule was broken or a kernel reported a bug
@@ -84,6 +86,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Fault { name, kind } => commands::fault(&lab, &name, kind),
         Command::Inject { name, file } => commands::inject(&lab, &name, &file),
         Command::Stats { name } => commands::stats(&lab, &name),
+        Command::Profile { name } => commands::profile(&lab, &name),
         Command::Log { name } => commands::log(&lab, &name),
         Command::Down => commands::down(&lab),
         Command::Needs(config) => commands::needs(&lab, config),

@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `status`, `stats`, `log`, `link`, `fault` and `inject`.
+//! `status`, `stats`, `profile`, `log`, `link`, `fault` and `inject`.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     os::unix::net::UnixStream,
     path::Path,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ironband_fabric::control::Fault;
 use serde_json::{Map, Value};
 
 use crate::{boot::qemu, config::Stack, kernel_log::KernelLog, lab::Lab, session};
 
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Modules lie above this, and without KASLR the kernel's image lies below.
+const MODULES_START: u64 = 0xffff_ffff_a000_0000;
 
 /// Prints a table with a row for each port.
 pub fn status(lab: &Lab) -> Result<()> {
@@ -85,12 +88,39 @@ pub fn stats(lab: &Lab, node: &str) -> Result<()> {
     let stats = serde_json::to_value(lab.fabric()?.stats(node)?)?;
     let mut totals: Map<String, Value> = serde_json::from_value(stats)?;
     if config.count_instructions {
-        let counter = UnixStream::connect(lab.socket(&qemu::counter_socket(node)))
-            .with_context(|| format!("{node} has stopped"))?;
-        counter.set_read_timeout(Some(PATIENCE))?;
-        totals.append(&mut serde_json::from_reader(io::BufReader::new(counter))?);
+        let blocks = instructions(lab, node)?;
+        for (name, start) in [
+            ("kernel_instructions", 0),
+            ("module_instructions", MODULES_START),
+        ] {
+            let total: u64 = blocks.range(start..).map(|(_, count)| count).sum();
+            totals.insert(name.into(), total.into());
+        }
     }
     Ok(writeln!(io::stdout(), "{:#}", Value::Object(totals))?)
+}
+
+/// Prints a line for each block of kernel code that has run: its address, and its instructions.
+pub fn profile(lab: &Lab, node: &str) -> Result<()> {
+    let config = lab.config()?;
+    config.node(node)?;
+    ensure!(
+        config.count_instructions,
+        "the lab was started without --count-instructions"
+    );
+    let mut output = io::BufWriter::new(io::stdout());
+    for (address, count) in instructions(lab, node)? {
+        writeln!(output, "{address:x} {count}")?;
+    }
+    Ok(output.flush()?)
+}
+
+/// How many the kernel has run, by the address of their block.
+fn instructions(lab: &Lab, node: &str) -> Result<BTreeMap<u64, u64>> {
+    let counter = UnixStream::connect(lab.socket(&qemu::counter_socket(node)))
+        .with_context(|| format!("{node} has stopped"))?;
+    counter.set_read_timeout(Some(PATIENCE))?;
+    Ok(serde_json::from_reader(io::BufReader::new(counter))?)
 }
 
 /// Prints a node's kernel log, even after the node or the lab has stopped.

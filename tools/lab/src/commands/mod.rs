@@ -9,5 +9,5 @@ mod up;
 
 pub use down::down;
 pub use exec::{exec, shell};
-pub use inspect::{fault, inject, link, log, stats, status};
+pub use inspect::{fault, inject, link, log, profile, stats, status};
 pub use up::{needs, up};

@@ -5,7 +5,9 @@
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use ironband_harness::{Lab, NodeSpec, PATIENCE, Process, Stack, checkout, prepare, wait_for};
+use ironband_harness::{
+    Lab, NodeSpec, PATIENCE, Process, Stack, Symbols, checkout, prepare, wait_for,
+};
 
 use super::{Bed, LoneTest, Test, guest};
 use crate::check;
@@ -267,6 +269,19 @@ fn bare_node() -> Result<()> {
                 > before.kernel_instructions.max(after.module_instructions),
         "listing a directory turned {before:?} into {after:?}"
     );
+
+    let symbols = Symbols::of(node)?;
+    let spent_in = |function| -> Result<u64> {
+        Ok(node
+            .profile()?
+            .range(symbols.extent(function)?)
+            .map(|(_, count)| count)
+            .sum())
+    };
+    let call = "__x64_sys_setdomainname";
+    check::equal("the instructions of an unused call", spent_in(call)?, 0)?;
+    node.sh("exec domainname lab")?;
+    ensure!(spent_in(call)? > 0, "the profile lacks {call}");
 
     node.sh("echo '<0>BUG: a report that a test wrote' >/dev/kmsg")?;
     node.sh("setpci -d 15b3: 58.l=0")?;

@@ -6,15 +6,14 @@
 //! probe is traced, to find every call in the modules that leads to one. Each of those is failed.
 
 mod allocator;
-mod symbols;
 mod targets;
 mod trace;
 
 use anyhow::{Context, Result, ensure};
+use ironband_harness::Symbols;
 
 use self::{
     allocator::{ALLOCATORS, Allocator, Miser},
-    symbols::Symbols,
     targets::Target,
 };
 use super::{Bed, Test, guest, modules, settings};
@@ -75,7 +74,7 @@ fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
         driver: guest::driver_path(subject),
         taints: subject.read(TAINTS)?,
     };
-    let symbols = Symbols::parse(&subject.sh("exec grep -i ' t ' /proc/kallsyms")?)?;
+    let symbols = Symbols::of(subject)?;
     card.unbind()?;
     let mut traced = 0;
     for allocator in ALLOCATORS {

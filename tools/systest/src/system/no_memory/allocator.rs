@@ -3,12 +3,9 @@
 //! Linux's allocators, and its means of making them fail.
 
 use anyhow::Result;
-use ironband_harness::Node;
+use ironband_harness::{MODULES, Node, Symbols};
 
-use super::{
-    symbols::{MODULES, Symbols},
-    targets::Target,
-};
+use super::targets::Target;
 
 /// The most frames that fault injection can look at. The first few are its own.
 const DEPTH: usize = 32;

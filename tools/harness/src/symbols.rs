@@ -6,12 +6,19 @@ use std::{collections::BTreeMap, ops::Range};
 
 use anyhow::{Context, Result};
 
+use crate::Node;
+
 /// Where x86-64 loads modules, with `nokaslr`.
 pub const MODULES: Range<u64> = 0xffff_ffff_a000_0000..0xffff_ffff_ff00_0000;
 
 pub struct Symbols(BTreeMap<u64, String>);
 
 impl Symbols {
+    /// Those of the kernel, and of the modules that it has now.
+    pub fn of(node: Node) -> Result<Self> {
+        Self::parse(&node.sh("exec grep -i ' t ' /proc/kallsyms")?)
+    }
+
     /// Takes lines of `/proc/kallsyms`.
     pub fn parse(lines: &str) -> Result<Self> {
         let symbol = |line: &str| {
