@@ -10,6 +10,10 @@
 debian=$root/usr/lib/ironband
 in_root=$checkout/scripts/in-root
 
+# KASAN and kmemleak record a stack at every allocation, which is half of the debug kernel's work.
+# The code that walks the stack touches no driver's memory, and is much faster unchecked.
+unchecked_unwinder=(KASAN_SANITIZE_{unwind_frame,stacktrace,extable,tree_lookup}.o=n)
+
 unpack_source() {
 	# What is left out is a third of the tree, and neither kernel builds it.
 	tar -xf "$debian/linux.tar.xz" -C "$source" --strip-components=1 --no-same-owner \
@@ -46,7 +50,7 @@ make_debug_kernel() {
 		! grep ^CONFIG_ "$wanted" | grep -vxFf "$config" || die "Kconfig dropped the above."
 		touch "$kernel/.configured"
 	fi
-	kbuild bzImage modules
+	kbuild "${unchecked_unwinder[@]}" bzImage modules
 	kbuild modules_install INSTALL_MOD_PATH="$kernel"
 	cp "$kernel/build/arch/x86/boot/bzImage" "$kernel/vmlinuz"
 	cp "$kernel/build/include/config/kernel.release" "$kernel/release"
@@ -77,7 +81,7 @@ need_kernel() {
 			make_stock_kernel
 		;;
 	debug)
-		kernel=$cache/debug-$({ echo "$source $compilers" &&
+		kernel=$cache/debug-$({ echo "$source $compilers ${unchecked_unwinder[*]}" &&
 			grep CONFIG_ "$checkout/scripts/setup/debug.config"; } | digest)
 		toolchain=(LLVM=1)
 		step "$kernel" "Building the debug kernel (about 20 minutes on 2 cores)" \
