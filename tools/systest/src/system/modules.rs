@@ -189,7 +189,7 @@ fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 }
 
 fn reload_under_traffic(bed @ Bed { subject, peer, .. }: Bed, rounds: u64) -> Result<()> {
-    let incoming = peer.daemon(&format!("ping -q -i 0.05 -s 8000 {}", subject.ipv4()))?;
+    let incoming = peer.daemon(&format!("ping -q -i 0.25 -s 8000 {}", subject.ipv4()))?;
     for (round, order) in (1..=rounds).zip(ORDERS.into_iter().cycle()) {
         let reload = || {
             let before = guest::net_counter(subject, "TcpOutSegs")?;

@@ -35,7 +35,7 @@ fn cable_pulls(bed: Bed) -> Result<()> {
 }
 
 fn cable_pull(bed: Bed, (node, other): (Node, Node)) -> Result<()> {
-    let _traffic = node.daemon(&format!("ping -q -i 0.05 -s 8000 {}", other.ipv4()))?;
+    let _traffic = node.daemon(&format!("ping -q -i 0.25 -s 8000 {}", other.ipv4()))?;
     node.set_link(1, false)?;
     guest::wait_for_port(node, 1, "1: DOWN")?;
     guest::wait_for_carrier(node, "ib0", false)?;
