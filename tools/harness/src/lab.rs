@@ -140,12 +140,14 @@ impl Lab {
         let only_c = nodes
             .iter()
             .all(|node| matches!(node.stack, Stack::C | Stack::Ipxe | Stack::Disk));
-        let kernel = if options.contains(&"debug") {
-            "debug"
-        } else {
-            "stock"
-        };
-        prepare(if only_c { "kernel" } else { "modules" }, kernel)?;
+        let target = if only_c { "kernel" } else { "modules" };
+        let has_debug = options.contains(&"debug");
+        if has_debug {
+            prepare(target, "debug")?;
+        }
+        if !has_debug || options.contains(&"--stock") {
+            prepare(target, "stock")?;
+        }
         let mut command = self.command(&["up"]);
         command.args(options).arg("--share").arg(&self.share);
         command.args(nodes.iter().map(NodeSpec::to_string));

@@ -120,9 +120,13 @@ impl From<Node> for String {
 /// The arguments of `up`, which the lab keeps for the other commands.
 #[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct Config {
-    /// The kernel that every node boots
+    /// The kernel that the nodes boot
     #[arg(long, value_enum, default_value = "stock")]
     pub kernel: Kernel,
+    /// A node that boots the stock kernel all the same; may be repeated
+    #[arg(long, value_name = "NAME")]
+    #[serde(default)]
+    pub stock: Vec<String>,
     /// CPUs per node
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
@@ -180,6 +184,9 @@ impl Config {
                 bail!("two nodes are named {}", node.name);
             }
         }
+        for name in &self.stock {
+            self.node(name)?;
+        }
         if let Some(name) = &self.sm {
             let stack = self.node(name)?.stack;
             ensure!(stack.is_driven(), "{name} loads no stack for OpenSM");
@@ -234,9 +241,29 @@ impl Config {
         self.driven_nodes().find(chosen).filter(|_| !self.no_sm)
     }
 
-    pub fn needs_ironband(&self) -> bool {
-        self.linux_nodes()
+    pub fn kernel_of(&self, node: &Node) -> Kernel {
+        if self.stock.contains(&node.name) {
+            Kernel::Stock
+        } else {
+            self.kernel
+        }
+    }
+
+    /// Those that are booted.
+    pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
+        let is_booted = |kernel: &Kernel| self.nodes_on(*kernel).next().is_some();
+        [Kernel::Stock, Kernel::Debug].into_iter().filter(is_booted)
+    }
+
+    pub fn needs_ironband(&self, kernel: Kernel) -> bool {
+        self.nodes_on(kernel)
             .any(|node| matches!(node.stack, Stack::Rust | Stack::None))
+    }
+
+    fn nodes_on(&self, kernel: Kernel) -> impl Iterator<Item = &Node> {
+        self.nodes
+            .iter()
+            .filter(move |node| self.kernel_of(node) == kernel)
     }
 }
 
@@ -276,6 +303,7 @@ pub(crate) mod tests {
             ("../a=c:cx3", "not a name"),
             ("a=c:cx3 a=c:cx2", "two nodes"),
             ("--sm b a=c:cx3", "no node is named"),
+            ("--stock b a=c:cx3", "no node is named"),
             ("--sm a a=none:cx3", "loads no stack"),
             ("--sm a a=ipxe:cx3", "loads no stack"),
             ("--sm a --no-sm a=c:cx3", "cannot be used with"),
@@ -287,6 +315,26 @@ pub(crate) mod tests {
         ] {
             let error = parse(arguments).unwrap_err().to_string();
             assert!(error.contains(explanation), "{arguments}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_kernel_is_needed_only_for_the_nodes_that_boot_it() {
+        use Kernel::{Debug, Stock};
+        for (arguments, expected) in [
+            ("a=rust:cx3 b=c:cx3", &[(Stock, true)][..]),
+            ("--kernel debug a=c:cx3", &[(Debug, false)]),
+            ("--kernel debug --stock a a=rust:cx3", &[(Stock, true)]),
+            (
+                "--kernel debug --stock a a=c:cx3 b=rust:cx3",
+                &[(Stock, false), (Debug, true)],
+            ),
+        ] {
+            let config = parse(arguments).unwrap();
+            let needs = config
+                .kernels()
+                .map(|kernel| (kernel, config.needs_ironband(kernel)));
+            assert_eq!(Vec::from_iter(needs), expected, "{arguments}");
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::{modules::Modules, qemu::escaped, run};
 use crate::{
-    config::Config,
+    config::{Config, Stack},
     lab::{self, Lab},
 };
 
@@ -20,10 +20,12 @@ const AGENT: &str = "disk.agent";
 pub const KERNEL_ARGUMENTS: &str = "root=/dev/vda rw systemd.show_status=error";
 
 /// Does a boot loader's part, and lays the agent out for the disk's own service to run.
-pub fn prepare(lab: &Lab, config: &Config, modules: &Modules) -> Result<()> {
-    let Some(disk) = &config.disk else {
+pub fn prepare(lab: &Lab, config: &Config) -> Result<()> {
+    let node = config.nodes.iter().find(|node| node.stack == Stack::Disk);
+    let Some((node, disk)) = node.zip(config.disk.as_ref()) else {
         return Ok(());
     };
+    let modules = Modules::find(config, config.kernel_of(node))?;
     for (stem, copy) in [("vmlinuz", KERNEL), ("initrd.img", INITRAMFS)] {
         let path = format!("/boot/{stem}-{}", modules.release);
         let mut debugfs = Command::new("debugfs");

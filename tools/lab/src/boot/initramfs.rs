@@ -12,12 +12,10 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{modules::Modules, run};
-use crate::lab::{self, Lab};
-
-/// The image's name in the lab's directory.
-pub const IMAGE: &str = "initramfs";
-/// A link in the lab's directory to [`Modules::index`].
-pub const INDEX: &str = "index";
+use crate::{
+    config::{Config, Kernel},
+    lab::{self, Lab},
+};
 
 /// What `guest/init` lays over the build root is under `files/`.
 const SCRIPTS: [(&str, &str); 5] = [
@@ -49,8 +47,24 @@ force_heavy_sweep TRUE
 force_log_flush TRUE
 ";
 
+/// The image's name in the lab's directory.
+pub fn image(kernel: Kernel) -> String {
+    format!("initramfs.{}", kernel.name())
+}
+
+/// A link in the lab's directory to [`Modules::index`].
+pub fn index(kernel: Kernel) -> String {
+    format!("index.{}", kernel.name())
+}
+
 /// Fills the lab's directory with what its QEMUs need.
-pub fn prepare(lab: &Lab, modules: &Modules) -> Result<()> {
+pub fn prepare(lab: &Lab, config: &Config) -> Result<()> {
+    config
+        .kernels()
+        .try_for_each(|kernel| pack(lab, kernel, &Modules::find(config, kernel)?))
+}
+
+fn pack(lab: &Lab, kernel: Kernel, modules: &Modules) -> Result<()> {
     let stage = lab.file("stage");
     let place = |name: &str| -> Result<_> {
         let path = stage.join(name);
@@ -85,10 +99,13 @@ pub fn prepare(lab: &Lab, modules: &Modules) -> Result<()> {
         }
         let blacklist = modules.c_stack()?.join("\nblacklist ");
         fs::write(place("c-stack.conf")?, format!("blacklist {blacklist}\n"))?;
-        symlink(modules.index()?, lab.file(INDEX))?;
+        symlink(modules.index()?, lab.file(&index(kernel)))?;
     }
 
-    let pack = format!("find . | cpio --quiet -o -H newc -R 0:0 >../{IMAGE}");
-    run(Command::new("sh").args(["-c", &pack]).current_dir(&stage))?;
+    let cpio = format!(
+        "find . | cpio --quiet -o -H newc -R 0:0 >../{}",
+        image(kernel)
+    );
+    run(Command::new("sh").args(["-c", &cpio]).current_dir(&stage))?;
     Ok(fs::remove_dir_all(stage)?)
 }

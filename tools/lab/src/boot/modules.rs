@@ -14,7 +14,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 
 use super::run;
-use crate::{config::Config, lab};
+use crate::{
+    config::{Config, Kernel},
+    lab,
+};
 
 /// Every C RDMA module depends on one of these.
 pub const C_FOUNDATIONS: &str = "ib_core,mlx4_core";
@@ -36,13 +39,13 @@ pub fn name(path: &Path) -> String {
 }
 
 impl Modules {
-    pub fn find(config: &Config) -> Result<Self> {
-        let out = lab::out()?.join(config.kernel.name());
+    pub fn find(config: &Config, kind: Kernel) -> Result<Self> {
+        let out = lab::out()?.join(kind.name());
         let kernel = out.join("kernel").canonicalize();
         let kernel = kernel.with_context(|| format!("{} has no kernel", out.display()))?;
         let release = fs::read_to_string(kernel.join("release"))?.trim().into();
         let mut ironband = Vec::new();
-        if config.needs_ironband() {
+        if config.needs_ironband(kind) {
             let files = fs::read_dir(out.join("modules")).into_iter().flatten();
             ironband.extend(files.flatten().map(|file| file.path()));
             ironband.retain(|path| path.extension().is_some_and(|e| e == "ko"));

@@ -134,18 +134,19 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
 
 /// The kernel, its file systems, and the agent's port.
 fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, String)>> {
-    let modules = Modules::find(config)?;
+    let kind = config.kernel_of(node);
+    let modules = Modules::find(config, kind)?;
     let (mut options, mut exports) = (Vec::new(), Vec::new());
     if node.stack == Stack::Disk {
         options.extend(disk::options(config));
     } else {
         let kernel = modules.kernel.join("vmlinuz").to_string_lossy().into();
-        options.extend([("-kernel", kernel), ("-initrd", initramfs::IMAGE.into())]);
+        options.extend([("-kernel", kernel), ("-initrd", initramfs::image(kind))]);
         exports.push(("root", lab::build_root()?, "on"));
         exports.push(("modules", modules.tree(), "on"));
     }
     if matches!(node.stack, Stack::Rust | Stack::None) {
-        exports.push(("index", initramfs::INDEX.into(), "on"));
+        exports.push(("index", initramfs::index(kind).into(), "on"));
     }
     exports.extend(config.share.clone().map(|path| ("share", path, "off")));
 

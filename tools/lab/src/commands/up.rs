@@ -41,19 +41,20 @@ const POLL: Duration = Duration::from_millis(50);
 pub fn needs(lab: &Lab, config: Config) -> Result<()> {
     let config = config.checked()?;
     lab.claim()?;
-    let target = if config.needs_ironband() {
-        "modules"
-    } else {
-        "kernel"
-    };
-    println!("{target} {}", config.kernel.name());
+    for kernel in config.kernels() {
+        let target = if config.needs_ironband(kernel) {
+            "modules"
+        } else {
+            "kernel"
+        };
+        println!("{target} {}", kernel.name());
+    }
     Ok(())
 }
 
 /// Boots the nodes, and returns once they can reach each other.
 pub fn up(lab: Lab, config: Config) -> Result<()> {
     let config = config.checked()?;
-    let modules = Modules::find(&config)?;
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())?;
@@ -61,9 +62,9 @@ pub fn up(lab: Lab, config: Config) -> Result<()> {
 
     let lock = lab.claim()?;
     lab.reset(&config)?;
-    let supervisor = initramfs::prepare(&lab, &modules)
+    let supervisor = initramfs::prepare(&lab, &config)
         .and_then(|()| ipxe::prepare(&lab, &config))
-        .and_then(|()| disk::prepare(&lab, &config, &modules))
+        .and_then(|()| disk::prepare(&lab, &config))
         .and_then(|()| start_supervisor(&lab, lock))
         .inspect_err(|_| drop(lab.remove_all_but_logs()))?;
     let mut boot = Boot {
@@ -74,7 +75,7 @@ pub fn up(lab: Lab, config: Config) -> Result<()> {
         began: Instant::now(),
     };
 
-    let result = boot.run(&modules);
+    let result = boot.run();
     let interrupted = boot.interrupted.load(Relaxed);
     if interrupted {
         boot.lab.stop()?;
@@ -123,16 +124,16 @@ fn job(node: &Node, argv: &[impl AsRef<str>]) -> Job {
 }
 
 impl Boot {
-    fn run(&mut self, modules: &Modules) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let config = self.config.clone();
         let on_driven = |argv: &[&str]| config.driven_nodes().map(|n| job(n, argv)).collect();
         let load = |node: &Node| {
             let mut argv = vec!["lab-load".to_owned()];
             match node.stack {
                 Stack::C => argv.extend(C_MODULES.map(String::from)),
-                _ => argv.extend(modules.stack()),
+                _ => argv.extend(Modules::find(&config, config.kernel_of(node))?.stack()),
             }
-            job(node, &argv)
+            Ok(job(node, &argv))
         };
 
         self.wait_for_qemus()?;
@@ -140,7 +141,7 @@ impl Boot {
         self.step("booting", everywhere.collect())?;
         self.step(
             "loading the drivers",
-            config.driven_nodes().map(load).collect(),
+            config.driven_nodes().map(load).collect::<Result<_>>()?,
         )?;
         self.step("setting up ib0", on_driven(&["lab-addresses"]))?;
         if let Some(node) = config.sm_node() {

@@ -325,11 +325,11 @@ fn on_each_chip() -> Vec<Group> {
 
 /// Each of these keeps one guest busy for long and leaves its peer alone, so the chips share a lab.
 fn endurance() -> Group {
-    let (prefix, options) = DEBUG;
     let cards = [CHIPS[0]].into_iter().chain(CHIPS);
     Group {
-        name: format!("{prefix}endurance"),
-        options,
+        name: "debug/endurance".into(),
+        // OpenSM sweeps whenever a card comes or goes, and would keep a debug kernel busy.
+        options: &["--kernel", "debug", "--stock", "a"],
         seed: 0,
         nodes: cards
             .zip(["a", "b", "c", "d"])
