@@ -6,13 +6,14 @@ KERNEL ?= stock
 
 # Everything runs in the build root, with what the scripts have put in the cache.
 tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
+bench_options = $${CARD:+--card "$$CARD"} $${WORKLOAD:+--workload "$$WORKLOAD"}
 
 # What is typed after "make" stays text, and does not reach Kbuild.
-export FILTER JSON CARD KDIR
+export FILTER JSON CARD WORKLOAD KDIR
 unexport MAKEFLAGS
 
-.PHONY: help run test test-full test-install stress fuzz bench lint format deb modules \
-	modules_install kernel-patch rustdoc rust-analyzer clean tools
+.PHONY: help run test test-full test-install stress fuzz bench profile lint format deb \
+	modules modules_install kernel-patch rustdoc rust-analyzer clean tools
 .NOTPARALLEL:
 .DEFAULT_GOAL := $(if $(value KDIR),modules,help)
 
@@ -44,7 +45,11 @@ fuzz: ## Fuzz the wire formats and state machines for MINUTES=5
 
 bench: tools ## Measure Ironband against the C stack; JSON=FILE saves the figures
 	@scripts/prepare modules stock
-	@$(call tool,bench) $${JSON:+--json "$$JSON"} $${CARD:+--card "$$CARD"}
+	@$(call tool,bench) $${JSON:+--json "$$JSON"} $(bench_options)
+
+profile: tools ## Show which functions run the instructions of WORKLOAD=udp-send, in each stack
+	@scripts/prepare modules stock
+	@WORKLOAD=$${WORKLOAD:-udp-send}; $(call tool,bench) --profile --quick $(bench_options)
 
 lint: ## Run rustfmt, clippy, rustdoc, checkpatch and shellcheck
 	@scripts/lint

@@ -2,19 +2,27 @@
 
 //! Measures what the C stack and Ironband spend on the same work.
 
-mod measure;
+mod memory;
+mod profile;
 mod report;
+mod station;
+mod workload;
 
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Parser, builder::PossibleValuesParser};
 use ironband_harness::{Lab, NodeSpec, Stack, catch_interrupts};
 
 use crate::{
-    measure::{Station, Workload},
-    report::{Comparison, Report},
+    profile::Profile,
+    report::{Comparison, Pair, Report},
+    station::Station,
+    workload::{WORKLOADS, Workload},
 };
+
+/// What `--workload` calls the measurement of a card's memory.
+const MEMORY: &str = "memory";
 
 /// Runs the C stack and Ironband in turn, and prints what each spends per packet or object.
 #[derive(Parser)]
@@ -26,8 +34,8 @@ struct Args {
     #[arg(long, default_value = "cx3")]
     card: String,
     /// Runs only this workload; may be repeated
-    #[arg(long)]
-    workload: Vec<Workload>,
+    #[arg(long, value_delimiter = ',', value_parser = workload_names())]
+    workload: Vec<String>,
     /// Samples per workload and stack
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -37,16 +45,100 @@ struct Args {
     /// Puts a second C node in Ironband's place, so that the ratios show the method's noise
     #[arg(long)]
     witness: bool,
+    /// Prints the instructions of each function instead
+    #[arg(long, conflicts_with = "json")]
+    profile: bool,
+}
+
+fn workload_names() -> PossibleValuesParser {
+    let names = WORKLOADS.iter().map(|workload| workload.name);
+    PossibleValuesParser::new(names.chain([MEMORY]))
+}
+
+impl Args {
+    fn selects(&self, name: &str) -> bool {
+        self.workload.is_empty() || self.workload.iter().any(|chosen| chosen == name)
+    }
+}
+
+/// The nodes of the lab.
+struct Bench<'lab> {
+    peer: Station<'lab>,
+    /// The C stack's, and its contender's.
+    stations: [Station<'lab>; 2],
+    rounds: u32,
+}
+
+impl<'lab> Bench<'lab> {
+    /// Those that are asked for, and that the card can do.
+    fn workloads(&self, args: &Args) -> Vec<&'static Workload> {
+        let has_moderation = self.peer.node.card.family.has_moderation;
+        let is_wanted = |workload: &&Workload| {
+            args.selects(workload.name) && (has_moderation || !workload.is_moderated)
+        };
+        WORKLOADS.iter().filter(is_wanted).collect()
+    }
+
+    /// Taking turns spreads the host's moods over both stacks.
+    fn take_turns<T>(
+        &mut self,
+        name: &str,
+        mut measure: impl FnMut(&mut Station<'lab>, &mut Station<'lab>) -> Result<T>,
+    ) -> Result<[Vec<T>; 2]> {
+        eprintln!("==> {name}: {} rounds", self.rounds);
+        let mut samples = [Vec::new(), Vec::new()];
+        for round in 0..self.rounds {
+            for turn in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
+                samples[turn].push(measure(&mut self.stations[turn], &mut self.peer)?);
+            }
+        }
+        Ok(samples)
+    }
+
+    fn compare(mut self, args: &Args) -> Result<Report> {
+        let mut workloads = Vec::new();
+        for workload in self.workloads(args) {
+            for station in &mut self.stations {
+                station.warm_up(&mut self.peer, workload)?;
+            }
+            let [c, rust] = self.take_turns(workload.name, |station, peer| {
+                station.measure(peer, workload)
+            })?;
+            workloads.push(Comparison::new(workload, &c, &rust));
+        }
+        let empty_round_instructions = self.stations[0].empty_round(&self.peer)?;
+        let memory = args.selects(MEMORY).then(|| {
+            self.take_turns(MEMORY, |station, peer| {
+                memory::measure(station.node, peer.node)
+            })
+        });
+        Ok(Report {
+            kernel: self.peer.node.sh("uname -r")?,
+            card: args.card.clone(),
+            rounds: self.rounds,
+            witness: args.witness,
+            empty_round_instructions,
+            workloads,
+            memory_kib: memory.transpose()?.map(Pair::new),
+        })
+    }
+
+    fn print_profiles(mut self, args: &Args) -> Result<()> {
+        for workload @ Workload { name, unit, .. } in self.workloads(args) {
+            for station in &mut self.stations {
+                let profile = Profile::take(station, &mut self.peer, workload, self.rounds)?;
+                println!(
+                    "{name} on {}: instructions per {unit}\n{profile}",
+                    station.node
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let rounds = if args.quick { 3 } else { args.rounds };
-    let workloads = if args.workload.is_empty() {
-        &Workload::ALL
-    } else {
-        &args.workload[..]
-    };
     let contender = if args.witness { Stack::C } else { Stack::Rust };
     catch_interrupts()?;
 
@@ -60,43 +152,24 @@ fn main() -> Result<()> {
     )?;
     lab.share_program("bench", "churn")?;
     let nodes = lab.nodes();
-    let mut peer = Station::new(nodes[0])?;
-    let mut stations = [Station::new(nodes[1])?, Station::new(nodes[2])?];
-    let kernel = nodes[1].sh("uname -r")?;
-
-    let mut comparisons = Vec::new();
-    for &workload in workloads {
-        eprintln!("==> {workload}: {rounds} rounds");
-        let mut samples = [Vec::new(), Vec::new()];
-        for node in &nodes {
-            node.sh(&format!(
-                "echo {} >/sys/class/net/ib0/mode",
-                workload.mode()
-            ))?;
-        }
-        for station in &mut stations {
-            station.warm_up(&mut peer, workload)?;
-        }
-        for round in 0..rounds {
-            // Taking turns spreads the host's moods over both stacks.
-            for turn in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-                samples[turn].push(stations[turn].measure(&mut peer, workload)?);
-            }
-        }
-        comparisons.push(Comparison::new(workload, &samples[0], &samples[1]));
-    }
-    let empty_round_instructions = stations[0].empty_round(&peer)?;
-    drop((peer, stations));
-    lab.down()?.success().context("the figures do not count")?;
-
-    let report = Report {
-        kernel,
-        card: args.card,
-        rounds,
-        witness: args.witness,
-        empty_round_instructions,
-        workloads: comparisons,
+    let bench = Bench {
+        peer: Station::new(nodes[0])?,
+        stations: [Station::new(nodes[1])?, Station::new(nodes[2])?],
+        rounds: if args.quick { 3 } else { args.rounds },
     };
+    let verdict = || {
+        lab.down()?
+            .success()
+            .map(drop)
+            .context("the figures do not count")
+    };
+    if args.profile {
+        bench.print_profiles(&args)?;
+        return verdict();
+    }
+
+    let report = bench.compare(&args)?;
+    verdict()?;
     print!("{report}");
     if let Some(path) = args.json {
         fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::measure::{Sample, Workload};
+use crate::{station::Sample, workload::Workload};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -17,21 +17,27 @@ pub struct Report {
     pub witness: bool,
     pub empty_round_instructions: u64,
     pub workloads: Vec<Comparison>,
+    /// For the card and one interface.
+    pub memory_kib: Option<Pair>,
 }
 
 #[derive(Serialize)]
 pub struct Comparison {
-    workload: Workload,
+    workload: &'static str,
     unit: &'static str,
     kernel_instructions: Pair,
     module_instructions: Pair,
     doorbells: Pair,
     interrupts: Pair,
     rate: Pair,
+    floor: Option<Pair>,
+    above_floor: Option<Pair>,
+    median_us: Option<Pair>,
+    percentile_99_us: Option<Pair>,
 }
 
 #[derive(Serialize)]
-struct Pair {
+pub struct Pair {
     c: Figure,
     rust: Figure,
     /// Of the medians, Rust over C. `None` where the C stack's is zero.
@@ -48,21 +54,36 @@ struct Figure {
 
 impl Comparison {
     /// Each stack has at least one sample.
-    pub fn new(workload: Workload, c: &[Sample], rust: &[Sample]) -> Self {
+    pub fn new(workload: &Workload, c: &[Sample], rust: &[Sample]) -> Self {
         let pair = |field: fn(&Sample) -> f64| {
-            let [c, rust] = [c, rust].map(|side| Figure::new(side.iter().map(field).collect()));
-            let ratio = (c.median > 0.0).then(|| rust.median / c.median);
-            Pair { c, rust, ratio }
+            Pair::new([c, rust].map(|side| side.iter().map(field).collect()))
+        };
+        let if_measured = |field: fn(&Sample) -> Option<f64>| {
+            let [c, rust] = [c, rust].map(|side| side.iter().map(field).collect::<Option<_>>());
+            Some(Pair::new([c?, rust?]))
         };
         Self {
-            workload,
-            unit: workload.unit(),
+            workload: workload.name,
+            unit: workload.unit,
             kernel_instructions: pair(|sample| sample.kernel_instructions),
             module_instructions: pair(|sample| sample.module_instructions),
             doorbells: pair(|sample| sample.doorbells),
             interrupts: pair(|sample| sample.interrupts),
             rate: pair(|sample| sample.rate),
+            floor: if_measured(|sample| sample.floor),
+            above_floor: if_measured(|sample| Some(sample.kernel_instructions - sample.floor?)),
+            median_us: if_measured(|sample| Some(sample.round_trip?.median)),
+            percentile_99_us: if_measured(|sample| Some(sample.round_trip?.percentile_99)),
         }
+    }
+}
+
+impl Pair {
+    /// Takes the C stack's samples and Ironband's, at least one each.
+    pub fn new(samples: [Vec<f64>; 2]) -> Self {
+        let [c, rust] = samples.map(Figure::new);
+        let ratio = (c.median > 0.0).then(|| rust.median / c.median);
+        Self { c, rust, ratio }
     }
 }
 
@@ -109,6 +130,13 @@ impl fmt::Display for Figure {
     }
 }
 
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ratio = self.ratio.map_or("-".into(), |ratio| format!("{ratio:.3}"));
+        write!(f, "{}  {}{ratio:>8}", self.c, self.rust)
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let contender = if self.witness { "C again" } else { "Rust" };
@@ -117,19 +145,36 @@ impl fmt::Display for Report {
             "Linux {}, card {}: medians of {} rounds, ± median absolute deviation",
             self.kernel, self.card, self.rounds
         )?;
+        let mut table = |title: &str, rows: &[(&str, Option<&Pair>)]| {
+            writeln!(f, "\n{title:<34}{:>5}{contender:>20}{:>15}", "C", "ratio")?;
+            rows.iter().try_for_each(|(label, pair)| {
+                pair.map_or(Ok(()), |pair| writeln!(f, "  {label:<26}{pair}"))
+            })
+        };
         for comparison in &self.workloads {
-            let title = format!("{}, per {}", comparison.workload, comparison.unit);
-            writeln!(f, "\n{title:<28}{:>11}{contender:>20}{:>15}", "C", "ratio")?;
-            for (label, pair) in [
-                ("kernel instructions", &comparison.kernel_instructions),
-                ("module instructions", &comparison.module_instructions),
-                ("doorbells", &comparison.doorbells),
-                ("interrupts", &comparison.interrupts),
-                (&format!("rate, {}/s", comparison.unit), &comparison.rate),
-            ] {
-                let ratio = pair.ratio.map_or("-".into(), |ratio| format!("{ratio:.3}"));
-                writeln!(f, "  {label:<26}{}  {}{ratio:>8}", pair.c, pair.rust)?;
-            }
+            table(
+                &format!("{}, per {}", comparison.workload, comparison.unit),
+                &[
+                    ("kernel instructions", Some(&comparison.kernel_instructions)),
+                    ("  on a dummy interface", comparison.floor.as_ref()),
+                    ("  above that floor", comparison.above_floor.as_ref()),
+                    ("module instructions", Some(&comparison.module_instructions)),
+                    ("doorbells", Some(&comparison.doorbells)),
+                    ("interrupts", Some(&comparison.interrupts)),
+                    (
+                        &format!("rate, {}/s", comparison.unit),
+                        Some(&comparison.rate),
+                    ),
+                    ("median time, µs", comparison.median_us.as_ref()),
+                    ("99th percentile, µs", comparison.percentile_99_us.as_ref()),
+                ],
+            )?;
+        }
+        if let Some(memory) = &self.memory_kib {
+            table(
+                "a card and one interface",
+                &[("kernel memory, KiB", Some(memory))],
+            )?;
         }
         let overhead = self.empty_round_instructions;
         writeln!(
@@ -142,6 +187,7 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workload::WORKLOADS;
 
     #[test]
     fn an_outlier_moves_neither_median_nor_spread() {
@@ -158,13 +204,13 @@ mod tests {
     fn ratios_are_rust_over_c() {
         let sample = |cost| Sample {
             kernel_instructions: cost,
-            module_instructions: cost,
-            doorbells: 0.0,
-            interrupts: cost,
-            rate: cost,
+            floor: Some(40.0),
+            ..Sample::default()
         };
-        let comparison = Comparison::new(Workload::UdpSend, &[sample(200.0)], &[sample(50.0)]);
+        let comparison = Comparison::new(&WORKLOADS[0], &[sample(200.0)], &[sample(50.0)]);
         assert_eq!(comparison.kernel_instructions.ratio, Some(0.25));
+        assert_eq!(comparison.above_floor.unwrap().ratio, Some(10.0 / 160.0));
         assert_eq!(comparison.doorbells.ratio, None);
+        assert!(comparison.median_us.is_none());
     }
 }

@@ -42,6 +42,11 @@ impl Symbols {
         self.find(frame).1
     }
 
+    /// The function that has an instruction at `address`.
+    pub fn function_at(&self, address: u64) -> &str {
+        self.name(address.saturating_add(1))
+    }
+
     pub fn describe(&self, frame: u64) -> String {
         let (start, name) = self.find(frame);
         format!("{name}+{:#x}", frame - start)

@@ -4,12 +4,15 @@
 
 use std::{
     io::{Read, Write},
+    mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream, UdpSocket},
+    panic::resume_unwind,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
 use crate::{Datagram, FIRST, WANTS_ANSWER};
 
@@ -34,28 +37,55 @@ pub fn stream(server: SocketAddr, mib: u32) -> Result<()> {
     Ok(())
 }
 
-/// Sends `count` datagrams, one every `period`, and waits for an answer after each `window`.
-pub fn datagrams(server: SocketAddr, count: u32, window: u32, period: Duration) -> Result<()> {
-    let any: IpAddr = if server.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let socket = UdpSocket::bind((any, 0))?;
-    socket.connect(server)?;
-    socket.set_read_timeout(Some(TIMEOUT))?;
-    let mut datagram: Datagram = [0; size_of::<Datagram>()];
-    let mut due = Instant::now();
-    for sent in 1..=count {
-        if !period.is_zero() {
-            due += period;
+/// The same over four connections at once.
+pub fn streams(server: SocketAddr, mib: u32) -> Result<()> {
+    thread::scope(|scope| {
+        let senders = [0, 1, 2, 3].map(|nth| scope.spawn(move || stream(server, (mib + nth) / 4)));
+        senders
+            .into_iter()
+            .try_for_each(|sender| sender.join().unwrap_or_else(|p| resume_unwind(p)))
+    })
+}
+
+/// How datagrams are sent.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// How many go to the kernel in one call, for it to cut apart.
+    pub burst: u32,
+    /// After how many an answer is waited for: a multiple of `burst`.
+    pub window: Option<u32>,
+    /// From one call to the next.
+    pub period: Duration,
+}
+
+/// Sends `count` datagrams. Returns how long each window took, with its answer.
+pub fn datagrams(server: SocketAddr, count: u32, pace: Pace) -> Result<Vec<Duration>> {
+    let socket = connect(server)?;
+    if pace.burst > 1 {
+        setsockopt(&socket, UdpGsoSegment, &size_of::<Datagram>().try_into()?)?;
+    }
+    let (mut sent, mut burst, mut times) = (0, Vec::<Datagram>::new(), Vec::new());
+    let mut start = Instant::now();
+    let mut due = start;
+    while sent < count {
+        if !pace.period.is_zero() {
+            due += pace.period;
             thread::sleep(due.saturating_duration_since(Instant::now()));
         }
-        let ends_window = sent % window == 0 || sent == count;
-        datagram[0] =
-            if sent == 1 { FIRST } else { 0 } | if ends_window { WANTS_ANSWER } else { 0 };
-        socket.send(&datagram)?;
-        if ends_window {
+        let ends_window = |nth| {
+            pace.window
+                .is_some_and(|window| nth % window == 0 || nth == count)
+        };
+        burst.clear();
+        for nth in (sent + 1..=count).take(pace.burst as usize) {
+            let mut datagram: Datagram = [0; size_of::<Datagram>()];
+            datagram[0] =
+                if nth == 1 { FIRST } else { 0 } | if ends_window(nth) { WANTS_ANSWER } else { 0 };
+            burst.push(datagram);
+            sent = nth;
+        }
+        socket.send(burst.as_flattened())?;
+        if ends_window(sent) {
             let mut answer = [0; 4];
             socket
                 .recv(&mut answer)
@@ -64,7 +94,20 @@ pub fn datagrams(server: SocketAddr, count: u32, window: u32, period: Duration) 
             ensure!(received == sent, "{received} of {sent} datagrams arrived");
             // The wait must not turn into a burst that catches up.
             due = Instant::now();
+            times.push(due - mem::replace(&mut start, due));
         }
     }
-    Ok(())
+    Ok(times)
+}
+
+fn connect(server: SocketAddr) -> Result<UdpSocket> {
+    let any: IpAddr = if server.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(server)?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
+    Ok(socket)
 }

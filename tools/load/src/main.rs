@@ -13,14 +13,19 @@ use std::{
 
 use anyhow::{Result, bail};
 
+use crate::client::Pace;
+
 const USAGE: &str = "\
 Usage: ironband-load serve                 answers the workloads below
        ironband-load tcp ADDRESS MIB       sends one stream
+       ironband-load streams ADDRESS MIB   sends that much over four
        ironband-load udp ADDRESS COUNT     sends 64-byte datagrams, a window at a time
+       ironband-load burst ADDRESS COUNT   sends them 32 to a call
        ironband-load paced ADDRESS COUNT   sends them at 1600 a second
        ironband-load echo ADDRESS COUNT    sends them one by one, each after the last one's answer
        ironband-load batch                 runs the workload on each line of stdin
-A workload prints the microseconds that it took.";
+`blind-udp` and `blind-burst` wait for no answer. A workload prints the microseconds that it took,
+and `echo` adds those of its median round trip and of the 99th percentile.";
 
 const PORT: u16 = 47000;
 
@@ -29,6 +34,14 @@ const PORT: u16 = 47000;
 type Datagram = [u8; 64];
 const FIRST: u8 = 1;
 const WANTS_ANSWER: u8 = 2;
+
+/// The window is half of IPoIB's receive ring, so that a slow receiver loses nothing.
+const UDP: Pace = Pace {
+    burst: 1,
+    window: Some(128),
+    period: Duration::ZERO,
+};
+const BURST: Pace = Pace { burst: 32, ..UDP };
 
 fn main() -> Result<()> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -46,14 +59,42 @@ fn run(order: &str) -> Result<()> {
     let server = (address.parse::<IpAddr>()?, PORT).into();
     let count = count.parse()?;
     let start = Instant::now();
+    let datagrams = |pace| client::datagrams(server, count, pace);
+    let mut round_trips = Vec::new();
     match workload {
         "tcp" => client::stream(server, count)?,
-        // Half of IPoIB's receive ring, so that a slow receiver loses nothing.
-        "udp" => client::datagrams(server, count, 128, Duration::ZERO)?,
-        "paced" => client::datagrams(server, count, 128, Duration::from_micros(625))?,
-        "echo" => client::datagrams(server, count, 1, Duration::ZERO)?,
+        "streams" => client::streams(server, count)?,
+        "udp" => drop(datagrams(UDP)?),
+        "burst" => drop(datagrams(BURST)?),
+        "blind-udp" => drop(datagrams(Pace {
+            window: None,
+            ..UDP
+        })?),
+        "blind-burst" => drop(datagrams(Pace {
+            window: None,
+            ..BURST
+        })?),
+        "paced" => drop(datagrams(Pace {
+            period: Duration::from_micros(625),
+            ..UDP
+        })?),
+        "echo" => {
+            round_trips = datagrams(Pace {
+                window: Some(1),
+                ..UDP
+            })?
+        }
         _ => bail!(USAGE),
     }
-    println!("{}", start.elapsed().as_micros());
+    let total = start.elapsed();
+    round_trips.sort();
+    let percentiles = [50, 99].map(|percent| round_trips.get(round_trips.len() * percent / 100));
+    let times = [&total]
+        .into_iter()
+        .chain(percentiles.into_iter().flatten());
+    println!(
+        "{}",
+        Vec::from_iter(times.map(|time| time.as_micros().to_string())).join(" ")
+    );
     Ok(())
 }

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A node at work, and one sample of what that costs it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ironband_harness::{LOAD, Node, Process, Stats};
+
+use crate::workload::{Source, Workload};
+
+const ROUND_LIMIT: Duration = Duration::from_secs(300);
+
+/// For `ethtool -C`. An emulated CPU needs about this long for that many packets.
+const MODERATION: &str = "rx-frames 16 rx-usecs 1000";
+const NO_MODERATION: &str = "rx-frames 0 rx-usecs 0";
+
+/// An interface that drops everything. Like `ib0`, it leaves the cutting of bursts to Linux.
+const MAKE_FLOOR: &str = "modprobe dummy numdummies=0
+    ip link add floor mtu 2044 up type dummy
+    ip address add 198.51.100.1/24 dev floor
+    exec ethtool -K floor tx-udp-segmentation off";
+const BEYOND_THE_FLOOR: &str = "198.51.100.2";
+
+/// One round's costs per unit, and its units per second.
+#[derive(Default)]
+pub struct Sample {
+    pub kernel_instructions: f64,
+    pub module_instructions: f64,
+    /// The kernel's instructions for the same sends on a `dummy` interface.
+    pub floor: Option<f64>,
+    pub doorbells: f64,
+    pub interrupts: f64,
+    pub rate: f64,
+    pub round_trip: Option<RoundTrip>,
+}
+
+/// In microseconds.
+#[derive(Clone, Copy)]
+pub struct RoundTrip {
+    pub median: f64,
+    pub percentile_99: f64,
+}
+
+/// What a generator says of a round.
+pub struct Timing {
+    seconds: f64,
+    round_trip: Option<RoundTrip>,
+}
+
+/// A node whose generators are running already, so that no round pays for starting a program.
+pub struct Station<'lab> {
+    pub node: Node<'lab>,
+    generator: Process,
+    churn: Process,
+    is_moderated: bool,
+}
+
+impl<'lab> Station<'lab> {
+    pub fn new(node: Node<'lab>) -> Result<Self> {
+        node.start_load_server()?;
+        node.sh(MAKE_FLOOR)?;
+        let generator = Process::start(&mut node.command(&format!("exec {LOAD} batch")))?;
+        let churn = Process::start(&mut node.command("exec /share/churn"))?;
+        Ok(Self {
+            node,
+            generator,
+            churn,
+            is_moderated: false,
+        })
+    }
+
+    /// Makes the settings, resolves the path, and fills the guests' caches and QEMU's.
+    pub fn warm_up(&mut self, peer: &mut Self, workload: &Workload) -> Result<()> {
+        for node in [self.node, peer.node] {
+            node.sh(&format!("echo {} >/sys/class/net/ib0/mode", workload.mode))?;
+        }
+        if self.is_moderated != workload.is_moderated {
+            self.is_moderated = workload.is_moderated;
+            let setting = if self.is_moderated {
+                MODERATION
+            } else {
+                NO_MODERATION
+            };
+            self.node.sh(&format!("exec ethtool -C ib0 {setting}"))?;
+        }
+        self.send(&peer.node.ipv4(), "echo", 1)?;
+        self.exchange(peer, workload, workload.units / 4)?;
+        Ok(())
+    }
+
+    pub fn measure(&mut self, peer: &mut Self, workload: &Workload) -> Result<Sample> {
+        // The generator fails unless the receiving program has read every one of these.
+        let units = workload.units;
+        let per_unit = |total: u64| total as f64 / f64::from(units);
+        let before = self.node.stats()?;
+        let timing = self.exchange(peer, workload, units)?;
+        let after = self.node.stats()?;
+        let (kernel, module) = instructions_between(&before, &after)?;
+        let floor = workload
+            .floor
+            .map(|order| self.cost_of(BEYOND_THE_FLOOR, order, units));
+        Ok(Sample {
+            kernel_instructions: per_unit(kernel),
+            module_instructions: per_unit(module),
+            floor: floor.transpose()?.map(per_unit),
+            doorbells: per_unit(after.doorbells - before.doorbells),
+            interrupts: per_unit(after.interrupts - before.interrupts),
+            rate: f64::from(units) / timing.seconds,
+            round_trip: timing.round_trip,
+        })
+    }
+
+    /// The kernel instructions of a round without packets, which every sample includes.
+    pub fn empty_round(&mut self, peer: &Self) -> Result<u64> {
+        self.cost_of(&peer.node.ipv4(), "udp", 0)
+    }
+
+    pub fn exchange(&mut self, peer: &mut Self, workload: &Workload, units: u32) -> Result<Timing> {
+        let order = workload.order;
+        match workload.source {
+            Source::Subject => self.send(&peer.node.ipv4(), order, units),
+            Source::Peer => peer.send(&self.node.ipv4(), order, units),
+            Source::Churn => time(&mut self.churn, &format!("{order} {units}\n")),
+        }
+        .with_context(|| format!("{} on {}", workload.name, self.node))
+    }
+
+    /// In kernel instructions.
+    fn cost_of(&mut self, address: &str, order: &str, units: u32) -> Result<u64> {
+        let before = self.node.stats()?;
+        self.send(address, order, units)?;
+        Ok(instructions_between(&before, &self.node.stats()?)?.0)
+    }
+
+    fn send(&mut self, address: &str, order: &str, units: u32) -> Result<Timing> {
+        time(&mut self.generator, &format!("{order} {address} {units}\n"))
+    }
+}
+
+/// Gives a generator an order, and waits until it is done.
+fn time(generator: &mut Process, order: &str) -> Result<Timing> {
+    generator.write(order)?;
+    let line = generator.read_line(ROUND_LIMIT)?;
+    let times: Result<Vec<f64>, _> = line.split_whitespace().map(str::parse).collect();
+    let (micros, round_trip) = match times?[..] {
+        [micros] => (micros, None),
+        [micros, median, percentile_99] => (
+            micros,
+            Some(RoundTrip {
+                median,
+                percentile_99,
+            }),
+        ),
+        _ => bail!("the generator printed {line:?}"),
+    };
+    Ok(Timing {
+        seconds: micros / 1e6,
+        round_trip,
+    })
+}
+
+/// Returns the kernel's count, and the modules' part of it.
+fn instructions_between(before: &Stats, after: &Stats) -> Result<(u64, u64)> {
+    let growth = |count: fn(&Stats) -> Option<u64>| {
+        let (before, after) = count(before).zip(count(after))?;
+        after.checked_sub(before)
+    };
+    growth(|stats| stats.kernel_instructions)
+        .zip(growth(|stats| stats.module_instructions))
+        .context("the lab does not count instructions")
+}
