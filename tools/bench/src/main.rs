@@ -18,7 +18,7 @@ use crate::{
     profile::Profile,
     report::{Comparison, Pair, Report},
     station::Station,
-    workload::{WORKLOADS, Workload},
+    workload::{Source, WORKLOADS, Workload},
 };
 
 /// What `--workload` calls the measurement of a card's memory.
@@ -57,7 +57,20 @@ fn workload_names() -> PossibleValuesParser {
 
 impl Args {
     fn selects(&self, name: &str) -> bool {
-        self.workload.is_empty() || self.workload.iter().any(|chosen| chosen == name)
+        self.workload.is_empty() || self.names(name)
+    }
+
+    fn names(&self, name: &str) -> bool {
+        self.workload.iter().any(|chosen| chosen == name)
+    }
+
+    /// Light hosts slow every sweep of the subnet, so the lab has them only on request.
+    fn wants_hosts(&self) -> bool {
+        let is_named = |workload: &&Workload| self.names(workload.name);
+        WORKLOADS
+            .iter()
+            .filter(is_named)
+            .any(|workload| workload.source == Source::ToHosts)
     }
 }
 
@@ -74,7 +87,9 @@ impl<'lab> Bench<'lab> {
     fn workloads(&self, args: &Args) -> Vec<&'static Workload> {
         let has_moderation = self.peer.node.card.family.has_moderation;
         let is_wanted = |workload: &&Workload| {
-            args.selects(workload.name) && (has_moderation || !workload.is_moderated)
+            args.selects(workload.name)
+                && (has_moderation || !workload.is_moderated)
+                && (args.wants_hosts() || workload.source != Source::ToHosts)
         };
         WORKLOADS.iter().filter(is_wanted).collect()
     }
@@ -146,8 +161,9 @@ fn main() -> Result<()> {
     let mut lab = Lab::new("bench")?;
     let specs = [("peer", Stack::C), ("c", Stack::C), ("rust", contender)]
         .map(|(name, stack)| NodeSpec::new(name, stack, &args.card));
+    let hosts = if args.wants_hosts() { "1000" } else { "0" };
     lab.up(
-        &["--kernel", "stock", "--cpus", "1", "--count-instructions"],
+        &["--cpus", "1", "--count-instructions", "--hosts", hosts],
         &specs,
     )?;
     lab.share_program("bench", "churn")?;

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ironband_harness::{LOAD, Node, Process, Stats};
+use ironband_harness::{FIRST_HOST, LOAD, Node, Process, Stats};
 
 use crate::workload::{Source, Workload};
 
@@ -121,6 +121,7 @@ impl<'lab> Station<'lab> {
         match workload.source {
             Source::Subject => self.send(&peer.node.ipv4(), order, units),
             Source::Peer => peer.send(&self.node.ipv4(), order, units),
+            Source::ToHosts => self.send(FIRST_HOST, order, units),
             Source::Churn => time(&mut self.churn, &format!("{order} {units}\n")),
         }
         .with_context(|| format!("{} on {}", workload.name, self.node))

@@ -8,6 +8,8 @@ pub enum Source {
     /// The measured node.
     Subject,
     Peer,
+    /// The measured node, to light hosts.
+    ToHosts,
     /// Nobody: a program on the measured node makes and destroys objects.
     Churn,
 }
@@ -79,7 +81,7 @@ impl Workload {
 }
 
 pub const WORKLOADS: &[Workload] = {
-    use Source::{Churn, Peer};
+    use Source::{Churn, Peer, ToHosts};
     &[
         Workload::tcp("tcp-send", "tcp"),
         Workload::tcp("tcp-receive", "tcp").by(Peer),
@@ -102,5 +104,7 @@ pub const WORKLOADS: &[Workload] = {
         Workload::new("create-qp", "qp", 256, "QP").by(Churn),
         Workload::new("register", "small", 8, "region").by(Churn),
         Workload::new("register-huge", "huge", 16, "region").by(Churn),
+        Workload::new("peers-10", "ping/10", 16000, "ping").by(ToHosts),
+        Workload::new("peers-1000", "ping/1000", 16000, "ping").by(ToHosts),
     ]
 };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The cards, the switch and the cables between them.
+//! The cards, the switches and the cables between them.
 
 use std::time::Instant;
 
@@ -11,6 +11,7 @@ use crate::{
     capture::Capture,
     control::{Fault, PortStatus, Stats, Violation},
     engine::Card,
+    hosts::{Leaf, MAX_HOSTS},
     link::{Cable, Packet},
     mlx4, mthca,
     switch::{self, Switch},
@@ -30,12 +31,16 @@ struct Slot {
 pub struct Fabric {
     slots: Vec<Slot>,
     switch: Switch,
+    /// Each with its port of the switch.
+    leaves: Vec<(u8, Leaf)>,
     pub capture: Option<Capture>,
 }
 
 impl Fabric {
-    pub fn new(nodes: &[NodeSpec], seed: u64, now: Instant) -> Result<Self> {
-        let most = usize::from(switch::MAX_PORTS) / PORTS_PER_NODE;
+    pub fn new(nodes: &[NodeSpec], hosts: u16, seed: u64, now: Instant) -> Result<Self> {
+        ensure!(hosts <= MAX_HOSTS, "there is room for {MAX_HOSTS} hosts");
+        let leaves = Leaf::for_hosts(hosts);
+        let most = (usize::from(switch::MAX_PORTS) - leaves.len()) / PORTS_PER_NODE;
         ensure!(nodes.len() <= most, "the switch has room for {most} nodes");
         let mut seeds = fastrand::Rng::with_seed(seed);
         let mut slots = Vec::new();
@@ -57,10 +62,11 @@ impl Fabric {
                 .collect();
             slots.push(Slot { card, cables });
         }
-        let ports = (nodes.len() * PORTS_PER_NODE).max(MIN_SWITCH_PORTS);
+        let ports = (nodes.len() * PORTS_PER_NODE + leaves.len()).max(MIN_SWITCH_PORTS);
         Ok(Self {
             slots,
             switch: Switch::new(ports as u8),
+            leaves: (switch_port(nodes.len(), 0)..).zip(leaves).collect(),
             capture: None,
         })
     }
@@ -85,6 +91,7 @@ impl Fabric {
             .iter()
             .filter_map(|slot| slot.card.deadline())
             .chain(self.switch.deadline())
+            .chain(self.leaves.iter().filter_map(|(_, leaf)| leaf.deadline()))
             .min()
     }
 
@@ -103,6 +110,9 @@ impl Fabric {
                 moved |= cable.carry(near, far, &mut tap) | cable.carry(far, near, &mut tap);
             }
         }
+        for (port, leaf) in &mut self.leaves {
+            moved |= leaf.run(self.switch.port(*port), now, &mut tap);
+        }
         moved
     }
 
@@ -115,6 +125,9 @@ impl Fabric {
                     changed |= cable.train(near, self.switch.port(switch_port(index, offset)));
                 }
             }
+        }
+        for (port, leaf) in &mut self.leaves {
+            changed |= leaf.train_links(self.switch.port(*port));
         }
         changed
     }
@@ -187,6 +200,13 @@ impl Fabric {
                 physical_state: port.physical_state(),
             })
             .collect())
+    }
+
+    pub fn joined_hosts(&self) -> usize {
+        self.leaves
+            .iter()
+            .map(|(_, leaf)| leaf.joined_hosts())
+            .sum()
     }
 
     pub fn violations(&mut self) -> Vec<Violation> {

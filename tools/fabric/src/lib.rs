@@ -4,8 +4,9 @@
 //!
 //! From the wire up: `link` has packets and ports, `agent` the management agents behind every
 //! port, `switch` the switch, `engine` what all cards have in common, and `mlx4` and `mthca` the
-//! registers and layouts of ConnectX and InfiniHost. `fabric` cables them together. None of these
-//! blocks or reads the time that it acts on; `server` adds the sockets, the threads and the clock.
+//! registers and layouts of ConnectX and InfiniHost. `hosts` has peers that need no guest, and
+//! `fabric` cables all of them together. None of these blocks or reads the time that it acts on;
+//! `server` adds the sockets, the threads and the clock.
 
 mod agent;
 pub mod capture;
@@ -13,6 +14,7 @@ pub mod control;
 mod engine;
 mod fabric;
 mod fields;
+mod hosts;
 mod kind;
 mod link;
 mod mlx4;
@@ -23,6 +25,7 @@ mod switch;
 #[cfg(test)]
 mod tests;
 
+pub use hosts::MAX_HOSTS;
 pub use kind::{CardKind, Chip, NodeSpec, ParseCardError};
 pub use link::{Datagram, Packet};
 pub use server::{Options, serve};

@@ -39,6 +39,9 @@ enum Command {
         /// Seed what the cards vary: reserved counts, entry sizes, register offsets, delays
         #[arg(long, default_value_t = 0)]
         seed: u64,
+        /// Add hosts without a guest, which answer ARP and pings from 198.18.0.1 on
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        hosts: u16,
         /// CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai. On the first two, add
         /// ",port2=eth" to set a port to Ethernet
         #[arg(required = true, value_name = "NAME=CARD")]
@@ -120,6 +123,7 @@ fn run() -> Result<ExitCode> {
             fabric: Place { dir },
             pcap,
             seed,
+            hosts,
             nodes,
         } => {
             serve_until_signalled(&Options {
@@ -127,6 +131,7 @@ fn run() -> Result<ExitCode> {
                 pcap,
                 seed,
                 nodes,
+                hosts,
             })?;
         }
         Command::Link {

@@ -25,6 +25,9 @@ pub use process::{Output, Process, run};
 pub use symbols::{MODULES, Symbols};
 pub use wait::{PATIENCE, catch_interrupts, interrupted, wait_for, wait_within};
 
+/// The address of the first of a lab's light hosts.
+pub const FIRST_HOST: &str = "198.18.0.1";
+
 /// Long enough for any build on a slow host.
 pub const BUILD_LIMIT: Duration = Duration::from_secs(3 * 3600);
 

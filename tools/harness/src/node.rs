@@ -117,6 +117,7 @@ impl<'lab> Node<'lab> {
         // The buffer takes a whole window of datagrams, however much memory each one pins.
         self.sh(&format!(
             "echo 8388608 >/proc/sys/net/core/rmem_default
+             echo 0 0 >/proc/sys/net/ipv4/ping_group_range
              cp /share/ironband-load {LOAD}
              (setsid {LOAD} serve </dev/null 2>/tmp/load.log &) | read -r ready"
         ))?;

@@ -6,7 +6,7 @@ use std::{fmt, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use ironband_fabric::CardKind;
+use ironband_fabric::{CardKind, MAX_HOSTS};
 use serde::{Deserialize, Serialize};
 
 /// The drivers that a node loads.
@@ -144,6 +144,11 @@ pub struct Config {
     /// Start no subnet manager, and wait for no carrier
     #[arg(long)]
     pub no_sm: bool,
+    /// Add hosts without a guest, which answer ARP and pings from 198.18.0.1 on
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=i64::from(MAX_HOSTS)))]
+    #[serde(default)]
+    pub hosts: u16,
     /// Mount a host directory, writable, at /share
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
@@ -311,6 +316,7 @@ pub(crate) mod tests {
             ("a=disk:cx3", "go together"),
             ("--disk /dev/null a=c:cx3", "go together"),
             ("--disk /dev/null a=disk:cx3", "not a file"),
+            ("--hosts 4001 a=c:cx3", "0..=4000"),
             ("--cpus 0 a=c:cx3", "1..=8"),
         ] {
             let error = parse(arguments).unwrap_err().to_string();

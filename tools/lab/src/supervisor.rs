@@ -143,6 +143,7 @@ fn start_fabric(lab: &Lab, config: &Config) -> Result<Owned> {
     if let Some(seed) = config.seed {
         command.arg("--seed").arg(seed.to_string());
     }
+    command.arg("--hosts").arg(config.hosts.to_string());
     for node in &config.nodes {
         command.arg(format!("{}={}", node.name, node.card));
     }

@@ -16,7 +16,7 @@ use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
 use crate::{Datagram, FIRST, WANTS_ANSWER};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sends `mib` MiB, and waits until the server has read them.
 pub fn stream(server: SocketAddr, mib: u32) -> Result<()> {

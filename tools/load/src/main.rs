@@ -3,11 +3,12 @@
 //! Counted traffic between guests. The receiver confirms every workload, and loss is an error.
 
 mod client;
+mod ping;
 mod server;
 
 use std::{
     env, io,
-    net::IpAddr,
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -23,6 +24,7 @@ Usage: ironband-load serve                 answers the workloads below
        ironband-load burst ADDRESS COUNT   sends them 32 to a call
        ironband-load paced ADDRESS COUNT   sends them at 1600 a second
        ironband-load echo ADDRESS COUNT    sends them one by one, each after the last one's answer
+       ironband-load ping/N ADDRESS COUNT  pings N addresses in turn, from that one on
        ironband-load batch                 runs the workload on each line of stdin
 `blind-udp` and `blind-burst` wait for no answer. A workload prints the microseconds that it took,
 and `echo` adds those of its median round trip and of the 99th percentile.";
@@ -56,7 +58,7 @@ fn run(order: &str) -> Result<()> {
     let [workload, address, count] = order.split_whitespace().collect::<Vec<_>>()[..] else {
         bail!(USAGE);
     };
-    let server = (address.parse::<IpAddr>()?, PORT).into();
+    let server = SocketAddr::new(address.parse()?, PORT);
     let count = count.parse()?;
     let start = Instant::now();
     let datagrams = |pace| client::datagrams(server, count, pace);
@@ -84,7 +86,10 @@ fn run(order: &str) -> Result<()> {
                 ..UDP
             })?
         }
-        _ => bail!(USAGE),
+        _ => match workload.strip_prefix("ping/") {
+            Some(peers) => ping::spread(server.ip(), peers.parse()?, count)?,
+            None => bail!(USAGE),
+        },
     }
     let total = start.elapsed();
     round_trips.sort();

@@ -7,6 +7,7 @@ use crate::{fields::Fields, link::Port};
 
 pub mod class {
     pub const LID_ROUTED: u8 = 0x01;
+    pub const ADMINISTRATION: u8 = 0x03;
     pub const PERFORMANCE: u8 = 0x04;
     pub const DIRECTED_ROUTE: u8 = 0x81;
 }
@@ -17,6 +18,18 @@ pub mod method {
     pub const TRAP: u8 = 0x05;
     pub const TRAP_REPRESS: u8 = 0x07;
     pub const GET_RESPONSE: u8 = 0x81;
+}
+
+/// The fields of a directed-route SMP.
+pub mod directed {
+    pub const DIRECTION: usize = 4;
+    pub const HOP_POINTER: usize = 6;
+    pub const HOP_COUNT: usize = 7;
+    pub const DR_SLID: usize = 32;
+    pub const DR_DLID: usize = 34;
+    pub const INITIAL_PATH: usize = 128;
+    pub const RETURN_PATH: usize = 192;
+    pub const MAX_HOPS: u8 = 63;
 }
 
 /// The attributes of subnet management.

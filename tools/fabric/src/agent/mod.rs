@@ -6,7 +6,7 @@ mod mad;
 mod pma;
 mod sma;
 
-pub use mad::{Mad, Status, attribute, class, method};
+pub use mad::{Mad, Status, attribute, class, directed, method};
 pub use sma::Change;
 
 use crate::link::Port;

@@ -78,6 +78,11 @@ impl Client {
         self.ask(&Request::Ports { node: node.into() })
     }
 
+    /// How many of the light hosts are in the broadcast group, and so answer ARP.
+    pub fn joined_hosts(&mut self) -> Result<u16> {
+        self.ask(&Request::JoinedHosts)
+    }
+
     /// The rules broken so far: the first few cases of each rule on each node.
     pub fn violations(&mut self) -> Result<Vec<Violation>> {
         self.ask(&Request::Violations)

@@ -32,6 +32,7 @@ pub(crate) enum Request {
     Inject { node: String, packet: Vec<u8> },
     Stats { node: String },
     Ports { node: String },
+    JoinedHosts,
     Violations,
     Quit,
 }

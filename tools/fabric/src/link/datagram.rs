@@ -70,6 +70,22 @@ impl Datagram {
         Some((headers, payload))
     }
 
+    /// The headers of an answer.
+    pub fn reversed(&self) -> Self {
+        Self {
+            dlid: self.slid,
+            slid: self.dlid,
+            grh: self.grh.map(|grh| Grh {
+                source: grh.destination,
+                destination: grh.source,
+                ..grh
+            }),
+            destination_qp: self.source_qp,
+            source_qp: self.destination_qp,
+            ..*self
+        }
+    }
+
     pub fn base(&self) -> Base {
         Base {
             vl: self.vl,

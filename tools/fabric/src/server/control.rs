@@ -63,6 +63,7 @@ fn answer(fabric: &mut Fabric, request: &Request) -> Result<Value> {
         Request::Inject { node, packet } => json!(fabric.inject(node, packet)?),
         Request::Stats { node } => json!(fabric.stats(node)?),
         Request::Ports { node } => json!(fabric.ports(node)?),
+        Request::JoinedHosts => json!(fabric.joined_hosts()),
         Request::Violations => json!(fabric.violations()),
         Request::Quit => Value::Null,
     })

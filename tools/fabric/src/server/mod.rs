@@ -36,6 +36,8 @@ pub struct Options {
     pub pcap: Option<PathBuf>,
     pub seed: u64,
     pub nodes: Vec<NodeSpec>,
+    /// How many light hosts there are beside the nodes.
+    pub hosts: u16,
 }
 
 struct State {
@@ -136,7 +138,7 @@ fn spawn_vital(end: &mpsc::Sender<Result<()>>, work: impl FnOnce() -> Result<()>
 /// Serves a fabric until a control client says to quit, and calls `ready` once its sockets listen.
 /// Its threads last as long as the process, which should exit when this returns.
 pub fn serve(options: &Options, ready: impl FnOnce()) -> Result<()> {
-    let mut fabric = Fabric::new(&options.nodes, options.seed, Instant::now())?;
+    let mut fabric = Fabric::new(&options.nodes, options.hosts, options.seed, Instant::now())?;
     let mut sockets = Sockets::default();
     fs::create_dir_all(&options.dir)
         .with_context(|| format!("cannot create {}", options.dir.display()))?;

@@ -6,20 +6,17 @@ use std::time::{Duration, Instant};
 
 use super::Switch;
 use crate::{
-    agent::{Mad, attribute, class, method},
+    agent::{
+        Mad, attribute, class,
+        directed::{
+            DIRECTION, DR_DLID, DR_SLID, HOP_COUNT, HOP_POINTER, INITIAL_PATH, MAX_HOPS,
+            RETURN_PATH,
+        },
+        method,
+    },
     fields::{Fields, bit},
-    link::{Counter, Datagram, Grh, PERMISSIVE_LID, Packet},
+    link::{Counter, Datagram, PERMISSIVE_LID, Packet},
 };
-
-// The fields of a directed-route SMP.
-const DIRECTION: usize = 4;
-const HOP_POINTER: usize = 6;
-const HOP_COUNT: usize = 7;
-const DR_SLID: usize = 32;
-const DR_DLID: usize = 34;
-const INITIAL_PATH: usize = 128;
-const RETURN_PATH: usize = 192;
-const MAX_HOPS: u8 = 63;
 
 const LINK_STATE_TRAP: u16 = 128;
 const TRAP_INTERVAL: Duration = Duration::from_secs(1);
@@ -90,22 +87,10 @@ impl Switch {
             }
             (false, 1, class::PERFORMANCE) if mad.is_request() => {
                 mad.respond(|request| self.node.performance_attribute(arrival, request));
-                let reply = Datagram {
-                    dlid: headers.slid,
-                    slid: headers.dlid,
-                    grh: headers.grh.map(|grh| Grh {
-                        source: grh.destination,
-                        destination: grh.source,
-                        ..grh
-                    }),
-                    destination_qp: headers.source_qp,
-                    source_qp: 1,
-                    ..headers
-                };
                 // Port 0 has a bounded buffer too, and nothing holds a requester back.
                 let queue = &mut self.port(0).inbound;
                 if queue.has_room() {
-                    queue.push(reply.packet(&mad.0));
+                    queue.push(headers.reversed().packet(&mad.0));
                 }
             }
             _ => {}

@@ -35,17 +35,31 @@ pub struct Switch {
 }
 
 impl Switch {
+    /// The main switch.
     pub fn new(ports: u8) -> Self {
+        Self::with_identity(IDENTITY, "Ironband switch", ports)
+    }
+
+    /// One of those below it, counted from 1.
+    pub fn leaf(number: u8, ports: u8) -> Self {
+        let identity = Identity {
+            guid: IDENTITY.guid + u64::from(number),
+            ..IDENTITY
+        };
+        Self::with_identity(identity, &format!("Ironband leaf {number}"), ports)
+    }
+
+    fn with_identity(identity: Identity, description: &str, ports: u8) -> Self {
         let capabilities =
             capability::TRAPS | capability::SL_MAPPING | capability::SYSTEM_IMAGE_GUID;
-        let mut all = vec![Port::internal(IDENTITY.guid, capabilities)];
+        let mut all = vec![Port::internal(identity.guid, capabilities)];
         all.extend((0..ports).map(|_| {
-            let mut port = Port::new(IDENTITY.guid, 0);
+            let mut port = Port::new(identity.guid, 0);
             port.open = true;
             port
         }));
         Self {
-            node: Node::new(IDENTITY, "Ironband switch", all),
+            node: Node::new(identity, description, all),
             tables: Tables::new(),
             trap: LinkTrap::default(),
         }

@@ -41,10 +41,14 @@ const SCRIPTS: [(&str, &str); 5] = [
 const OPENSM_CONF: &str = "\
 # The default of 200 ms is too short for an emulated CPU on a busy host.
 transaction_timeout 2000
+force_log_flush TRUE
+";
+
+/// Left out with light hosts, where an emulated CPU would do nothing but sweep.
+const HEAVY_SWEEPS: &str = "\
 # OpenSM ignores a switch that traps ten times in a row, as it does when a driver is reloaded
 # again and again. A link that then comes up during a sweep is found only by a heavy one.
 force_heavy_sweep TRUE
-force_log_flush TRUE
 ";
 
 /// The image's name in the lab's directory.
@@ -61,10 +65,11 @@ pub fn index(kernel: Kernel) -> String {
 pub fn prepare(lab: &Lab, config: &Config) -> Result<()> {
     config
         .kernels()
-        .try_for_each(|kernel| pack(lab, kernel, &Modules::find(config, kernel)?))
+        .try_for_each(|kernel| pack(lab, config, kernel))
 }
 
-fn pack(lab: &Lab, kernel: Kernel, modules: &Modules) -> Result<()> {
+fn pack(lab: &Lab, config: &Config, kernel: Kernel) -> Result<()> {
+    let modules = Modules::find(config, kernel)?;
     let stage = lab.file("stage");
     let place = |name: &str| -> Result<_> {
         let path = stage.join(name);
@@ -79,7 +84,12 @@ fn pack(lab: &Lab, kernel: Kernel, modules: &Modules) -> Result<()> {
         fs::write(place(name)?, text)?;
         fs::set_permissions(place(name)?, fs::Permissions::from_mode(0o755))?;
     }
-    fs::write(place("files/etc/opensm/opensm.conf")?, OPENSM_CONF)?;
+    let sweeps = if config.hosts == 0 { HEAVY_SWEEPS } else { "" };
+    fs::write(
+        place("files/etc/opensm/opensm.conf")?,
+        [OPENSM_CONF, sweeps].concat(),
+    )?;
+    fs::write(place("files/etc/lab-hosts")?, format!("{}\n", config.hosts))?;
     copy(&lab::build_root()?.join("usr/bin/busybox"), "bin/busybox")?;
     symlink("busybox", place("bin/sh")?)?;
     copy(

@@ -147,6 +147,7 @@ impl Boot {
         if let Some(node) = config.sm_node() {
             self.step("starting OpenSM", vec![job(node, &["lab-sm", "start"])])?;
             self.step("waiting for carrier", on_driven(&["lab-carrier"]))?;
+            self.wait_for_hosts()?;
         }
         self.progress("up");
         Ok(())
@@ -177,6 +178,26 @@ impl Boot {
             thread::sleep(POLL);
         }
         Ok(())
+    }
+
+    fn wait_for_hosts(&mut self) -> Result<()> {
+        let (hosts, deadline) = (self.config.hosts, Instant::now() + self.timeout());
+        if hosts > 0 {
+            self.progress(&format!("waiting for {hosts} hosts to join"));
+        }
+        let mut fabric = self.lab.fabric()?;
+        loop {
+            let joined = fabric.joined_hosts()?;
+            if joined == hosts {
+                return Ok(());
+            }
+            self.check_host()?;
+            ensure!(
+                Instant::now() < deadline,
+                "only {joined} of {hosts} hosts have joined"
+            );
+            thread::sleep(POLL);
+        }
     }
 
     /// Runs the jobs at once, and gives up at the first sign of trouble.

@@ -3,12 +3,32 @@
 //! Subnets of more than two nodes.
 
 use anyhow::{Context, Result};
-use ironband_harness::{Lab, NodeSpec, Stack, wait_for};
+use ironband_harness::{FIRST_HOST, LOAD, Lab, NodeSpec, Stack, wait_for};
 
 use super::{LoneTest, guest};
 use crate::check;
 
-pub const FULL_TESTS: &[LoneTest] = &[("subnet/mixed", mixed), ("subnet/ipxe", ipxe)];
+pub const FULL_TESTS: &[LoneTest] = &[
+    ("subnet/mixed", mixed),
+    ("subnet/ipxe", ipxe),
+    ("subnet/thousand-hosts", thousand_hosts),
+];
+
+/// OpenSM on the node brings them up, and each answers the first ping that it is sent.
+fn thousand_hosts(stack: Stack) -> Result<()> {
+    let mut lab = Lab::new("test")?;
+    lab.up(&["--hosts", "1000"], &[NodeSpec::new("a", stack, "cx3")])?;
+    let node = lab.nodes()[0];
+    node.start_load_server()?;
+    node.sh(&format!("exec {LOAD} ping/1000 {FIRST_HOST} 1000"))?;
+    let neighbours = node.sh("ip -4 neigh show dev ib0 | grep -c lladdr")?;
+    check::equal("the neighbours", neighbours.as_str(), "1000")?;
+    let found = node.sh("exec ibnetdiscover --list")?;
+    for (kind, count) in [("Ironband host", 1000), ("Ironband leaf", 16)] {
+        check::equal(kind, found.matches(kind).count(), count)?;
+    }
+    lab.down()?.success().map(drop)
+}
 
 fn mixed(stack: Stack) -> Result<()> {
     let mut lab = Lab::new("test")?;

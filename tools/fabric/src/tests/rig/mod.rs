@@ -53,7 +53,7 @@ impl Rig {
         let now = Instant::now();
         let nodes = [format!("a={card}").parse().unwrap()];
         let mut rig = Self {
-            fabric: Fabric::new(&nodes, seed, now).unwrap(),
+            fabric: Fabric::new(&nodes, 0, seed, now).unwrap(),
             now,
             firmware: [0; 256],
             capabilities: [0; 256],
