@@ -11,7 +11,7 @@ debian=$root/usr/lib/ironband
 in_root=$checkout/scripts/in-root
 
 # KASAN and kmemleak record a stack at every allocation, which is half of the debug kernel's work.
-# The code that walks the stack touches no driver's memory, and is much faster unchecked.
+# The code that walks the stack touches no driver's memory, so KASAN need not check it too.
 unchecked_unwinder=(KASAN_SANITIZE_{unwind_frame,stacktrace,extable,tree_lookup}.o=n)
 
 unpack_source() {
