@@ -182,9 +182,10 @@ impl Boot {
 
     fn wait_for_hosts(&mut self) -> Result<()> {
         let (hosts, deadline) = (self.config.hosts, Instant::now() + self.timeout());
-        if hosts > 0 {
-            self.progress(&format!("waiting for {hosts} hosts to join"));
+        if hosts == 0 {
+            return Ok(());
         }
+        self.progress(&format!("waiting for {hosts} hosts to join"));
         let mut fabric = self.lab.fabric()?;
         loop {
             let joined = fabric.joined_hosts()?;
