@@ -14,10 +14,8 @@ const KIB_PER_PAGE: f64 = 4.0;
 /// Unbinds the card and binds it again, and returns the KiB that come into use by that.
 pub fn measure(node: Node, peer: Node) -> Result<f64> {
     let other_pages = || -> Result<f64> { Ok(node.sh(OTHER_PAGES)?.parse()?) };
-    let driver = format!("/sys/bus/pci/drivers/{}", node.card.family.pci_driver);
-    let slot = node.sh(&format!(
-        "cd {driver}; slot=$(echo 0*); echo $slot | tee unbind"
-    ))?;
+    let (driver, slot) = (node.driver_path(), node.slot()?);
+    node.sh(&format!("echo {slot} >{driver}/unbind"))?;
     let unbound = other_pages()?;
     node.sh(&format!(
         "echo {slot} >{driver}/bind; lab-addresses; lab-carrier; exec ping -c1 -w60 {}",

@@ -124,6 +124,19 @@ impl<'lab> Node<'lab> {
         Ok(())
     }
 
+    /// The card's PCI address.
+    pub fn slot(&self) -> Result<String> {
+        self.sh(&format!(
+            "basename $(readlink {}/device)",
+            self.device_path()
+        ))
+    }
+
+    /// The directory of the card's driver in sysfs.
+    pub fn driver_path(&self) -> String {
+        format!("/sys/bus/pci/drivers/{}", self.card.family.pci_driver)
+    }
+
     pub fn stats(&self) -> Result<Stats> {
         let json = self.lab.call(&["stats", self.name])?.success()?;
         serde_json::from_str(&json).with_context(|| format!("lab stats printed {json}"))

@@ -98,7 +98,7 @@ fn tcpdump(Bed { subject, peer, .. }: Bed) -> Result<()> {
 /// Unbinding waits neither for OpenSM nor for a blocked reader, and the card can be bound again.
 fn unbind_under_opensm(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     recovery::replace_sm(bed, subject, "")?;
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     let reader = Process::start(&mut subject.command("exec dd if=/dev/infiniband/umad0 bs=4096"))?;
     wait_for("the reader to block", || {
         subject.sh("cd /proc/$(pidof dd); readlink fd/0 | grep umad0; grep 'State:.S' status")

@@ -52,7 +52,7 @@ fn bounce_buffers(Bed { subject, .. }: Bed) -> Result<()> {
 }
 
 fn translated_addresses(Bed { subject, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     let domain = subject.read(&format!("/sys/bus/pci/devices/{slot}/iommu_group/type"))?;
     check::equal("the card's domain", domain, "DMA")
 }

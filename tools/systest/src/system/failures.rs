@@ -71,7 +71,7 @@ fn hangs(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 }
 
 fn unplugged(bed @ Bed { subject, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     recover(bed, || {
         subject.fault("unplug")?;
         wait_for("the device to go", || {
@@ -85,7 +85,7 @@ fn unplugged(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 
 /// No request can be trusted to have completed after that, so the card is bound anew.
 fn talks_nonsense(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     subject.sh("exec dmesg --clear")?;
     subject.fault("corrupt-completions")?;
     for (from, to) in bed.both_ways() {

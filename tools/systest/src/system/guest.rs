@@ -15,22 +15,9 @@ pub fn port_file(node: Node, port: u8, name: &str) -> String {
     format!("{}/ports/{port}/{name}", node.device_path())
 }
 
-/// The card's PCI address.
-pub fn slot(node: Node) -> Result<String> {
-    node.sh(&format!(
-        "basename $(readlink {}/device)",
-        node.device_path()
-    ))
-}
-
-/// The directory of the card's driver in sysfs.
-pub fn driver_path(node: Node) -> String {
-    format!("/sys/bus/pci/drivers/{}", node.card.family.pci_driver)
-}
-
 /// Writes `slot` to the `bind` or `unbind` file of the card's driver.
 pub fn tell_driver(node: Node, file: &str, slot: &str) -> Result<()> {
-    let driver = driver_path(node);
+    let driver = node.driver_path();
     node.sh(&format!("echo {slot} >{driver}/{file}")).map(drop)
 }
 

@@ -284,8 +284,8 @@ fn replies(card: &str) -> Result<()> {
     let seed = settings::number("SEED", 0)?.to_string();
     boot(&mut lab, card, &["--seed", &seed])?;
     let bed @ Bed { subject, .. } = bed(&lab);
-    let slot = guest::slot(subject)?;
-    let driver = guest::driver_path(subject);
+    let slot = subject.slot()?;
+    let driver = subject.driver_path();
     let taints = || subject.read_number("/proc/sys/kernel/tainted");
     let (before, mut refused) = (taints()?, 0);
 

@@ -94,7 +94,7 @@ fn mtu_of_group(bed: Bed) -> Result<()> {
 
 fn driver_info(Bed { subject, .. }: Bed) -> Result<()> {
     let firmware = subject.read(&format!("{}/fw_ver", subject.device_path()))?;
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     check::has_fields(
         &subject.sh("exec ethtool -i ib0")?,
         &[

@@ -172,7 +172,7 @@ fn intx_and_power_off(stack: Stack) -> Result<()> {
 
 /// Removal waits for no program, not even one that sleeps in a read of umad.
 fn unbind(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     let _reader = subject.daemon("ibping --Server")?;
     let ibping = format!("exec ibping -f -t 500 -c 1 {}", guest::lid(subject, 1)?);
     wait_for("the server", || {

@@ -70,8 +70,8 @@ impl Card<'_> {
 fn allocations(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     let card = Card {
         bed,
-        slot: guest::slot(subject)?,
-        driver: guest::driver_path(subject),
+        slot: subject.slot()?,
+        driver: subject.driver_path(),
         taints: subject.read(TAINTS)?,
     };
     let symbols = Symbols::of(subject)?;

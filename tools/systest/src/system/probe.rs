@@ -20,7 +20,7 @@ pub const UNWINDING: &[Test] = &[("probe-each-command", each_command)];
 fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
     let script = lab.share().join("hw-report");
     fs::copy(checkout()?.join("scripts/hw-report"), script)?;
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     let firmware = subject.read(&format!("{}/fw_ver", subject.device_path()))?;
 
     guest::tell_driver(subject, "unbind", &slot)?;
@@ -51,8 +51,8 @@ fn report(bed @ Bed { lab, subject, .. }: Bed) -> Result<()> {
 
 /// Each probe has to get one command further than the one before, which shows that it can.
 fn each_command(bed @ Bed { subject, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
-    let bind = format!("echo {slot} >{}/bind", guest::driver_path(subject));
+    let slot = subject.slot()?;
+    let bind = format!("echo {slot} >{}/bind", subject.driver_path());
     // The subnet manager would cause commands of its own.
     subject.set_link(1, false)?;
     guest::tell_driver(subject, "unbind", &slot)?;
@@ -87,7 +87,7 @@ fn each_command(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 fn stack_depth(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     const LIMIT: u64 = 12 << 10;
     const TRACER: &str = "/proc/sys/kernel/stack_tracer_enabled";
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     // The tracer looks whenever a task goes to sleep, as each firmware command does.
     subject.sh(&format!(
         "cd /sys/kernel; mountpoint -q tracing || mount -t tracefs none tracing

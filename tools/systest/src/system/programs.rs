@@ -127,7 +127,7 @@ fn killed(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 
 /// Unbinds the card, runs `meanwhile`, and brings the card back.
 fn rebind(bed @ Bed { subject, .. }: Bed, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     guest::tell_driver(subject, "unbind", &slot)?;
     subject.sh("test ! -e /dev/infiniband/uverbs0")?;
     meanwhile()?;

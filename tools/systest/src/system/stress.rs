@@ -132,7 +132,7 @@ fn kill_program(Bed { subject, peer, .. }: Bed) -> Result<()> {
 }
 
 fn rebind(Bed { subject, .. }: Bed) -> Result<()> {
-    let slot = guest::slot(subject)?;
+    let slot = subject.slot()?;
     guest::tell_driver(subject, "unbind", &slot)?;
     guest::tell_driver(subject, "bind", &slot)?;
     guest::configure(subject)
