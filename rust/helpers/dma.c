@@ -16,6 +16,11 @@ void kext_dma_unmap_single(struct device *dev, dma_addr_t addr, size_t size,
 	dma_unmap_single(dev, addr, size, dir);
 }
 
+bool kext_dma_dev_need_sync(const struct device *dev)
+{
+	return dma_dev_need_sync(dev);
+}
+
 void kext_dma_sync_single_for_cpu(struct device *dev, dma_addr_t addr,
 				  size_t size, enum dma_data_direction dir)
 {

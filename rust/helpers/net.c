@@ -44,7 +44,7 @@ int kext_rtnl_lock_or_restart(void)
 	return rtnl_trylock() ? 0 : restart_syscall();
 }
 
-/* The device that @params names as the link of @child, if it is of that kind. */
+/* The device that @params names as the link of @child, if it is of that  */
 struct net_device *kext_rtnl_parent_of(const struct net_device *child,
 				       struct rtnl_newlink_params *params)
 {
@@ -208,11 +208,19 @@ void kext_skb_orphan(struct sk_buff *skb)
 	skb_orphan(skb);
 }
 
-int kext_skb_frag_dma_map(struct device *dev, const skb_frag_t *frag,
-			  dma_addr_t *addr)
+dma_addr_t kext_skb_head_dma_map(struct device *dev, void *data, unsigned int len)
 {
-	*addr = skb_frag_dma_map(dev, frag);
-	return dma_mapping_error(dev, *addr);
+	dma_addr_t addr = dma_map_page(dev, virt_to_page(data), offset_in_page(data),
+				       len, DMA_TO_DEVICE);
+
+	return dma_mapping_error(dev, addr) ? DMA_MAPPING_ERROR : addr;
+}
+
+dma_addr_t kext_skb_frag_dma_map(struct device *dev, const skb_frag_t *frag)
+{
+	dma_addr_t addr = skb_frag_dma_map(dev, frag);
+
+	return dma_mapping_error(dev, addr) ? DMA_MAPPING_ERROR : addr;
 }
 
 /* What a page must keep free behind a packet to become an skb. */
@@ -235,50 +243,63 @@ struct page_pool *kext_page_pool_create(struct device *dev, unsigned int order,
 	return page_pool_create(&params);
 }
 
-/* Returns the page's address. Only a page that is new to the pool is zeroed. */
-void *kext_page_pool_alloc(struct page_pool *pool, bool may_sleep,
-			   dma_addr_t *addr)
+dma_addr_t kext_page_pool_get_dma_addr(const struct page *page)
 {
-	gfp_t gfp = may_sleep ? GFP_KERNEL : GFP_ATOMIC | __GFP_NOWARN;
-	struct page *page = page_pool_alloc_pages(pool, gfp | __GFP_ZERO);
+	return page_pool_get_dma_addr(page);
+}
 
-	if (!page)
-		return NULL;
-	*addr = page_pool_get_dma_addr(page);
+void *kext_page_address(const struct page *page)
+{
 	return page_address(page);
 }
 
-void kext_page_pool_free(struct page_pool *pool, void *data)
+/*
+ * Returns the address of a page of @pool. Sets @addr to byte @offset of its
+ * mapping, and says whether that needs syncing.
+ */
+void *kext_page_pool_locate(struct page_pool *pool, struct page *page,
+			    u32 offset, dma_addr_t *addr, bool *needs_sync)
+{
+	*addr = page_pool_get_dma_addr(page) + offset;
+	*needs_sync = dma_dev_need_sync(pool->p.dev);
+	return page_address(page);
+}
+
+void kext_page_pool_free_address(struct page_pool *pool, void *data)
 {
 	page_pool_put_full_page(pool, virt_to_page(data), false);
 }
 
+void kext_page_pool_free(struct page_pool *pool, struct page *page)
+{
+	page_pool_put_full_page(pool, page, false);
+}
+
 /*
- * Passes up the len bytes at offset in a page of the pool, which start with
- * the link header. It takes the page even when it fails.
+ * Passes up the len bytes at offset in an empty skb that was built around a
+ * page of a pool. They start with the link header. It takes the skb even when
+ * it fails.
  */
-bool kext_page_pool_receive(struct page_pool *pool, struct napi_struct *napi,
-			    void *data, unsigned int offset, unsigned int len,
+bool kext_page_pool_receive(struct napi_struct *napi, struct sk_buff *skb,
+			    unsigned int offset, unsigned int len,
 			    __be16 protocol, u8 pkt_type, bool checksum_ok)
 {
 	struct net_device *dev = napi->dev;
-	struct sk_buff *skb = NULL;
+	unsigned int header_len = dev->hard_header_len;
 
-	if (likely(netif_running(dev) && len >= dev->hard_header_len))
-		skb = napi_build_skb(data, PAGE_SIZE << pool->p.order);
-	if (unlikely(!skb)) {
-		kext_page_pool_free(pool, data);
+	skb_mark_for_recycle(skb);
+	if (unlikely(!netif_running(dev) || len < header_len)) {
+		kfree_skb(skb);
 		return false;
 	}
 
-	skb_mark_for_recycle(skb);
-	skb_reserve(skb, offset);
-	skb_reset_mac_header(skb);
-	skb_reserve(skb, dev->hard_header_len);
-	__skb_put(skb, len - dev->hard_header_len);
+	skb_reserve(skb, offset + header_len);
+	skb_set_mac_header(skb, -header_len);
+	__skb_put(skb, len - header_len);
 	skb->dev = dev;
 	skb->protocol = protocol;
-	skb->pkt_type = pkt_type;
+	if (unlikely(pkt_type != PACKET_HOST))
+		skb->pkt_type = pkt_type;
 	if (checksum_ok && (dev->features & NETIF_F_RXCSUM))
 		skb->ip_summed = CHECKSUM_UNNECESSARY;
 	napi_gro_receive(napi, skb);
@@ -290,14 +311,14 @@ bool kext_page_pool_receive(struct page_pool *pool, struct napi_struct *napi,
  * copies the first few. If there are more and it succeeds, it takes the pages
  * that the packet lies in.
  */
-bool kext_page_pool_receive_chain(struct napi_struct *napi, void *const *pages,
-				  unsigned int len, unsigned int copied,
-				  unsigned int padding, __be16 protocol)
+bool kext_page_pool_receive_chain(struct napi_struct *napi,
+				  struct page *const *pages, unsigned int len,
+				  unsigned int copied, unsigned int padding,
+				  __be16 protocol)
 {
+	unsigned int count = DIV_ROUND_UP(len, PAGE_SIZE), i;
 	struct net_device *dev = napi->dev;
-	unsigned int offset = copied;
 	struct sk_buff *skb = NULL;
-	int i;
 
 	if (likely(netif_running(dev) && padding + copied >= dev->hard_header_len))
 		skb = napi_alloc_skb(napi, padding + copied);
@@ -306,13 +327,26 @@ bool kext_page_pool_receive_chain(struct napi_struct *napi, void *const *pages,
 
 	skb_reset_mac_header(skb);
 	__skb_put_zero(skb, padding);
-	__skb_put_data(skb, pages[0], copied);
+	__skb_put_data(skb, page_address(pages[0]), copied);
 	__skb_pull(skb, dev->hard_header_len);
-	for (i = 0, len -= copied; len; i++, offset = 0) {
-		unsigned int size = min_t(unsigned int, len, PAGE_SIZE - offset);
+	if (len > copied) {
+		struct skb_shared_info *info = skb_shinfo(skb);
+		skb_frag_t *frags = info->frags;
 
-		skb_add_rx_frag(skb, i, virt_to_page(pages[i]), offset, size, PAGE_SIZE);
-		len -= size;
+		for (i = 0; i < count; i++) {
+			struct page *page = pages[i];
+
+			skb_frag_fill_page_desc(frags + i, page, 0, PAGE_SIZE);
+			if (unlikely(page_is_pfmemalloc(page)))
+				skb->pfmemalloc = true;
+		}
+		skb_frag_size_sub(frags + count - 1, count * PAGE_SIZE - len);
+		skb_frag_size_sub(frags, copied);
+		skb_frag_off_add(frags, copied);
+		info->nr_frags = count;
+		skb->len += len - copied;
+		skb->data_len = len - copied;
+		skb->truesize += count * PAGE_SIZE;
 	}
 	skb_mark_for_recycle(skb);
 	skb->protocol = protocol;

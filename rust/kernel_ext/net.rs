@@ -12,6 +12,7 @@ mod header;
 pub mod ip;
 pub mod link;
 pub mod napi;
+mod pages;
 mod queue;
 mod recv_buffer;
 mod recv_chain;

@@ -155,6 +155,7 @@ impl TestDevice {
                 hardware_revision: 0,
                 max_queue_depth: options.max_depth,
                 max_send_segments: 32,
+                max_inline_len: 16,
                 max_recv_segments: rings::MAX_RECV_SEGMENTS as u32,
                 max_cq_entries: options.max_depth,
                 max_srq_depth: 0,

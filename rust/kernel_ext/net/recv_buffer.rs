@@ -2,28 +2,17 @@
 
 //! Receive buffers, whose pages go up the stack without a copy and come back still mapped.
 
-use super::napi;
+use super::{napi, pages::Pages};
 use crate::{
     bindings,
-    device::as_raw as raw,
     dma::{Mapped, Segment, Sink},
 };
 use core::{
-    mem,
     ops::{Deref, DerefMut, Range},
-    ptr::NonNull,
-    slice,
+    ptr, slice,
 };
-use kernel::{
-    device::Device,
-    error::from_err_ptr,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{aref::ARef, Arc},
-};
+use kernel::{device::Device, page::PAGE_SIZE, prelude::*, sync::Arc};
 
-pub(super) const FROM_DEVICE: bindings::dma_data_direction =
-    bindings::dma_data_direction_DMA_FROM_DEVICE;
 const TAILROOM: usize = bindings::KEXT_SKB_TAILROOM as usize;
 
 /// Room for the headers that forwarding may add, as `NET_SKB_PAD` gives.
@@ -57,78 +46,18 @@ pub struct Frame {
     pub checksum_ok: bool,
 }
 
-/// # Invariants
-///
-/// `raw` is a page pool that maps for `device` to write. Only `drop` destroys it, which unmaps
-/// every page. `len` bytes at `offset` lie within a page.
-pub(super) struct Pages {
-    pub(super) raw: *mut bindings::page_pool,
-    pub(super) device: ARef<Device>,
-    offset: u32,
-    len: u32,
-}
-
-// SAFETY: Any thread may free to a page pool, and its owner serialises allocation.
-unsafe impl Send for Pages {}
-// SAFETY: As above.
-unsafe impl Sync for Pages {}
-
-impl Pages {
-    /// Makes a pool whose pages hold `len` bytes at `offset`, and `tailroom` more.
-    pub(super) fn new(
-        device: &Device,
-        offset: usize,
-        len: usize,
-        tailroom: usize,
-        spares: u32,
-    ) -> Result<Arc<Self>> {
-        let order = (offset + len + tailroom)
-            .div_ceil(PAGE_SIZE)
-            .next_power_of_two()
-            .ilog2();
-        let (offset, len) = (offset.try_into()?, len.try_into()?);
-        // SAFETY: The device is valid, and the pool takes its own reference.
-        let raw = unsafe { bindings::kext_page_pool_create(raw(device), order, spares) };
-        let pages = Self {
-            raw: from_err_ptr(raw)?,
-            device: device.into(),
-            offset,
-            len,
-        };
-        Ok(Arc::new(pages, GFP_KERNEL)?)
-    }
-
-    /// Returns the start of an initialised page, and the part of it that a buffer covers.
-    ///
-    /// # Safety
-    ///
-    /// Nobody else may be taking a page from this pool.
-    #[inline]
-    pub(super) unsafe fn take(&self, may_sleep: bool) -> Result<(NonNull<u8>, Segment)> {
-        let mut address = 0;
-        // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
-        let page = unsafe { bindings::kext_page_pool_alloc(self.raw, may_sleep, &mut address) };
-        let segment = Segment {
-            address: address.wrapping_add(self.offset.into()),
-            len: self.len,
-        };
-        Ok((NonNull::new(page.cast()).ok_or(ENOMEM)?, segment))
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: No buffer is left. The pool itself waits for pages that the stack still has.
-        unsafe { bindings::page_pool_destroy(self.raw) }
-    }
-}
-
 /// The source of [`RecvBuffer`]s. Dropping the last of it and its buffers sleeps.
 ///
 /// # Invariants
 ///
-/// A buffer's part of a page leaves an skb its headroom and tailroom.
-pub struct RecvPool(Arc<Pages>);
+/// Each of `pages` is of `size` bytes. `len` of them at `offset` leave an skb its headroom and
+/// tailroom.
+pub struct RecvPool {
+    pages: Arc<Pages>,
+    size: u32,
+    offset: u32,
+    len: u32,
+}
 
 impl RecvPool {
     /// Creates a pool of buffers of `len` bytes, which keeps up to `spares` pages for reuse.
@@ -139,24 +68,43 @@ impl RecvPool {
         }
         let network_offset = usize::from(network_offset);
         let offset = (HEADROOM + network_offset).next_multiple_of(CACHE_LINE) - network_offset;
-        Pages::new(device, offset, len.into(), TAILROOM, spares).map(Self)
+        let size = (offset + usize::from(len) + TAILROOM).next_power_of_two();
+        let size = size.max(PAGE_SIZE);
+        Ok(Self {
+            pages: Pages::new(device, (size / PAGE_SIZE).ilog2(), spares)?,
+            size: size.try_into()?,
+            offset: offset.try_into()?,
+            len: len.into(),
+        })
     }
 
-    #[inline]
-    fn take_page(&mut self, may_sleep: bool) -> Result<(NonNull<u8>, Segment)> {
+    /// Moves `place` to a new page, and forgets the one that it was in. Fails without a change.
+    #[inline(always)]
+    fn renew(&mut self, place: &mut Place, may_sleep: bool) -> Result {
         // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
-        unsafe { self.0.take(may_sleep) }
+        let page = unsafe { self.pages.take(may_sleep) }?.as_ptr();
+        let (address, needs_sync) = (&mut place.segment.address, &mut place.needs_sync);
+        // SAFETY: The page is ours, and of this pool.
+        place.page = unsafe {
+            bindings::kext_page_pool_locate(self.pages.raw, page, self.offset, address, needs_sync)
+        };
+        Ok(())
     }
 
     /// Makes a buffer. Sleeps.
     pub fn allocate(&mut self) -> Result<RecvBuffer> {
-        let (page, segment) = self.take_page(true)?;
-        let pages = self.0.clone();
-        Ok(RecvBuffer {
-            pages,
-            page,
-            segment,
-        })
+        let mut place = Place {
+            page: ptr::null_mut(),
+            offset: self.offset,
+            needs_sync: true,
+            segment: Segment {
+                address: 0,
+                len: self.len,
+            },
+        };
+        self.renew(&mut place, true)?;
+        let pages = self.pages.clone();
+        Ok(RecvBuffer { pages, place })
     }
 
     /// Passes a packet up through GRO, and gives `buffer` another page.
@@ -169,22 +117,31 @@ impl RecvPool {
         buffer: &mut RecvBuffer,
         frame: &Frame,
     ) -> Result {
-        if !Arc::ptr_eq(&self.0, &buffer.pages) {
+        if !Arc::ptr_eq(&self.pages, &buffer.pages) {
             return Err(EINVAL);
         }
-        let len = buffer.get(frame.bytes.clone()).ok_or(EINVAL)?.len();
-        let (fresh, segment) = self.take_page(false)?;
-        let page = mem::replace(&mut buffer.page, fresh);
-        buffer.segment = segment;
+        let Range { start, end } = frame.bytes;
+        if start > end || end > buffer.len() {
+            return Err(EINVAL);
+        }
+        let full = buffer.place.page;
+        self.renew(&mut buffer.place, false)?;
 
-        // SAFETY: The page is the pool's and ours to give away, the frame lies within the part of
-        // it that a buffer covers, and `napi` is being polled here.
+        // SAFETY: The page has this size and is ours, and softirqs are off while `napi` is polled.
+        let skb = unsafe { bindings::napi_build_skb(full, self.size) };
+        if skb.is_null() {
+            // SAFETY: The page is the pool's, and still ours.
+            unsafe { bindings::kext_page_pool_free_address(self.pages.raw, full) };
+            return Err(ENOMEM);
+        }
+        let (offset, len) = (self.offset.wrapping_add(start as u32), end - start);
+        // SAFETY: The skb is ours to give away, the frame lies within the part of its page that a
+        // buffer covers, and `napi` is being polled here.
         let is_delivered = unsafe {
             bindings::kext_page_pool_receive(
-                self.0.raw,
                 napi.as_raw(),
-                page.as_ptr().cast(),
-                self.0.offset.wrapping_add(frame.bytes.start as u32),
+                skb,
+                offset,
                 len as u32,
                 frame.protocol.to_be(),
                 frame.packet_type as u8,
@@ -195,27 +152,33 @@ impl RecvPool {
     }
 }
 
+/// A buffer's part of a page, as the CPU and the device find it.
+struct Place {
+    page: *mut c_void,
+    offset: u32,
+    needs_sync: bool,
+    segment: Segment,
+}
+
+impl Place {
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.page.cast::<u8>().wrapping_add(self.offset as usize)
+    }
+}
+
 /// Room for one packet. It must not be dropped with interrupts off.
 ///
 /// # Invariants
 ///
-/// `page` is the start of an initialised page of `pages` that nothing else refers to, and `segment`
-/// is the buffer's part of it.
+/// `place` lies in an initialised page of `pages` that nothing else refers to.
 pub struct RecvBuffer {
     pages: Arc<Pages>,
-    page: NonNull<u8>,
-    segment: Segment,
+    place: Place,
 }
 
 // SAFETY: The page is the buffer's alone, and any thread may free it.
 unsafe impl Send for RecvBuffer {}
-
-impl RecvBuffer {
-    #[inline]
-    fn start(&self) -> *mut u8 {
-        self.page.as_ptr().wrapping_add(self.pages.offset as usize)
-    }
-}
 
 impl Deref for RecvBuffer {
     type Target = [u8];
@@ -223,7 +186,7 @@ impl Deref for RecvBuffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: By the type invariant these bytes are initialised, and ours.
-        unsafe { slice::from_raw_parts(self.start(), self.segment.len as usize) }
+        unsafe { slice::from_raw_parts(self.place.start(), self.place.segment.len as usize) }
     }
 }
 
@@ -231,7 +194,7 @@ impl DerefMut for RecvBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: By the type invariant these bytes are initialised, and ours.
-        unsafe { slice::from_raw_parts_mut(self.start(), self.segment.len as usize) }
+        unsafe { slice::from_raw_parts_mut(self.place.start(), self.place.segment.len as usize) }
     }
 }
 
@@ -239,7 +202,7 @@ impl Drop for RecvBuffer {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: The page is the pool's, and ours to give back.
-        unsafe { bindings::kext_page_pool_free(self.pages.raw, self.page.as_ptr().cast()) }
+        unsafe { bindings::kext_page_pool_free_address(self.pages.raw, self.place.page) }
     }
 }
 
@@ -252,25 +215,24 @@ unsafe impl Mapped for RecvBuffer {
 
     #[inline]
     fn segments(&self) -> &[Segment] {
-        slice::from_ref(&self.segment)
+        slice::from_ref(&self.place.segment)
     }
 
     #[inline]
     fn sync_for_device(&mut self) {
-        let (device, Segment { address, len }) = (raw(self.device()), self.segment);
-        // SAFETY: The range lies within the page's mapping.
-        unsafe {
-            bindings::kext_dma_sync_single_for_device(device, address, len as usize, FROM_DEVICE)
+        if self.place.needs_sync {
+            // SAFETY: The segment lies within the page's mapping.
+            unsafe { self.pages.sync_for_device(self.place.segment) }
         }
     }
 
     #[inline]
     fn sync_for_cpu(&mut self, len: usize) {
-        let (device, address) = (raw(self.device()), self.segment.address);
-        let len = len.min(self.segment.len as usize);
-        if len > 0 {
-            // SAFETY: The range lies within the page's mapping.
-            unsafe { bindings::kext_dma_sync_single_for_cpu(device, address, len, FROM_DEVICE) }
+        if self.place.needs_sync && len > 0 {
+            let mut written = self.place.segment;
+            written.len = len.min(written.len as usize) as u32;
+            // SAFETY: That lies within the page's mapping.
+            unsafe { self.pages.sync_for_cpu(written) }
         }
     }
 }

@@ -4,14 +4,13 @@
 
 use super::{
     napi,
-    recv_buffer::{Pages, FROM_DEVICE},
+    pages::{address_for_cpu, Page, Pages},
 };
 use crate::{
     bindings,
-    device::as_raw as raw,
     dma::{Mapped, Segment, Sink},
 };
-use core::{mem, ptr, slice};
+use core::{mem, slice};
 use kernel::{device::Device, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 const MAX_PAGES: usize = RecvChain::MAX_PAGES;
@@ -26,33 +25,29 @@ pub struct ChainPool(Arc<Pages>);
 impl ChainPool {
     /// Creates a pool that keeps up to `spares` pages for reuse.
     pub fn new(device: &Device, spares: u32) -> Result<Self> {
-        Pages::new(device, 0, PAGE_SIZE, 0, spares).map(Self)
+        Pages::new(device, 0, spares).map(Self)
     }
 
-    #[inline]
-    fn make_chain(&mut self, pages: usize, may_sleep: bool) -> Result<RecvChain> {
+    /// Makes a chain of one to [`RecvChain::MAX_PAGES`] pages. Sleeps.
+    pub fn allocate(&mut self, pages: usize) -> Result<RecvChain> {
+        if !(1..=MAX_PAGES).contains(&pages) {
+            return Err(EINVAL);
+        }
+        let (address, len) = (0, PAGE_SIZE as u32);
         let mut chain = RecvChain {
             pool: self.0.clone(),
             len: 0,
             touched: pages,
-            pages: [ptr::null_mut(); MAX_PAGES],
-            segments: [Segment::default(); MAX_PAGES],
+            pages: [Page::dangling(); MAX_PAGES],
+            segments: [Segment { address, len }; MAX_PAGES],
         };
-        for (page, segment) in chain.pages.iter_mut().zip(&mut chain.segments).take(pages) {
+        for index in 0..pages {
             // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
-            let taken = unsafe { self.0.take(may_sleep) }?;
-            (*page, *segment) = (taken.0.as_ptr(), taken.1);
+            let page = unsafe { self.0.take_mapped(true) }?;
+            (chain.pages[index], chain.segments[index].address) = page;
             chain.len += 1;
         }
         Ok(chain)
-    }
-
-    /// Makes a chain of one to [`RecvChain::MAX_PAGES`] pages. Sleeps.
-    pub fn allocate(&mut self, pages: usize) -> Result<KBox<RecvChain>> {
-        if !(1..=MAX_PAGES).contains(&pages) {
-            return Err(EINVAL);
-        }
-        Ok(KBox::new(self.make_chain(pages, true)?, GFP_KERNEL)?)
     }
 
     /// Passes up the first `len` bytes of `chain` as a packet for this host, behind `padding` zeros
@@ -75,31 +70,34 @@ impl ChainPool {
         } else {
             0
         };
-        let mut spares = self.make_chain(given, false)?;
-        // SAFETY: The chain's pages are the pool's, hold `len` bytes, and are ours to give away.
-        // `napi` is being polled here.
-        let is_delivered = unsafe {
+        let (full, pool) = (chain.pages, &*self.0);
+        let places = chain.pages.iter_mut().zip(&mut chain.segments);
+        let failed_at = places.take(given).position(|(page, segment)| {
+            // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
+            let fresh = unsafe { pool.take_mapped(false) };
+            fresh.map(|it| (*page, segment.address) = it).is_err()
+        });
+        chain.touched = chain.touched.max(given);
+
+        // SAFETY: The full pages are the pool's and hold `len` bytes. It is called only if those
+        // that it may take have left the chain. `napi` is being polled here.
+        let pass_up = || unsafe {
             bindings::kext_page_pool_receive_chain(
                 napi.as_raw(),
-                chain.pages.as_ptr().cast(),
+                full.as_ptr().cast(),
                 len as u32,
                 len.min(COPIED) as u32,
                 padding.into(),
                 protocol.to_be(),
             )
         };
-        if !is_delivered {
+        if failed_at.is_some() || !pass_up() {
+            for &page in full.iter().take(failed_at.unwrap_or(given)) {
+                // SAFETY: It is the pool's, has left the chain, and has not gone to the stack.
+                unsafe { pool.give_back(page) };
+            }
             return Err(ENOMEM);
         }
-        let fresh = spares
-            .pages
-            .iter()
-            .zip(&spares.segments)
-            .take(mem::take(&mut spares.len));
-        for (old, fresh) in chain.pages.iter_mut().zip(&mut chain.segments).zip(fresh) {
-            (*old.0, *old.1) = (*fresh.0, *fresh.1);
-        }
-        chain.touched = chain.touched.max(given);
         Ok(())
     }
 }
@@ -115,7 +113,7 @@ pub struct RecvChain {
     len: usize,
     /// How many pages the CPU has had since the device last had them.
     touched: usize,
-    pages: [*mut u8; MAX_PAGES],
+    pages: [Page; MAX_PAGES],
     segments: [Segment; MAX_PAGES],
 }
 
@@ -130,16 +128,16 @@ impl RecvChain {
     #[inline]
     pub fn head(&self) -> &[u8] {
         // SAFETY: By the type invariant these bytes are initialised, and ours.
-        unsafe { slice::from_raw_parts(self.pages[0], PAGE_SIZE) }
+        unsafe { slice::from_raw_parts(address_for_cpu(self.pages[0]), PAGE_SIZE) }
     }
 }
 
 impl Drop for RecvChain {
     #[inline]
     fn drop(&mut self) {
-        for page in self.pages.iter().take(self.len) {
+        for &page in self.pages.iter().take(self.len) {
             // SAFETY: The page is the pool's, and ours to give back.
-            unsafe { bindings::kext_page_pool_free(self.pool.raw, page.cast()) }
+            unsafe { self.pool.give_back(page) }
         }
     }
 }
@@ -158,28 +156,22 @@ unsafe impl Mapped for RecvChain {
 
     #[inline]
     fn sync_for_device(&mut self) {
-        let (touched, device) = (mem::take(&mut self.touched), raw(self.device()));
-        for page in self.segments().iter().take(touched) {
-            // SAFETY: The range is the page's mapping.
-            unsafe {
-                bindings::kext_dma_sync_single_for_device(
-                    device,
-                    page.address,
-                    PAGE_SIZE,
-                    FROM_DEVICE,
-                )
+        let touched = mem::take(&mut self.touched);
+        if self.pool.needs_sync() {
+            for &page in self.segments().iter().take(touched) {
+                // SAFETY: It is the page's mapping.
+                unsafe { self.pool.sync_for_device(page) }
             }
         }
     }
 
     #[inline]
     fn sync_for_cpu(&mut self, len: usize) {
-        let device = raw(self.device());
         self.touched = len.div_ceil(PAGE_SIZE);
-        for page in self.segments().iter().take(self.touched) {
-            // SAFETY: The range is the page's mapping.
-            unsafe {
-                bindings::kext_dma_sync_single_for_cpu(device, page.address, PAGE_SIZE, FROM_DEVICE)
+        if self.pool.needs_sync() {
+            for &page in self.segments().iter().take(self.touched) {
+                // SAFETY: It is the page's mapping.
+                unsafe { self.pool.sync_for_cpu(page) }
             }
         }
     }

@@ -8,24 +8,33 @@ use crate::{
     device::as_raw as raw,
     dma::{Mapped, Segment, Source},
 };
-use core::{mem, ops::Range};
-use kernel::{device::Device, error::to_result, prelude::*, sync::aref::ARef};
+use core::{ops::Range, ptr::NonNull};
+use kernel::{device::Device, dma::DmaAddress, prelude::*, sync::aref::ARef};
 
 const TO_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction_DMA_TO_DEVICE;
+
+/// `DMA_MAPPING_ERROR`, which bindgen cannot read.
+const MAPPING_ERROR: DmaAddress = DmaAddress::MAX;
+
+const NO_HEADER: NonNull<[u8]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
 
 /// Holds one packet at a time, and keeps it mapped. A driver makes one for each slot of its ring,
 /// so that a send allocates nothing. Every method works in any context.
 ///
 /// # Invariants
 ///
-/// The first `mapped` segments are mappings of `skb`'s bytes for `device`.
+/// The first `mapped` segments are mappings of `skb`'s bytes for `device`. `header` is empty, or
+/// lies in `skb`'s head.
 pub struct SendBuffer {
     device: ARef<Device>,
     skb: Option<SkBuff>,
-    header: Range<usize>,
+    header: NonNull<[u8]>,
     mapped: usize,
     segments: [Segment; Self::MAX_SEGMENTS],
 }
+
+// SAFETY: `header` points into the packet, which is `Send`.
+unsafe impl Send for SendBuffer {}
 
 impl SendBuffer {
     /// The most segments that a packet can need.
@@ -36,7 +45,7 @@ impl SendBuffer {
         Self {
             device: device.into(),
             skb: None,
-            header: 0..0,
+            header: NO_HEADER,
             mapped: 0,
             segments: [Segment::default(); Self::MAX_SEGMENTS],
         }
@@ -47,66 +56,70 @@ impl SendBuffer {
     ///
     /// Fails with `EINVAL` unless `header` lies in the packet's head, and with `EBUSY` unless the
     /// buffer is empty. The packet is then dropped.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, skb: SkBuff, header: Range<usize>) -> Result {
         if self.skb.is_some() {
             return Err(EBUSY);
         }
-        if let Err(error) = self.map(&skb, header.end) {
-            self.unmap();
-            return Err(error);
-        }
-        (self.skb, self.header) = (Some(skb), header);
-        Ok(())
+        let (head, mapped_from) = (skb.head(), header.end);
+        self.header = head.get(header).ok_or(EINVAL)?.into();
+        self.skb = Some(skb);
+        self.map(mapped_from).inspect_err(|_| self.discard())
     }
 
-    #[inline]
-    fn map(&mut self, skb: &SkBuff, start: usize) -> Result {
-        let device = raw(&self.device);
-        let head = skb.head().get(start..).ok_or(EINVAL)?;
-        if !head.is_empty() {
-            // SAFETY: A packet's head suits DMA, the device only reads, and `load` either keeps
-            // the packet or unmaps it.
-            self.add_segment(head.len() as u32, |address| unsafe {
-                let start = head.as_ptr().cast_mut().cast();
-                bindings::kext_dma_map_single(device, start, head.len(), TO_DEVICE, address)
-            })?;
+    #[inline(always)]
+    fn map(&mut self, start: usize) -> Result {
+        let (device, skb) = (raw(&self.device), self.skb.as_ref().ok_or(EINVAL)?);
+        let head = skb.head();
+        if start < head.len() {
+            let (start, len) = (
+                head[start..].as_ptr().cast_mut().cast(),
+                (head.len() - start) as u32,
+            );
+            // SAFETY: A packet's head suits DMA, the device only reads, and we keep the packet
+            // until we have unmapped it.
+            let address = unsafe { bindings::kext_skb_head_dma_map(device, start, len) };
+            if address == MAPPING_ERROR {
+                return Err(ENOMEM);
+            }
+            (self.segments[0], self.mapped) = (Segment { address, len }, 1);
         }
+        let mut free = self.segments[usize::from(start < head.len())..].iter_mut();
         for fragment in skb.fragments().iter().filter(|fragment| fragment.len > 0) {
+            let segment = free.next().ok_or(EINVAL)?;
+            segment.len = fragment.len;
             // SAFETY: As for the head.
-            self.add_segment(fragment.len, |address| unsafe {
-                bindings::kext_skb_frag_dma_map(device, fragment, address)
-            })?;
+            segment.address = unsafe { bindings::kext_skb_frag_dma_map(device, fragment) };
+            if segment.address == MAPPING_ERROR {
+                return Err(ENOMEM);
+            }
+            self.mapped = self.mapped.wrapping_add(1);
         }
         Ok(())
     }
 
-    #[inline]
-    fn add_segment(&mut self, len: u32, map: impl FnOnce(&mut u64) -> c_int) -> Result {
-        let segment = self.segments.get_mut(self.mapped).ok_or(EINVAL)?;
-        let status = map(&mut segment.address);
-        if status != 0 {
-            return to_result(status);
-        }
-        segment.len = len;
-        self.mapped += 1;
-        Ok(())
+    #[cold]
+    fn discard(&mut self) {
+        drop(self.unload());
     }
 
     #[inline]
     fn unmap(&mut self) {
         let device = raw(&self.device);
-        for &Segment { address, len } in self.segments.iter().take(mem::take(&mut self.mapped)) {
-            // SAFETY: By the type invariant this is a mapping of ours, which is now forgotten.
+        for &Segment { address, len } in self.segments() {
+            // SAFETY: By the type invariant this is a mapping of ours, which is forgotten below.
             unsafe { bindings::dma_unmap_page_attrs(device, address, len as usize, TO_DEVICE, 0) };
         }
+        self.mapped = 0;
     }
 
     /// Unmaps the packet, and gives it back.
     #[inline]
     pub fn unload(&mut self) -> Option<SkBuff> {
+        let skb = self.skb.take()?;
+        self.header = NO_HEADER;
         self.unmap();
-        self.skb.take()
+        Some(skb)
     }
 }
 
@@ -125,7 +138,8 @@ unsafe impl Mapped for SendBuffer {
 
     #[inline]
     fn segments(&self) -> &[Segment] {
-        self.segments.get(..self.mapped).unwrap_or_default()
+        // SAFETY: By the type invariant there are so many.
+        unsafe { self.segments.get_unchecked(..self.mapped) }
     }
 
     /// Mapping has done it, and the packet has not changed since.
@@ -140,11 +154,7 @@ unsafe impl Mapped for SendBuffer {
 unsafe impl Source for SendBuffer {
     #[inline]
     fn header(&self) -> &[u8] {
-        match &self.skb {
-            Some(skb) if !self.header.is_empty() => {
-                skb.head().get(self.header.clone()).unwrap_or_default()
-            }
-            _ => &[],
-        }
+        // SAFETY: By the type invariant these bytes are valid, and nobody writes a packet's head.
+        unsafe { self.header.as_ref() }
     }
 }

@@ -100,6 +100,20 @@ impl SkBuff {
         self.fragments().len()
     }
 
+    /// The bytes from `start` on. If they are not all in the head they are copied to `scratch`.
+    /// `None` means that they do not fit there, or cannot be read.
+    #[inline(always)]
+    pub fn bytes_from<'a>(&'a self, start: usize, scratch: &'a mut [u8]) -> Option<&'a [u8]> {
+        if self.head().len() == self.total_len() {
+            return self.head().get(start..);
+        }
+        let copy = scratch.get_mut(..self.total_len().checked_sub(start)?)?;
+        let (to, len) = (copy.as_mut_ptr().cast(), copy.len() as c_int);
+        // SAFETY: The packet is valid, and `to` has room for `len` bytes.
+        let status = unsafe { bindings::skb_copy_bits(self.0.as_ptr(), start as c_int, to, len) };
+        (status == 0).then_some(copy)
+    }
+
     /// Copies the fragments into the head. Any context.
     pub fn linearize(&mut self) -> Result {
         // SAFETY: The packet is valid, and ours alone.

@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     device::CqModeration,
-    verbs::{Collector, Completion, CompletionHandler, Cq, Notify, Status, WorkQueue},
+    verbs::{
+        Collector, Completion, CompletionHandler, Cq, Notify, Status, WorkCompletion, WorkQueue,
+    },
 };
 use core::{mem::MaybeUninit, slice};
 use kernel::{
@@ -94,12 +96,12 @@ impl Collector<Work> for Entries<'_> {
         self.array.len() - self.filled
     }
 
-    fn take(&mut self, completion: Completion<Work>) {
-        if !completion.payload.signalled && completion.work.status == Status::Success {
+    fn take(&mut self, payload: Work, &work: &WorkCompletion) {
+        if !payload.signalled && work.status == Status::Success {
             return;
         }
         if let Some(entry) = self.array.get_mut(self.filled) {
-            entry.write(completion.into());
+            entry.write(Completion { payload, work }.into());
             self.filled += 1;
         }
     }

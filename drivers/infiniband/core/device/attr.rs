@@ -27,6 +27,8 @@ pub struct DeviceAttr {
     pub max_queue_depth: u32,
     /// The most segments in one send.
     pub max_send_segments: u32,
+    /// The most bytes of a datagram that can be copied into its request; 0 if none can.
+    pub max_inline_len: u32,
     /// The most segments in one receive.
     pub max_recv_segments: u32,
     /// The most entries in one CQ.

@@ -182,7 +182,7 @@ pub struct SpecialRoute<'a> {
     pub pkey: Pkey,
 }
 
-/// A QP's send queue, which has one of the two ways to post.
+/// A QP's send queue, which takes either datagrams or transfers.
 pub trait SendRing: Send {
     /// Writes a datagram into the next slot. The card may start on it at once, but need not before
     /// [`Self::ring_doorbell`]. On failure the slot stays free.
@@ -193,6 +193,21 @@ pub trait SendRing: Send {
     /// the card, and the address handle alive, until this or a later send has completed or the QP
     /// has been reset.
     unsafe fn post(&mut self, _send: &RawSend<'_>) -> Result {
+        Err(EINVAL)
+    }
+
+    /// The same for a datagram whose `bytes` go into the slot. There are some, and no more than the
+    /// queue was made for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    unsafe fn post_inline(
+        &mut self,
+        _request: &UdSend<'_>,
+        _vector: &AddressVector,
+        _bytes: &[u8],
+    ) -> Result {
         Err(EINVAL)
     }
 

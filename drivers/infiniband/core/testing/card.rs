@@ -81,6 +81,7 @@ pub(super) struct Send {
     pub(super) fenced: bool,
     pub(super) immediate: Option<[u8; 4]>,
     pub(super) offload: Offload,
+    pub(super) inline: KVec<u8>,
     pub(super) segments: KVec<Segment>,
 }
 
@@ -222,6 +223,7 @@ impl State {
     fn send(&mut self, bus: &FakeDevice, kind: QpKind, source_qpn: Qpn, send: &Send) -> Result {
         let attr = *self.ahs.get(&send.ah).ok_or(EFAULT)?;
         let mut bytes = KVec::new();
+        bytes.extend_from_slice(&send.inline, GFP_ATOMIC)?;
         for &segment in &send.segments {
             // SAFETY: The send is outstanding, so `SendRing::post`'s caller keeps this readable.
             bytes.extend_from_slice(unsafe { &*bus.memory(segment) }, GFP_ATOMIC)?;

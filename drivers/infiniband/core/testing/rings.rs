@@ -7,8 +7,8 @@
 use super::card::{self, Card};
 use crate::{
     device::CqModeration,
-    driver::{CqOps, CqRing, QpOps, QpProgress, RawSend, RecvRing, SendRing},
-    verbs::{Notify, QpChange, QpState, Status, WorkCompletion},
+    driver::{AddressVector, CqOps, CqRing, QpOps, QpProgress, RawSend, RecvRing, SendRing},
+    verbs::{Notify, QpChange, QpState, Status, UdSend, WorkCompletion},
 };
 use ib_wire::{Gid, Lid, Qpn};
 use kernel::{prelude::*, sync::Arc};
@@ -151,26 +151,48 @@ impl Drop for QpHandle {
     }
 }
 
-impl SendRing for Handle {
-    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
-        let mut segments = KVec::new();
-        segments.extend_from_slice(send.segments, GFP_ATOMIC)?;
-        let send = card::Send {
+impl Handle {
+    fn queue_send(
+        &mut self,
+        request: &UdSend<'_>,
+        vector: &AddressVector,
+        inline: &[u8],
+        segments: &[Segment],
+    ) -> Result {
+        let mut send = card::Send {
             slot: self.posted_sends,
-            ah: u32::from_ne_bytes(*send.vector.0.first_chunk().ok_or(EIO)?),
-            remote_qpn: send.request.remote_qpn,
-            qkey: send.request.qkey,
-            pkey_index: send.request.pkey_index,
-            signalled: send.request.signalled,
-            solicited: send.request.solicited,
-            fenced: send.request.fenced,
-            immediate: send.request.immediate,
-            offload: send.request.offload,
-            segments,
+            ah: u32::from_ne_bytes(*vector.0.first_chunk().ok_or(EIO)?),
+            remote_qpn: request.remote_qpn,
+            qkey: request.qkey,
+            pkey_index: request.pkey_index,
+            signalled: request.signalled,
+            solicited: request.solicited,
+            fenced: request.fenced,
+            immediate: request.immediate,
+            offload: request.offload,
+            inline: KVec::new(),
+            segments: KVec::new(),
         };
+        send.inline.extend_from_slice(inline, GFP_ATOMIC)?;
+        send.segments.extend_from_slice(segments, GFP_ATOMIC)?;
         self.with_qp(|qp| Ok(qp.sends.push(send, GFP_ATOMIC)?))?;
         self.posted_sends = self.posted_sends.wrapping_add(1);
         Ok(())
+    }
+}
+
+impl SendRing for Handle {
+    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
+        self.queue_send(send.request, send.vector, &[], send.segments)
+    }
+
+    unsafe fn post_inline(
+        &mut self,
+        request: &UdSend<'_>,
+        vector: &AddressVector,
+        bytes: &[u8],
+    ) -> Result {
+        self.queue_send(request, vector, bytes, &[])
     }
 
     fn ring_doorbell(&mut self) {

@@ -18,7 +18,9 @@ use kernel::{
 
 /// An address handle. Every method, and dropping it, works in any context.
 ///
-/// The driver's handle lives on until the last send that was posted with it has completed.
+/// The driver's handle lives on until the last send that was posted with it has completed. Clones
+/// share it, until they are modified.
+#[derive(Clone)]
 pub struct Ah(pub(super) Arc<Address>);
 
 /// What an [`Ah`] shares with its queued sends.

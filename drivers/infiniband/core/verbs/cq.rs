@@ -2,7 +2,7 @@
 
 //! Completion queues.
 
-use super::{Completion, Posted};
+use super::{Completion, Posted, WorkCompletion};
 use crate::{
     device::{
         objects::{Listed, Revoke},
@@ -21,10 +21,15 @@ use kernel::{
 };
 use kernel_ext::new_generic_lock;
 
+pub(super) mod addresses;
+mod collector;
 mod flush;
 pub(super) mod outstanding;
 pub(super) mod queues;
+pub(super) mod work_queues;
 
+use collector::Batch;
+pub(crate) use collector::Collector;
 use queues::{Queues, Unclaimed};
 
 /// Hears that an armed CQ has a completion.
@@ -48,33 +53,6 @@ pub enum Notify {
     Next,
     /// A failure, or the receive of a solicited send.
     Solicited,
-}
-
-/// Where a poll puts finished requests.
-pub(crate) trait Collector<T> {
-    /// How many more it is sure to take.
-    fn room(&self) -> usize;
-
-    /// Takes one, for which it has room.
-    fn take(&mut self, completion: Completion<T>);
-}
-
-/// A vector, to be filled up to a length that is within its capacity.
-struct Batch<'a, T> {
-    completions: &'a mut KVec<Completion<T>>,
-    end: usize,
-}
-
-impl<T> Collector<T> for Batch<'_, T> {
-    #[inline]
-    fn room(&self) -> usize {
-        self.end.saturating_sub(self.completions.len())
-    }
-
-    #[inline]
-    fn take(&mut self, completion: Completion<T>) {
-        let _ = self.completions.push_within_capacity(completion);
-    }
 }
 
 /// A completion queue, for requests whose payload is a `T`. Clones name the same one.
@@ -163,11 +141,21 @@ impl<T: Posted> Cq<T> {
     /// A send that was not signalled comes back just before the next one that was.
     #[inline]
     pub fn poll(&self, batch: &mut KVec<Completion<T>>, limit: usize) -> usize {
+        self.poll_map(batch, limit, |payload, &work| Completion { payload, work })
+    }
+
+    /// Like [`Self::poll`], but appends what `map` makes of each request, which saves copying.
+    /// `map` runs under the CQ's lock with interrupts off, and must use no verb.
+    #[inline]
+    pub fn poll_map<U>(
+        &self,
+        batch: &mut KVec<U>,
+        limit: usize,
+        map: impl FnMut(T, &WorkCompletion) -> U,
+    ) -> usize {
         let start = batch.len();
-        let end = start.saturating_add(limit).min(batch.capacity());
-        let completions = &mut *batch;
-        self.lock().poll(&mut Batch { completions, end });
-        batch.len() - start
+        self.lock().poll(&mut Batch::new(batch, limit, map));
+        batch.len().wrapping_sub(start)
     }
 
     /// Like [`Self::poll`], but fails with `ENODEV` once the CQ has been revoked.
@@ -261,7 +249,7 @@ impl<T: Posted> Cq<T> {
         action(&mut self.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self) -> SpinLockIrqGuard<'_, Queues<T>> {
         self.0.queues.lock()
     }

@@ -21,6 +21,7 @@ mod failure;
 mod qp;
 
 const DEPTH: u32 = 8;
+const INLINE_LEN: usize = 4;
 const QKEY: Qkey = Qkey(0x1234);
 
 const STALLED: Faults = Faults {
@@ -90,7 +91,10 @@ fn config<'a>(mr: &'a Mr, cq: &'a Cq<Payload>) -> QpConfig<'a, Payload, Payload>
         recv_cq: cq,
         send: size,
         recv: Receives::Own(size),
-        options: QpOptions::default(),
+        options: QpOptions {
+            inline_len: INLINE_LEN as u32,
+            ..QpOptions::default()
+        },
     }
 }
 

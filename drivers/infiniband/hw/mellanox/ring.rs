@@ -255,6 +255,13 @@ impl<U: Cells> Ring<U> {
         // SAFETY: They are valid by the type invariant, and made of cells.
         unsafe { slice::from_raw_parts(self.pointer(counter).as_ptr(), self.units) }
     }
+
+    /// Those behind the first.
+    #[inline]
+    pub fn rest(&self, counter: u32) -> &[U] {
+        // SAFETY: By the type invariant there is a first, and the others are valid cells.
+        unsafe { self.units(counter).get_unchecked(1..) }
+    }
 }
 
 /// A doorbell record: counters that the card reads from memory when it needs them.

@@ -178,6 +178,13 @@ impl Poster {
         // SAFETY: No card reads the ring, so nothing is ever outstanding.
         unsafe { self.ring.post(&send) }
     }
+
+    /// Posts an inline send to the same QP.
+    pub fn post_inline(&mut self, bytes: &[u8]) -> Result {
+        let request = UdSend::new(&self.ah, Qpn::from_low_bits(0x34), Qkey(0xb1b));
+        // SAFETY: As in `post`.
+        unsafe { self.ring.post_inline(&request, &self.vector, bytes) }
+    }
 }
 
 /// A place whose every byte differs.

@@ -9,7 +9,7 @@ use crate::{
     hca::Hca,
     mr::{self, Mr},
     profile::LOG_RDMA_PER_QP,
-    qp::{self, geometry},
+    qp::{self, datagram, geometry},
     srq, user,
 };
 use ib_core::{
@@ -76,6 +76,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         hardware_revision: node.revision,
         max_queue_depth: geometry::max_depth(caps),
         max_send_segments: geometry::max_segments(caps),
+        max_inline_len: datagram::MAX_INLINE_LEN,
         max_recv_segments: geometry::max_segments(caps),
         max_cq_entries: caps.cq_size() - 1,
         max_srq_depth: caps.max_srq_depth(),

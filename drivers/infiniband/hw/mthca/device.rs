@@ -71,6 +71,7 @@ impl Device {
             hardware_revision: hca.mode.revision(&hca.adapter, node),
             max_queue_depth: limits.queue_size() - 1,
             max_send_segments: geometry::max_segments(limits),
+            max_inline_len: 0,
             max_recv_segments: geometry::max_segments(limits),
             max_cq_entries: limits.cq_size() - 1,
             max_srq_depth: limits.max_srq_depth(),

@@ -7,15 +7,18 @@ use crate::{
     header::{LinkHeader, ADDRESS_LEN, GRH_LEN, WIRE_LEN},
     shared::Shared,
 };
-use ib_core::verbs::{Completion, Notify, Status, WorkCompletion};
+use ib_core::verbs::{Notify, Status, WorkCompletion};
 use ib_wire::{Gid, Guid, Pkey, Qpn};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::{napi, Frame, PacketType, RecvBuffer, RecvPool};
+use kernel_ext::{
+    dma::Tagged,
+    net::{napi, Counter, Frame, PacketType, RecvBuffer, RecvPool},
+};
 
 pub(crate) mod connected;
+mod landing;
 
-/// The most completions in one poll, which is NAPI's usual budget.
-const POLL_BATCH: usize = 64;
+pub(crate) use landing::Landing;
 
 /// How many buffers gather before they go back to the card together.
 fn refill_batch(depth: u32) -> usize {
@@ -88,14 +91,80 @@ impl Filter {
     }
 }
 
-/// The receive buffers of a QP that has been started.
-pub(crate) struct Ring {
+/// What makes packets of full buffers.
+struct Intake {
     filter: Filter,
     pool: RecvPool,
-    batch: KVec<Completion<RecvBuffer>>,
+}
+
+impl Intake {
+    /// Leaves each buffer fit to be posted again. Returns `false` if the QP has flushed any.
+    #[inline(always)]
+    fn take_all(
+        &mut self,
+        shared: &Shared,
+        napi: &napi::Context,
+        arrivals: &mut [Landing<RecvBuffer>],
+    ) -> bool {
+        let mut is_working = true;
+        for arrival in arrivals {
+            let Tagged { buffer, tag: work } = &mut **arrival;
+            if work.status != Status::Success {
+                is_working &= report_failure(shared, work);
+                continue;
+            }
+            let counters = &shared.received;
+            let frame = match self.filter.admit(work, buffer) {
+                Verdict::Deliver(frame) => frame,
+                Verdict::Echo => continue,
+                Verdict::Malformed => {
+                    count_rare(&counters.errors);
+                    continue;
+                }
+            };
+            if self.pool.deliver(napi, buffer, &frame).is_err() {
+                count_rare(&counters.dropped);
+                continue;
+            }
+            counters.packets.add(1);
+            counters
+                .bytes
+                .add(frame.bytes.end.wrapping_sub(NETWORK_OFFSET));
+            if frame.packet_type == PacketType::Multicast {
+                counters.multicast.add(1);
+            }
+        }
+        is_working
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn count_rare(counter: &Counter) {
+    counter.add(1);
+}
+
+/// Returns `false` for a flush.
+#[cold]
+fn report_failure(shared: &Shared, work: &WorkCompletion) -> bool {
+    let (status, code) = (work.status, work.vendor_error);
+    if status == Status::Flushed {
+        shared.raise(&shared.alarms.stuck);
+        return false;
+    }
+    shared.received.errors.add(1);
+    shared.warn(fmt!("a receive failed: {status:?}, vendor code {code:#x}"));
+    true
+}
+
+/// The receive buffers of a QP that has been started.
+pub(crate) struct Ring {
+    intake: Intake,
     /// Has room for every buffer.
-    unposted: KVec<RecvBuffer>,
+    unposted: KVec<Landing<RecvBuffer>>,
     refill_batch: usize,
+    /// A QP that flushes would only give its buffers back.
+    is_flushing: bool,
 }
 
 impl Ring {
@@ -106,19 +175,23 @@ impl Ring {
         let len = GRH_LEN + port.attr().max_mtu.bytes() as usize;
         let (parent, offset) = (shared.device().parent(), NETWORK_OFFSET as u8);
         let depth = shared.transport.recv_depth;
-        let mut ring = Self {
+        let intake = Intake {
             filter: Filter {
                 qpn: qp.number(),
                 guid: port.gid(0)?.guid(),
                 broadcast: broadcast_group(pkey),
             },
             pool: RecvPool::new(parent, len.try_into()?, offset, depth)?,
-            batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
+        };
+        let mut ring = Self {
+            intake,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
             refill_batch: refill_batch(depth),
+            is_flushing: false,
         };
         for _ in 0..depth {
-            ring.unposted.push(ring.pool.allocate()?, GFP_KERNEL)?;
+            ring.unposted
+                .push(landing::new(ring.intake.pool.allocate()?)?, GFP_KERNEL)?;
         }
         qp.post_recv(&mut ring.unposted)?;
         Ok(ring)
@@ -136,35 +209,13 @@ impl napi::Poll for Receiver {
     fn poll(&self, ring: &mut Option<Ring>, napi: &napi::Context, budget: usize) -> usize {
         let Some(ring) = ring else { return 0 };
         let shared = &*self.0;
-        let (transport, counters) = (&shared.transport, &shared.received);
-
-        let polled = transport.recv_cq.poll(&mut ring.batch, budget);
-        for Completion { mut payload, work } in ring.batch.drain_all() {
-            if work.status != Status::Success {
-                if self.on_failure(&work) {
-                    let _ = ring.unposted.push_within_capacity(payload);
-                }
-                continue;
-            }
-            match ring.filter.admit(&work, &mut payload) {
-                Verdict::Deliver(frame) => match ring.pool.deliver(napi, &mut payload, &frame) {
-                    Ok(()) => {
-                        counters.packets.add(1);
-                        counters.bytes.add(frame.bytes.end - NETWORK_OFFSET);
-                        if frame.packet_type == PacketType::Multicast {
-                            counters.multicast.add(1);
-                        }
-                    }
-                    Err(_) => counters.dropped.add(1),
-                },
-                Verdict::Echo => {}
-                Verdict::Malformed => counters.errors.add(1),
-            }
-            let _ = ring.unposted.push_within_capacity(payload);
-        }
+        let arrivals = landing::poll(&shared.transport.recv_cq, &mut ring.unposted, budget);
+        let polled = arrivals.len();
+        ring.is_flushing |= !ring.intake.take_all(shared, napi, arrivals);
 
         if ring.unposted.len() >= ring.refill_batch
-            && transport.qp.post_recv(&mut ring.unposted).is_err()
+            && !ring.is_flushing
+            && shared.transport.qp.post_recv(&mut ring.unposted).is_err()
         {
             shared.raise(&shared.alarms.stuck);
         }
@@ -173,20 +224,5 @@ impl napi::Poll for Receiver {
 
     fn arm(&self) -> bool {
         self.0.transport.recv_cq.arm(Notify::Next)
-    }
-}
-
-impl Receiver {
-    /// Returns whether the buffer is to be posted again. A QP that flushes would only give it back.
-    #[cold]
-    fn on_failure(&self, work: &WorkCompletion) -> bool {
-        let (shared, status, code) = (&self.0, work.status, work.vendor_error);
-        if status == Status::Flushed {
-            shared.raise(&shared.alarms.stuck);
-            return false;
-        }
-        shared.received.errors.add(1);
-        shared.warn(fmt!("a receive failed: {status:?}, vendor code {code:#x}"));
-        true
     }
 }

@@ -4,7 +4,8 @@
 //! it hands over a packet.
 //!
 //! A finished send raises no interrupt unless something waits for it. It is reaped by a later
-//! send, or else by a timer.
+//! send, or else by a timer. A short datagram is copied into its request and freed at once, if the
+//! card allows.
 
 use crate::{
     address::Peer,
@@ -12,7 +13,7 @@ use crate::{
     shared::Shared,
 };
 use ib_core::verbs::{Ah, Doorbell, Notify};
-use ib_wire::{Gid, Mtu, Pkey, Qkey, Qpn};
+use ib_wire::{Gid, Mtu, Pkey, Qkey};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::{
     net::{napi, LockedQueue, SendBuffer, SkBuff, Transmit, TxQueue},
@@ -56,11 +57,13 @@ pub(crate) struct Transmitter {
 }
 
 impl Transmit for Transmitter {
+    #[inline(always)]
     fn transmit(&mut self, queue: &LockedQueue, skb: SkBuff, more: bool) {
-        if more {
-            self.send(skb, Doorbell::Later);
-        } else {
-            self.send(skb, Doorbell::Now);
+        let doorbell = if more { Doorbell::Later } else { Doorbell::Now };
+        if let Some(skb) = self.send_like_the_last(queue, skb, doorbell) {
+            self.send(queue, skb, doorbell);
+        }
+        if !more {
             self.ring.settle_doorbell();
         }
         if self.ring.is_due_for_reaping() {
@@ -92,44 +95,80 @@ impl Transmitter {
         })
     }
 
+    /// Sends plain data that goes where the last packets went, and returns any other packet.
     #[inline(always)]
-    fn send(&mut self, skb: SkBuff, doorbell: Doorbell) {
+    fn send_like_the_last(
+        &mut self,
+        queue: &LockedQueue,
+        skb: SkBuff,
+        doorbell: Doorbell,
+    ) -> Option<SkBuff> {
         let (Some(link), Ok((header, payload))) =
             (&self.link, LinkHeader::ref_from_prefix(skb.head()))
         else {
+            return Some(skb);
+        };
+        let to = &header.destination;
+        if header.content(payload) != Content::Data || to.gid().is_multicast() {
+            return Some(skb);
+        }
+        let (gid, qpn) = (to.gid(), to.qpn());
+        if !self.is_connected {
+            let Some(ah) = self.destinations.recent(gid) else {
+                return Some(skb);
+            };
+            self.ring.post(queue, skb, link, (ah, qpn), doorbell);
+            return None;
+        }
+        match self.connected.routes.recent((gid, qpn)) {
+            Some(Some(route)) if to.offers_connections() && route.takes(&skb) => {
+                self.ring.post_connected(skb, &route.qp);
+                None
+            }
+            _ => Some(skb),
+        }
+    }
+
+    #[inline(never)]
+    fn send(&mut self, queue: &LockedQueue, skb: SkBuff, doorbell: Doorbell) {
+        let (Some(link), Ok((header, payload))) =
+            (self.link, LinkHeader::ref_from_prefix(skb.head()))
+        else {
             return self.shared.sent.dropped.add(1);
         };
-        let (gid, qpn) = header.destination.destination(link.pkey);
         let content = header.content(payload);
+        let peer = header.destination.destination(link.pkey);
         match content {
-            Content::Probe if !gid.is_multicast() => {
-                self.destinations.note_probe(gid, self.shared.now());
+            Content::Probe if !peer.0.is_multicast() => {
+                self.destinations.note_probe(peer.0, self.shared.now());
             }
             Content::Probe | Content::Data => {}
             Content::Foreign => return self.shared.sent.dropped.add(1),
         }
-        let link = *link;
         if self.is_connected {
             // A probe must get through to a peer whose connection is dead.
             let may_connect = content == Content::Data && header.destination.offers_connections();
-            self.send_in_connected_mode(skb, link, (gid, qpn), may_connect);
+            self.send_in_connected_mode(queue, skb, &link, &peer, may_connect);
         } else {
-            self.send_datagram(skb, &link, (gid, qpn), doorbell);
+            self.send_datagram(queue, skb, &link, &peer, doorbell);
         }
     }
 
-    #[inline(always)]
-    fn send_datagram(&mut self, skb: SkBuff, link: &Link, (gid, qpn): Peer, doorbell: Doorbell) {
-        match self.destinations.route(gid) {
-            Some(ah) => self.ring.post(skb, link, ah, qpn, doorbell),
-            None => self.send_unrouted(skb, *link, gid, qpn),
-        }
-    }
-
-    #[cold]
-    fn send_unrouted(&mut self, skb: SkBuff, link: Link, gid: Gid, qpn: Qpn) {
-        match self.destinations.look_up(gid, skb, self.shared.now()) {
-            Verdict::Send(ah, skb) => self.ring.post(skb, &link, ah, qpn, Doorbell::Later),
+    #[inline(never)]
+    fn send_datagram(
+        &mut self,
+        queue: &LockedQueue,
+        skb: SkBuff,
+        link: &Link,
+        &(gid, qpn): &Peer,
+        doorbell: Doorbell,
+    ) {
+        let verdict = match self.destinations.route(gid) {
+            Some(ah) => Verdict::Send(ah, skb),
+            None => self.destinations.look_up(gid, skb, self.shared.now()),
+        };
+        match verdict {
+            Verdict::Send(ah, skb) => self.ring.post(queue, skb, link, (ah, qpn), doorbell),
             Verdict::Held => {}
             Verdict::Dropped => self.shared.sent.dropped.add(1),
         }
@@ -139,7 +178,7 @@ impl Transmitter {
     }
 
     /// Stops the queue if the ring is full, and makes sure that what is in the ring will be reaped.
-    #[inline]
+    #[inline(always)]
     fn await_completions(&mut self, queue: &LockedQueue) {
         if self.ring.is_full() && !self.is_stopped {
             self.is_stopped = true;
@@ -165,7 +204,7 @@ impl Transmitter {
             let Some(skb) = released.or_else(|| self.connected.routes.take_released()) else {
                 break;
             };
-            self.send(skb, Doorbell::Later);
+            self.send(queue, skb, Doorbell::Later);
         }
         self.ring.settle_doorbell();
         if self.is_stopped && self.ring.is_half_empty() {

@@ -3,7 +3,7 @@
 //! An interface's verbs objects. They last as long as it does, since the QP's number is part of
 //! its address.
 
-use crate::{address::HardwareAddress, module_parameters, mtu};
+use crate::{address::HardwareAddress, module_parameters, mtu, receive::Landing};
 use ib_core::{
     device::Device,
     verbs::{CompletionHandler, Cq, Mr, Pd, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives},
@@ -16,8 +16,11 @@ const MAX_DEPTH: u32 = 8192;
 const MIN_SEND_DEPTH: u32 = 128;
 const MIN_RECV_DEPTH: u32 = 2;
 
+/// A datagram up to this long is cheaper to copy than to map, if the card takes it so.
+pub(crate) const MAX_INLINE_LEN: usize = 120;
+
 /// A QP that sends. That of a connection receives nothing.
-pub(crate) type SendQp = Qp<KBox<SendBuffer>, RecvBuffer>;
+pub(crate) type SendQp = Qp<KBox<SendBuffer>, Landing<RecvBuffer>>;
 
 /// The depth of a queue that was asked to have `wanted`.
 pub(crate) fn depth(wanted: u32, least: u32) -> u32 {
@@ -27,10 +30,11 @@ pub(crate) fn depth(wanted: u32, least: u32) -> u32 {
 pub(crate) struct Transport {
     pub(crate) qp: SendQp,
     pub(crate) send_cq: Cq<KBox<SendBuffer>>,
-    pub(crate) recv_cq: Cq<RecvBuffer>,
+    pub(crate) recv_cq: Cq<Landing<RecvBuffer>>,
     pub(crate) pd: Pd,
     pub(crate) mr: Mr,
     pub(crate) send: QueueSize,
+    pub(crate) inline_len: u32,
     pub(crate) recv_depth: u32,
 }
 
@@ -66,6 +70,7 @@ impl Transport {
         let on_sent = Arc::new(StartPolling(on_sent), GFP_KERNEL)?;
         let send_cq = Cq::new(device, send.depth, vector + 1, on_sent)?;
 
+        let inline_len = attr.max_inline_len.min(MAX_INLINE_LEN as u32);
         let pd = Pd::new(device)?;
         let mr = Mr::local(&pd)?;
         let qp = Qp::new(QpConfig {
@@ -78,6 +83,7 @@ impl Transport {
             options: QpOptions {
                 segmentation_offload: attr.features.segmentation_offload,
                 block_multicast_loopback: attr.features.block_multicast_loopback,
+                inline_len,
             },
         })?;
         Ok(Self {
@@ -87,6 +93,7 @@ impl Transport {
             pd,
             mr,
             send,
+            inline_len,
             recv_depth: recv.depth,
         })
     }

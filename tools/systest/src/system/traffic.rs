@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = &[
     ("multicast6", multicast6),
     ("multicast-leave", multicast_leave),
     ("multicast-to-nobody", multicast_to_nobody),
+    ("short-datagrams", short_datagrams),
     ("udp-bursts", udp_bursts),
     ("tcp-100mb", tcp_100mb),
 ];
@@ -103,6 +104,26 @@ fn multicast_leave(bed: Bed) -> Result<()> {
     wait_for("the join", || check::contains(&groups()?, MGID))?;
     drop(member);
     wait_for("the leave", || check::lacks(&groups()?, MGID))
+}
+
+/// With its headers each size ends a part of an inline send, or is a byte more. Linux leaves the
+/// payload in fragments when it cuts up one write (`UDP_SEGMENT`).
+fn short_datagrams(Bed { subject, peer, .. }: Bed) -> Result<()> {
+    const SEND: &str = "for size in 28 29 88 89; do
+        socat -b $size -u OPEN:/tmp/text UDP4:$peer:5008
+        socat -u OPEN:/tmp/text UDP4:$peer:5008,setsockopt-int=17:103:$size
+    done";
+    peer.sh(": >/tmp/heard")?;
+    let _listener = peer.daemon("socat -u UDP4-RECV:5008 OPEN:/tmp/heard")?;
+    wait_for("the listener", || {
+        peer.sh("exec grep ':1390 ' /proc/net/udp")
+    })?;
+    guest::ping(subject, &peer.ipv4(), "")?;
+    let text = subject.sh("seq -s, 100 | tr '\\n' . | tee /tmp/text")?;
+    subject.sh(&format!("peer={}; {SEND}", peer.ipv4()))?;
+    wait_for("the datagrams", || {
+        check::equal("what arrived", peer.read("/tmp/heard")?, text.repeat(8))
+    })
 }
 
 /// Many times round every ring, in bursts as long as the send queue.

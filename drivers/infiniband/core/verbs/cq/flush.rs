@@ -4,10 +4,10 @@
 
 use super::{
     outstanding::Outstanding,
-    queues::{RecvQueue, SendQueue},
+    work_queues::{RecvQueue, SendQueue},
     Collector,
 };
-use crate::verbs::{Completion, Posted, Status, WorkCompletion, WorkQueue};
+use crate::verbs::{Posted, Status, WorkCompletion, WorkQueue};
 use ib_wire::Qpn;
 use kernel::rbtree::RBTree;
 
@@ -21,6 +21,7 @@ pub(super) fn sends<T: Posted>(
             slot: number as u16,
         };
         flush(qpn, &mut queue.requests, kind, batch);
+        queue.addresses.release(&queue.requests);
     }
 }
 
@@ -42,17 +43,15 @@ fn flush<T: Posted>(
 ) {
     while batch.room() > 0 {
         let queue = kind(requests.oldest());
-        let Some(request) = requests.pop() else {
+        let Some(payload) = requests.pop() else {
             return;
         };
-        batch.take(Completion {
-            payload: request.payload,
-            work: WorkCompletion {
-                qpn,
-                queue,
-                status: Status::Flushed,
-                ..WorkCompletion::default()
-            },
-        });
+        let work = WorkCompletion {
+            qpn,
+            queue,
+            status: Status::Flushed,
+            ..WorkCompletion::default()
+        };
+        batch.take(payload, &work);
     }
 }

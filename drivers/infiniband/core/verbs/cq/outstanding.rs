@@ -2,22 +2,14 @@
 
 //! The requests of one work queue that the card has not given back.
 
-use crate::verbs::ah::Address;
 use core::mem;
-use kernel::{prelude::*, sync::Arc};
-
-/// A posted request.
-pub(in crate::verbs) struct Request<T> {
-    pub(in crate::verbs) payload: T,
-    /// A send's address handle, unless a later send holds the same one.
-    pub(in crate::verbs) address: Option<Arc<Address>>,
-}
+use kernel::prelude::*;
 
 /// Requests in the order of posting. Those that are left when it is dropped are leaked, since the
 /// card may still use them.
 pub(in crate::verbs) struct Outstanding<T> {
     /// A power of two long, and no shorter than `depth`.
-    slots: KVVec<Option<Request<T>>>,
+    slots: KVVec<Option<T>>,
     depth: u32,
     /// How many were posted since the queue was reset, modulo 2^32.
     posted: u32,
@@ -63,28 +55,46 @@ impl<T> Outstanding<T> {
         self.posted
     }
 
+    /// Whether one that was posted before number `end` is left.
     #[inline]
-    fn slot(&mut self, number: u32) -> &mut Option<Request<T>> {
+    pub(in crate::verbs) fn has_any_before(&self, end: u32) -> bool {
+        (1..=self.len()).contains(&end.wrapping_sub(self.retired))
+    }
+
+    #[inline]
+    fn slot(&mut self, number: u32) -> &mut Option<T> {
         let index = number as usize & self.slots.len().wrapping_sub(1);
         &mut self.slots[index]
     }
 
+    /// The oldest request.
     #[inline]
-    pub(in crate::verbs) fn newest(&mut self) -> Option<&mut Request<T>> {
-        self.slot(self.posted.wrapping_sub(1)).as_mut()
+    pub(in crate::verbs) fn first(&mut self) -> Option<&T> {
+        self.slot(self.retired).as_ref()
     }
 
     /// Adds a request, for which the caller has found room.
     #[inline]
-    pub(in crate::verbs) fn push(&mut self, request: Request<T>) {
+    pub(in crate::verbs) fn push(&mut self, request: T) {
         // The slot is empty, and forgetting saves the code that would drop it.
         mem::forget(self.slot(self.posted).replace(request));
         self.posted = self.posted.wrapping_add(1);
     }
 
+    /// Adds the last `count` of `requests`, last first.
+    #[inline]
+    pub(in crate::verbs) fn push_last(&mut self, requests: &mut KVec<T>, count: usize) {
+        let (mut posted, slots) = (self.posted as usize, &mut *self.slots);
+        for request in core::iter::from_fn(|| requests.pop()).take(count) {
+            mem::forget(slots[posted & slots.len().wrapping_sub(1)].replace(request));
+            posted = posted.wrapping_add(1);
+        }
+        self.posted = posted as u32;
+    }
+
     /// Takes the oldest request, which the caller knows the card to be done with.
     #[inline]
-    pub(in crate::verbs) fn pop(&mut self) -> Option<Request<T>> {
+    pub(in crate::verbs) fn pop(&mut self) -> Option<T> {
         let request = self.slot(self.retired).take()?;
         self.retired = self.retired.wrapping_add(1);
         Some(request)

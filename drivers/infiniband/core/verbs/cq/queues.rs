@@ -4,151 +4,43 @@
 
 use super::{
     flush,
-    outstanding::{Outstanding, Request},
+    work_queues::{RecvQueue, SendQueue},
     Collector, Notify,
 };
 use crate::{
-    driver::{CqRing, RecvRing, SendRing, Successor},
-    verbs::{srq::Pool, Ah, Completion, Posted, Status, WorkCompletion, WorkQueue},
+    driver::{CqRing, Successor},
+    verbs::{srq::Pool, Posted, WorkCompletion, WorkQueue},
 };
 use core::ops::Range;
 use ib_wire::Qpn;
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use kernel_ext::print::may_log;
+use pin_init::init_array_from_fn;
 
 /// The most entries that are taken from the driver in one call.
 const POLL_BATCH: usize = 64;
 
-/// A QP's send queue.
-pub(in crate::verbs) struct SendQueue<T> {
-    pub(in crate::verbs) ring: KBox<dyn SendRing>,
-    pub(in crate::verbs) requests: Outstanding<T>,
-    /// The driver's number of slots, less one.
-    slot_mask: u32,
-    /// Whether the QP's state allows posting.
-    pub(in crate::verbs) is_open: bool,
-    /// Whether the card has failed and let go of it. It is not open then.
-    pub(in crate::verbs) is_abandoned: bool,
-    owes_doorbell: bool,
-    /// The number of the request behind the newest signalled one.
-    signalled_end: u32,
-    /// Whether the card may have written to a payload.
-    pub(in crate::verbs) has_fetched: bool,
-    /// Whether a send has failed, which stops the card's send queue.
-    pub(in crate::verbs) has_failed: bool,
-    /// Whether a query has shown such a failure whose completion has yet to be polled.
-    expects_failure: bool,
-}
-
-/// A QP's receive queue.
-pub(in crate::verbs) struct RecvQueue<T> {
-    pub(in crate::verbs) ring: KBox<dyn RecvRing>,
-    pub(in crate::verbs) requests: Outstanding<T>,
-    /// Whether the QP's state allows posting.
-    pub(in crate::verbs) is_open: bool,
-    /// Whether the card has failed and let go of it. It is not open then.
-    pub(in crate::verbs) is_abandoned: bool,
-}
-
-impl<T> SendQueue<T> {
-    pub(in crate::verbs) fn new(
-        ring: KBox<dyn SendRing>,
-        requests: Outstanding<T>,
-        slots: u32,
-    ) -> Self {
-        Self {
-            ring,
-            requests,
-            slot_mask: slots - 1,
-            is_open: false,
-            is_abandoned: false,
-            owes_doorbell: false,
-            signalled_end: 0,
-            has_fetched: false,
-            has_failed: false,
-            expects_failure: false,
-        }
-    }
-
-    /// Keeps what the driver has just been given a send for.
-    #[inline]
-    pub(in crate::verbs) fn keep(&mut self, payload: T, ah: Option<&Ah>, is_signalled: bool) {
-        // Sends complete in order, so of a run with one handle only the newest need hold it.
-        let address = ah.map(|ah| {
-            let previous = self.requests.newest();
-            previous
-                .and_then(|request| request.address.take_if(|held| Arc::ptr_eq(held, &ah.0)))
-                .unwrap_or_else(|| ah.0.clone())
-        });
-        self.requests.push(Request { payload, address });
-        self.owes_doorbell = true;
-        if is_signalled {
-            self.signalled_end = self.requests.next();
-        }
-    }
-
-    /// Takes note that the card says a send has failed. By the time that this is polled, the QP may
-    /// have been made ready again.
-    pub(in crate::verbs) fn expect_failure(&mut self) {
-        self.expects_failure = !self.has_failed;
-    }
-
-    /// Whether a signalled send has yet to be polled. This tells the card of any that wait.
-    pub(in crate::verbs) fn awaits_completion(&mut self) -> bool {
-        self.settle_doorbell();
-        let ahead = self.signalled_end.wrapping_sub(self.requests.oldest());
-        (1..=self.requests.len()).contains(&ahead)
-    }
-
-    #[inline]
-    pub(in crate::verbs) fn settle_doorbell(&mut self) {
-        if self.is_open && core::mem::take(&mut self.owes_doorbell) {
-            self.ring.ring_doorbell();
-        }
-    }
-
-    /// Starts afresh, once the QP has been reset and its requests taken back.
-    pub(in crate::verbs) fn rewind(&mut self) {
-        self.ring.reset();
-        self.requests.rewind();
-        (self.owes_doorbell, self.signalled_end) = (false, 0);
-        (self.has_failed, self.expects_failure) = (false, false);
-        self.is_abandoned = false;
-    }
-}
-
-impl<T> RecvQueue<T> {
-    /// Starts afresh, once the QP has been reset and its requests taken back.
-    pub(in crate::verbs) fn rewind(&mut self) {
-        self.ring.reset();
-        self.requests.rewind();
-        self.is_abandoned = false;
-    }
-}
-
 /// Entries that have left the driver's ring and not yet been matched with their requests. They
 /// outlast a poll when one of them brings back more unsignalled sends than the caller can take.
 pub(super) struct Unclaimed {
-    entries: KVec<WorkCompletion>,
+    entries: KBox<[WorkCompletion; POLL_BATCH]>,
     waiting: Range<usize>,
 }
 
 impl Unclaimed {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
-            entries: KVec::from_elem(WorkCompletion::default(), POLL_BATCH, GFP_KERNEL)?,
+            entries: KBox::init(
+                init_array_from_fn(|_| WorkCompletion::default()),
+                GFP_KERNEL,
+            )?,
             waiting: 0..0,
         })
     }
 
     #[inline]
-    fn first(&self) -> Option<&WorkCompletion> {
-        self.entries.get(self.waiting.clone())?.first()
-    }
-
-    #[inline]
-    fn advance(&mut self) {
-        self.waiting.next();
+    fn waiting(&self) -> &[WorkCompletion] {
+        self.entries.get(self.waiting.clone()).unwrap_or_default()
     }
 
     fn purge(&mut self, is_stale: &mut impl FnMut(&WorkCompletion) -> bool) {
@@ -315,29 +207,19 @@ impl<T: Posted> Queues<T> {
         self.purge(|work| work.queue == WorkQueue::Xrc { srq });
     }
 
+    #[inline]
     pub(super) fn poll(&mut self, batch: &mut impl Collector<T>) {
-        let mut ring_is_empty = false;
         self.has_unseen = false;
-
-        while batch.room() > 0 {
-            if let Some(&WorkCompletion { qpn, queue, .. }) = self.unclaimed.first() {
-                let claimed = match queue {
-                    WorkQueue::Recv => self.claim_recvs(qpn, batch),
-                    WorkQueue::Send { slot } => self.claim_sends(qpn, slot, batch),
-                    WorkQueue::Xrc { .. } => self.claim_shared(batch),
-                };
-                if claimed.is_none() {
-                    self.discard_stray(qpn);
-                }
-                continue;
-            }
-            let Some(ring) = self.ring.as_mut().filter(|_| !ring_is_empty) else {
+        if !self.unclaimed.waiting.is_empty() {
+            self.claim_left_over(batch);
+        }
+        while let (wanted @ 1.., Some(ring)) = (batch.room().min(POLL_BATCH), &mut self.ring) {
+            let found = ring.poll(&mut self.unclaimed.entries[..wanted]).min(wanted);
+            self.unclaimed.waiting = 0..found;
+            self.claim_all(batch);
+            if found < wanted {
                 break;
-            };
-            let wanted = batch.room().min(POLL_BATCH);
-            let found = ring.poll(&mut self.unclaimed.entries[..wanted]);
-            self.unclaimed.waiting = 0..found.min(wanted);
-            ring_is_empty = found < wanted;
+            }
         }
         if self.has_abandoned {
             // If there is room left, everything that the card has finished has been taken.
@@ -346,72 +228,54 @@ impl<T: Posted> Queues<T> {
         }
     }
 
-    /// Claims the receives of one QP that stand first. `None` means that the first has no request.
-    #[inline]
-    fn claim_recvs(&mut self, qpn: Qpn, batch: &mut impl Collector<T>) -> Option<()> {
-        let Some(RecvQueue { requests, .. }) = self.recvs.get_mut(&qpn) else {
-            return self.claim_shared(batch);
-        };
-        while let Some(&work) = self.unclaimed.first() {
-            if batch.room() == 0 || work.qpn != qpn || work.queue != WorkQueue::Recv {
-                break;
-            }
-            let mut payload = requests.pop()?.payload;
-            payload.on_receive(work.len as usize);
-            batch.take(Completion { payload, work });
-            self.unclaimed.advance();
-        }
-        Some(())
-    }
-
-    /// Claims the receive that stands first from its SRQ. `None` means that no receive is there.
-    #[inline(never)]
-    fn claim_shared(&mut self, batch: &mut impl Collector<T>) -> Option<()> {
-        let work = *self.unclaimed.first()?;
-        let mut payload = self.pools.get(&Feeder::of(&work)?)?.claim(work.receive)?;
-        payload.on_receive(work.len as usize);
-        batch.take(Completion { payload, work });
-        self.unclaimed.advance();
-        Some(())
-    }
-
-    /// Claims the sends up to the one in `slot`. `None` means that no send is there.
-    #[inline]
-    fn claim_sends(&mut self, qpn: Qpn, slot: u16, batch: &mut impl Collector<T>) -> Option<()> {
-        let queue = self.sends.get_mut(&qpn)?;
-        let mut earlier = u32::from(slot).wrapping_sub(queue.requests.oldest()) & queue.slot_mask;
-        if earlier >= queue.requests.len() {
-            return None;
-        }
-        let mut work = *self.unclaimed.first()?;
-        let status = core::mem::take(&mut work.status);
-
-        while batch.room() > 0 {
-            let mut payload = queue.requests.pop()?.payload;
-            if queue.has_fetched {
-                payload.on_receive(usize::MAX);
-            }
-            if earlier == 0 {
-                work.status = status;
-                if !matches!(status, Status::Success | Status::Flushed) {
-                    queue.has_failed |= !core::mem::take(&mut queue.expects_failure);
-                }
-                batch.take(Completion { payload, work });
-                self.unclaimed.advance();
-                break;
-            }
-            // A send that fails completes whether it was signalled or not, so this one succeeded.
-            batch.take(Completion { payload, work });
-            earlier -= 1;
-        }
-        Some(())
-    }
-
     #[cold]
-    fn discard_stray(&mut self, qpn: Qpn) {
-        self.unclaimed.advance();
-        if may_log() {
-            pr_warn!("QP {:#x} has no request for a completion\n", qpn.get());
+    fn claim_left_over(&mut self, batch: &mut impl Collector<T>) {
+        self.claim_all(batch);
+    }
+
+    /// Matches entries with their requests, until none waits or `batch` is full.
+    #[inline(always)]
+    fn claim_all(&mut self, batch: &mut impl Collector<T>) {
+        let mut entries = self.unclaimed.waiting();
+        while let Some(first @ &WorkCompletion { qpn, queue, .. }) = entries.first() {
+            if batch.room() == 0 {
+                break;
+            }
+            let mut claimed = match queue {
+                WorkQueue::Send { .. } => {
+                    (self.sends.get_mut(&qpn)).map_or(0, |sends| sends.claim(qpn, entries, batch))
+                }
+                _ => match self.recvs.get_mut(&qpn) {
+                    Some(recvs) if queue == WorkQueue::Recv => recvs.claim(qpn, entries, batch),
+                    _ => Self::claim_shared(&self.pools, first, batch).map_or(0, |()| 1),
+                },
+            };
+            if claimed == 0 && batch.room() > 0 {
+                report_stray(qpn);
+                claimed = 1;
+            }
+            entries = entries.get(claimed..).unwrap_or_default();
         }
+        self.unclaimed.waiting.start = self.unclaimed.waiting.end.wrapping_sub(entries.len());
+    }
+
+    /// Claims a receive from its SRQ. `None` means that no receive is there.
+    #[inline(never)]
+    fn claim_shared(
+        pools: &RBTree<Feeder, Arc<Pool<T>>>,
+        work: &WorkCompletion,
+        batch: &mut impl Collector<T>,
+    ) -> Option<()> {
+        let mut payload = pools.get(&Feeder::of(work)?)?.claim(work.receive)?;
+        payload.on_receive(work.len as usize);
+        batch.take(payload, work);
+        Some(())
+    }
+}
+
+#[cold]
+fn report_stray(qpn: Qpn) {
+    if may_log() {
+        pr_warn!("QP {:#x} has no request for a completion\n", qpn.get());
     }
 }

@@ -6,12 +6,9 @@
 
 #![allow(unsafe_code)]
 
-use super::{Qp, UdSend};
+use super::{Doorbell, Qp, UdSend};
 use crate::verbs::{
-    cq::{
-        outstanding::Request,
-        queues::{RecvQueue, SendQueue},
-    },
+    cq::work_queues::{RecvQueue, SendQueue},
     Posted,
 };
 use kernel::prelude::*;
@@ -69,7 +66,8 @@ impl<S: Posted, R: Posted> SendChain<'_, S, R> {
     ) -> Result {
         // SAFETY: The request is kept below, and our caller answers for the segments until then.
         unsafe { self.qp.write_send(self.queue, send, &[], segments) }?;
-        self.queue.keep(payload, Some(send.ah), send.signalled);
+        self.queue
+            .keep(payload, Some(send.ah), send.signalled, Doorbell::Later);
         Ok(())
     }
 }
@@ -91,8 +89,7 @@ impl<R> RecvChain<'_, R> {
         // SAFETY: The list is not too long, and the queue has room. The segments are the card's
         // while the queue keeps `payload`: until a completion or a reset, and otherwise for ever.
         unsafe { self.queue.ring.post(&[segments]) };
-        let address = None;
-        self.queue.requests.push(Request { payload, address });
+        self.queue.requests.push(payload);
         Ok(())
     }
 }

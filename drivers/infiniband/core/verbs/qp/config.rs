@@ -93,6 +93,8 @@ pub struct QpOptions {
     pub segmentation_offload: bool,
     /// Keeps the QP from receiving its own multicast.
     pub block_multicast_loopback: bool,
+    /// The most bytes for [`Qp::post_inline`](super::Qp::post_inline).
+    pub inline_len: u32,
 }
 
 /// What a QP is to be.
@@ -128,6 +130,7 @@ impl QpSpec {
                 .send
                 .is_within(attr.max_queue_depth, attr.max_send_segments)
             || (self.kind != QpKind::Datagram && self.options != QpOptions::default())
+            || self.options.inline_len > attr.max_inline_len
             || (self.kind == QpKind::XrcTarget) != self.xrc_domain.is_some()
         {
             return Err(EINVAL);

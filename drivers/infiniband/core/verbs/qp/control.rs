@@ -12,8 +12,10 @@ use crate::{
     driver::{DeviceOps, QpOps, QpSpec},
     verbs::{
         cq::{
+            addresses::Addresses,
             outstanding::Outstanding,
-            queues::{Feeder, RecvQueue, SendQueue},
+            queues::Feeder,
+            work_queues::{RecvQueue, SendQueue},
         },
         srq::Pool,
         Cq, Posted,
@@ -65,12 +67,17 @@ struct Control<S, R> {
 }
 
 /// Requests that the card is done with.
-struct Leftovers<S, R>(Outstanding<S>, Option<Outstanding<R>>);
+struct Leftovers<S, R> {
+    sends: Outstanding<S>,
+    addresses: Addresses,
+    recvs: Option<Outstanding<R>>,
+}
 
 impl<S, R> Drop for Leftovers<S, R> {
     fn drop(&mut self) {
-        while self.0.pop().is_some() {}
-        while self.1.as_mut().and_then(Outstanding::pop).is_some() {}
+        while self.sends.pop().is_some() {}
+        self.addresses.release(&self.sends);
+        while self.recvs.as_mut().and_then(Outstanding::pop).is_some() {}
     }
 }
 
@@ -120,6 +127,10 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         pool: Option<&Arc<Pool<R>>>,
     ) -> Result<KBox<dyn QpOps>> {
         let sends = Outstanding::new(spec.send.depth)?;
+        let addresses = Addresses::new(match spec.kind.is_connected() {
+            true => 0,
+            false => spec.send.depth,
+        })?;
         let recvs = Outstanding::new(spec.recv.depth)?;
         let send_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let recv_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
@@ -139,7 +150,7 @@ impl<S: Posted, R: Posted> Shared<S, R> {
             return Err(EEXIST);
         }
 
-        let send = SendQueue::new(new.send, sends, slots);
+        let send = SendQueue::new(new.send, sends, addresses, slots);
         (send_cq.lock().sends).insert(send_node.into_node(number, send));
         if let Some(ring) = new.recv {
             let recv = RecvQueue {
@@ -272,11 +283,11 @@ impl<S: Posted, R: Posted> Shared<S, R> {
     pub(super) fn reset(&self, mut unsent: impl FnMut(S), mut unfilled: impl FnMut(R)) -> Result {
         let _moving = self.moving.lock();
         self.stop(&mut self.control.lock())?;
-        while let Some(request) = self.with_sends(|queue| queue.requests.pop()).flatten() {
-            unsent(request.payload);
+        while let Some(payload) = self.with_sends(SendQueue::take_back).flatten() {
+            unsent(payload);
         }
-        while let Some(request) = self.with_recvs(|queue| queue.requests.pop()).flatten() {
-            unfilled(request.payload);
+        while let Some(payload) = self.with_recvs(|queue| queue.requests.pop()).flatten() {
+            unfilled(payload);
         }
         self.hand_back_shared(unfilled);
         self.events.clear();
@@ -344,7 +355,11 @@ impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
         self.events.close();
         control.driver = None;
         if let (Ok(()), Some(send)) = (stopped, send) {
-            control.leftovers = Some(Leftovers(send.requests, recv.map(|recv| recv.requests)));
+            control.leftovers = Some(Leftovers {
+                sends: send.requests,
+                addresses: send.addresses,
+                recvs: recv.map(|recv| recv.requests),
+            });
         } else {
             self.pool.iter().for_each(|pool| pool.condemn());
             pr_err!(

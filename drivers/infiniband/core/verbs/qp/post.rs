@@ -4,14 +4,12 @@
 
 #![allow(unsafe_code)]
 
-use super::Qp;
+use super::{Qp, QpKind};
 use crate::{
     driver::{RawSend, SpecialRoute},
     verbs::{
-        cq::{
-            outstanding::Request,
-            queues::{RecvQueue, SendQueue},
-        },
+        ah::Address,
+        cq::work_queues::{RecvQueue, SendQueue},
         Ah, Posted,
     },
 };
@@ -20,7 +18,7 @@ use kernel::prelude::*;
 use kernel_ext::dma::{Segment, Sink, Source};
 
 /// The most receives that are given to the driver in one call.
-const RECV_BATCH: usize = 32;
+const RECV_BATCH: usize = 16;
 
 /// Where and how a datagram is sent.
 pub struct UdSend<'a> {
@@ -107,7 +105,7 @@ impl<S: Posted, R: Posted> Qp<S, R> {
     ///
     /// On success the caller must call [`SendQueue::keep`] with the send's handle before it
     /// unlocks, and the card must be able to read `segments` until `queue` gives that request up.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn write_send(
         &self,
         queue: &mut SendQueue<S>,
@@ -128,36 +126,112 @@ impl<S: Posted, R: Posted> Qp<S, R> {
                     && self.spec.options.segmentation_offload
             }
         };
-        if !queue.is_open
-            || !can_offload
-            || !address.is_sibling_of(&self.parent)
-            || segments.len() > self.spec.send.segments as usize
-        {
+        if !can_offload || segments.len() > self.spec.send.segments as usize {
             return Err(EINVAL);
         }
-        if queue.requests.room() == 0 {
-            return Err(ENOMEM);
-        }
-        let route = match self.spec.kind.special_port() {
-            None => None,
-            Some(port) if port == address.attr.port => Some(SpecialRoute {
-                attr: &address.attr,
-                source_gid: address.source_gid,
-                pkey: self.device().port(port)?.pkey(send.pkey_index)?,
-            }),
-            Some(_) => return Err(EINVAL),
+        self.check_datagram(queue, send)?;
+        let special;
+        let route = match self.spec.kind {
+            QpKind::Datagram => None,
+            _ => {
+                special = self.special_route(address, send.pkey_index)?;
+                Some(&special)
+            }
         };
 
         let raw = RawSend {
             request: send,
             vector: &address.vector,
-            route: route.as_ref(),
+            route,
             header,
             segments,
         };
         // SAFETY: The queue has room. Our caller keeps the segments and the handle for as long as
         // `queue` keeps the request: until a completion or a reset, and otherwise for ever.
         unsafe { queue.ring.post(&raw) }
+    }
+
+    #[inline]
+    fn check_datagram(&self, queue: &SendQueue<S>, send: &UdSend<'_>) -> Result {
+        if !queue.is_open || !send.ah.0.is_sibling_of(&self.parent) {
+            Err(EINVAL)
+        } else if queue.requests.room() == 0 {
+            Err(ENOMEM)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails unless this is QP0 or QP1 of the handle's port.
+    #[cold]
+    fn special_route<'a>(&self, address: &'a Address, pkey_index: u16) -> Result<SpecialRoute<'a>> {
+        let port = address.attr.port;
+        if self.spec.kind.special_port() != Some(port) {
+            return Err(EINVAL);
+        }
+        Ok(SpecialRoute {
+            attr: &address.attr,
+            source_gid: address.source_gid,
+            pkey: self.device().port(port)?.pkey(pkey_index)?,
+        })
+    }
+
+    /// Has `write` give the driver a request for `payload`, and keeps the payload if it has. It
+    /// returns the request's address handle, and whether it is signalled.
+    #[inline(always)]
+    fn keep_if<'a>(
+        &self,
+        mut payload: S,
+        doorbell: Doorbell,
+        write: impl FnOnce(&mut SendQueue<S>, &mut S) -> Result<(Option<&'a Ah>, bool)>,
+    ) -> Result<u32, Rejected<S>> {
+        let mut queues = self.shared.send_cq.lock();
+        let Some(queue) = queues.sends.get_mut(&self.number()) else {
+            let error = ENODEV;
+            return Err(Rejected { error, payload });
+        };
+        match write(queue, &mut payload) {
+            Ok((ah, is_signalled)) => Ok(queue.keep(payload, ah, is_signalled, doorbell)),
+            Err(error) => {
+                queue.settle_doorbell();
+                Err(Rejected { error, payload })
+            }
+        }
+    }
+
+    /// Queues a datagram that is copied into the request, and returns how many more the queue
+    /// takes. `token` only stands for it, and comes back as a payload would. Any context.
+    ///
+    /// Fails with `EINVAL` for no bytes, or more than [`super::QpOptions::inline_len`].
+    #[inline(always)]
+    pub fn post_inline(
+        &self,
+        send: &UdSend<'_>,
+        bytes: &[u8],
+        token: S,
+        doorbell: Doorbell,
+    ) -> Result<u32, Rejected<S>> {
+        self.keep_if(
+            token,
+            doorbell,
+            #[inline(always)]
+            |queue, _| {
+                let can_offload = match send.offload {
+                    Offload::None => true,
+                    Offload::Checksum => self.device().attr().features.checksum_offload,
+                    Offload::Segment { .. } => false,
+                };
+                if !can_offload
+                    || !(1..=self.spec.options.inline_len as usize).contains(&bytes.len())
+                {
+                    return Err(EINVAL);
+                }
+                self.check_datagram(queue, send)?;
+                // SAFETY: The queue has room, and on success `keep_if` gives it the handle.
+                unsafe { queue.ring.post_inline(send, &send.ah.0.vector, bytes) }?;
+                Ok((Some(send.ah), send.signalled))
+            },
+        )
     }
 
     /// Lets `fill` post receives, and announces them whether or not it fails.
@@ -183,55 +257,47 @@ impl<S: Posted, R: Posted> Qp<S, R> {
 }
 
 impl<S: Source, R: Posted> Qp<S, R> {
-    /// Has `write` give the driver a request for `payload`, and keeps the payload if it has. It
-    /// returns the request's address handle, and whether it is signalled.
-    #[inline]
+    /// Like [`Self::keep_if`], for a payload that the card is lent.
+    #[inline(always)]
     pub(super) fn enqueue<'a>(
         &self,
-        mut payload: S,
+        payload: S,
         doorbell: Doorbell,
         write: impl FnOnce(&mut SendQueue<S>, &S) -> Result<(Option<&'a Ah>, bool)>,
     ) -> Result<u32, Rejected<S>> {
-        let mut queues = self.shared.send_cq.lock();
-        let Some(queue) = queues.sends.get_mut(&self.number()) else {
-            let error = ENODEV;
-            return Err(Rejected { error, payload });
-        };
-        let outcome = if self.device().has_mapped(&payload) {
-            payload.sync_for_device();
-            write(queue, &payload)
-        } else {
-            Err(EINVAL)
-        };
-        match outcome {
-            Ok((ah, is_signalled)) => queue.keep(payload, ah, is_signalled),
-            Err(error) => {
-                queue.settle_doorbell();
-                return Err(Rejected { error, payload });
-            }
-        }
-
-        let room = queue.requests.room();
-        if doorbell == Doorbell::Now || room == 0 {
-            queue.settle_doorbell();
-        }
-        Ok(room)
+        self.keep_if(
+            payload,
+            doorbell,
+            #[inline(always)]
+            |queue, payload| {
+                if !self.device().has_mapped(payload) {
+                    return Err(EINVAL);
+                }
+                payload.sync_for_device();
+                write(queue, payload)
+            },
+        )
     }
 
     /// Queues a datagram, and returns how many more the queue takes. Any context.
-    #[inline]
+    #[inline(always)]
     pub fn post_send(
         &self,
         send: &UdSend<'_>,
         payload: S,
         doorbell: Doorbell,
     ) -> Result<u32, Rejected<S>> {
-        self.enqueue(payload, doorbell, |queue, payload| {
-            // SAFETY: `enqueue` has found the segments mapped for this device, which may read them.
-            // On success it gives their owner to `queue`, with the handle.
-            unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }?;
-            Ok((Some(send.ah), send.signalled))
-        })
+        self.enqueue(
+            payload,
+            doorbell,
+            #[inline(always)]
+            |queue, payload| {
+                // SAFETY: `enqueue` has found the segments mapped for this device, which may read them.
+                // On success it gives their owner to `queue`, with the handle.
+                unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }?;
+                Ok((Some(send.ah), send.signalled))
+            },
+        )
     }
 
     /// Tells the card of the sends that were posted with [`Doorbell::Later`]. Any context.
@@ -262,14 +328,14 @@ impl<S: Posted, R: Sink> Qp<S, R> {
 
     #[inline]
     fn write_recvs(&self, queue: &mut RecvQueue<R>, buffers: &mut KVec<R>) -> Result {
+        let (device, max_segments) = (&**self.device(), self.spec.recv.segments as usize);
         while !buffers.is_empty() {
             let room = (queue.requests.room() as usize).min(RECV_BATCH);
+            let first = buffers.len().saturating_sub(room);
             let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
             let mut count = 0;
-            for (list, buffer) in lists.iter_mut().zip(buffers.iter_mut().rev().take(room)) {
-                if !self.device().has_mapped(buffer)
-                    || buffer.segments().len() > self.spec.recv.segments as usize
-                {
+            for (list, buffer) in lists.iter_mut().zip(buffers[first..].iter_mut().rev()) {
+                if !device.has_mapped(buffer) || buffer.segments().len() > max_segments {
                     break;
                 }
                 buffer.sync_for_device();
@@ -284,10 +350,7 @@ impl<S: Posted, R: Sink> Qp<S, R> {
             // this device to write. Their owners move into `queue.requests` in the same order,
             // which gives them up only for a completion or after a reset, and leaks them otherwise.
             unsafe { queue.ring.post(&lists[..count]) };
-            for payload in core::iter::from_fn(|| buffers.pop()).take(count) {
-                let address = None;
-                queue.requests.push(Request { payload, address });
-            }
+            queue.requests.push_last(buffers, count);
         }
         Ok(())
     }

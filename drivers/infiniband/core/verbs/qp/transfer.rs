@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::{Doorbell, Qp, QpKind, Rejected};
-use crate::verbs::{cq::queues::SendQueue, Posted, RemoteAddress};
+use crate::verbs::{cq::work_queues::SendQueue, Posted, RemoteAddress};
 use kernel::prelude::*;
 use kernel_ext::dma::{Sink, Source};
 
@@ -58,10 +58,12 @@ impl Operation {
     pub const SEND: Self = Self::Send { immediate: None };
 
     /// Whether the card writes to the payload. Only a reliable QP has such operations.
+    #[inline]
     pub fn fetches(&self) -> bool {
         !matches!(self, Self::Send { .. } | Self::Write { .. })
     }
 
+    #[inline]
     fn is_atomic(&self) -> bool {
         matches!(self, Self::CompareAndSwap { .. } | Self::FetchAndAdd { .. })
     }
@@ -85,6 +87,7 @@ pub struct Transfer {
 
 impl Transfer {
     /// A signalled request with no options.
+    #[inline]
     pub const fn new(operation: Operation) -> Self {
         Self {
             operation,
@@ -98,24 +101,31 @@ impl Transfer {
 
 impl<S: Source, R: Posted> Qp<S, R> {
     /// Queues a send or a write, and returns how many more requests the queue takes. Any context.
+    #[inline(always)]
     pub fn post_message(
         &self,
         transfer: &Transfer,
         payload: S,
         doorbell: Doorbell,
     ) -> Result<u32, Rejected<S>> {
-        self.enqueue(payload, doorbell, |queue, payload| {
-            if transfer.operation.fetches() {
-                return Err(EINVAL);
-            }
-            self.check_transfer(queue, transfer, payload)?;
-            // SAFETY: The queue has room. `enqueue` has found the segments mapped for this device,
-            // which only reads them, and on success gives their owner to `queue`.
-            unsafe { queue.ring.post_transfer(transfer, payload.segments()) }?;
-            Ok((None, transfer.signalled))
-        })
+        self.enqueue(
+            payload,
+            doorbell,
+            #[inline(always)]
+            |queue, payload| {
+                if transfer.operation.fetches() {
+                    return Err(EINVAL);
+                }
+                self.check_transfer(queue, transfer, payload)?;
+                // SAFETY: The queue has room. `enqueue` has found the segments mapped for this device,
+                // which only reads them, and on success gives their owner to `queue`.
+                unsafe { queue.ring.post_transfer(transfer, payload.segments()) }?;
+                Ok((None, transfer.signalled))
+            },
+        )
     }
 
+    #[inline(always)]
     fn check_transfer(&self, queue: &SendQueue<S>, transfer: &Transfer, payload: &S) -> Result {
         let (operation, segments) = (&transfer.operation, payload.segments());
         let has_operation = match (self.spec.kind, transfer.remote_srq) {

@@ -203,6 +203,31 @@ mod suite {
     }
 
     #[test]
+    fn each_handle_goes_with_its_own_last_send() -> Result {
+        let bench = Bench::new()?;
+        let (others, handles) = (bench.card.census().ahs, [bench.ah()?, bench.ah()?]);
+        for _lap in 0..3 {
+            let third = bench.ah()?;
+            bench.send(&third, 0)?;
+            (1..DEPTH as u8)
+                .try_for_each(|id| bench.send(&handles[usize::from(id % 2)], id).map(drop))?;
+            drop(third);
+            assert_eq!(bench.card.census().ahs, others + 3);
+            assert!(bench.yields(1, &[(0, Status::Success)])?);
+            assert_eq!(bench.card.census().ahs, others + 2);
+            assert_eq!(bench.poll(16)?.len(), DEPTH as usize - 1);
+        }
+
+        bench.send(&handles[0], 1)?;
+        bench.send(&handles[1], 2)?;
+        drop(handles);
+        assert_eq!(bench.card.census().ahs, others + 2);
+        bench.qp.reset(drop, drop)?;
+        assert_eq!(bench.card.census().ahs, others);
+        Ok(())
+    }
+
+    #[test]
     fn the_last_child_can_end_its_domain_in_atomic_context() -> Result {
         let card = TestDevice::new(Options::default())?;
         let before = card.census();

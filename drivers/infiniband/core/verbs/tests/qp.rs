@@ -65,7 +65,12 @@ mod suite {
         assert_eq!(create(|c| c.recv = own(MAX_DEPTH + 1, 1)), Some(EINVAL));
         assert_eq!(create(|c| c.recv = own(1, 3)), Some(EINVAL));
         assert_eq!(create(|c| c.recv = Receives::None), Some(EINVAL));
-        assert_eq!(create(|c| c.kind = QpKind::Reliable), Some(EOPNOTSUPP));
+        assert_eq!(create(|c| c.options.inline_len = 17), Some(EINVAL));
+        assert_eq!(create(|c| c.kind = QpKind::Reliable), Some(EINVAL));
+        assert_eq!(
+            create(|c| (c.kind, c.options) = (QpKind::Reliable, QpOptions::default())),
+            Some(EOPNOTSUPP)
+        );
         assert_eq!(
             create(|c| c.options.segmentation_offload = true),
             Some(EOPNOTSUPP)
@@ -79,6 +84,28 @@ mod suite {
             };
             assert_eq!(bench.post(&send, 1, Doorbell::Now), Err(EINVAL));
         }
+        Ok(())
+    }
+
+    #[test]
+    fn an_inline_send_carries_its_bytes_and_not_its_token() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        let post = |bytes: &[u8], offload| {
+            let send = UdSend {
+                offload,
+                ..bench.request(&ah)
+            };
+            let token = bench.payload(7, 8)?;
+            Ok((bench.qp).post_inline(&send, bytes, token, Doorbell::Now)?)
+        };
+        assert_eq!(post(&[], Offload::None), Err(EINVAL));
+        assert_eq!(post(&[0; INLINE_LEN + 1], Offload::None), Err(EINVAL));
+        assert_eq!(post(b"four", Offload::Checksum), Err(EINVAL));
+        assert_eq!(post(b"four", Offload::Segment { mss: 1 }), Err(EINVAL));
+        assert_eq!(post(b"four", Offload::None), Ok(DEPTH - 1));
+        assert_eq!(*bench.card.take_sent().ok_or(EIO)?.bytes, *b"four");
+        assert!(bench.yields(8, &[(7, Success)])?);
         Ok(())
     }
 

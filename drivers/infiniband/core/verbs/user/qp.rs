@@ -259,6 +259,7 @@ fn check(spec: &QpSpec, context: &Context) -> Result {
         || spec.kind == QpKind::XrcTarget
         || (spec.kind.is_xrc() && spec.srq.is_some())
         || spec.options.segmentation_offload
+        || spec.options.inline_len > 0
         || spec.send.depth.max(spec.recv.depth) > context.limits()?.max_queue_depth
         || spec.send.segments > attr.max_send_segments
         || spec.recv.segments > attr.max_recv_segments

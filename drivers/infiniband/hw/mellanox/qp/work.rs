@@ -8,7 +8,7 @@ use crate::{
     cells, flag,
     ring::{view, Be32, Be64},
 };
-use ib_core::verbs::{Offload, Operation, QpKind, RemoteAddress, Transfer, UdSend};
+use ib_core::verbs::{Offload, Operation, QpKind, Transfer, UdSend};
 use kernel_ext::dma::Segment;
 
 const OPCODE_WRITE: u32 = 0x08;
@@ -83,6 +83,9 @@ impl Unit {
 /// Writes a receive's `segments` into `units`, and ends the list if it is shorter than they are.
 #[inline]
 pub fn write_list(units: &[Unit], key: u32, segments: &[Segment]) {
+    if let ([unit], &[segment]) = (units, segments) {
+        return unit.write(key, segment);
+    }
     for (unit, &segment) in units.iter().zip(segments) {
         unit.write(key, segment);
     }
@@ -98,46 +101,46 @@ pub fn transfer_overhead(kind: QpKind) -> usize {
 
 /// Writes what a transfer has before its `segments` at the start of `body`. Returns its head, and
 /// the units for the segments. `None` means that it does not fit, and that nothing was written.
-#[inline]
+#[inline(always)]
 pub fn write_transfer<'a>(
     body: &'a [Unit],
     transfer: &Transfer,
     segments: usize,
 ) -> Option<(Head, &'a [Unit])> {
+    let head = |opcode, immediate: Option<[u8; 4]>, units: usize| Head {
+        opcode: opcode | flag(immediate.is_some(), WITH_IMMEDIATE),
+        flags: flag(transfer.solicited, SOLICITED) | (transfer.remote_srq.unwrap_or(0) << 8),
+        operand: immediate.map_or(0, u32::from_be_bytes),
+        size: (units as u32).wrapping_add(1) | flag(transfer.fenced, FENCE),
+    };
     let (opcode, immediate, remote, operands) = match transfer.operation {
-        Operation::Send { immediate } => (OPCODE_SEND, immediate, None, None),
-        Operation::Write { to, immediate } => (OPCODE_WRITE, immediate, Some(to), None),
-        Operation::Read { from } => (OPCODE_READ, None, Some(from), None),
-        Operation::CompareAndSwap { at, expected, new } => (
-            OPCODE_COMPARE_AND_SWAP,
-            None,
-            Some(at),
-            Some((new, expected)),
-        ),
+        Operation::Send { immediate } => {
+            return Some((
+                head(OPCODE_SEND, immediate, segments),
+                body.get(..segments)?,
+            ));
+        }
+        Operation::Write { to, immediate } => (OPCODE_WRITE, immediate, to, None),
+        Operation::Read { from } => (OPCODE_READ, None, from, None),
+        Operation::CompareAndSwap { at, expected, new } => {
+            (OPCODE_COMPARE_AND_SWAP, None, at, Some((new, expected)))
+        }
         Operation::FetchAndAdd { at, amount } => {
-            (OPCODE_FETCH_AND_ADD, None, Some(at), Some((amount, 0)))
+            (OPCODE_FETCH_AND_ADD, None, at, Some((amount, 0)))
         }
     };
-    let before = usize::from(remote.is_some()) + usize::from(operands.is_some());
+    let before = 1 + usize::from(operands.is_some());
     let body = body.get(..before + segments)?;
-    if let Some((RemoteAddress { address, key }, unit)) = remote.zip(body.first()) {
-        let remote: &Remote = view(unit);
-        remote.address.set(address);
-        remote.key.set(key);
-        remote._reserved.set(0);
-    }
+    let place: &Remote = view(body.first()?);
+    place.address.set(remote.address);
+    place.key.set(remote.key);
+    place._reserved.set(0);
     if let Some(((new_or_amount, expected), unit)) = operands.zip(body.get(1)) {
         let operands: &Operands = view(unit);
         operands.new_or_amount.set(new_or_amount);
         operands.expected.set(expected);
     }
-    let head = Head {
-        opcode: opcode | flag(immediate.is_some(), WITH_IMMEDIATE),
-        flags: flag(transfer.solicited, SOLICITED) | (transfer.remote_srq.unwrap_or(0) << 8),
-        operand: immediate.map_or(0, u32::from_be_bytes),
-        size: (body.len() as u32 + 1) | flag(transfer.fenced, FENCE),
-    };
-    Some((head, body.get(before..)?))
+    Some((head(opcode, immediate, body.len()), body.get(before..)?))
 }
 
 impl Destination {

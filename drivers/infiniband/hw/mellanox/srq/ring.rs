@@ -132,7 +132,7 @@ unsafe impl<A: Announcer> SrqRing for SharedRing<A> {
     unsafe fn post(&mut self, segments: &[Segment]) -> u32 {
         let slot = self.head;
         self.head = self.next[slot as usize];
-        write_list(&self.ring.units(slot)[1..], self.key, segments);
+        write_list(self.ring.rest(slot), self.key, segments);
         self.announcer.add(&self.ring, slot);
         slot
     }

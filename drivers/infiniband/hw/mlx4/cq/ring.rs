@@ -15,6 +15,7 @@ use ib_core::{
 use ib_mellanox::{
     cells,
     cq::{close_gaps, status, CqEvents, DOORBELL},
+    flag,
     ring::{Be16, Be32, Byte, QueueMemory, Record, Ring},
     Uar,
 };
@@ -25,6 +26,7 @@ use kernel_ext::dma::{read_barrier, write_barrier};
 const IS_SEND: u8 = 0x40;
 const OPCODE_MASK: u8 = 0x1f;
 const OPCODE_WRITE: u8 = 0x00;
+const OPCODE_RECEIVE: u8 = 0x01;
 const OPCODE_WITH_IMMEDIATE: u8 = 0x02;
 /// The last entry of a ring that has been replaced.
 const OPCODE_RESIZED: u8 = 0x16;
@@ -36,6 +38,7 @@ const PKEY_INDEX_MASK: u32 = 0x7f;
 const TRANSPORT_CHECKSUM_OK: u32 = 1 << 2;
 const IS_TCP_OR_UDP: u32 = 3 << 26;
 const IP_CHECKSUM_OK: u32 = 1 << 28;
+static_assert!(IS_TCP_OR_UDP < IP_CHECKSUM_OK);
 
 cells! {
     struct Cqe[32] {
@@ -64,53 +67,91 @@ impl Cqe {
         Qpn::from_low_bits(self.qpn.get())
     }
 
-    #[inline]
-    fn decode(&self, opcode: u8) -> WorkCompletion {
-        let mut work = WorkCompletion {
-            qpn: self.qpn(),
-            ..WorkCompletion::default()
+    /// Decodes a plain receive or a send that has succeeded, and returns whether it is either.
+    #[inline(always)]
+    fn decode_common(&self, opcode: u8, work: &mut WorkCompletion) -> bool {
+        let (qpn, kind) = (self.qpn(), opcode & (IS_SEND | OPCODE_MASK));
+        if kind == OPCODE_RECEIVE && qpn.get() & XRC_TARGET == 0 {
+            *work = self.receive(qpn);
+        } else if (IS_SEND..IS_SEND | OPCODE_RESIZED).contains(&kind) {
+            *work = self.send(qpn);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn decode(&self, opcode: u8, work: &mut WorkCompletion) {
+        let qpn = self.qpn();
+        *work = match (opcode & IS_SEND != 0, opcode & OPCODE_MASK) {
+            (true, _) => self.send(qpn),
+            (false, OPCODE_ERROR) => WorkCompletion {
+                qpn,
+                receive: self.slot.get().into(),
+                ..WorkCompletion::default()
+            },
+            (false, _) => self.receive(qpn),
         };
-        let slot = self.slot.get();
-        work.receive = slot.into();
-        if opcode & IS_SEND != 0 {
-            (work.queue, work.receive) = (WorkQueue::Send { slot }, 0);
-        } else if work.qpn.get() & XRC_TARGET != 0 {
+        if opcode & IS_SEND == 0 && qpn.get() & XRC_TARGET != 0 {
             let srq = self.grh_path_and_source_qpn.get() & POSITION_MASK;
             work.queue = WorkQueue::Xrc { srq };
         }
-        if opcode & OPCODE_MASK == OPCODE_ERROR {
-            let [vendor_error, syndrome] = self.checksum_or_syndromes.get().to_be_bytes();
-            (work.status, work.vendor_error) = (status(syndrome), vendor_error);
-        } else if opcode & IS_SEND == 0 {
-            let (source, link) = (
-                self.grh_path_and_source_qpn.get(),
-                self.sl_and_source_lid.get(),
-            );
-            work.len = self.len.get();
-            work.source_qpn = Qpn::from_low_bits(source);
-            work.dlid_path_bits = PathBits::from_low_bits((source >> 24) as u8);
-            work.has_grh = source & HAS_GRH != 0;
-            work.source_lid = Lid(link as u16);
-            work.sl = ServiceLevel::from_low_bits((link >> 28) as u8);
-            let word = self.immediate_or_pkey_index.get();
-            match opcode & OPCODE_MASK {
-                OPCODE_WRITE => (work.immediate, work.is_write) = (Some(word.to_be_bytes()), true),
-                OPCODE_WITH_IMMEDIATE => work.immediate = Some(word.to_be_bytes()),
-                _ => work.pkey_index = (word & PKEY_INDEX_MASK) as u16,
+        match opcode & OPCODE_MASK {
+            OPCODE_ERROR => {
+                let [vendor_error, syndrome] = self.checksum_or_syndromes.get().to_be_bytes();
+                (work.status, work.vendor_error) = (status(syndrome), vendor_error);
             }
-            work.checksum_ok = self.has_good_checksums();
+            kind @ (OPCODE_WRITE | OPCODE_WITH_IMMEDIATE) => {
+                work.immediate = Some(self.immediate_or_pkey_index.get().to_be_bytes());
+                (work.pkey_index, work.is_write) = (0, kind == OPCODE_WRITE);
+            }
+            _ => {}
         }
-        work
+    }
+
+    #[inline(always)]
+    fn send(&self, qpn: Qpn) -> WorkCompletion {
+        let slot = self.slot.get();
+        WorkCompletion {
+            qpn,
+            queue: WorkQueue::Send { slot },
+            ..WorkCompletion::default()
+        }
+    }
+
+    /// As if it had no immediate data.
+    #[inline(always)]
+    fn receive(&self, qpn: Qpn) -> WorkCompletion {
+        let checksum_ok = self.has_good_checksums();
+        let (source, link) = (
+            self.grh_path_and_source_qpn.get(),
+            self.sl_and_source_lid.get(),
+        );
+        WorkCompletion {
+            qpn,
+            receive: self.slot.get().into(),
+            len: self.len.get(),
+            source_qpn: Qpn::from_low_bits(source),
+            dlid_path_bits: PathBits::from_low_bits((source >> 24) as u8),
+            has_grh: source & HAS_GRH != 0,
+            source_lid: Lid(link as u16),
+            sl: ServiceLevel::from_low_bits((link >> 28) as u8),
+            pkey_index: (self.immediate_or_pkey_index.get() & PKEY_INDEX_MASK) as u16,
+            checksum_ok,
+            ..WorkCompletion::default()
+        }
     }
 
     /// Newer chips give a verdict, and older ones a sum to judge.
     #[inline]
     fn has_good_checksums(&self) -> bool {
         let flags = self.packet_flags.get();
-        flags & TRANSPORT_CHECKSUM_OK != 0
-            || (flags & IP_CHECKSUM_OK != 0
-                && flags & IS_TCP_OR_UDP != 0
-                && self.checksum_or_syndromes.get() == u16::MAX)
+        if flags & TRANSPORT_CHECKSUM_OK != 0 {
+            return true;
+        }
+        let judged = flags & (IP_CHECKSUM_OK | IS_TCP_OR_UDP) > IP_CHECKSUM_OK;
+        judged & (self.checksum_or_syndromes.get() == u16::MAX)
     }
 
     /// Takes over all of `other` but the mark of its lap.
@@ -142,16 +183,22 @@ impl Home {
     pub(crate) const RECORD_LEN: usize = size_of::<Counters>();
 }
 
-/// The entry at `position` and its opcode, if the card has written a completion there.
-#[inline]
-fn written(ring: &Ring<Cqe>, position: u32) -> Option<(&Cqe, u8)> {
+/// The entry at `position` and its opcode, if the card has written it.
+#[inline(always)]
+fn marked(ring: &Ring<Cqe>, position: u32) -> Option<(&Cqe, u8)> {
     let cqe = ring.first(position);
-    let opcode = cqe.owner_and_opcode.get();
-    if (opcode & LAP != 0) != ring.is_odd_lap(position) || opcode & OPCODE_MASK == OPCODE_RESIZED {
+    let opcode = cqe.owner_and_opcode.get() ^ flag(ring.is_odd_lap(position), LAP);
+    if opcode & LAP != 0 {
         return None;
     }
     read_barrier();
     Some((cqe, opcode))
+}
+
+/// The same if it is a completion.
+#[inline]
+fn written(ring: &Ring<Cqe>, position: u32) -> Option<(&Cqe, u8)> {
+    marked(ring, position).filter(|(_, opcode)| opcode & OPCODE_MASK != OPCODE_RESIZED)
 }
 
 /// How many completions there are from `position` on.
@@ -197,6 +244,24 @@ impl CompletionRing {
         Ok(KBox::new(heir, GFP_KERNEL)?)
     }
 
+    /// Goes on from an uncommon entry, and returns how far it has come.
+    #[cold]
+    fn poll_rest(
+        &self,
+        mut position: u32,
+        first: &mut WorkCompletion,
+        rest: &mut [WorkCompletion],
+    ) -> u32 {
+        for work in Iterator::chain(core::iter::once(first), rest) {
+            let Some((cqe, opcode)) = written(&self.ring, position) else {
+                break;
+            };
+            cqe.decode(opcode, work);
+            position = position.wrapping_add(1);
+        }
+        position
+    }
+
     /// Gives `count` entries back to the card.
     #[inline]
     fn consume(&mut self, count: u32) {
@@ -206,16 +271,20 @@ impl CompletionRing {
     }
 }
 
-// SAFETY: Completions come only from `written`, which has seen the card's mark and then ordered
+// SAFETY: Completions come only from `marked`, which has seen the card's mark and then ordered
 // all later reads behind that. Each is consumed as it is reported.
 unsafe impl CqRing for CompletionRing {
     fn poll(&mut self, into: &mut [WorkCompletion]) -> usize {
         let mut position = self.consumed;
-        for work in into {
-            let Some((cqe, opcode)) = written(&self.ring, position) else {
+        let mut places = into.iter_mut();
+        while let Some(work) = places.next() {
+            let Some((cqe, opcode)) = marked(&self.ring, position) else {
                 break;
             };
-            *work = cqe.decode(opcode);
+            if !cqe.decode_common(opcode, work) {
+                position = self.poll_rest(position, work, places.into_slice());
+                break;
+            }
             position = position.wrapping_add(1);
         }
         let count = position.wrapping_sub(self.consumed);
@@ -232,7 +301,11 @@ unsafe impl CqRing for CompletionRing {
 
     fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
         let cqe = |ahead| self.ring.first(self.consumed.wrapping_add(ahead));
-        let is_stale = |ahead| is_stale(&cqe(ahead).decode(cqe(ahead).owner_and_opcode.get()));
+        let is_stale = |ahead| {
+            let mut work = WorkCompletion::default();
+            cqe(ahead).decode(cqe(ahead).owner_and_opcode.get(), &mut work);
+            is_stale(&work)
+        };
         let copy = |from, to| cqe(to).replace_with(cqe(from));
         let removed = close_gaps(count_written(&self.ring, self.consumed), is_stale, copy);
         write_barrier();

@@ -53,7 +53,8 @@ impl Geometry {
             kind if kind.is_connected() => (UNIT + transfer_overhead(kind), 0),
             _ => (special::OVERHEAD, 2),
         };
-        let send_len = overhead + spec.send.segments as usize * UNIT;
+        let send_len = (overhead + spec.send.segments as usize * UNIT)
+            .max(datagram::inline_request_len(spec.options.inline_len));
         let recv_len = spec.recv.segments as usize * UNIT;
         let max_send_len = MAX_REQUEST_LEN.min(caps.send_request_size.into());
         if send_len > max_send_len

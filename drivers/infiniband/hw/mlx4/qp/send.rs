@@ -23,7 +23,7 @@ const SIGNALLED: u32 = 3 << 2;
 
 const ODD_LAP: u32 = 1 << 31;
 const STAMP: u32 = u32::MAX;
-const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / size_of::<Unit>();
+pub(super) const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / size_of::<Unit>();
 const DOORBELL: usize = 0x14;
 
 cells! {
@@ -95,14 +95,15 @@ impl SendQueue {
     /// The units of the next slot behind the first.
     #[inline]
     pub(super) fn body(&self) -> &[Unit] {
-        self.ring.units(self.posted).get(1..).unwrap_or_default()
+        self.ring.rest(self.posted)
     }
 
     /// Writes `segments` into as many `units`, from the back.
     #[inline]
     pub(super) fn write_segments(&self, units: &[Unit], segments: &[Segment]) {
+        let key = self.key;
         for (unit, segment) in units.iter().zip(segments).rev() {
-            unit.key.set(self.key);
+            unit.key.set(key);
             unit.address.set(segment.address);
             write_barrier();
             unit.len.set(segment.len);
@@ -110,19 +111,30 @@ impl SendQueue {
     }
 
     /// Hands the next slot to the card, once its body has been written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&mut self, head: Head, is_signalled: bool) {
-        self.stamp(self.posted.wrapping_add(self.headroom));
+        self.publish_with(head, is_signalled, |_| Some(()));
+    }
+
+    /// The same, with a body that `finish` completes. If that fails, the slot stays free.
+    #[inline(always)]
+    pub(super) fn publish_with(
+        &mut self,
+        head: Head,
+        is_signalled: bool,
+        finish: impl FnOnce(&Self) -> Option<()>,
+    ) -> Option<()> {
         let control = self.control(self.posted);
         control.size.set(head.size);
-        control
-            .flags
-            .set(head.flags | flag(is_signalled, SIGNALLED));
+        (control.flags).set(head.flags | flag(is_signalled, SIGNALLED));
         control.operand.set(head.operand);
+        self.stamp(self.posted.wrapping_add(self.headroom));
+        let start = flag(self.ring.is_odd_lap(self.posted), ODD_LAP) | head.opcode;
+        finish(self)?;
         write_barrier();
-        let lap = u32::from(self.ring.is_odd_lap(self.posted)) * ODD_LAP;
-        control.lap_and_opcode.set(lap | head.opcode);
+        control.lap_and_opcode.set(start);
         self.posted = self.posted.wrapping_add(1);
+        Some(())
     }
 
     #[inline]
@@ -134,7 +146,7 @@ impl SendQueue {
 /// How many units `len` bytes take behind the word that describes them.
 #[inline]
 pub(super) const fn units_for_inline(len: usize) -> usize {
-    (size_of::<u32>() + len).div_ceil(size_of::<Unit>())
+    len.wrapping_add(size_of::<u32>() + size_of::<Unit>() - 1) / size_of::<Unit>()
 }
 
 /// Writes `bytes`, and then `first_word` before them. `None` means that they do not fit.

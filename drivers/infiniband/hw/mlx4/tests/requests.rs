@@ -150,6 +150,26 @@ mod suite {
     }
 
     #[test]
+    fn inline_bytes_are_split_at_the_chunk() -> Result {
+        let (mut sq, slots, _) = sender(QpKind::Datagram, true)?;
+        for len in [1, 60, 61, 120] {
+            sq.post_inline(&[0x77; 120][..len])?;
+        }
+        assert!(slots.has(0, 0, &[0x0a, 5, 0x0c, 0]) && slots.has(0, 12, &[0x34, 0xb1b]));
+        assert!(slots.has(0, 16, &[0x8000_0001, 0x7700_0000]));
+        assert!(slots.has(1, 0, &[0x0a, 8]) && slots.word(1, 32) == STAMP);
+        assert!(slots.has(2, 0, &[0x0a, 9]) && slots.has(2, 32, &[0x8000_0001, 0x7700_0000]));
+        assert!(slots.has(3, 0, &[0x0a, 12]) && slots.has(3, 32, &[0x8000_003c]));
+        assert!((1..4).all(|slot| slots.word(slot, 16) == 0x8000_003c));
+        assert!(slots.has(3, 17, &[0x7777_7777; 15]) && slots.has(3, 33, &[0x7777_7777; 15]));
+
+        assert_eq!(sq.post_inline(&[0x77; 121]), Err(EINVAL));
+        assert_eq!(slots.word(4, 0), 0x8000_0000);
+        assert!([16, 32, 48].iter().all(|&at| slots.word(4, at) == STAMP));
+        Ok(())
+    }
+
+    #[test]
     fn the_slots_ahead_are_stamped_and_of_the_last_lap() -> Result {
         // Sixteen slots of 256 bytes, of which the card may read eight beyond the next.
         let (mut sq, slots, _) = sender(QpKind::Datagram, true)?;

@@ -63,6 +63,16 @@ mod suite {
     }
 
     #[test]
+    fn a_slot_has_room_for_its_inline_bytes() -> Result {
+        for (inline_len, stride) in [(0, 128), (60, 128), (61, 256), (120, 256)] {
+            let mut spec = spec(QpKind::Datagram, [(1, 1), (1, 1)]);
+            spec.options.inline_len = inline_len;
+            assert_eq!(Geometry::new(&CAPS, &spec)?.send.stride, stride);
+        }
+        Ok(())
+    }
+
+    #[test]
     fn the_larger_stride_comes_first() -> Result {
         let equal = geometry(QpKind::Datagram, [(1, 1), (3, 8)], false)?;
         assert_eq!(parts(equal.send), (0, 32, 128));

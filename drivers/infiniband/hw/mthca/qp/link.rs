@@ -87,7 +87,6 @@ impl Slots {
     /// A slot's link, and the units behind it.
     #[inline]
     pub(crate) fn request(&self, counter: u32) -> (&Link, &[Unit]) {
-        let body = self.ring.units(counter).get(1..).unwrap_or_default();
-        (self.link(counter), body)
+        (self.link(counter), self.ring.rest(counter))
     }
 }

@@ -5,13 +5,13 @@
 use super::Context;
 use crate::{
     header::{service_id, Greeting},
-    receive::connected::Inlet,
+    receive::connected::{Chain, Inlet},
 };
 use ib_cm::{Endpoint, Event, Incoming, Listener, Offer, Transport, Wish};
 use ib_core::verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess};
 use ib_wire::{Pkey, Psn};
 use kernel::{prelude::*, time::Delta};
-use kernel_ext::net::{RecvChain, SendBuffer};
+use kernel_ext::net::SendBuffer;
 
 const MAX_CONNECTIONS: usize = 16384;
 
@@ -32,7 +32,7 @@ pub(super) struct Acceptor {
 }
 
 struct Connection {
-    qp: Qp<KBox<SendBuffer>, KBox<RecvChain>>,
+    qp: Qp<KBox<SendBuffer>, Chain>,
     endpoint: Endpoint,
     /// What the QP expected at the last sweep, which spares the receive path any bookkeeping.
     next_psn: Option<Psn>,

@@ -2,7 +2,7 @@
 
 //! The receive path for connections, all of which take their buffers from one SRQ.
 
-use super::POLL_BATCH;
+use super::landing::{self, Landing};
 use crate::{
     header::{ADDRESS_LEN, WIRE_LEN},
     shared::Shared,
@@ -10,15 +10,16 @@ use crate::{
 };
 use ib_core::{
     device::CqModeration,
-    verbs::{Completion, Cq, Notify, QueueSize, Srq, Status},
+    verbs::{Cq, Notify, QueueSize, Srq, Status},
 };
 use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::Tagged;
 use kernel_ext::net::{
     napi::{self, Napi, Slot},
     ChainPool, RecvChain,
 };
 
-type Chain = KBox<RecvChain>;
+pub(crate) type Chain = Landing<RecvChain>;
 
 /// Where messages come in. Fields drop in order.
 pub(crate) struct Inlet {
@@ -38,12 +39,13 @@ impl Inlet {
         let srq = Srq::new(&transport.mr, QueueSize { depth, segments })?;
         let mut ring = Ring {
             pool: ChainPool::new(device.parent(), depth * segments)?,
-            batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
         };
         for _ in 0..depth {
-            ring.unposted
-                .push(ring.pool.allocate(segments as usize)?, GFP_KERNEL)?;
+            ring.unposted.push(
+                landing::new(ring.pool.allocate(segments as usize)?)?,
+                GFP_KERNEL,
+            )?;
         }
         srq.post(&mut ring.unposted)?;
         let receiver = Receiver {
@@ -80,7 +82,6 @@ impl Inlet {
 
 struct Ring {
     pool: ChainPool,
-    batch: KVec<Completion<Chain>>,
     /// Has room for every buffer.
     unposted: KVec<Chain>,
 }
@@ -97,19 +98,20 @@ impl napi::Poll for Receiver {
 
     fn poll(&self, ring: &mut Ring, napi: &napi::Context, budget: usize) -> usize {
         let counters = &self.shared.received_on_connections;
-        let polled = self.cq.poll(&mut ring.batch, budget);
-        for Completion {
-            payload: mut chain,
-            work,
-        } in ring.batch.drain_all()
-        {
+        let arrivals = landing::poll(&self.cq, &mut ring.unposted, budget);
+        let polled = arrivals.len();
+        for arrival in arrivals {
+            let Tagged {
+                buffer: chain,
+                tag: work,
+            } = &mut **arrival;
             let len = work.len as usize;
             match (work.status, chain.head()) {
                 (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
                     let protocol = u16::from_be_bytes([high, low]);
                     match ring
                         .pool
-                        .deliver(napi, &mut chain, len, ADDRESS_LEN as u8, protocol)
+                        .deliver(napi, chain, len, ADDRESS_LEN as u8, protocol)
                     {
                         Ok(()) => {
                             counters.packets.add(1);
@@ -121,7 +123,6 @@ impl napi::Poll for Receiver {
                 (Status::Flushed, _) => counters.dropped.add(1),
                 _ => counters.errors.add(1),
             }
-            let _ = ring.unposted.push_within_capacity(chain);
         }
         // An empty SRQ costs a peer its connection, so nothing is held back.
         if !ring.unposted.is_empty() && self.srq.post(&mut ring.unposted).is_err() {

@@ -55,6 +55,29 @@ mod suite {
     use super::*;
 
     #[test]
+    fn a_recent_route_goes_with_any_change() -> Result {
+        let changes: [fn(&mut Table); 6] = [
+            |table| table.resolve(peer(1), 9),
+            |table| table.withdraw(peer(1)),
+            |table| _ = table.fail(peer(1), Failure::Unreachable, START),
+            |table| table.note_probe(peer(1), START),
+            Table::doubt_all,
+            Table::sweep,
+        ];
+        for change in changes {
+            let mut table = resolved([1, 2])?;
+            send(&mut table, 1, START)?;
+            assert_eq!(table.recent(peer(1)), None);
+            send(&mut table, 1, START)?;
+            assert_eq!(table.recent(peer(1)), Some(&1));
+            assert_eq!(table.recent(peer(2)), None);
+            change(&mut table);
+            assert_eq!(table.recent(peer(1)), None);
+        }
+        Ok(())
+    }
+
+    #[test]
     fn packets_wait_in_order_for_one_request() -> Result {
         let mut table = Table::default();
         for byte in 0..3 {

@@ -16,10 +16,18 @@ use kernel_ext::net::{LockedQueue, SkBuff};
 const MAX_TOO_LONG: usize = 64;
 
 /// A connection that is ready.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) qp: Arc<SendQp>,
     /// The peer's.
     pub(crate) mtu: u32,
+}
+
+impl Route {
+    #[inline]
+    pub(super) fn takes(&self, skb: &SkBuff) -> bool {
+        !exceeds(skb, self.mtu) && !wants_offload(skb)
+    }
 }
 
 /// The transmitter's state for connected mode.
@@ -37,33 +45,40 @@ impl Connected {
     }
 }
 
+/// Such a packet was made before the mode changed, and no connection offloads.
+#[inline]
+fn wants_offload(skb: &SkBuff) -> bool {
+    skb.needs_checksum() || skb.segmentation().is_some()
+}
+
+#[inline]
 fn exceeds(skb: &SkBuff, mtu: u32) -> bool {
     skb.total_len() > size_of::<LinkHeader>() + mtu as usize
 }
 
 impl Transmitter {
-    #[inline(never)]
+    #[inline]
     pub(super) fn send_in_connected_mode(
         &mut self,
+        queue: &LockedQueue,
         skb: SkBuff,
-        link: Link,
-        peer: Peer,
+        link: &Link,
+        peer: &Peer,
         may_connect: bool,
     ) {
         let datagram_mtu = mtu::for_ip(link.mtu);
-        // Such a packet was made before the mode changed, and no connection offloads.
-        if skb.needs_checksum() || skb.segmentation().is_some() {
-            return self.send_datagram(skb, &link, peer, Doorbell::Later);
+        if wants_offload(&skb) {
+            return self.send_datagram(queue, skb, link, peer, Doorbell::Later);
         }
         if !may_connect || peer.0.is_multicast() {
             if exceeds(&skb, datagram_mtu) {
                 return self.refuse(skb, datagram_mtu);
             }
-            return self.send_datagram(skb, &link, peer, Doorbell::Later);
+            return self.send_datagram(queue, skb, link, peer, Doorbell::Later);
         }
-        let verdict = match self.connected.routes.route(peer) {
+        let verdict = match self.connected.routes.route(*peer) {
             Some(route) => Verdict::Send(route, skb),
-            None => self.connected.routes.look_up(peer, skb, self.shared.now()),
+            None => self.connected.routes.look_up(*peer, skb, self.shared.now()),
         };
         match verdict {
             Verdict::Send(&Some(Route { mtu, .. }), skb) if exceeds(&skb, mtu) => {
@@ -71,7 +86,7 @@ impl Transmitter {
             }
             Verdict::Send(Some(route), skb) => self.ring.post_connected(skb, &route.qp),
             Verdict::Send(None, skb) if !exceeds(&skb, datagram_mtu) => {
-                self.send_datagram(skb, &link, peer, Doorbell::Later);
+                self.send_datagram(queue, skb, link, peer, Doorbell::Later);
             }
             // The stack would keep a lower path MTU for long after a connection has come.
             Verdict::Send(None, _) | Verdict::Dropped => self.shared.sent.dropped.add(1),

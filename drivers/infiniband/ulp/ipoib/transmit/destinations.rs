@@ -7,12 +7,12 @@
 use crate::address::Peer;
 use core::mem;
 use ib_wire::Gid;
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    time::Delta,
-};
+use kernel::{prelude::*, rbtree::RBTreeNode, time::Delta};
 use kernel_ext::net::{SkBuff, SkbQueue};
+
+mod entries;
+
+use entries::Entries;
 
 const MAX_DESTINATIONS: usize = 16384;
 
@@ -66,7 +66,7 @@ pub(crate) enum Failure {
 
 /// Holds up to `LIMIT` destinations, whose routes are of type `R`.
 pub(crate) struct Destinations<K: Key, R, const LIMIT: usize = MAX_DESTINATIONS> {
-    entries: RBTree<K::Sorted, Destination<R>>,
+    entries: Entries<K::Sorted, R>,
     len: usize,
     /// Names each entry once at most.
     requests: KVec<K>,
@@ -79,7 +79,7 @@ pub(crate) struct Destinations<K: Key, R, const LIMIT: usize = MAX_DESTINATIONS>
 impl<K: Key, R, const LIMIT: usize> Default for Destinations<K, R, LIMIT> {
     fn default() -> Self {
         Self {
-            entries: RBTree::new(),
+            entries: Entries::default(),
             len: 0,
             requests: KVec::new(),
             released: SkbQueue::default(),
@@ -91,7 +91,7 @@ impl<K: Key, R, const LIMIT: usize> Default for Destinations<K, R, LIMIT> {
 /// What names a destination.
 pub(crate) trait Key: Copy {
     /// The same as integers, which compare without a call.
-    type Sorted: Ord;
+    type Sorted: Ord + Copy + Default;
 
     fn sorted(self) -> Self::Sorted;
 }
@@ -114,16 +114,17 @@ impl Key for Peer {
     }
 }
 
-impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
+impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
     /// The route to `to`, if there is one and nothing else is to do.
     #[inline]
     pub(crate) fn route(&mut self, to: K) -> Option<&R> {
-        let entry = self.entries.get_mut(&to.sorted())?;
-        if matches!(entry.state, State::Doubtful(_)) {
-            return None;
-        }
-        entry.was_used = true;
-        entry.route.as_ref()
+        self.entries.route(to.sorted())
+    }
+
+    /// The same without a search, if the last packets went there too.
+    #[inline]
+    pub(crate) fn recent(&self, to: K) -> Option<&R> {
+        self.entries.recent(to.sorted())
     }
 
     /// Deals with a packet that [`Self::route`] had no route for, and asks for one if that is due.
@@ -131,7 +132,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
         if !self.contains(to) && self.add(to).is_err() {
             return Verdict::Dropped;
         }
-        let Some(entry) = self.entries.get_mut(&to.sorted()) else {
+        let Some(entry) = self.entries.change().get_mut(&to.sorted()) else {
             return Verdict::Dropped;
         };
         entry.was_used = true;
@@ -165,7 +166,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
             held: SkbQueue::default(),
         };
         let node = RBTreeNode::new(to.sorted(), entry, GFP_ATOMIC | __GFP_NOWARN)?;
-        self.entries.insert(node);
+        self.entries.change().insert(node);
         self.len += 1;
         Ok(())
     }
@@ -175,7 +176,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
     /// Nothing tells a port that a peer's LID has changed. But then the probes between them go
     /// unanswered and are repeated, and that costs the subnet manager nothing while all is well.
     pub(crate) fn note_probe(&mut self, to: K, now: Delta) {
-        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
+        if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
             if entry
                 .last_probe
                 .replace(now)
@@ -188,7 +189,10 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
 
     /// Makes the next packet for each destination ask again.
     pub(crate) fn doubt_all(&mut self) {
-        self.entries.values_mut().for_each(Destination::doubt);
+        self.entries
+            .change()
+            .values_mut()
+            .for_each(Destination::doubt);
     }
 
     pub(crate) fn has_requests(&self) -> bool {
@@ -202,7 +206,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
 
     /// Sets the route to `to` if the table wants one, and releases the packets that wait for it.
     pub(crate) fn resolve(&mut self, to: K, route: R) {
-        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
+        if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
             (entry.route, entry.state) = (Some(route), State::Current);
             while let Some(skb) = entry.held.pop() {
                 self.released.push(skb);
@@ -219,7 +223,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
 
     /// Drops the packets that wait for `to`, and returns how many.
     pub(crate) fn fail(&mut self, to: K, failure: Failure, now: Delta) -> usize {
-        let Some(entry) = self.entries.get_mut(&to.sorted()) else {
+        let Some(entry) = self.entries.change().get_mut(&to.sorted()) else {
             return 0;
         };
         entry.state = State::Doubtful(now + HOLD_OFF);
@@ -233,7 +237,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
 
     /// Takes away a route that no longer holds, so that the next packet asks for another.
     pub(crate) fn withdraw(&mut self, to: K) {
-        if let Some(entry) = self.entries.get_mut(&to.sorted()) {
+        if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
             entry.route = None;
             entry.doubt();
         }
@@ -241,7 +245,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
 
     /// Forgets the destinations that nothing has gone to since the last sweep.
     pub(crate) fn sweep(&mut self) {
-        let mut next = self.entries.cursor_front_mut();
+        let mut next = self.entries.change().cursor_front_mut();
         while let Some(mut cursor) = next {
             let entry = cursor.current_mut().1;
             if mem::take(&mut entry.was_used) || entry.state == State::Asked {
@@ -256,7 +260,7 @@ impl<K: Key, R, const LIMIT: usize> Destinations<K, R, LIMIT> {
     }
 
     pub(crate) fn contains(&self, to: K) -> bool {
-        self.entries.get(&to.sorted()).is_some()
+        self.entries.contains(to.sorted())
     }
 
     /// How many packets wait.

@@ -3,11 +3,14 @@
 //! The sends that the card has, and the buffers for those to come.
 
 use super::Link;
-use crate::{header::ADDRESS_LEN, shared::Shared, transport::SendQp};
+use crate::{
+    header::ADDRESS_LEN,
+    shared::Shared,
+    transport::{SendQp, MAX_INLINE_LEN},
+};
 use core::{mem, ops::Range};
 use ib_core::verbs::{
-    Ah, Completion, Doorbell, Offload, Operation, Rejected, Status, Transfer, UdSend,
-    WorkCompletion,
+    Ah, Doorbell, Offload, Operation, Rejected, Status, Transfer, UdSend, WorkCompletion,
 };
 use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
@@ -16,22 +19,29 @@ use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
 /// How many sends are posted between two looks at the CQ.
 const REAP_BATCH: usize = 16;
 
-/// The most completions in one poll.
-const POLL_BATCH: usize = 128;
+/// How many inline sends share a completion.
+const SIGNAL_PERIOD: usize = 16;
 
 type Posting = Result<u32, Rejected<KBox<SendBuffer>>>;
 
 /// There is a buffer for each slot of a send queue. The connections share them with the datagram
 /// QP, so no queue is ever full while one is free.
+///
+/// The buffer of an inline send is empty, so nothing waits for it, and the last few of those may
+/// stay out for as long as no other send follows.
 pub(super) struct Ring {
     shared: Arc<Shared>,
     depth: usize,
     free: KVec<KBox<SendBuffer>>,
-    batch: KVec<Completion<KBox<SendBuffer>>>,
     posted_since_reaping: usize,
-    /// How many of the card's sends a program waits for.
+    inline_sends: usize,
+    /// How many of the card's buffers hold a packet.
+    loaded: usize,
+    /// How many of those a program waits for.
     awaited: usize,
     owes_doorbell: bool,
+    /// Where the fragments of an inline send are put together.
+    scratch: [u8; MAX_INLINE_LEN],
 }
 
 impl Ring {
@@ -46,10 +56,12 @@ impl Ring {
             shared,
             depth,
             free,
-            batch: KVec::with_capacity(POLL_BATCH, GFP_KERNEL)?,
             posted_since_reaping: 0,
+            inline_sends: 0,
+            loaded: 0,
             awaited: 0,
             owes_doorbell: false,
+            scratch: [0; MAX_INLINE_LEN],
         })
     }
 
@@ -61,8 +73,9 @@ impl Ring {
         self.free.len() >= self.depth / 2
     }
 
+    /// Whether no packet is left to free, and no send has yet to be looked at for a failure.
     pub(super) fn is_idle(&self) -> bool {
-        self.free.len() == self.depth
+        self.loaded == 0 && self.posted_since_reaping == 0
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -75,29 +88,77 @@ impl Ring {
 
     /// Gives the card a packet that starts with its link header as a datagram, or drops it.
     #[inline(always)]
-    pub(super) fn post(&mut self, skb: SkBuff, link: &Link, ah: &Ah, qpn: Qpn, doorbell: Doorbell) {
-        let bytes = skb.total_len().saturating_sub(ADDRESS_LEN);
-        let outcome = plan_offload(&skb, link).and_then(|(offload, header)| {
-            let send = UdSend {
-                offload,
-                ..UdSend::new(ah, qpn, link.qkey)
+    pub(super) fn post(
+        &mut self,
+        queue: &LockedQueue,
+        skb: SkBuff,
+        link: &Link,
+        (ah, qpn): (&Ah, Qpn),
+        doorbell: Doorbell,
+    ) {
+        let bytes = skb.total_len().wrapping_sub(ADDRESS_LEN);
+        let mut send = UdSend::new(ah, qpn, link.qkey);
+        let outcome =
+            if bytes <= self.shared.transport.inline_len as usize && skb.segmentation().is_none() {
+                self.post_inline(queue, skb, &mut send, doorbell)
+            } else {
+                self.post_mapped(skb, link, &mut send, doorbell)
             };
-            self.lend(skb, header, |own, buffer| {
-                own.post_send(&send, buffer, doorbell)
-            })?;
+        if outcome.is_ok() {
             self.owes_doorbell = doorbell == Doorbell::Later;
-            Ok(())
-        });
+        }
         self.count(bytes, outcome);
     }
 
-    /// The same as a message on the connection of `qp`.
-    #[inline]
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        queue: &LockedQueue,
+        skb: SkBuff,
+        send: &mut UdSend<'_>,
+        doorbell: Doorbell,
+    ) -> Result {
+        let number = self.inline_sends.wrapping_add(1);
+        send.signalled = number % SIGNAL_PERIOD == 0;
+        if skb.needs_checksum() {
+            send.offload = Offload::Checksum;
+        }
+        let bytes = (skb.bytes_from(ADDRESS_LEN, &mut self.scratch)).ok_or(EFAULT)?;
+        let token = self.free.pop().ok_or(ENOBUFS)?;
+        let posting = (self.shared.transport.qp).post_inline(send, bytes, token, doorbell);
+        self.note(posting)?;
+        self.inline_sends = number;
+        queue.consume(skb);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_mapped(
+        &mut self,
+        skb: SkBuff,
+        link: &Link,
+        send: &mut UdSend<'_>,
+        doorbell: Doorbell,
+    ) -> Result {
+        let header;
+        (send.offload, header) = plan_offload(&skb, link)?;
+        let (buffer, is_awaited) = self.load(skb, header)?;
+        let posting = self.shared.transport.qp.post_send(send, buffer, doorbell);
+        self.note_loaded(posting, is_awaited)
+    }
+
+    /// Gives the card such a packet as a message on the connection of `qp`, or drops it.
+    #[inline(always)]
     pub(super) fn post_connected(&mut self, skb: SkBuff, qp: &SendQp) {
-        let bytes = skb.total_len().saturating_sub(ADDRESS_LEN);
-        let outcome = self.lend(skb, ADDRESS_LEN..ADDRESS_LEN, |_, buffer| {
-            qp.post_message(&Transfer::new(Operation::SEND), buffer, Doorbell::Now)
-        });
+        let bytes = skb.total_len().wrapping_sub(ADDRESS_LEN);
+        let outcome = match self.load(skb, ADDRESS_LEN..ADDRESS_LEN) {
+            Ok((buffer, is_awaited)) => {
+                let posting =
+                    qp.post_message(&Transfer::new(Operation::SEND), buffer, Doorbell::Now);
+                self.note_loaded(posting, is_awaited)
+            }
+            Err(error) => Err(error),
+        };
         self.count(bytes, outcome);
     }
 
@@ -117,14 +178,9 @@ impl Ring {
         }
     }
 
-    /// Loads a buffer and lets `post` have it, with the datagram QP.
+    /// Puts a packet into a buffer, and says whether a program waits for its end.
     #[inline(always)]
-    fn lend(
-        &mut self,
-        mut skb: SkBuff,
-        header: Range<usize>,
-        post: impl FnOnce(&SendQp, KBox<SendBuffer>) -> Posting,
-    ) -> Result {
+    fn load(&mut self, mut skb: SkBuff, header: Range<usize>) -> Result<(KBox<SendBuffer>, bool)> {
         let transport = &self.shared.transport;
         if skb.fragment_count() >= transport.send.segments as usize {
             skb.linearize()?;
@@ -133,21 +189,35 @@ impl Ring {
         skb.orphan();
         let is_awaited = skb.is_zero_copy();
         let mut buffer = self.free.pop().ok_or(ENOBUFS)?;
-        let posted = match buffer.load(skb, header) {
-            Ok(()) => post(&transport.qp, buffer),
-            Err(error) => Err(Rejected {
+        match buffer.load(skb, header) {
+            Ok(()) => Ok((buffer, is_awaited)),
+            Err(error) => Err(self.take_back(Rejected {
                 error,
                 payload: buffer,
-            }),
-        };
-        if let Err(Rejected { error, mut payload }) = posted {
-            drop(payload.unload());
-            let _ = self.free.push_within_capacity(payload);
-            return Err(error);
+            })),
         }
-        self.posted_since_reaping += 1;
-        self.awaited += usize::from(is_awaited);
+    }
+
+    #[inline(always)]
+    fn note_loaded(&mut self, posting: Posting, is_awaited: bool) -> Result {
+        self.note(posting)?;
+        self.loaded = self.loaded.wrapping_add(1);
+        self.awaited = self.awaited.wrapping_add(is_awaited.into());
         Ok(())
+    }
+
+    #[inline(always)]
+    fn note(&mut self, posting: Posting) -> Result {
+        posting.map_err(|rejected| self.take_back(rejected))?;
+        self.posted_since_reaping = self.posted_since_reaping.wrapping_add(1);
+        Ok(())
+    }
+
+    #[cold]
+    fn take_back(&mut self, Rejected { error, mut payload }: Rejected<KBox<SendBuffer>>) -> Error {
+        drop(payload.unload());
+        let _ = self.free.push_within_capacity(payload);
+        error
     }
 
     #[cold]
@@ -167,50 +237,80 @@ impl Ring {
     /// Frees the packets that have been sent.
     pub(super) fn reap(&mut self, queue: &LockedQueue) {
         self.posted_since_reaping = 0;
-        let mut batch = mem::take(&mut self.batch);
-        let mut may_have_more = true;
-        while may_have_more {
-            may_have_more =
-                self.shared.transport.send_cq.poll(&mut batch, POLL_BATCH) == POLL_BATCH;
-            for Completion { payload, work } in batch.drain_all() {
-                if work.status != Status::Success {
-                    self.on_failure(&work);
-                }
-                self.recycle(queue, payload);
+        let (older, mut failures) = (self.free.len(), Failures::default());
+        let cq = &self.shared.transport.send_cq;
+        cq.poll_map(&mut self.free, usize::MAX, |buffer, work| {
+            if work.status != Status::Success {
+                failures.add(work);
             }
+            buffer
+        });
+        if failures.count > 0 {
+            self.report(&failures);
         }
-        self.batch = batch;
+        if self.loaded > 0 {
+            self.unload_from(queue, older);
+        }
     }
 
+    /// Takes back the buffer of a send that a reset has cut short.
+    pub(super) fn recycle(&mut self, queue: &LockedQueue, buffer: KBox<SendBuffer>) {
+        let older = self.free.len();
+        let _ = self.free.push_within_capacity(buffer);
+        self.unload_from(queue, older);
+    }
+
+    /// Frees the packets of the buffers that have just come back.
     #[inline]
-    pub(super) fn recycle(&mut self, queue: &LockedQueue, mut buffer: KBox<SendBuffer>) {
-        if let Some(skb) = buffer.unload() {
+    fn unload_from(&mut self, queue: &LockedQueue, first: usize) {
+        for skb in self.free[first..].iter_mut().filter_map(|it| it.unload()) {
             if self.awaited > 0 && skb.is_zero_copy() {
                 self.awaited -= 1;
             }
+            self.loaded = self.loaded.wrapping_sub(1);
             queue.consume(skb);
         }
-        let _ = self.free.push_within_capacity(buffer);
         // A clone's owner may have copied the lent memory, which changes the packet's flag.
-        if self.is_idle() {
+        if self.loaded == 0 {
             self.awaited = 0;
         }
     }
 
     /// The QP flushes every later send, until the control worker has seen to it.
     #[cold]
-    fn on_failure(&self, work: &WorkCompletion) {
-        let (status, code) = (work.status, work.vendor_error);
-        self.shared.sent.errors.add(1);
-        match status {
-            Status::Flushed => return,
-            // That is how a connection ends whose peer has gone, or is swamped.
-            Status::RetriesExceeded | Status::RnrRetriesExceeded => {}
-            _ => self
-                .shared
-                .warn(fmt!("a send failed: {status:?}, vendor code {code:#x}")),
+    fn report(&self, failures: &Failures) {
+        self.shared.sent.errors.add(failures.count);
+        let Some((status, code)) = failures.cause else {
+            return;
+        };
+        if !is_peers_doing(status) {
+            (self.shared).warn(fmt!("a send failed: {status:?}, vendor code {code:#x}"));
         }
         self.shared.control.schedule();
+    }
+}
+
+/// That is how a connection ends whose peer has gone, or is swamped.
+fn is_peers_doing(status: Status) -> bool {
+    matches!(status, Status::RetriesExceeded | Status::RnrRetriesExceeded)
+}
+
+/// The sends that one poll has found to have failed.
+#[derive(Default)]
+struct Failures {
+    count: usize,
+    /// The gravest status but a flush, with the vendor's code.
+    cause: Option<(Status, u8)>,
+}
+
+impl Failures {
+    #[cold]
+    fn add(&mut self, work: &WorkCompletion) {
+        self.count += 1;
+        let is_graver = self.cause.is_none_or(|(status, _)| is_peers_doing(status));
+        if work.status != Status::Flushed && is_graver {
+            self.cause = Some((work.status, work.vendor_error));
+        }
     }
 }
 
