@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
  * Creates and destroys verbs objects. For each line "KIND COUNT" that it reads,
- * it does so COUNT times and prints the microseconds that this has taken.
+ * it does so COUNT times and prints the microseconds that this has taken. The
+ * kinds "qps" and "groups" are kept instead, until a line "release COUNT".
  */
 
 #include <err.h>
@@ -9,14 +10,23 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
+#include <net/if.h>
+#include <netinet/in.h>
 #include <sys/mman.h>
 #include <infiniband/verbs.h>
 
 #define REGION_LEN (64L << 20)
 #define HUGE_PAGE (2L << 20)
+#define MAX_KEPT 10000
+#define FIRST_GROUP 0xef010000
 
 static struct ibv_pd *pd;
 static struct ibv_cq *cq;
+
+static struct ibv_qp *kept_qps[MAX_KEPT];
+static int qp_count;
+static int member = -1;
 
 static void *made(void *object, const char *what)
 {
@@ -37,17 +47,51 @@ static char *new_memory(int advice)
 	return memset(area, 1, REGION_LEN);
 }
 
-static void churn_qp(void)
+static struct ibv_qp *new_qp(unsigned int depth)
 {
 	struct ibv_qp_init_attr shape = {
 		.qp_type = IBV_QPT_RC,
 		.send_cq = cq,
 		.recv_cq = cq,
-		.cap = { 128, 128, 1, 1, 0 },
+		.cap = { depth, depth, 1, 1, 0 },
 	};
 
-	if (ibv_destroy_qp(made(ibv_create_qp(pd, &shape), "a QP")))
+	return made(ibv_create_qp(pd, &shape), "a QP");
+}
+
+static void destroy_qp(struct ibv_qp *qp)
+{
+	if (ibv_destroy_qp(qp))
 		errx(1, "cannot destroy a QP");
+}
+
+static void keep_qp(void)
+{
+	if (qp_count == MAX_KEPT)
+		errx(1, "cannot keep more than %d QPs", MAX_KEPT);
+	kept_qps[qp_count++] = new_qp(1);
+}
+
+static void keep_group(int number)
+{
+	struct ip_mreqn group = {
+		.imr_multiaddr.s_addr = htonl(FIRST_GROUP + number),
+		.imr_ifindex = if_nametoindex("ib0"),
+	};
+
+	if (member < 0)
+		member = socket(AF_INET, SOCK_DGRAM, 0);
+	if (setsockopt(member, IPPROTO_IP, IP_ADD_MEMBERSHIP, &group, sizeof(group)))
+		err(1, "cannot join a group");
+}
+
+static void release(void)
+{
+	if (qp_count)
+		destroy_qp(kept_qps[--qp_count]);
+	if (member >= 0)
+		close(member);
+	member = -1;
 }
 
 static void churn_region(char *memory)
@@ -83,7 +127,13 @@ int main(void)
 
 		while (count-- > 0) {
 			if (!strcmp(kind, "qp"))
-				churn_qp();
+				destroy_qp(new_qp(128));
+			else if (!strcmp(kind, "qps"))
+				keep_qp();
+			else if (!strcmp(kind, "groups"))
+				keep_group(count + 1);
+			else if (!strcmp(kind, "release"))
+				release();
 			else
 				churn_region(strcmp(kind, "huge") ? small : huge);
 		}

@@ -45,6 +45,9 @@ struct Args {
     /// Puts a second C node in Ironband's place, so that the ratios show the method's noise
     #[arg(long)]
     witness: bool,
+    /// Gives Ironband a peer of its own kind, so that no C node bounds its rates
+    #[arg(long)]
+    pairs: bool,
     /// Prints the instructions of each function instead
     #[arg(long, conflicts_with = "json")]
     profile: bool,
@@ -79,17 +82,25 @@ struct Bench<'lab> {
     peer: Station<'lab>,
     /// The C stack's, and its contender's.
     stations: [Station<'lab>; 2],
+    /// The contender's peer, if that is not the C stack's.
+    twin: Option<Station<'lab>>,
     rounds: u32,
 }
 
 impl<'lab> Bench<'lab> {
+    /// One of the stations, and its peer.
+    fn side(&mut self, turn: usize) -> (&mut Station<'lab>, &mut Station<'lab>) {
+        let twin = self.twin.as_mut().filter(|_| turn == 1);
+        (&mut self.stations[turn], twin.unwrap_or(&mut self.peer))
+    }
+
     /// Those that are asked for, and that the card can do.
     fn workloads(&self, args: &Args) -> Vec<&'static Workload> {
         let has_moderation = self.peer.node.card.family.has_moderation;
         let is_wanted = |workload: &&Workload| {
             args.selects(workload.name)
                 && (has_moderation || !workload.is_moderated)
-                && (args.wants_hosts() || workload.source != Source::ToHosts)
+                && (workload.runs_unasked() || args.names(workload.name))
         };
         WORKLOADS.iter().filter(is_wanted).collect()
     }
@@ -104,7 +115,8 @@ impl<'lab> Bench<'lab> {
         let mut samples = [Vec::new(), Vec::new()];
         for round in 0..self.rounds {
             for turn in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-                samples[turn].push(measure(&mut self.stations[turn], &mut self.peer)?);
+                let (station, peer) = self.side(turn);
+                samples[turn].push(measure(station, peer)?);
             }
         }
         Ok(samples)
@@ -113,8 +125,9 @@ impl<'lab> Bench<'lab> {
     fn compare(mut self, args: &Args) -> Result<Report> {
         let mut workloads = Vec::new();
         for workload in self.workloads(args) {
-            for station in &mut self.stations {
-                station.warm_up(&mut self.peer, workload)?;
+            for turn in [0, 1] {
+                let (station, peer) = self.side(turn);
+                station.warm_up(peer, workload)?;
             }
             let [c, rust] = self.take_turns(workload.name, |station, peer| {
                 station.measure(peer, workload)
@@ -132,6 +145,7 @@ impl<'lab> Bench<'lab> {
             card: args.card.clone(),
             rounds: self.rounds,
             witness: args.witness,
+            pairs: args.pairs,
             empty_round_instructions,
             workloads,
             memory_kib: memory.transpose()?.map(Pair::new),
@@ -140,8 +154,9 @@ impl<'lab> Bench<'lab> {
 
     fn print_profiles(mut self, args: &Args) -> Result<()> {
         for workload @ Workload { name, unit, .. } in self.workloads(args) {
-            for station in &mut self.stations {
-                let profile = Profile::take(station, &mut self.peer, workload, self.rounds)?;
+            for turn in [0, 1] {
+                let (rounds, (station, peer)) = (self.rounds, self.side(turn));
+                let profile = Profile::take(station, peer, workload, rounds)?;
                 println!(
                     "{name} on {}: instructions per {unit}\n{profile}",
                     station.node
@@ -159,8 +174,11 @@ fn main() -> Result<()> {
 
     eprintln!("==> Booting a peer and the two nodes to compare");
     let mut lab = Lab::new("bench")?;
-    let specs = [("peer", Stack::C), ("c", Stack::C), ("rust", contender)]
-        .map(|(name, stack)| NodeSpec::new(name, stack, &args.card));
+    let specs: Vec<_> = [("peer", Stack::C), ("c", Stack::C), ("rust", contender)]
+        .into_iter()
+        .chain(args.pairs.then_some(("twin", contender)))
+        .map(|(name, stack)| NodeSpec::new(name, stack, &args.card))
+        .collect();
     let hosts = if args.wants_hosts() { "1000" } else { "0" };
     lab.up(
         &["--cpus", "1", "--count-instructions", "--hosts", hosts],
@@ -171,6 +189,7 @@ fn main() -> Result<()> {
     let bench = Bench {
         peer: Station::new(nodes[0])?,
         stations: [Station::new(nodes[1])?, Station::new(nodes[2])?],
+        twin: nodes.get(3).copied().map(Station::new).transpose()?,
         rounds: if args.quick { 3 } else { args.rounds },
     };
     let verdict = || {

@@ -15,6 +15,8 @@ pub struct Report {
     pub rounds: u32,
     /// The figures called `rust` are a second C node's.
     pub witness: bool,
+    /// Each stack has had a peer of its own kind.
+    pub pairs: bool,
     pub empty_round_instructions: u64,
     pub workloads: Vec<Comparison>,
     /// For the card and one interface.
@@ -34,6 +36,7 @@ pub struct Comparison {
     above_floor: Option<Pair>,
     median_us: Option<Pair>,
     percentile_99_us: Option<Pair>,
+    memory_kib: Option<Pair>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +77,7 @@ impl Comparison {
             above_floor: if_measured(|sample| Some(sample.kernel_instructions - sample.floor?)),
             median_us: if_measured(|sample| Some(sample.round_trip?.median)),
             percentile_99_us: if_measured(|sample| Some(sample.round_trip?.percentile_99)),
+            memory_kib: if_measured(|sample| sample.kib),
         }
     }
 }
@@ -167,6 +171,7 @@ impl fmt::Display for Report {
                     ),
                     ("median time, µs", comparison.median_us.as_ref()),
                     ("99th percentile, µs", comparison.percentile_99_us.as_ref()),
+                    ("kernel memory, KiB", comparison.memory_kib.as_ref()),
                 ],
             )?;
         }

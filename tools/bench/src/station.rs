@@ -7,7 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use ironband_harness::{FIRST_HOST, LOAD, Node, Process, Stats};
 
-use crate::workload::{Source, Workload};
+use crate::{
+    memory,
+    workload::{Source, Workload},
+};
 
 const ROUND_LIMIT: Duration = Duration::from_secs(300);
 
@@ -22,6 +25,9 @@ const MAKE_FLOOR: &str = "modprobe dummy numdummies=0
     exec ethtool -K floor tx-udp-segmentation off";
 const BEYOND_THE_FLOOR: &str = "198.51.100.2";
 
+/// Counts the groups of `churn` that the subnet has.
+const COUNT_GROUPS: &str = "saquery -g | grep -c 'MGID.*::f01:'";
+
 /// One round's costs per unit, and its units per second.
 #[derive(Default)]
 pub struct Sample {
@@ -33,6 +39,8 @@ pub struct Sample {
     pub interrupts: f64,
     pub rate: f64,
     pub round_trip: Option<RoundTrip>,
+    /// The kernel's memory while the objects exist.
+    pub kib: Option<f64>,
 }
 
 /// In microseconds.
@@ -60,6 +68,7 @@ impl<'lab> Station<'lab> {
     pub fn new(node: Node<'lab>) -> Result<Self> {
         node.start_load_server()?;
         node.sh(MAKE_FLOOR)?;
+        node.sh("echo 1000 >/proc/sys/net/ipv4/igmp_max_memberships")?;
         let generator = Process::start(&mut node.command(&format!("exec {LOAD} batch")))?;
         let churn = Process::start(&mut node.command("exec /share/churn"))?;
         Ok(Self {
@@ -100,6 +109,7 @@ impl<'lab> Station<'lab> {
         let floor = workload
             .floor
             .map(|order| self.cost_of(BEYOND_THE_FLOOR, order, units));
+        let kib = (workload.source == Source::Hoard).then(|| self.memory_of(peer, workload));
         Ok(Sample {
             kernel_instructions: per_unit(kernel),
             module_instructions: per_unit(module),
@@ -108,11 +118,14 @@ impl<'lab> Station<'lab> {
             interrupts: per_unit(after.interrupts - before.interrupts),
             rate: f64::from(units) / timing.seconds,
             round_trip: timing.round_trip,
+            kib: kib.transpose()?.map(|kib| kib / f64::from(units)),
         })
     }
 
     /// The kernel instructions of a round without packets, which every sample includes.
     pub fn empty_round(&mut self, peer: &Self) -> Result<u64> {
+        // The first would pay for the path, if no workload has.
+        self.send(&peer.node.ipv4(), "udp", 0)?;
         self.cost_of(&peer.node.ipv4(), "udp", 0)
     }
 
@@ -123,8 +136,38 @@ impl<'lab> Station<'lab> {
             Source::Peer => peer.send(&self.node.ipv4(), order, units),
             Source::ToHosts => self.send(FIRST_HOST, order, units),
             Source::Churn => time(&mut self.churn, &format!("{order} {units}\n")),
+            Source::Hoard => self.hoard(peer, order, units, || Ok(())).map(|it| it.0),
         }
         .with_context(|| format!("{} on {}", workload.name, self.node))
+    }
+
+    /// Makes `units` objects, calls `meanwhile`, and destroys them. The time is the program's own.
+    fn hoard<T>(
+        &mut self,
+        peer: &Self,
+        order: &str,
+        units: u32,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<(Timing, T)> {
+        // IPoIB joins and leaves after the program has gone on.
+        let settle = |count: u32| {
+            let count = if order == "groups" { count } else { 0 };
+            let wait = format!("until [ $({COUNT_GROUPS}) = {count} ]; do sleep 0.2; done");
+            peer.node.sh(&wait)
+        };
+        let mut timing = time(&mut self.churn, &format!("{order} {units}\n"))?;
+        settle(units)?;
+        let result = meanwhile()?;
+        timing.seconds += time(&mut self.churn, &format!("release {units}\n"))?.seconds;
+        settle(0)?;
+        Ok((timing, result))
+    }
+
+    /// In KiB.
+    fn memory_of(&mut self, peer: &Self, workload: &Workload) -> Result<f64> {
+        let (node, Workload { order, units, .. }) = (self.node, *workload);
+        let before = memory::spare(node)?;
+        Ok(before - self.hoard(peer, order, units, || memory::spare(node))?.1)
     }
 
     /// In kernel instructions.

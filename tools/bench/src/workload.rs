@@ -12,6 +12,8 @@ pub enum Source {
     ToHosts,
     /// Nobody: a program on the measured node makes and destroys objects.
     Churn,
+    /// Nobody: that program makes all of them, before it destroys any.
+    Hoard,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,11 @@ impl Workload {
             is_moderated: false,
             floor: None,
         }
+    }
+
+    /// Those of scale are slow, or slow the others.
+    pub fn runs_unasked(&self) -> bool {
+        !matches!(self.source, Source::ToHosts | Source::Hoard)
     }
 
     const fn tcp(name: &'static str, order: &'static str) -> Self {
@@ -81,7 +88,7 @@ impl Workload {
 }
 
 pub const WORKLOADS: &[Workload] = {
-    use Source::{Churn, Peer, ToHosts};
+    use Source::{Churn, Hoard, Peer, ToHosts};
     &[
         Workload::tcp("tcp-send", "tcp"),
         Workload::tcp("tcp-receive", "tcp").by(Peer),
@@ -104,6 +111,10 @@ pub const WORKLOADS: &[Workload] = {
         Workload::new("create-qp", "qp", 256, "QP").by(Churn),
         Workload::new("register", "small", 8, "region").by(Churn),
         Workload::new("register-huge", "huge", 16, "region").by(Churn),
+        Workload::new("qps-1000", "qps", 1000, "QP").by(Hoard),
+        Workload::new("qps-10000", "qps", 10000, "QP").by(Hoard),
+        Workload::new("groups-20", "groups", 20, "group").by(Hoard),
+        Workload::new("groups-200", "groups", 200, "group").by(Hoard),
         Workload::new("peers-10", "ping/10", 16000, "ping").by(ToHosts),
         Workload::new("peers-1000", "ping/1000", 16000, "ping").by(ToHosts),
     ]
