@@ -137,6 +137,7 @@ impl<'lab> Bench<'lab> {
         let empty_round_instructions = self.stations[0].empty_round(&self.peer)?;
         let memory = args.selects(MEMORY).then(|| {
             self.take_turns(MEMORY, |station, peer| {
+                station.close_card()?;
                 memory::measure(station.node, peer.node)
             })
         });

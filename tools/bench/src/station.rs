@@ -60,7 +60,7 @@ pub struct Timing {
 pub struct Station<'lab> {
     pub node: Node<'lab>,
     generator: Process,
-    churn: Process,
+    churn: Option<Process>,
     is_moderated: bool,
 }
 
@@ -74,7 +74,7 @@ impl<'lab> Station<'lab> {
         Ok(Self {
             node,
             generator,
-            churn,
+            churn: Some(churn),
             is_moderated: false,
         })
     }
@@ -135,10 +135,23 @@ impl<'lab> Station<'lab> {
             Source::Subject => self.send(&peer.node.ipv4(), order, units),
             Source::Peer => peer.send(&self.node.ipv4(), order, units),
             Source::ToHosts => self.send(FIRST_HOST, order, units),
-            Source::Churn => time(&mut self.churn, &format!("{order} {units}\n")),
+            Source::Churn => self.churn(order, units),
             Source::Hoard => self.hoard(peer, order, units, || Ok(())).map(|it| it.0),
         }
         .with_context(|| format!("{} on {}", workload.name, self.node))
+    }
+
+    fn churn(&mut self, order: &str, units: u32) -> Result<Timing> {
+        let program = self.churn.as_mut().context("the card has been closed")?;
+        time(program, &format!("{order} {units}\n"))
+    }
+
+    /// Ends the program that has the card open, for which C's mthca would wait at unbinding.
+    pub fn close_card(&mut self) -> Result<()> {
+        if let Some(program) = self.churn.take() {
+            program.finish(ROUND_LIMIT)?.success()?;
+        }
+        Ok(())
     }
 
     /// Makes `units` objects, calls `meanwhile`, and destroys them. The time is the program's own.
@@ -155,10 +168,10 @@ impl<'lab> Station<'lab> {
             let wait = format!("until [ $({COUNT_GROUPS}) = {count} ]; do sleep 0.2; done");
             peer.node.sh(&wait)
         };
-        let mut timing = time(&mut self.churn, &format!("{order} {units}\n"))?;
+        let mut timing = self.churn(order, units)?;
         settle(units)?;
         let result = meanwhile()?;
-        timing.seconds += time(&mut self.churn, &format!("release {units}\n"))?.seconds;
+        timing.seconds += self.churn("release", units)?.seconds;
         settle(0)?;
         Ok((timing, result))
     }
