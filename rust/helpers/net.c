@@ -276,9 +276,9 @@ void kext_page_pool_free(struct page_pool *pool, struct page *page)
 }
 
 /*
- * Passes up the len bytes at offset in an empty skb that was built around a
- * page of a pool. They start with the link header. It takes the skb even when
- * it fails.
+ * Passes up the len bytes at offset in an skb that counts as empty. They start
+ * with the link header. It takes the skb even when it fails. One that has no
+ * page of a pool is marked too, which does no harm and lets GRO merge the two.
  */
 bool kext_page_pool_receive(struct napi_struct *napi, struct sk_buff *skb,
 			    unsigned int offset, unsigned int len,

@@ -21,6 +21,11 @@ const HEADROOM: usize = 64;
 /// What the network header is aligned to.
 const CACHE_LINE: usize = 64;
 
+/// A packet up to this long is copied, so that its socket is not charged for a page.
+const MAX_COPIED: usize = 256;
+
+type RawSkb = *mut bindings::sk_buff;
+
 /// Whom a packet was addressed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -107,7 +112,22 @@ impl RecvPool {
         Ok(RecvBuffer { pages, place })
     }
 
-    /// Passes a packet up through GRO, and gives `buffer` another page.
+    /// Makes an empty skb of the page of `buffer`, which is of this pool and gets another.
+    #[inline(always)]
+    fn build_around(&mut self, _napi: &napi::Context, buffer: &mut RecvBuffer) -> Result<RawSkb> {
+        let full = buffer.place.page;
+        self.renew(&mut buffer.place, false)?;
+        // SAFETY: The page has this size and is ours, and softirqs are off while NAPI polls.
+        let skb = unsafe { bindings::napi_build_skb(full, self.size) };
+        if skb.is_null() {
+            // SAFETY: The page is the pool's, and still ours.
+            unsafe { bindings::kext_page_pool_free_address(self.pages.raw, full) };
+            return Err(ENOMEM);
+        }
+        Ok(skb)
+    }
+
+    /// Passes a packet up through GRO: a short one as a copy, and any other in the page of `buffer`.
     ///
     /// On failure the packet is lost, but the buffer is fit for the next, so a ring never drains.
     #[inline]
@@ -117,26 +137,18 @@ impl RecvPool {
         buffer: &mut RecvBuffer,
         frame: &Frame,
     ) -> Result {
-        if !Arc::ptr_eq(&self.pages, &buffer.pages) {
+        let bytes = buffer.get(frame.bytes.clone()).ok_or(EINVAL)?;
+        let len = bytes.len();
+        let (skb, offset) = if len <= MAX_COPIED {
+            (copy_of(napi, bytes)?, 0)
+        } else if Arc::ptr_eq(&self.pages, &buffer.pages) {
+            let offset = self.offset.wrapping_add(frame.bytes.start as u32);
+            (self.build_around(napi, buffer)?, offset)
+        } else {
             return Err(EINVAL);
-        }
-        let Range { start, end } = frame.bytes;
-        if start > end || end > buffer.len() {
-            return Err(EINVAL);
-        }
-        let full = buffer.place.page;
-        self.renew(&mut buffer.place, false)?;
-
-        // SAFETY: The page has this size and is ours, and softirqs are off while `napi` is polled.
-        let skb = unsafe { bindings::napi_build_skb(full, self.size) };
-        if skb.is_null() {
-            // SAFETY: The page is the pool's, and still ours.
-            unsafe { bindings::kext_page_pool_free_address(self.pages.raw, full) };
-            return Err(ENOMEM);
-        }
-        let (offset, len) = (self.offset.wrapping_add(start as u32), end - start);
-        // SAFETY: The skb is ours to give away, the frame lies within the part of its page that a
-        // buffer covers, and `napi` is being polled here.
+        };
+        // SAFETY: The skb is ours to give away, and has the frame at `offset`, before its tailroom.
+        // `napi` is being polled here.
         let is_delivered = unsafe {
             bindings::kext_page_pool_receive(
                 napi.as_raw(),
@@ -150,6 +162,19 @@ impl RecvPool {
         };
         is_delivered.then_some(()).ok_or(ENOMEM)
     }
+}
+
+/// Makes an skb that counts as empty, with `bytes` at the start of its room.
+#[inline(always)]
+fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<RawSkb> {
+    // SAFETY: `napi` is being polled here.
+    let skb = unsafe { bindings::napi_alloc_skb(napi.as_raw(), bytes.len() as u32) };
+    if skb.is_null() {
+        return Err(ENOMEM);
+    }
+    // SAFETY: The skb is new, and has the room that was asked for.
+    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data, bytes.len()) };
+    Ok(skb)
 }
 
 /// A buffer's part of a page, as the CPU and the device find it.
@@ -179,6 +204,25 @@ pub struct RecvBuffer {
 
 // SAFETY: The page is the buffer's alone, and any thread may free it.
 unsafe impl Send for RecvBuffer {}
+
+/// Most hosts need no sync, and their loops are the shorter for having these elsewhere.
+impl RecvBuffer {
+    #[cold]
+    fn really_sync_for_device(&self) {
+        // SAFETY: The segment lies within the page's mapping.
+        unsafe { self.pages.sync_for_device(self.place.segment) }
+    }
+
+    #[cold]
+    fn really_sync_for_cpu(&self, len: usize) {
+        let mut written = self.place.segment;
+        written.len = len.min(written.len as usize) as u32;
+        if written.len > 0 {
+            // SAFETY: That lies within the page's mapping.
+            unsafe { self.pages.sync_for_cpu(written) }
+        }
+    }
+}
 
 impl Deref for RecvBuffer {
     type Target = [u8];
@@ -221,18 +265,14 @@ unsafe impl Mapped for RecvBuffer {
     #[inline]
     fn sync_for_device(&mut self) {
         if self.place.needs_sync {
-            // SAFETY: The segment lies within the page's mapping.
-            unsafe { self.pages.sync_for_device(self.place.segment) }
+            self.really_sync_for_device();
         }
     }
 
     #[inline]
     fn sync_for_cpu(&mut self, len: usize) {
-        if self.place.needs_sync && len > 0 {
-            let mut written = self.place.segment;
-            written.len = len.min(written.len as usize) as u32;
-            // SAFETY: That lies within the page's mapping.
-            unsafe { self.pages.sync_for_cpu(written) }
+        if self.place.needs_sync {
+            self.really_sync_for_cpu(len);
         }
     }
 }

@@ -40,6 +40,8 @@ pub trait EventRing: Send + 'static {
 struct Consumer<R> {
     ring: R,
     cqs: RBTree<u32, Arc<CqEvents>>,
+    /// One of `cqs`: that of the last event, which is likely to have the next too.
+    recent: Option<(u32, Arc<CqEvents>)>,
     /// How many more CQs it can take without overflowing. Each has one event under way at most.
     room: u32,
 }
@@ -59,11 +61,18 @@ impl<R: EventRing> Handler<R> {
     /// Handles the events that have come, asks for the next interrupt, and says if there were any.
     #[inline]
     pub(crate) fn run(&self) -> bool {
-        let Consumer { ring, cqs, .. } = &mut *self.consumer.lock();
+        let Consumer {
+            ring, cqs, recent, ..
+        } = &mut *self.consumer.lock();
         ring.drain(|eqe: &Eqe| {
             if !eqe.is_completion() {
-                self.dispatcher.dispatch(eqe);
-            } else if let Some(cq) = cqs.get(&eqe.object()) {
+                return self.dispatcher.dispatch(eqe);
+            }
+            let number = eqe.object();
+            if !matches!(recent, Some((last, _)) if *last == number) {
+                *recent = cqs.get(&number).map(|cq| (number, cq.clone()));
+            }
+            if let Some((_, cq)) = recent {
                 cq.raise();
             }
         })
@@ -90,6 +99,7 @@ impl<R: EventRing> Eq<R> {
             room: ring.entries() - SPARE_ENTRIES,
             ring,
             cqs: RBTree::new(),
+            recent: None,
         };
         let handler = pin_init!(Handler {
             consumer <- new_generic_lock!(SpinLockIrq, consumer, c"ib_mellanox::eq"),
@@ -129,6 +139,7 @@ impl<R> Drop for Listening<R> {
     fn drop(&mut self) {
         let mut consumer = self.handler.consumer.lock();
         consumer.room += 1;
+        consumer.recent = None;
         let events = consumer.cqs.remove_node(&self.cq);
         // The completion handler's own drop may sleep.
         drop(consumer);

@@ -189,10 +189,11 @@ impl Shape {
 ///
 /// # Invariants
 ///
-/// `entries` is a power of two long, and each points to `units` aligned `U`s, at least one, within
-/// `_memory`.
+/// `entries` is a power of two long, which is one more than `mask`. Each points to `units` aligned
+/// `U`s, at least one, within `_memory`.
 pub struct Ring<U> {
     entries: KVVec<NonNull<U>>,
+    mask: u32,
     units: usize,
     _memory: Arc<QueueMemory>,
 }
@@ -218,6 +219,7 @@ impl<U: Cells> Ring<U> {
         }
         Ok(Self {
             entries,
+            mask: shape.entries - 1,
             units,
             _memory: memory.clone(),
         })
@@ -237,9 +239,8 @@ impl<U: Cells> Ring<U> {
 
     #[inline]
     fn pointer(&self, counter: u32) -> NonNull<U> {
-        let index = counter as usize & self.entries.len().wrapping_sub(1);
-        // SAFETY: The length is a power of two, so the mask keeps the index below it.
-        *unsafe { self.entries.get_unchecked(index) }
+        // SAFETY: The mask keeps the index below the length.
+        *unsafe { self.entries.get_unchecked((counter & self.mask) as usize) }
     }
 
     /// The first unit of an entry.

@@ -13,12 +13,13 @@ use crate::{
         Ah, Posted,
     },
 };
+use core::{mem::MaybeUninit, slice};
 use ib_wire::{Qkey, Qpn};
 use kernel::prelude::*;
 use kernel_ext::dma::{Segment, Sink, Source};
 
 /// The most receives that are given to the driver in one call.
-const RECV_BATCH: usize = 16;
+const RECV_BATCH: usize = 32;
 
 /// Where and how a datagram is sent.
 pub struct UdSend<'a> {
@@ -332,24 +333,26 @@ impl<S: Posted, R: Sink> Qp<S, R> {
         while !buffers.is_empty() {
             let room = (queue.requests.room() as usize).min(RECV_BATCH);
             let first = buffers.len().saturating_sub(room);
-            let mut lists: [&[Segment]; RECV_BATCH] = [&[]; RECV_BATCH];
+            let mut lists = [MaybeUninit::<&[Segment]>::uninit(); RECV_BATCH];
             let mut count = 0;
             for (list, buffer) in lists.iter_mut().zip(buffers[first..].iter_mut().rev()) {
                 if !device.has_mapped(buffer) || buffer.segments().len() > max_segments {
                     break;
                 }
                 buffer.sync_for_device();
-                *list = buffer.segments();
+                list.write(buffer.segments());
                 count += 1;
             }
             if count == 0 {
                 return Err(if room == 0 { ENOMEM } else { EINVAL });
             }
 
+            // SAFETY: So many have just been written.
+            let lists = unsafe { slice::from_raw_parts(lists.as_ptr().cast(), count) };
             // SAFETY: The queue has room for `count` lists, none too long, and each is mapped for
             // this device to write. Their owners move into `queue.requests` in the same order,
             // which gives them up only for a completion or after a reset, and leaks them otherwise.
-            unsafe { queue.ring.post(&lists[..count]) };
+            unsafe { queue.ring.post(lists) };
             queue.requests.push_last(buffers, count);
         }
         Ok(())

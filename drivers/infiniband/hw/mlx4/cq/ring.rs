@@ -68,17 +68,16 @@ impl Cqe {
     }
 
     /// Decodes a plain receive or a send that has succeeded, and returns whether it is either.
+    /// If not, `work` is left with nonsense.
     #[inline(always)]
     fn decode_common(&self, opcode: u8, work: &mut WorkCompletion) -> bool {
         let (qpn, kind) = (self.qpn(), opcode & (IS_SEND | OPCODE_MASK));
-        if kind == OPCODE_RECEIVE && qpn.get() & XRC_TARGET == 0 {
+        if kind == OPCODE_RECEIVE {
             *work = self.receive(qpn);
-        } else if (IS_SEND..IS_SEND | OPCODE_RESIZED).contains(&kind) {
-            *work = self.send(qpn);
-        } else {
-            return false;
+            return qpn.get() & XRC_TARGET == 0;
         }
-        true
+        *work = self.send(qpn);
+        (IS_SEND..IS_SEND | OPCODE_RESIZED).contains(&kind)
     }
 
     #[inline(never)]
