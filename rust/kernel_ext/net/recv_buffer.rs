@@ -76,7 +76,7 @@ impl RecvPool {
         let size = (offset + usize::from(len) + TAILROOM).next_power_of_two();
         let size = size.max(PAGE_SIZE);
         Ok(Self {
-            pages: Pages::new(device, (size / PAGE_SIZE).ilog2(), spares)?,
+            pages: Pages::new(device, (size / PAGE_SIZE).trailing_zeros(), spares)?,
             size: size.try_into()?,
             offset: offset.try_into()?,
             len: len.into(),

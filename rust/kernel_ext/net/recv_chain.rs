@@ -71,8 +71,8 @@ impl ChainPool {
             0
         };
         let (full, pool) = (chain.pages, &*self.0);
-        let places = chain.pages.iter_mut().zip(&mut chain.segments);
-        let failed_at = places.take(given).position(|(page, segment)| {
+        let failed_at = (0..given.min(MAX_PAGES)).find(|&index| {
+            let (page, segment) = (&mut chain.pages[index], &mut chain.segments[index]);
             // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
             let fresh = unsafe { pool.take_mapped(false) };
             fresh.map(|it| (*page, segment.address) = it).is_err()

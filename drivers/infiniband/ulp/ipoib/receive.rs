@@ -209,9 +209,10 @@ impl napi::Poll for Receiver {
     fn poll(&self, ring: &mut Option<Ring>, napi: &napi::Context, budget: usize) -> usize {
         let Some(ring) = ring else { return 0 };
         let shared = &*self.0;
-        let arrivals = landing::poll(&shared.transport.recv_cq, &mut ring.unposted, budget);
-        let polled = arrivals.len();
-        ring.is_flushing |= !ring.intake.take_all(shared, napi, arrivals);
+        let cq = &shared.transport.recv_cq;
+        let polled = landing::poll(cq, &mut ring.unposted, budget, |arrivals| {
+            ring.is_flushing |= !ring.intake.take_all(shared, napi, arrivals);
+        });
 
         if ring.unposted.len() >= ring.refill_batch
             && !ring.is_flushing

@@ -92,38 +92,39 @@ struct Receiver {
     cq: Cq<Chain>,
 }
 
+impl Receiver {
+    /// Leaves the buffer fit to be posted again.
+    #[inline]
+    fn take(&self, pool: &mut ChainPool, napi: &napi::Context, arrival: &mut Chain) {
+        let Tagged { buffer, tag: work } = &mut **arrival;
+        let (counters, len) = (&self.shared.received_on_connections, work.len as usize);
+        match (work.status, buffer.head()) {
+            (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
+                let protocol = u16::from_be_bytes([high, low]);
+                match pool.deliver(napi, buffer, len, ADDRESS_LEN as u8, protocol) {
+                    Ok(()) => {
+                        counters.packets.add(1);
+                        counters.bytes.add(len - WIRE_LEN);
+                    }
+                    Err(_) => counters.dropped.add(1),
+                }
+            }
+            (Status::Flushed, _) => counters.dropped.add(1),
+            _ => counters.errors.add(1),
+        }
+    }
+}
+
 impl napi::Poll for Receiver {
     const RECEIVES: bool = true;
     type State = Ring;
 
     fn poll(&self, ring: &mut Ring, napi: &napi::Context, budget: usize) -> usize {
-        let counters = &self.shared.received_on_connections;
-        let arrivals = landing::poll(&self.cq, &mut ring.unposted, budget);
-        let polled = arrivals.len();
-        for arrival in arrivals {
-            let Tagged {
-                buffer: chain,
-                tag: work,
-            } = &mut **arrival;
-            let len = work.len as usize;
-            match (work.status, chain.head()) {
-                (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
-                    let protocol = u16::from_be_bytes([high, low]);
-                    match ring
-                        .pool
-                        .deliver(napi, chain, len, ADDRESS_LEN as u8, protocol)
-                    {
-                        Ok(()) => {
-                            counters.packets.add(1);
-                            counters.bytes.add(len - WIRE_LEN);
-                        }
-                        Err(_) => counters.dropped.add(1),
-                    }
-                }
-                (Status::Flushed, _) => counters.dropped.add(1),
-                _ => counters.errors.add(1),
+        let polled = landing::poll(&self.cq, &mut ring.unposted, budget, |arrivals| {
+            for arrival in arrivals {
+                self.take(&mut ring.pool, napi, arrival);
             }
-        }
+        });
         // An empty SRQ costs a peer its connection, so nothing is held back.
         if !ring.unposted.is_empty() && self.srq.post(&mut ring.unposted).is_err() {
             self.shared.raise(&self.shared.alarms.stuck);

@@ -16,17 +16,29 @@ pub(super) fn new<B>(buffer: B) -> Result<Landing<B>> {
     Ok(KBox::new(Tagged { buffer, tag }, GFP_KERNEL)?)
 }
 
-/// Appends up to `budget` buffers to `unposted`, which has the capacity, and lends those.
+/// Appends up to `budget` buffers to `unposted`, which has the capacity, and returns how many.
+/// `take` gets them batch by batch.
+///
+/// What arrives while a batch is taken would raise an interrupt at once, so it looks again. After
+/// a lone packet that is not worth it.
 #[inline(always)]
-pub(super) fn poll<'a, B: Mapped>(
+pub(super) fn poll<B: Mapped>(
     cq: &Cq<Landing<B>>,
-    unposted: &'a mut KVec<Landing<B>>,
+    unposted: &mut KVec<Landing<B>>,
     budget: usize,
-) -> &'a mut [Landing<B>] {
-    let older = unposted.len();
-    cq.poll_map(unposted, budget, |mut landing, work| {
-        landing.tag = *work;
-        landing
-    });
-    &mut unposted[older..]
+    mut take: impl FnMut(&mut [Landing<B>]),
+) -> usize {
+    let mut left = budget;
+    loop {
+        let older = unposted.len();
+        let count = cq.poll_map(unposted, left, |mut landing, work| {
+            landing.tag = *work;
+            landing
+        });
+        take(&mut unposted[older..]);
+        left = left.wrapping_sub(count);
+        if count < 2 || left == 0 {
+            return budget.wrapping_sub(left);
+        }
+    }
 }
