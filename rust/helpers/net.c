@@ -44,7 +44,7 @@ int kext_rtnl_lock_or_restart(void)
 	return rtnl_trylock() ? 0 : restart_syscall();
 }
 
-/* The device that @params names as the link of @child, if it is of that  */
+/* The device that @params names as the link of @child, if it is of that kind. */
 struct net_device *kext_rtnl_parent_of(const struct net_device *child,
 				       struct rtnl_newlink_params *params)
 {

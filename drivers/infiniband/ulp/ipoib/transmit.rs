@@ -217,6 +217,7 @@ impl Transmitter {
     pub(crate) fn on_timer(&mut self, queue: &LockedQueue) {
         self.is_timer_set = false;
         self.make_progress(queue);
+        self.ring.age_sends();
     }
 
     /// Starts or ends sending, with an empty table. Returns the old one, so that its routes need

@@ -34,6 +34,8 @@ pub(super) struct Ring {
     depth: usize,
     free: KVec<KBox<SendBuffer>>,
     posted_since_reaping: usize,
+    /// Whether a send may be too new for the timer to have seen it fail.
+    has_fresh_sends: bool,
     inline_sends: usize,
     /// How many of the card's buffers hold a packet.
     loaded: usize,
@@ -57,6 +59,7 @@ impl Ring {
             depth,
             free,
             posted_since_reaping: 0,
+            has_fresh_sends: false,
             inline_sends: 0,
             loaded: 0,
             awaited: 0,
@@ -75,7 +78,12 @@ impl Ring {
 
     /// Whether no packet is left to free, and no send has yet to be looked at for a failure.
     pub(super) fn is_idle(&self) -> bool {
-        self.loaded == 0 && self.posted_since_reaping == 0
+        self.loaded == 0 && !self.has_fresh_sends
+    }
+
+    /// Takes note that the timer is set to look at the sends so far after a full delay.
+    pub(super) fn age_sends(&mut self) {
+        self.has_fresh_sends = false;
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -210,6 +218,7 @@ impl Ring {
     fn note(&mut self, posting: Posting) -> Result {
         posting.map_err(|rejected| self.take_back(rejected))?;
         self.posted_since_reaping = self.posted_since_reaping.wrapping_add(1);
+        self.has_fresh_sends = true;
         Ok(())
     }
 
