@@ -127,7 +127,7 @@ impl RecvPool {
         Ok(skb)
     }
 
-    /// Passes a packet up through GRO: a short one as a copy, and any other in the page of `buffer`.
+    /// Passes a packet up through GRO: a short one as a copy, any other in the page of `buffer`.
     ///
     /// On failure the packet is lost, but the buffer is fit for the next, so a ring never drains.
     #[inline]

@@ -293,8 +293,8 @@ impl<S: Source, R: Posted> Qp<S, R> {
             doorbell,
             #[inline(always)]
             |queue, payload| {
-                // SAFETY: `enqueue` has found the segments mapped for this device, which may read them.
-                // On success it gives their owner to `queue`, with the handle.
+                // SAFETY: `enqueue` has found the segments mapped for this device, which may read
+                // them. On success it gives their owner to `queue`, with the handle.
                 unsafe { self.write_send(queue, send, payload.header(), payload.segments()) }?;
                 Ok((Some(send.ah), send.signalled))
             },

@@ -117,8 +117,8 @@ impl<S: Source, R: Posted> Qp<S, R> {
                     return Err(EINVAL);
                 }
                 self.check_transfer(queue, transfer, payload)?;
-                // SAFETY: The queue has room. `enqueue` has found the segments mapped for this device,
-                // which only reads them, and on success gives their owner to `queue`.
+                // SAFETY: The queue has room. `enqueue` has found the segments mapped for this
+                // device, which only reads them, and on success gives their owner to `queue`.
                 unsafe { queue.ring.post_transfer(transfer, payload.segments()) }?;
                 Ok((None, transfer.signalled))
             },

@@ -47,8 +47,8 @@ pub(super) fn inline_request_len(len: u32) -> usize {
 pub(crate) struct DatagramRing(pub(crate) SendQueue);
 
 impl DatagramRing {
-    /// Says where the next request goes, and returns the units that follow. That is all in the first
-    /// chunk, so it does no harm if no request comes of it.
+    /// Says where the next request goes, and returns the units that follow. That is all in the
+    /// first chunk, so it does no harm if no request comes of it.
     #[inline(always)]
     fn address(&self, request: &UdSend<'_>, vector: &AddressVector) -> Option<&[Unit]> {
         let (destination, rest) = overlay::<Destination, _>(self.0.body())?;
