@@ -94,6 +94,10 @@ impl<'lab> Station<'lab> {
             self.node.sh(&format!("exec ethtool -C ib0 {setting}"))?;
         }
         self.send(&peer.node.ipv4(), "echo", 1)?;
+        if let Some(hosts) = workload.order.strip_prefix("ping/") {
+            // One ping each, since C's IPoIB holds only three packets while it asks for a path.
+            self.exchange(peer, workload, hosts.parse()?)?;
+        }
         self.exchange(peer, workload, workload.units / 4)?;
         Ok(())
     }
