@@ -116,7 +116,7 @@ impl Lab {
         gcc.args(["-Wall", "-Wextra", "-Werror", "-o"])
             .arg(program)
             .arg(checkout()?.join(format!("tools/{tool}/guest/{name}.c")))
-            .args(["-Wl,--as-needed", "-libverbs"]);
+            .args(["-Wl,--as-needed", "-libverbs", "-lrdmacm"]);
         run(&mut gcc, COMMAND_LIMIT)?.success().map(drop)
     }
 

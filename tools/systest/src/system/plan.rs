@@ -8,17 +8,18 @@ use ironband_harness::{
 };
 
 use super::{
-    Group, LoneTest, Test, administration, c_api, capture, card, connected, diagnostics, failures,
-    hostile, interface, kernel_patch, kernel_verbs, lab_commands, load_guards, many_nodes, misuse,
-    module_files, modules, netlink, no_memory, offloads, own_kernel, packet_loss, partitions,
-    probe, programs, pyverbs, rdma_cm, recovery, site, stress, subnet_settings, sysfs, traffic,
-    verbs,
+    Group, LoneTest, Test, administration, c_api, capture, card, cm, connected, devices,
+    diagnostics, drivers, failures, hostile, interface, ipoib, kernel_patch, kernel_verbs,
+    lab_commands, load_guards, many_nodes, misuse, models, module_files, modules, netlink,
+    no_memory, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs, rdma_cm,
+    recovery, site, stress, subnet_settings, sysfs, traffic, user_abi, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
 type Setup = (&'static str, &'static [&'static str]);
 
 const STOCK: Setup = ("", &[]);
+const SMP: Setup = ("smp/", &["--cpus", "2"]);
 const DEBUG: Setup = ("debug/", &["--kernel", "debug"]);
 const DEBUG_SMP: Setup = ("debug/", &["--kernel", "debug", "--cpus", "2"]);
 const BOUNCED: Setup = ("swiotlb/", &["--append", "swiotlb=force"]);
@@ -115,6 +116,16 @@ pub fn groups(full: bool) -> Vec<Group> {
     };
     groups.extend([
         group(
+            SMP,
+            [(C, "cx3"), (Rust, "cx3")],
+            &[cm::TESTS, user_abi::TESTS, devices::TESTS],
+        ),
+        group(
+            STOCK,
+            [(Rust, "cx3"), (C, "cx3")],
+            &[models::TESTS, ipoib::TESTS, drivers::TESTS],
+        ),
+        group(
             NO_MSI,
             [(Rust, "cx2,port1=eth"), (Rust, "cx3,port2=eth")],
             &[traffic::PINGS, card::WITHOUT_MSI, card::WITH_ETHERNET],
@@ -137,11 +148,23 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
         capture::TESTS,
         modules::LONE_TESTS,
         lab_commands::LONE_TESTS,
+        cm::LONE_TESTS,
+        devices::LONE_TESTS,
+        drivers::LONE_TESTS,
+        ipoib::LONE_TESTS,
+        models::LONE_TESTS,
+        user_abi::LONE_TESTS,
     ]
     .concat();
     if full {
         tests.extend(many_nodes::FULL_TESTS);
         tests.extend(pyverbs::FULL_TESTS);
+        tests.extend(cm::FULL_TESTS);
+        tests.extend(devices::FULL_TESTS);
+        tests.extend(drivers::FULL_TESTS);
+        tests.extend(ipoib::FULL_TESTS);
+        tests.extend(models::FULL_TESTS);
+        tests.extend(user_abi::FULL_TESTS);
     }
     if !witness {
         tests.extend(misuse::TESTS);
