@@ -18,7 +18,6 @@ pub mod kmod;
 #[cfg(ironband_kunit)]
 pub mod kunit;
 pub mod mm;
-#[cfg(all(MODULE, CONFIG_SYSFS))]
 pub mod module;
 pub mod net;
 pub mod netlink;
