@@ -17,6 +17,7 @@ use kernel::{
     },
     time::{msecs_to_jiffies, Delta, Jiffies},
     types::Opaque,
+    workqueue::{Queue, RawWorkItem},
 };
 
 #[cfg(ironband_kunit)]
@@ -54,10 +55,14 @@ impl OrderedQueue {
         Ok(Arc::new(queue, GFP_KERNEL)?)
     }
 
-    /// The queue as the `kernel` crate knows it, for items that run once.
-    pub fn as_queue(&self) -> &kernel::workqueue::Queue {
-        // SAFETY: The queue is valid while `self` is borrowed.
-        unsafe { kernel::workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
+    /// Queues an item of the `kernel` crate's, to run at once. There is no way to queue one with a
+    /// delay, since its timer could outlive the queue.
+    pub fn enqueue<W, const ID: u64>(&self, item: W) -> W::EnqueueOutput
+    where
+        W: RawWorkItem<ID> + Send + 'static,
+    {
+        // SAFETY: The queue is valid while `self` is borrowed, and `drop` waits for the item.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }.enqueue(item)
     }
 
     /// Waits for every item that is queued now.
@@ -69,7 +74,7 @@ impl OrderedQueue {
 
 impl Drop for OrderedQueue {
     fn drop(&mut self) {
-        // SAFETY: The queue is valid, and no `Worker` is left that could queue on it.
+        // SAFETY: The queue is valid. Only a `Worker` can queue on it later, and none is left.
         unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
     }
 }

@@ -148,7 +148,7 @@ impl Child {
         if let Some(last) = Arc::into_unique_or_drop(domain) {
             let releases = last.shared.device().releases.clone();
             // The item cannot be queued already: it has had no other chance to be the last.
-            let _ = releases.as_queue().enqueue(Arc::from(last));
+            let _ = releases.enqueue(Arc::from(last));
         }
     }
 }
