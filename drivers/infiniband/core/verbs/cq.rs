@@ -12,7 +12,6 @@ use crate::{
     driver::{CqOps, NewCq, Successor},
 };
 use kernel::{
-    interrupt::local_interrupt_disable,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -35,7 +34,7 @@ use queues::{Queues, Unclaimed};
 /// Hears that an armed CQ has a completion.
 pub trait CompletionHandler: Send + Sync {
     /// Called for each [`Cq::arm`], in hard interrupt context or by [`Cq::resize`]. When the card
-    /// fails, it is called with interrupts off if the CQ has ever been armed. It should only
+    /// fails, it is called under a spinlock if the CQ has ever been armed. It should only
     /// schedule the polling.
     fn on_completion(&self);
 }
@@ -74,6 +73,10 @@ struct Shared<T> {
     /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
     #[pin]
     queues: SpinLockIrq<Queues<T>>,
+    /// Gives the handler the context that a driver's interrupt does, which on `PREEMPT_RT` may
+    /// take sleeping locks. It nests outside `queues`.
+    #[pin]
+    handler_context: SpinLockIrq<()>,
     events: ObjectEvents,
     /// This reference also keeps a revocation from dropping it, as it may own other objects.
     handler: Arc<dyn CompletionHandler>,
@@ -128,6 +131,7 @@ impl<T: Posted> Cq<T> {
                     Queues::new(ring, unclaimed),
                     c"ib_core::cq_queues"
                 ),
+                handler_context <- new_generic_lock!(SpinLockIrq, (), c"ib_core::cq_handler"),
                 events: events.watch(device.events(), Subject::Cq(*number)),
                 handler,
             }))
@@ -238,7 +242,7 @@ impl<T: Posted> Cq<T> {
     pub(super) fn announce_abandoned(&self) {
         let _no_revocation = self.0.driver.lock();
         if self.lock().note_abandoned() {
-            let _as_in_an_interrupt = local_interrupt_disable();
+            let _as_in_an_interrupt = self.0.handler_context.lock();
             self.0.handler.on_completion();
         }
     }
