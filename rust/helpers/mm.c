@@ -30,6 +30,16 @@ void kext_cond_resched(void)
 	cond_resched();
 }
 
+unsigned int kext_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void kext_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
 unsigned long kext_page_to_pfn(struct page *page)
 {
 	return page_to_pfn(page);
@@ -41,6 +51,11 @@ void kext_vma_set_io(struct vm_area_struct *vma,
 	vm_flags_set(vma, VM_IO | VM_PFNMAP | VM_DONTEXPAND | VM_DONTDUMP);
 	vma->vm_ops = ops;
 	vma->vm_private_data = owner;
+}
+
+void kext_vma_zap(struct vm_area_struct *vma)
+{
+	zap_special_vma_range(vma, vma->vm_start, vma->vm_end - vma->vm_start);
 }
 
 void *kext_vmf_owner(struct vm_fault *vmf)

@@ -4,6 +4,7 @@
 
 use crate::bindings;
 
+mod large;
 mod mapping;
 mod pinned;
 mod window;
@@ -16,4 +17,16 @@ pub use window::{Caching, IoPage, Window};
 pub fn total_pages() -> usize {
     // SAFETY: The helper has no preconditions.
     unsafe { bindings::kext_totalram_pages() }
+}
+
+/// Runs `action` so that no allocation in it starts or waits for I/O. That is for work which
+/// writeback may itself be waiting for.
+#[doc(alias = "memalloc_noio_save")]
+pub fn without_io<T>(action: impl FnOnce() -> T) -> T {
+    // SAFETY: The helper changes only the current task's flags.
+    let saved = unsafe { bindings::kext_memalloc_noio_save() };
+    let outcome = action();
+    // SAFETY: As above.
+    unsafe { bindings::kext_memalloc_noio_restore(saved) };
+    outcome
 }

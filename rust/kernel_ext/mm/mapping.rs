@@ -2,7 +2,7 @@
 
 //! Pinned memory as a device sees it.
 
-use super::Pinned;
+use super::{large::LargeVec, Pinned};
 use crate::{bindings, device, pci::Function};
 use core::{mem, ops::Range};
 use kernel::{dma::DmaAddress, error::to_result, page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -19,7 +19,7 @@ const DIRECTION: bindings::dma_data_direction = bindings::dma_data_direction_DMA
 pub struct PinnedMapping {
     table: bindings::sg_table,
     is_mapped: bool,
-    spans: KVVec<Range<DmaAddress>>,
+    spans: LargeVec<Range<DmaAddress>>,
     pinned: Arc<Pinned>,
     function: Arc<Function>,
 }
@@ -48,7 +48,7 @@ impl PinnedMapping {
         let mut this = Self {
             table,
             is_mapped: false,
-            spans: KVVec::new(),
+            spans: LargeVec::new(),
             pinned: pinned.clone(),
             function: function.clone(),
         };

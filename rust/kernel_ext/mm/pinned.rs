@@ -2,6 +2,7 @@
 
 //! Memory of a program that stays in place for as long as a device needs it.
 
+use super::large::LargeVec;
 use crate::{
     bindings,
     cred::{self, Capability},
@@ -102,7 +103,7 @@ pub(super) struct Run {
 ///
 /// We own a pin of each page of `runs`, which is one for writing if `is_writable`.
 pub struct Pinned {
-    pub(super) runs: KVVec<Run>,
+    pub(super) runs: LargeVec<Run>,
     range: UserRange,
     is_writable: bool,
     _allowance: Allowance,
@@ -122,7 +123,7 @@ impl Pinned {
         let (mut address, mut left) = (range.start & PAGE_MASK, range.pages());
         let mut this = Self {
             _allowance: Allowance::take(left)?,
-            runs: KVVec::new(),
+            runs: LargeVec::new(),
             range,
             is_writable,
         };

@@ -146,6 +146,7 @@ impl Window {
             &bindings::vm_operations_struct {
                 open: Some(Self::open),
                 close: Some(Self::close),
+                mprotect: Some(Self::mprotect),
                 fault: Some(Self::fault),
                 // SAFETY: The other fields are optional functions.
                 ..unsafe { mem::zeroed() }
@@ -173,6 +174,23 @@ impl Window {
         // SAFETY: The area keeps its window in place.
         let this = unsafe { &*(*area).vm_private_data.cast::<Self>() };
         this.state.lock().areas -= 1;
+    }
+
+    /// Outside x86, `mprotect` would give a present page the area's caching, which is that of plain
+    /// memory. So the page goes, and the next fault maps it properly.
+    ///
+    /// # Safety
+    ///
+    /// `area` must be counted, and its address space locked for writing.
+    unsafe extern "C" fn mprotect(
+        area: *mut bindings::vm_area_struct,
+        _start: c_ulong,
+        _end: c_ulong,
+        _flags: c_ulong,
+    ) -> c_int {
+        // SAFETY: The area is one of page frames. Faults in it wait for the caller's lock.
+        unsafe { bindings::kext_vma_zap(area) };
+        0
     }
 
     /// # Safety
