@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/device.h>
 #include <linux/dma-mapping.h>
 #include <linux/scatterlist.h>
+
+void *kext_devres_alloc(dr_release_t release, size_t size)
+{
+	return devres_alloc(release, size, GFP_KERNEL);
+}
 
 int kext_dma_map_single(struct device *dev, void *ptr, size_t size,
 			enum dma_data_direction dir, dma_addr_t *addr)

@@ -4,13 +4,20 @@
 //!
 //! Whoever lends a buffer to a device takes it by value and gives it back afterwards, so the CPU
 //! cannot touch or free it in between.
+//!
+//! No mapping outlives the binding of its device to a driver. Unbinding unmaps each [`Buffer`] that
+//! is left, and waits for the other kinds, which belong to a driver's or an interface's rings.
 
 use kernel::{device::Device, dma::DmaAddress, prelude::*};
 
+mod binding;
 mod buffer;
 mod coherent;
 mod pool;
+#[cfg(ironband_kunit)]
+mod tests;
 
+pub(crate) use binding::Lease;
 pub use buffer::{Bidirectional, Buffer, Direction, FromDevice, ToDevice};
 pub use coherent::{read_barrier, write_barrier, Coherent, CACHE_LINE};
 pub use pool::{Block, Pool};
@@ -30,7 +37,8 @@ pub struct Segment {
 ///
 /// [`Self::segments`] must be mapped for [`Self::device`]. They must stay so, and stay the same,
 /// until the value is dropped or borrowed mutably for anything but the methods of this trait.
-/// Moving the value must not affect them.
+/// Moving the value must not affect them. They may end when the device loses its driver, which has
+/// stopped it by then.
 pub unsafe trait Mapped: Send + 'static {
     /// The device whose addresses the segments hold.
     fn device(&self) -> &Device;

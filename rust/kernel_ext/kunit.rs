@@ -2,7 +2,11 @@
 
 //! What KUnit suites need: a device that software plays, and waiting for a condition.
 
-use crate::{bindings, device::as_raw, dma::Segment};
+use crate::{
+    bindings,
+    device::as_raw,
+    dma::{Lease, Segment},
+};
 use kernel::{
     device::{Bound, Device},
     error::to_result,
@@ -27,6 +31,7 @@ impl FakeDevice {
         let this = Self(faux::Registration::new(&name, None)?);
         // SAFETY: The device is valid, and nothing has been mapped for it yet.
         to_result(unsafe { bindings::kext_dma_enable(as_raw(this.device())) })?;
+        Lease::first(this.device())?;
         Ok(this)
     }
 

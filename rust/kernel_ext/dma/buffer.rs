@@ -2,14 +2,14 @@
 
 //! A mapped buffer of bytes.
 
-use super::{Mapped, Segment, Sink, Source};
+use super::{binding::Mapping, Lease, Mapped, Segment, Sink, Source};
 use crate::{bindings, device::as_raw as raw};
 use core::{
     marker::PhantomData,
     ops::{Deref, DerefMut},
     slice,
 };
-use kernel::{alloc::Flags, device::Device, error::to_result, prelude::*, sync::aref::ARef};
+use kernel::{alloc::Flags, device::Device, prelude::*};
 
 /// No cache line is larger on the machines that take these cards. Two mappings must not share one.
 const CACHE_LINE: usize = 128;
@@ -51,21 +51,21 @@ direction! {
 
 /// Bytes that stay mapped for a device until they are dropped, which any context may do.
 ///
-/// Like a coherent allocation, it should be gone before the device's driver is unbound.
+/// It may outlive the device's driver, and is plain memory from then on.
 ///
 /// # Invariants
 ///
-/// All of `bytes` is mapped for `device` at `segment.address`, and `bytes` is never resized.
-/// `segment.len` is between 1 and `bytes.len()`.
+/// `mapping` is of all of `bytes`, at `segment.address`, and is dropped first. `bytes` is never
+/// resized. `segment.len` is between 1 and `bytes.len()`.
 pub struct Buffer<D: Direction> {
+    pub(super) mapping: Mapping,
     bytes: KVec<u8>,
     segment: Segment,
-    device: ARef<Device>,
     _direction: PhantomData<D>,
 }
 
 impl<D: Direction> Buffer<D> {
-    /// Allocates and maps `len` zeroed bytes.
+    /// Allocates and maps `len` zeroed bytes. Fails with `ENODEV` if the device has no driver.
     pub fn new(device: &Device, len: usize, flags: Flags) -> Result<Self> {
         let segment_len = u32::try_from(len).ok().filter(|&len| len > 0);
         let segment_len = segment_len.ok_or(EINVAL)?;
@@ -73,19 +73,15 @@ impl<D: Direction> Buffer<D> {
         let mut bytes = KVec::with_capacity(capacity, flags)?;
         bytes.extend_with(len, 0, flags)?;
 
-        let mut address = 0;
-        // SAFETY: `bytes` is `len` bytes from kmalloc, and `drop` unmaps it before it is freed.
-        to_result(unsafe {
-            let start = bytes.as_mut_ptr().cast();
-            bindings::kext_dma_map_single(raw(device), start, len, D::RAW, &mut address)
-        })?;
+        // SAFETY: `bytes` is from kmalloc, and outlives the mapping by the type invariant.
+        let mapping = unsafe { Mapping::new(&Lease::new(device)?, &mut bytes, D::RAW, flags)? };
         Ok(Self {
-            bytes,
             segment: Segment {
-                address,
+                address: mapping.address(),
                 len: segment_len,
             },
-            device: device.into(),
+            mapping,
+            bytes,
             _direction: PhantomData,
         })
     }
@@ -114,18 +110,10 @@ impl<D: Direction> DerefMut for Buffer<D> {
     }
 }
 
-impl<D: Direction> Drop for Buffer<D> {
-    fn drop(&mut self) {
-        let (address, len) = (self.segment.address, self.bytes.len());
-        // SAFETY: This is the mapping that `new` made.
-        unsafe { bindings::kext_dma_unmap_single(raw(&self.device), address, len, D::RAW) }
-    }
-}
-
 // SAFETY: By the type invariant the segment is mapped until `drop`, and it lies on the heap.
 unsafe impl<D: Direction> Mapped for Buffer<D> {
     fn device(&self) -> &Device {
-        &self.device
+        self.mapping.device()
     }
 
     fn segments(&self) -> &[Segment] {
@@ -134,19 +122,19 @@ unsafe impl<D: Direction> Mapped for Buffer<D> {
 
     fn sync_for_device(&mut self) {
         let (address, len) = (self.segment.address, self.segment.len as usize);
-        // SAFETY: The range lies within our mapping.
-        unsafe {
-            bindings::kext_dma_sync_single_for_device(raw(&self.device), address, len, D::RAW)
+        if let Some(lease) = self.mapping.lease_for_sync() {
+            let device = raw(lease.device());
+            // SAFETY: The range lies within our mapping, which the lease keeps.
+            unsafe { bindings::kext_dma_sync_single_for_device(device, address, len, D::RAW) }
         }
     }
 
     fn sync_for_cpu(&mut self, len: usize) {
         let (address, len) = (self.segment.address, len.min(self.segment.len as usize));
-        if len > 0 {
-            // SAFETY: The range lies within our mapping.
-            unsafe {
-                bindings::kext_dma_sync_single_for_cpu(raw(&self.device), address, len, D::RAW)
-            }
+        if let Some(lease) = self.mapping.lease_for_sync().filter(|_| len > 0) {
+            let device = raw(lease.device());
+            // SAFETY: The range lies within our mapping, which the lease keeps.
+            unsafe { bindings::kext_dma_sync_single_for_cpu(device, address, len, D::RAW) }
         }
     }
 }

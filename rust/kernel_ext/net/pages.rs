@@ -2,7 +2,11 @@
 
 //! A page pool, whose pages stay mapped while they go up the stack and back.
 
-use crate::{bindings, device::as_raw as raw, dma::Segment};
+use crate::{
+    bindings,
+    device::as_raw as raw,
+    dma::{Lease, Segment},
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings::{GFP_ATOMIC, GFP_KERNEL as GFP_SLEEP, __GFP_NOWARN, __GFP_ZERO},
@@ -24,6 +28,7 @@ pub(super) type Page = NonNull<bindings::page>;
 pub(super) struct Pages {
     pub(super) raw: *mut bindings::page_pool,
     pub(super) device: ARef<Device>,
+    _lease: Lease,
 }
 
 // SAFETY: Any thread may free to a page pool, and its owner serialises allocation.
@@ -34,11 +39,13 @@ unsafe impl Sync for Pages {}
 impl Pages {
     /// Makes a pool of pages of `order`, which keeps up to `spares` for reuse.
     pub(super) fn new(device: &Device, order: u32, spares: u32) -> Result<Arc<Self>> {
+        let lease = Lease::new(device)?;
         // SAFETY: The device is valid, and the pool takes its own reference.
         let raw = unsafe { bindings::kext_page_pool_create(raw(device), order, spares) };
         let pages = Self {
             raw: from_err_ptr(raw)?,
             device: device.into(),
+            _lease: lease,
         };
         Ok(Arc::new(pages, GFP_KERNEL)?)
     }

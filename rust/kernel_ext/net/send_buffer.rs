@@ -6,7 +6,7 @@ use super::SkBuff;
 use crate::{
     bindings,
     device::as_raw as raw,
-    dma::{Mapped, Segment, Source},
+    dma::{Lease, Mapped, Segment, Source},
 };
 use core::{ops::Range, ptr::NonNull};
 use kernel::{device::Device, dma::DmaAddress, prelude::*, sync::aref::ARef};
@@ -19,14 +19,16 @@ const MAPPING_ERROR: DmaAddress = DmaAddress::MAX;
 const NO_HEADER: NonNull<[u8]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
 
 /// Holds one packet at a time, and keeps it mapped. A driver makes one for each slot of its ring,
-/// so that a send allocates nothing. Every method works in any context.
+/// so that a send allocates nothing. Every method works in any context. Unbinding the device waits
+/// until the buffer is gone.
 ///
 /// # Invariants
 ///
 /// The first `mapped` segments are mappings of `skb`'s bytes for `device`. `header` is empty, or
-/// lies in `skb`'s head.
+/// lies in `skb`'s head. Without a `lease` of the device, nothing is mapped.
 pub struct SendBuffer {
     device: ARef<Device>,
+    lease: Option<Lease>,
     skb: Option<SkBuff>,
     header: NonNull<[u8]>,
     mapped: usize,
@@ -44,6 +46,7 @@ impl SendBuffer {
     pub fn new(device: &Device) -> Self {
         Self {
             device: device.into(),
+            lease: Lease::new(device).ok(),
             skb: None,
             header: NO_HEADER,
             mapped: 0,
@@ -54,8 +57,8 @@ impl SendBuffer {
     /// Takes `skb`. The bytes in `header` become the [`Source::header`], those behind it are
     /// mapped, and those before it are left out.
     ///
-    /// Fails with `EINVAL` unless `header` lies in the packet's head, and with `EBUSY` unless the
-    /// buffer is empty. The packet is then dropped.
+    /// Fails with `EINVAL` unless `header` lies in the packet's head, with `EBUSY` unless the
+    /// buffer is empty, and with `ENODEV` if the device had no driver. The packet is then dropped.
     #[inline(always)]
     pub fn load(&mut self, skb: SkBuff, header: Range<usize>) -> Result {
         if self.skb.is_some() {
@@ -69,6 +72,7 @@ impl SendBuffer {
 
     #[inline(always)]
     fn map(&mut self, start: usize) -> Result {
+        self.lease.as_ref().ok_or(ENODEV)?;
         let (device, skb) = (raw(&self.device), self.skb.as_ref().ok_or(EINVAL)?);
         let head = skb.head();
         if start < head.len() {

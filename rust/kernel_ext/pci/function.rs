@@ -3,7 +3,7 @@
 //! An enabled PCI function.
 
 use super::{Config, Setback, Step};
-use crate::{bindings, device, workqueue::Trigger};
+use crate::{bindings, device, dma::Lease, workqueue::Trigger};
 use core::{
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,7 +19,8 @@ use kernel::{
 /// The longest entry of a scatter list.
 const MAX_SEGMENT: u32 = 1 << 30;
 
-/// A PCI function that a driver has to itself. Dropping it disables the function.
+/// A PCI function that a driver has to itself. Dropping it disables the function, and unbinding
+/// waits for that.
 ///
 /// # Invariants
 ///
@@ -29,6 +30,7 @@ pub struct Function {
     pub(super) has_vectors: AtomicBool,
     wants_restart: AtomicBool,
     restarter: Trigger,
+    _lease: Lease,
 }
 
 impl Function {
@@ -45,6 +47,9 @@ impl Function {
             .then_some(())
             .ok_or(ENODEV)
             .step("reach the device")?;
+        let generic: &Device = pci.as_ref();
+        // SAFETY: A device counts as bound while it is being probed.
+        let lease = Lease::first(unsafe { generic.as_bound() }).step("track its mappings")?;
         // SAFETY: The device is valid, and the caller's to enable.
         to_result(unsafe { bindings::pci_enable_device(raw) }).step("enable the device")?;
         // SAFETY: As above, and `name` is static.
@@ -59,6 +64,7 @@ impl Function {
             has_vectors: AtomicBool::new(false),
             wants_restart: AtomicBool::new(false),
             restarter,
+            _lease: lease,
         };
 
         let device = device::as_raw(this.device());
