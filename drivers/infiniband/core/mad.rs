@@ -25,14 +25,17 @@ mod engine;
 mod exchange;
 mod loss;
 mod outbox;
+mod params;
 mod queues;
 mod reassembly;
 mod service;
+mod shares;
 mod snoop;
 #[cfg(ironband_kunit)]
 pub(crate) mod tests;
 mod transaction;
 mod transactions;
+mod turns;
 
 pub use agent::{Agent, AgentConfig, Handler, Rmpp};
 pub use directory::Filter;
@@ -40,6 +43,7 @@ pub use loss::Loss;
 pub(crate) use loss::Losses;
 pub(crate) use service::{Running, Service};
 pub use transactions::SendId;
+pub use turns::Party;
 
 /// The longest message that is sent or reassembled.
 pub const MAX_MESSAGE_LEN: usize = 256 << 20;
@@ -144,7 +148,7 @@ pub fn ask_device(device: &Device, port: PortNum, request: &Mad) -> Result<Mad> 
 }
 
 /// Copies a datagram into the form that messages have.
-pub(crate) fn message_of(mad: &Mad) -> Result<KVVec<u8>> {
+pub fn message_of(mad: &Mad) -> Result<KVVec<u8>> {
     let mut bytes = KVVec::new();
     bytes.extend_from_slice(mad, GFP_KERNEL)?;
     Ok(bytes)

@@ -3,8 +3,8 @@
 //! A user's share in a port's management QPs.
 
 use super::{
-    directory::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Received, SendId,
-    Service,
+    directory::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Party, Received,
+    SendId, Service,
 };
 use crate::device::Device;
 use ib_wire::{mad::Mad, PortNum};
@@ -83,14 +83,34 @@ impl Agent {
     /// Fails with `EINVAL` for a bad length, address, P_Key index or directed route, and for a
     /// transaction that the agent has open already. Past a limit it fails with `ENOMEM`.
     pub fn send(&self, mad: Outgoing) -> Result<SendId> {
+        self.send_for(Party::default(), mad)
+    }
+
+    /// The same, on behalf of `party`.
+    ///
+    /// Only so many of an agent's SM, SA and CM requests are out at a time. The others are held,
+    /// with no timer running, and their parties take turns.
+    pub fn send_for(&self, party: Party, mad: Outgoing) -> Result<SendId> {
         self.service.check(&mad.to)?;
-        let id = self.service.enter()?.send(self.id, mad)?;
+        let id = self.service.enter()?.send(self.id, party, mad)?;
+        self.service.worker.schedule();
+        Ok(id)
+    }
+
+    /// Queues one datagram as it is, for a protocol that has its own transaction ids and finds its
+    /// own answers. It is held like a request of [`Self::send_for`].
+    ///
+    /// It counts as out until it is cancelled or has timed out. Fails with `EINVAL` if it has no
+    /// timeout, and as [`Self::send_once`] does.
+    pub fn send_paced(&self, party: Party, mad: Outgoing) -> Result<SendId> {
+        self.service.check(&mad.to)?;
+        let id = self.service.enter()?.send_paced(self.id, party, mad)?;
         self.service.worker.schedule();
         Ok(id)
     }
 
     /// Queues one datagram as it is, for a protocol that has its own transaction ids and timers.
-    /// The handler does not hear of it.
+    /// It is never held, and the handler does not hear of it.
     ///
     /// Fails with `EINVAL` for a bad address or P_Key index, and with `ENOMEM` past a limit.
     pub fn send_once(&self, mad: &Mad, to: &Destination) -> Result {

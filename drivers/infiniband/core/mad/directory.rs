@@ -14,11 +14,11 @@ use kernel::{
     },
 };
 
-/// The most agents on one port.
-const MAX_AGENTS: usize = 16_384;
-
 /// The top byte of a transaction id stays zero: virtualising cards put a function's number there.
 const ID_MASK: u32 = 0x00ff_ffff;
+
+/// The most agents on one port: one for each number but zero.
+const MAX_AGENTS: usize = ID_MASK as usize;
 
 /// Shared by all ports, so that a late response never meets a new agent with its number.
 static NEXT_ID: Atomic<u32> = Atomic::new(1);

@@ -8,7 +8,7 @@ use super::{
     reassembly::{Gain, Key, Reassemblies},
     transaction::{Step, Transaction},
     transactions::Transactions,
-    Destination, Loss, Outcome, Outgoing, Received, Rmpp, SendId,
+    Destination, Loss, Outcome, Outgoing, Party, Received, Rmpp, SendId,
 };
 use ib_wire::{
     mad::{Header, Mad},
@@ -16,10 +16,10 @@ use ib_wire::{
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
-/// The most RMPP requests at a time, and the most responses, with complete ones that linger.
+/// The most RMPP requests from one peer, or responses to one agent, with complete ones that linger.
 const MAX_TRANSFERS: usize = 65_536;
 
-/// The most bytes in all RMPP requests that are incomplete, which anyone may send.
+/// The most bytes in one peer's incomplete RMPP requests, which anyone may send.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 /// What became of a datagram that has arrived.
@@ -58,14 +58,25 @@ impl Exchange {
         self.transfers.forget_agent(agent);
     }
 
-    pub(super) fn send(&mut self, agent: u32, send: Outgoing) -> Result<SendId> {
+    pub(super) fn send(&mut self, agent: u32, party: Party, send: Outgoing) -> Result<SendId> {
         let entry = self.agents.get(agent).ok_or(ENODEV)?;
         let transaction = Transaction::new(entry, send, |header, to| {
             let method = header.method.reversed();
             let request = Key::new(agent, &Header { method, ..*header }, to);
             self.transfers.response_window(request)
         })?;
-        self.sends.start(agent, transaction)
+        self.sends.start(agent, party, transaction)
+    }
+
+    pub(super) fn send_paced(
+        &mut self,
+        agent: u32,
+        party: Party,
+        send: Outgoing,
+    ) -> Result<SendId> {
+        let entry = self.agents.get(agent).ok_or(ENODEV)?;
+        self.sends
+            .start(agent, party, Transaction::verbatim(entry, send)?)
     }
 
     /// Takes out a send that has finished. Once it is closed, the others fail with `ENODEV`.

@@ -2,15 +2,18 @@
 
 //! Datagrams that wait for room in a send queue, or for the port's own agents.
 
-use super::{Destination, Interface, SendId};
+use super::{
+    shares::{Holder, Shares},
+    Destination, Interface, SendId,
+};
 use ib_wire::{
     mad::{Class, Header, Mad},
     smp::{NextHop, Smp},
 };
-use kernel::{prelude::*, rbtree::RBTree};
-
-/// The most datagrams that wait for one exit.
-const MAX_WAITING: usize = 65_536;
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+};
 
 /// A way out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,13 +47,19 @@ pub(super) struct Label {
     serial: u64,
 }
 
-#[derive(Default)]
-struct Queue {
-    packets: RBTree<u64, (Mad, Label)>,
-    len: usize,
+impl Label {
+    /// What no send owns is an answer, which its peer has caused.
+    fn holder(&self) -> Holder {
+        self.owner
+            .map_or(Holder::Peer(self.to.lid()), |id| Holder::Agent(id.agent))
+    }
 }
 
-#[derive(Default)]
+struct Queue {
+    packets: RBTree<u64, (Mad, Label)>,
+    places: Shares,
+}
+
 pub(super) struct Outbox {
     subnet: Queue,
     general: Queue,
@@ -59,6 +68,20 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// At each exit, one agent or the answers to one peer may have `share` datagrams waiting.
+    pub(super) fn new(share: usize) -> Self {
+        let queue = || Queue {
+            packets: RBTree::new(),
+            places: Shares::new(share),
+        };
+        Self {
+            subnet: queue(),
+            general: queue(),
+            local: queue(),
+            pushed: 0,
+        }
+    }
+
     fn queue(&mut self, exit: Exit) -> &mut Queue {
         match exit {
             Exit::Wire(Interface::Subnet) => &mut self.subnet,
@@ -67,7 +90,7 @@ impl Outbox {
         }
     }
 
-    /// Queues a datagram. Fails with `EINVAL` for a bad directed route, and `ENOMEM` when full.
+    /// Queues a datagram. Fails with `EINVAL` for a bad directed route, and `ENOMEM` past a share.
     pub(super) fn push(
         &mut self,
         interface: Interface,
@@ -76,9 +99,6 @@ impl Outbox {
         owner: Option<SendId>,
     ) -> Result {
         let exit = Exit::route(&mut mad, interface, to)?;
-        if self.queue(exit).len >= MAX_WAITING {
-            return Err(ENOMEM);
-        }
         self.pushed += 1;
         let (to, serial) = (*to, self.pushed);
         self.put_back(exit, mad, Label { to, owner, serial })
@@ -91,22 +111,22 @@ impl Outbox {
 
     /// Returns a datagram that could not leave to the place that it had.
     pub(super) fn put_back(&mut self, exit: Exit, mad: Mad, label: Label) -> Result {
+        let node = RBTreeNode::new(label.serial, (mad, label), GFP_KERNEL)?;
         let queue = self.queue(exit);
-        queue
-            .packets
-            .try_create_and_insert(label.serial, (mad, label), GFP_KERNEL)?;
-        queue.len += 1;
+        queue.places.take(label.holder(), 1)?;
+        queue.packets.insert(node);
         Ok(())
     }
 
     pub(super) fn pop(&mut self, exit: Exit) -> Option<(Mad, Label)> {
         let queue = self.queue(exit);
         let (_, oldest) = queue.packets.cursor_front_mut()?.remove_current();
-        queue.len -= 1;
-        Some(oldest.to_key_value().1)
+        let (_, (mad, label)) = oldest.to_key_value();
+        queue.places.give_back(label.holder(), 1);
+        Some((mad, label))
     }
 
     pub(super) fn is_empty(&mut self, exit: Exit) -> bool {
-        self.queue(exit).len == 0
+        self.queue(exit).packets.is_empty()
     }
 }

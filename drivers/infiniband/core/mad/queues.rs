@@ -4,7 +4,7 @@
 
 use super::{
     outbox::{Exit, Label},
-    Interface, Loss, Service,
+    params, Interface, Loss, Service,
 };
 use crate::{
     driver::GRH_LEN,
@@ -26,9 +26,6 @@ use kernel_ext::{
     dma::{Buffer, FromDevice, Tagged, ToDevice},
     print::may_log,
 };
-
-const SEND_DEPTH: u32 = 128;
-const RECV_DEPTH: u32 = 512;
 
 /// The most completions that are taken from one CQ before the others have their turn.
 pub(super) const BATCH: usize = 32;
@@ -73,7 +70,7 @@ impl Queues {
     pub(super) fn new(service: &Arc<Service>, interface: Interface, mr: &Mr) -> Result<Self> {
         let device = &service.device;
         let max_depth = device.attr().max_queue_depth;
-        let [send, recv] = [SEND_DEPTH, RECV_DEPTH].map(|depth| QueueSize {
+        let [send, recv] = [params::send_depth(), params::recv_depth()].map(|depth| QueueSize {
             depth: depth.min(max_depth),
             segments: 1,
         });

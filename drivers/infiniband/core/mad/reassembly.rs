@@ -2,16 +2,23 @@
 
 //! The RMPP transfers that a port is receiving.
 
-use super::{outbox::Outbox, Destination, Loss, MAX_MESSAGE_LEN};
+use super::{
+    outbox::Outbox,
+    params,
+    shares::{Holder, Shares},
+    Destination, Loss, MAX_MESSAGE_LEN,
+};
 use ib_wire::{
     mad::{Class, Header, Mad, Method},
     rmpp::{Fault, Receiver, Segment},
     Lid, Qpn,
 };
-use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, rbtree::RBTree, time::Delta};
-
-/// How many segments a sender is granted at a time: an eighth of a receive queue.
-pub(super) const WINDOW: u32 = 64;
+use kernel::{
+    alloc::flags::__GFP_NOWARN,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+    time::Delta,
+};
 
 /// How long the next segment is waited for.
 const SEGMENT_TIMEOUT: Delta = Delta::from_secs(40);
@@ -41,10 +48,33 @@ impl Key {
             method: header.method,
         }
     }
+}
 
-    /// Which of [`Reassemblies::room`] it takes from.
-    fn pool(&self) -> usize {
-        self.method.has_response_bit().into()
+struct Pool {
+    transfers: Shares,
+    /// Those of the transfers that are incomplete.
+    bytes: Shares,
+}
+
+/// Requests and responses are counted apart, so that strangers cannot crowd out what was asked for.
+struct Pools {
+    requests: Pool,
+    responses: Pool,
+}
+
+impl Pools {
+    /// A request is charged to its sender, and a response to the agent that has asked for it.
+    fn of(&mut self, key: &Key) -> (&mut Pool, Holder) {
+        match key.method.has_response_bit() {
+            true => (&mut self.responses, Holder::Agent(key.agent)),
+            false => (&mut self.requests, Holder::Peer(key.sender.0)),
+        }
+    }
+
+    fn release(&mut self, key: &Key, transfer: &Transfer) {
+        let (pool, holder) = self.of(key);
+        pool.transfers.give_back(holder, 1);
+        pool.bytes.give_back(holder, transfer.message.len());
     }
 }
 
@@ -66,22 +96,23 @@ pub(super) enum Gain {
 
 pub(super) struct Reassemblies {
     transfers: RBTree<Key, Transfer>,
-    /// The number of requests, and of responses. They are counted apart so that strangers cannot
-    /// crowd out what was asked for.
-    len: [usize; 2],
-    max_len: usize,
-    /// The bytes that the incomplete ones of each may still grow by.
-    room: [usize; 2],
+    pools: Pools,
     next_sweep: Option<Delta>,
 }
 
 impl Reassemblies {
-    pub(super) fn new(max_len: usize, room_for_requests: usize) -> Self {
+    /// Both limits are those of one peer or agent.
+    pub(super) fn new(max_transfers: usize, max_request_bytes: usize) -> Self {
+        let pool = |max_bytes| Pool {
+            transfers: Shares::new(max_transfers),
+            bytes: Shares::new(max_bytes),
+        };
         Self {
             transfers: RBTree::new(),
-            len: [0; 2],
-            max_len,
-            room: [room_for_requests, MAX_MESSAGE_LEN],
+            pools: Pools {
+                requests: pool(max_request_bytes),
+                responses: pool(MAX_MESSAGE_LEN),
+            },
             next_sweep: None,
         }
     }
@@ -126,38 +157,36 @@ impl Reassemblies {
         from: &Destination,
         now: Delta,
     ) -> Result<&mut Transfer> {
-        let has_room = self.len[key.pool()] < self.max_len;
-        if segment.number == 1 && has_room && self.transfers.get(&key).is_none() {
+        if segment.number == 1 && self.transfers.get(&key).is_none() {
             let transfer = Transfer {
-                receiver: Receiver::new(WINDOW),
+                receiver: Receiver::new(params::rmpp_window()),
                 message: KVVec::new(),
                 from: *from,
                 deadline: now + SEGMENT_TIMEOUT,
                 response_window: 1,
             };
-            self.transfers
-                .try_create_and_insert(key, transfer, GFP_KERNEL)?;
-            self.len[key.pool()] += 1;
+            let node = RBTreeNode::new(key, transfer, GFP_KERNEL)?;
+            let (pool, holder) = self.pools.of(&key);
+            pool.transfers.take(holder, 1)?;
+            self.transfers.insert(node);
         }
         self.transfers.get_mut(&key).ok_or(ENOENT)
     }
 
     fn append(&mut self, key: Key, segment: &Segment<'_>, now: Delta) -> Result<Gain> {
         let transfer = self.transfers.get_mut(&key).ok_or(ENOENT)?;
-        let room = &mut self.room[key.pool()];
-        if segment.bytes.len() > *room {
-            return Err(ENOMEM);
-        }
+        let (pool, holder) = self.pools.of(&key);
+        pool.bytes.take(holder, segment.bytes.len())?;
         transfer
             .message
-            .extend_from_slice(segment.bytes, GFP_KERNEL | __GFP_NOWARN)?;
-        *room -= segment.bytes.len();
+            .extend_from_slice(segment.bytes, GFP_KERNEL | __GFP_NOWARN)
+            .inspect_err(|_| pool.bytes.give_back(holder, segment.bytes.len()))?;
         if !segment.is_last {
             transfer.deadline = now + SEGMENT_TIMEOUT;
             return Ok(Gain::Part);
         }
         transfer.deadline = now + LINGER;
-        *room += transfer.message.len();
+        pool.bytes.give_back(holder, transfer.message.len());
         Ok(Gain::Whole(core::mem::take(&mut transfer.message)))
     }
 
@@ -181,8 +210,7 @@ impl Reassemblies {
 
     pub(super) fn remove(&mut self, key: Key) {
         if let Some(transfer) = self.transfers.remove(&key) {
-            self.len[key.pool()] -= 1;
-            self.room[key.pool()] += transfer.message.len();
+            self.pools.release(&key, &transfer);
         }
     }
 
@@ -194,8 +222,7 @@ impl Reassemblies {
                 next = cursor.move_next();
                 continue;
             }
-            self.len[key.pool()] -= 1;
-            self.room[key.pool()] += transfer.message.len();
+            self.pools.release(key, transfer);
             // After the last node this steps back to one that has been kept, and is kept again.
             next = cursor.remove_current().0;
         }

@@ -2,7 +2,7 @@
 
 //! The part of a port's MAD layer that its agents share with its worker.
 
-use super::{engine::Engine, exchange::Exchange, Destination, Loss};
+use super::{engine::Engine, exchange::Exchange, params, Destination, Loss};
 use crate::device::{Attached, Device, Port};
 use ib_wire::{Lid, PortNum};
 use kernel::{
@@ -79,6 +79,7 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
+        params::settle();
         let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_mad")?, "ib_core::mad")?;
         let trigger = worker.trigger().clone();
         let service = pin_init!(Service {

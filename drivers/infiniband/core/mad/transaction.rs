@@ -34,9 +34,11 @@ pub(super) enum Step {
 pub(super) struct Transaction {
     pub(super) send: Outgoing,
     pub(super) header: Header,
-    interface: Interface,
+    pub(super) interface: Interface,
     transfer: Option<Sender>,
     is_local: bool,
+    /// Whether the agent matches the answer itself.
+    is_verbatim: bool,
     retries_left: u32,
     /// Its datagrams that have been queued and have not left.
     queued: u32,
@@ -79,6 +81,7 @@ impl Transaction {
         }
         Ok(Self {
             is_local: Exit::route(&mut first, agent.interface, &send.to)? == Exit::Local,
+            is_verbatim: false,
             header,
             interface: agent.interface,
             transfer,
@@ -88,9 +91,30 @@ impl Transaction {
         })
     }
 
-    /// Whether it is a segment of a transfer that the agent runs, which shares its transaction id.
-    pub(super) fn is_agents_segment(&self) -> bool {
-        self.transfer.is_none() && rmpp::is_active(&padded(&self.send.bytes))
+    /// Checks `send`, which is one datagram that only waits for its turn and for its timeout.
+    pub(super) fn verbatim(agent: &Entry, send: Outgoing) -> Result<Self> {
+        if send.timeout_ms == 0 || !(HEADER_LEN..=MAD_LEN).contains(&send.bytes.len()) {
+            return Err(EINVAL);
+        }
+        let mut header = *Header::of(&padded(&send.bytes));
+        // No agent has the number 0, so no response finds it.
+        header.tid.set(0);
+        Ok(Self {
+            is_local: false,
+            is_verbatim: true,
+            header,
+            interface: agent.interface,
+            transfer: None,
+            retries_left: send.retries,
+            queued: 0,
+            send,
+        })
+    }
+
+    /// Whether other sends may have its transaction id, as the segments do of a transfer that the
+    /// agent runs.
+    pub(super) fn may_share_tid(&self) -> bool {
+        self.is_verbatim || (self.transfer.is_none() && rmpp::is_active(&padded(&self.send.bytes)))
     }
 
     /// Whether it is a question of the kind that an agent could swamp a peer with.

@@ -4,7 +4,10 @@
 
 use super::{
     outbox::Outbox,
+    params,
+    shares::{Holder, Shares},
     transaction::{Step, Transaction},
+    turns::{Party, Turns},
     Destination, Outcome, Outgoing, MAX_MESSAGE_LEN,
 };
 use crate::verbs::LinkAddress;
@@ -15,15 +18,11 @@ use kernel::{
     time::{Delta, Instant, Monotonic},
 };
 
-/// The most open sends of one agent.
+/// The most open sends of one party of an agent.
 const MAX_SENDS: usize = 131_072;
 
 /// The most bytes in one agent's open sends.
 const MAX_BYTES: usize = 2 * MAX_MESSAGE_LEN;
-
-/// How many of an agent's paced requests are out at a time. It is a quarter of a receive queue, so
-/// that their responses fit even if they all come at once.
-pub(super) const MAX_ASKING: usize = 128;
 
 /// Names a send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,21 +65,22 @@ enum Stage {
     Finished,
     /// It is under way, with a timer that ends at this time since the epoch.
     Until(Delta),
-    /// This agent has too many requests out.
-    Held(u32),
+    /// Its agent has too many requests out.
+    Held { agent: u32, round: u64 },
 }
 
 struct Open {
     transaction: Transaction,
+    party: Party,
     stage: Stage,
     outcome: Option<Outcome>,
 }
 
-#[derive(Default)]
 struct Account {
-    sends: usize,
+    sends: Shares,
     bytes: usize,
     asking: usize,
+    turns: Turns,
 }
 
 /// Once a send has been accepted, nothing that leads to its outcome depends on an allocation.
@@ -102,7 +102,7 @@ impl Transactions {
             accounts: RBTree::new(),
             started: 0,
             epoch: Instant::now(),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(MAX_SENDS),
         }
     }
 
@@ -110,12 +110,15 @@ impl Transactions {
         self.epoch.elapsed()
     }
 
-    pub(super) fn start(&mut self, agent: u32, mut transaction: Transaction) -> Result<SendId> {
+    pub(super) fn start(
+        &mut self,
+        agent: u32,
+        party: Party,
+        mut transaction: Transaction,
+    ) -> Result<SendId> {
         let (header, to) = (&transaction.header, &transaction.send.to);
         let requester = header.is_response().then_some(to);
-        if !transaction.is_agents_segment()
-            && self.find(agent, header, requester, |_| true).is_some()
-        {
+        if !transaction.may_share_tid() && self.find(agent, header, requester, |_| true).is_some() {
             return Err(EINVAL);
         }
         self.started += 1;
@@ -127,26 +130,37 @@ impl Transactions {
         let open_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let agenda_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         if self.accounts.get(&agent).is_none() {
+            let account = Account {
+                sends: Shares::new(MAX_SENDS),
+                bytes: 0,
+                asking: 0,
+                turns: Turns::default(),
+            };
             self.accounts
-                .try_create_and_insert(agent, Account::default(), GFP_KERNEL)?;
+                .try_create_and_insert(agent, account, GFP_KERNEL)?;
         }
         let account = self.accounts.get_mut(&agent).ok_or(ENOMEM)?;
         let len = transaction.send.bytes.len();
-        if account.sends >= MAX_SENDS || account.bytes + len > MAX_BYTES {
+        if account.bytes + len > MAX_BYTES {
             return Err(ENOMEM);
         }
+        account.sends.take(Holder::Party(party), 1)?;
 
-        let stage = if transaction.is_paced() && account.asking >= MAX_ASKING {
-            Stage::Held(agent)
+        let max_asking = params::max_asking(transaction.interface);
+        let stage = if transaction.is_paced() && account.asking >= max_asking {
+            let round = account.turns.join(party);
+            round.map(|round| Stage::Held { agent, round })
         } else {
-            let timeout = transaction.start(id, &mut self.outbox)?;
-            account.asking += usize::from(transaction.is_paced());
-            Stage::Until(self.epoch.elapsed() + timeout)
+            transaction.start(id, &mut self.outbox).map(|timeout| {
+                account.asking += usize::from(transaction.is_paced());
+                Stage::Until(self.epoch.elapsed() + timeout)
+            })
         };
-        account.sends += 1;
+        let stage = stage.inspect_err(|_| account.sends.give_back(Holder::Party(party), 1))?;
         account.bytes += len;
         let open = Open {
             transaction,
+            party,
             stage,
             outcome: None,
         };
@@ -249,19 +263,22 @@ impl Transactions {
         Some((stage, id))
     }
 
-    /// Gives the place of one of `agent`'s paced requests to the oldest that is held.
+    /// Gives the place of one of `agent`'s paced requests to the next that is held.
     fn pass_turn(&mut self, agent: u32) {
-        match self.first_from(Stage::Held(agent)) {
-            Some((_, id)) if id.agent == agent => {
+        let next = self.first_from(Stage::Held { agent, round: 0 });
+        let Some(account) = self.accounts.get_mut(&agent) else {
+            return;
+        };
+        match next {
+            Some((Stage::Held { round, .. }, id)) if id.agent == agent => {
+                if let Some(open) = self.by_id.get(&id) {
+                    account.turns.serve(open.party, round);
+                }
                 self.move_to(id, Stage::Until(self.now()));
                 // A paced request has a timeout, so this cannot finish it and come back here.
                 self.advance(id, |send, outbox| send.resume(id, outbox));
             }
-            _ => {
-                if let Some(account) = self.accounts.get_mut(&agent) {
-                    account.asking -= 1;
-                }
-            }
+            _ => account.asking -= 1,
         }
     }
 
@@ -281,8 +298,11 @@ impl Transactions {
         let open = self.by_id.remove(&id)?;
         self.agenda.remove(&(open.stage, id.serial));
         if let Some(account) = self.accounts.get_mut(&id.agent) {
-            account.sends -= 1;
+            account.sends.give_back(Holder::Party(open.party), 1);
             account.bytes -= open.transaction.send.bytes.len();
+            if matches!(open.stage, Stage::Held { .. }) {
+                account.turns.leave(open.party);
+            }
         }
         Some(open)
     }

@@ -3,8 +3,38 @@
 //! Timeouts, retries, cancelling, pacing, and errors of the card.
 
 use super::*;
-use crate::{mad::transactions::MAX_ASKING, testing::MAX_DEPTH};
+use crate::{
+    mad::{
+        outbox::{Exit, Outbox},
+        params,
+    },
+    testing::MAX_DEPTH,
+};
 use kernel::time::{Delta, Instant, Monotonic};
+
+/// Sends a message of the CM that `mark` tells from the others. All have one transaction id.
+fn send_paced(agent: &Agent, party: u64, mark: u8, timeout_ms: u32) -> Result<SendId> {
+    let mut mad = datagram(Class::CM, Method::SEND, u64::MAX);
+    mad[MAD_LEN - 1] = mark;
+    agent.send_paced(Party(party), outgoing(PEER, &mad, timeout_ms)?)
+}
+
+fn next_mark(subnet: &Subnet) -> Result<u8> {
+    let mad = subnet.next_mad()?;
+    (tid_of(&mad) == u64::MAX)
+        .then_some(mad[MAD_LEN - 1])
+        .ok_or(EINVAL)
+}
+
+/// Takes all of an agent's places for party 1.
+fn fill_places(subnet: &Subnet, agent: &Agent) -> Result<KVec<SendId>> {
+    let mut out = KVec::new();
+    for _ in 0..params::max_asking(Interface::General) {
+        out.push(send_paced(agent, 1, 0, PATIENT)?, GFP_KERNEL)?;
+        next_mark(subnet)?;
+    }
+    Ok(out)
+}
 
 #[kunit_tests(ironband_mad_sends)]
 mod suite {
@@ -127,12 +157,12 @@ mod suite {
             let request = datagram(Class::SA, Method::GET, tid as u64);
             agent.send(outgoing(PEER, &request, PATIENT)?)
         };
-        let first = ask(0)?;
-        for tid in 1..MAX_ASKING + 3 {
+        let (first, max_asking) = (ask(0)?, params::max_asking(Interface::General));
+        for tid in 1..max_asking + 3 {
             ask(tid)?;
         }
         let mut last = [0; MAD_LEN];
-        for _ in 0..MAX_ASKING {
+        for _ in 0..max_asking {
             last = subnet.next_mad()?;
         }
         assert!(subnet.is_quiet()?);
@@ -142,6 +172,60 @@ mod suite {
         assert_eq!(tid_of(&subnet.next_mad()?), tid_of(&last) + 2);
         assert!(subnet.is_quiet()?);
         Ok(())
+    }
+
+    #[test]
+    fn parties_take_turns() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let out = fill_places(&subnet, &agent)?;
+        for (party, mark) in [(1, 11), (1, 12), (1, 13), (2, 21), (2, 22), (3, 31)] {
+            send_paced(&agent, party, mark, PATIENT)?;
+        }
+        assert!(agent.cancel(send_paced(&agent, 4, 41, PATIENT)?));
+        assert!(subnet.is_quiet()?);
+        for (&id, mark) in out.iter().zip([11, 21, 31, 12, 22, 13]) {
+            assert!(agent.cancel(id));
+            assert_eq!(next_mark(&subnet)?, mark);
+        }
+        assert!(subnet.is_quiet()?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_held_send_has_no_timer_and_a_timeout_frees_a_place() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        assert_eq!(send_paced(&agent, 1, 0, 0), Err(EINVAL));
+        let out = fill_places(&subnet, &agent)?;
+        send_paced(&agent, 1, 1, 1)?;
+        send_paced(&agent, 1, 2, PATIENT)?;
+        // This one is not paced, and waits for longer.
+        agent.send(get(1, 20)?)?;
+        assert_eq!(tid_of(&inbox.next_finished()?.0.bytes) as u32, 1);
+        subnet.next_mad()?;
+
+        agent.cancel(out[0]);
+        assert_eq!([next_mark(&subnet)?, next_mark(&subnet)?], [1, 2]);
+        assert!(matches!(inbox.next_outcome()?, Outcome::TimedOut));
+        Ok(())
+    }
+
+    #[test]
+    fn answers_to_one_peer_leave_room_for_the_rest() -> Result {
+        let (mut outbox, mad) = (Outbox::new(8), datagram(PLAIN, Method::GET_RESPONSE, 1));
+        let (flooder, other) = (get(0, 0)?.to, outgoing(Lid(10), &mad, 0)?.to);
+        for _ in 0..8 {
+            outbox.push(Interface::General, mad, &flooder, None)?;
+        }
+        let mut push = |to, owner| outbox.push(Interface::General, mad, to, owner);
+        assert_eq!(push(&flooder, None), Err(ENOMEM));
+        push(&other, None)?;
+        push(&flooder, Some(SendId::default()))?;
+        for _ in 0..2 {
+            outbox.pop(Exit::Wire(Interface::General));
+        }
+        outbox.push(Interface::General, mad, &flooder, None)
     }
 
     #[test]

@@ -5,7 +5,8 @@
 use super::*;
 use crate::mad::{
     outbox::{Exit, Outbox},
-    reassembly::{Gain, Key, Reassemblies, WINDOW},
+    params::rmpp_window,
+    reassembly::{Gain, Key, Reassemblies},
 };
 use ib_wire::rmpp::{Ack, Fault, Packet, Sender};
 use kernel::time::Delta;
@@ -67,7 +68,18 @@ fn query(subnet: &Subnet, agent: &Agent, data_len: usize) -> Result<KVVec<Mad>> 
 
 /// Gives `transfers` a segment `seconds` after the epoch.
 fn feed(transfers: &mut Reassemblies, mad: &Mad, seconds: i64, out: &mut Outbox) -> Result<Gain> {
-    let (Ok(Packet::Data(segment)), from) = (Packet::parse(mad), get(0, 0)?.to) else {
+    feed_from(PEER, transfers, mad, seconds, out)
+}
+
+fn feed_from(
+    sender: Lid,
+    transfers: &mut Reassemblies,
+    mad: &Mad,
+    seconds: i64,
+    out: &mut Outbox,
+) -> Result<Gain> {
+    let (Ok(Packet::Data(segment)), from) = (Packet::parse(mad), outgoing(sender, mad, 0)?.to)
+    else {
         return Err(EINVAL);
     };
     let key = Key::new(1, Header::of(mad), &from);
@@ -86,7 +98,7 @@ mod suite {
     #[test]
     fn long_messages_cross_in_both_directions() -> Result {
         let subnet = Subnet::with(Options {
-            max_depth: 2 * WINDOW,
+            max_depth: 2 * rmpp_window(),
             ..Options::default()
         })?;
         let port = PortNum::new(2).ok_or(EINVAL)?;
@@ -158,7 +170,7 @@ mod suite {
             subnet.deliver(PEER, &segments[number - 1])?;
         }
         for number in [1, 2, 4, 4] {
-            assert!(subnet.next_mad()? == ack(number, 1 + WINDOW, &segments[0]));
+            assert!(subnet.next_mad()? == ack(number, 1 + rmpp_window(), &segments[0]));
         }
         assert!(inbox.next_answer()?.bytes[36..] == message(TABLE, 0, 700)?[36..]);
         assert!(subnet.is_quiet()? && inbox.is_empty());
@@ -215,7 +227,7 @@ mod suite {
 
     #[test]
     fn a_stalled_transfer_is_aborted() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         feed(transfers, &segments[0], 0, outbox)?;
         feed(transfers, &segments[1], 30, outbox)?;
@@ -229,7 +241,7 @@ mod suite {
 
     #[test]
     fn requests_cannot_crowd_out_a_response() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
         let only_segment =
             |method, tid| -> Result<Mad> { Ok(segments_of(&message(method, tid, 10)?)?[0]) };
         for method in [Method::GET_TABLE, TABLE] {
@@ -249,8 +261,21 @@ mod suite {
     }
 
     #[test]
+    fn one_peer_cannot_crowd_out_another() -> Result {
+        let (transfers, outbox) = (&mut Reassemblies::new(8, ROOM), &mut Outbox::new(8));
+        for (sender, share) in [(Lid(9), 8), (Lid(10), 4), (Lid(11), 2)] {
+            for tid in 0..=share {
+                let first = segments_of(&message(Method::GET_TABLE, tid, 700)?)?[0];
+                let gain = feed_from(sender, transfers, &first, 0, outbox)?;
+                assert_eq!(matches!(gain, Gain::Part), tid < share);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
     fn an_endless_request_is_stopped() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::default());
+        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         let (mut next, mut taken) = (segments[0], 0u32);
         while matches!(feed(transfers, &next, 0, outbox)?, Gain::Part) {
