@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that are written to `/dev/infiniband/uverbsN`.
+//! The commands of `/dev/infiniband/uverbsN`.
 //!
 //! A plain command that has a response starts with the address for it. That word is left out of
 //! the structures here, so that a plain command and its extended form can share one.
 
 mod device;
+pub mod ioctl;
 mod memory;
 mod qp;
 mod queues;

@@ -52,6 +52,9 @@ pub const IP_BASED_GIDS: u32 = 1 << 26;
 /// A port's `link_layer`.
 pub const LINK_LAYER_INFINIBAND: u8 = 1;
 
+/// The other one.
+pub const LINK_LAYER_ETHERNET: u8 = 2;
+
 structs! {
     /// The response to `GET_CONTEXT`.
     struct NewContext[8] {
