@@ -16,6 +16,7 @@ use crate::{
     verbs::{self, pd::Child, Ah, AhAttr},
 };
 use kernel::{
+    alloc::flags::GFP_KERNEL_ACCOUNT,
     new_mutex,
     page::{PAGE_MASK, PAGE_SIZE},
     prelude::*,
@@ -187,9 +188,9 @@ impl Pd {
         self.domain.children() > 0
     }
 
-    /// As [`Ah::new`].
+    /// As [`Ah::new`]. No table of the card's need limit these, so they count as the caller's memory.
     pub fn create_ah(&self, attr: &AhAttr) -> Result<Ah> {
-        Ah::new(&self.domain, attr, GFP_KERNEL)
+        Ah::new(&self.domain, attr, GFP_KERNEL_ACCOUNT)
     }
 
     pub(super) fn adopt(&self) -> Child {

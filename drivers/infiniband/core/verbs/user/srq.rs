@@ -71,7 +71,7 @@ impl Srq {
         }
         let is_foreign =
             xrc.is_some_and(|(domain, _)| !Arc::ptr_eq(domain.device(), context.device()));
-        if !(1..=max.depth).contains(&size.depth) || size.segments > max.segments || is_foreign {
+        if size.depth > max.depth || size.segments > max.segments || is_foreign {
             return Err(EINVAL);
         }
         let spec = SrqSpec {
