@@ -9,7 +9,7 @@ tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
 bench_options = $${CARD:+--card "$$CARD"} $${WORKLOAD:+--workload "$$WORKLOAD"}
 
 # What is typed after "make" stays text, and does not reach Kbuild.
-export FILTER JSON CARD WORKLOAD KDIR
+export FILTER JOBS JSON CARD WORKLOAD KDIR
 unexport MAKEFLAGS
 
 .PHONY: help run test test-full test-install stress fuzz bench profile lint format deb \
@@ -28,7 +28,8 @@ test-full: ## The same, in every combination of stacks and cards
 test test-full: tools
 	@scripts/prepare modules stock
 	@scripts/prepare modules debug
-	@$(call tool,test) $(if $(filter test-full,$@),--full) $${FILTER:+-- "$$FILTER"}
+	@$(call tool,test) $(if $(filter test-full,$@),--full) \
+		$${JOBS:+--jobs "$$JOBS"} $${FILTER:+-- "$$FILTER"}
 
 test-install: tools ## Install the packages and the fabric as users would, and remove them
 	@scripts/prepare packages

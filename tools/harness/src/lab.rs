@@ -3,9 +3,11 @@
 //! A lab that is taken down when it goes out of scope.
 
 use std::{
+    collections::BTreeSet,
     env, fmt, fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -62,6 +64,23 @@ impl fmt::Display for NodeSpec {
     }
 }
 
+/// The names of this process's labs.
+fn names_in_use() -> MutexGuard<'static, BTreeSet<String>> {
+    static NAMES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    NAMES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `stem`, or else the first of `stem2`, `stem3` and so on that is free.
+fn claim_name(stem: &str) -> String {
+    let mut names = names_in_use();
+    let (mut name, mut number) = (stem.to_owned(), 1);
+    while !names.insert(name.clone()) {
+        number += 1;
+        name = format!("{stem}{number}");
+    }
+    name
+}
+
 pub struct Lab {
     name: String,
     script: PathBuf,
@@ -70,11 +89,12 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Claims the lab called `purpose`, behind the user's `LAB` if there is one. Nothing boots yet.
+    /// Claims the lab called `purpose`, behind the user's `LAB` if there is one. A number
+    /// follows if that lab is in use here. Nothing boots yet.
     pub fn new(purpose: &str) -> Result<Self> {
         let name = match env::var("LAB") {
-            Ok(prefix) if !prefix.is_empty() => format!("{prefix}-{purpose}"),
-            _ => purpose.into(),
+            Ok(prefix) if !prefix.is_empty() => claim_name(&format!("{prefix}-{purpose}")),
+            _ => claim_name(purpose),
         };
         let lab = Self {
             script: checkout()?.join("scripts/lab"),
@@ -180,5 +200,6 @@ impl Drop for Lab {
             eprintln!("The lab {} may still be up: {error:#}", self.name);
         }
         let _ = fs::remove_dir_all(&self.share);
+        names_in_use().remove(&self.name);
     }
 }

@@ -53,7 +53,7 @@ impl Artifact {
     }
 }
 
-pub fn run(runner: &mut Runner) {
+pub fn run(runner: &Runner) {
     if !runner.selects_stage("host") {
         return;
     }
@@ -86,7 +86,7 @@ pub fn run(runner: &mut Runner) {
 }
 
 /// Runs the examples in doc comments, which only cargo can do.
-fn run_examples(runner: &mut Runner) {
+fn run_examples(runner: &Runner) {
     let start = Instant::now();
     let output = runner
         .step("host/doc", || cargo_test(&["--doc"]))

@@ -9,7 +9,7 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack};
 
 use crate::{runner::Runner, system::modules};
 
-pub fn run(runner: &mut Runner) {
+pub fn run(runner: &Runner) {
     if !runner.selects_stage("kunit") {
         return;
     }

@@ -3,7 +3,11 @@
 //! Which tests run, and how their results are shown.
 
 use std::{
+    io,
+    num::NonZeroUsize,
     process::ExitCode,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -13,19 +17,30 @@ use ironband_harness::interrupted;
 /// Of a longer explanation, this many lines are shown from each end.
 const DETAIL_LINES: usize = 40;
 
+/// Tests that run one after another, and share nothing with any other job.
+pub type Job = Box<dyn FnOnce(&Runner) + Send>;
+
 pub struct Runner {
     filters: Vec<String>,
+    tally: Mutex<Tally>,
+    start: Instant,
+}
+
+#[derive(Default)]
+struct Tally {
     passed: usize,
     failed: Vec<String>,
-    start: Instant,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Runner {
     pub fn new(filters: Vec<String>) -> Self {
         Self {
             filters,
-            passed: 0,
-            failed: Vec::new(),
+            tally: Mutex::default(),
             start: Instant::now(),
         }
     }
@@ -43,59 +58,75 @@ impl Runner {
         !interrupted() && (self.filters.is_empty() || self.filters.iter().any(|f| matches(f)))
     }
 
+    /// Starts `jobs` in their order, up to `at_once` at a time.
+    pub fn run_jobs(&self, jobs: Vec<Job>, at_once: NonZeroUsize) {
+        let jobs = Mutex::new(jobs.into_iter());
+        let next = || lock(&jobs).next();
+        thread::scope(|scope| {
+            for _ in 0..at_once.get() {
+                scope.spawn(|| {
+                    while let Some(job) = next() {
+                        job(self);
+                    }
+                });
+            }
+        });
+    }
+
     /// Runs and records a test. Returns whether it passed.
-    pub fn run(&mut self, name: &str, test: impl FnOnce() -> Result<()>) -> bool {
+    pub fn run(&self, name: &str, test: impl FnOnce() -> Result<()>) -> bool {
         let start = Instant::now();
         let outcome = test();
         self.record(name, start.elapsed(), outcome)
     }
 
     /// Runs a step that tests need. It is no test itself, but its failure counts as one's.
-    pub fn step<T>(&mut self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
+    pub fn step<T>(&self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
         let start = Instant::now();
         step()
             .map_err(|error| self.record(name, start.elapsed(), Err(error)))
             .ok()
     }
 
-    pub fn record(&mut self, name: &str, time: Duration, outcome: Result<()>) -> bool {
+    pub fn record(&self, name: &str, time: Duration, outcome: Result<()>) -> bool {
         let seconds = time.as_secs_f64();
+        let (mut tally, _in_one_piece) = (lock(&self.tally), io::stdout().lock());
         match outcome {
             _ if interrupted() => false,
             Ok(()) => {
                 println!("ok   {seconds:6.1}s  {name}");
-                self.passed += 1;
+                tally.passed += 1;
                 true
             }
             Err(error) => {
                 println!("FAIL {seconds:6.1}s  {name}");
                 error.chain().for_each(|cause| explain(&cause.to_string()));
-                self.failed.push(name.into());
+                tally.failed.push(name.into());
                 false
             }
         }
     }
 
     pub fn finish(self) -> ExitCode {
+        let Tally { passed, failed } = &*lock(&self.tally);
         let seconds = self.start.elapsed().as_secs();
         println!("\nTook {}:{:02}.", seconds / 60, seconds % 60);
-        self.failed
-            .iter()
-            .for_each(|name| println!("Failed: {name}"));
+        failed.iter().for_each(|name| println!("Failed: {name}"));
         if interrupted() {
             println!("Interrupted: the remaining tests did not run.");
-        } else if self.passed == 0 && self.failed.is_empty() {
+        } else if *passed == 0 && failed.is_empty() {
             println!("No test matches {}.", self.filters.join(" or "));
         }
-        println!("{} passed, {} failed", self.passed, self.failed.len());
+        println!("{passed} passed, {} failed", failed.len());
         ExitCode::from(u8::from(
-            interrupted() || self.passed == 0 || !self.failed.is_empty(),
+            interrupted() || *passed == 0 || !failed.is_empty(),
         ))
     }
 }
 
 /// Prints `text` below a failed test.
 pub fn explain(text: &str) {
+    let _in_one_piece = io::stdout().lock();
     let total = text.lines().count();
     for (index, line) in text.lines().enumerate() {
         if index < DETAIL_LINES || index + DETAIL_LINES >= total {
@@ -108,14 +139,17 @@ pub fn explain(text: &str) {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use anyhow::anyhow;
+    use ironband_harness::PATIENCE;
 
     use super::*;
 
     #[test]
     fn a_run_succeeds_only_if_tests_ran_and_none_failed() {
         let verdict = |outcomes: &[bool]| {
-            let mut runner = Runner::new(Vec::new());
+            let runner = Runner::new(Vec::new());
             for &passes in outcomes {
                 runner.run("case", || if passes { Ok(()) } else { Err(anyhow!("no")) });
             }
@@ -124,6 +158,22 @@ mod tests {
         assert_eq!(verdict(&[true, true]), ExitCode::SUCCESS);
         assert_eq!(verdict(&[true, false]), ExitCode::FAILURE);
         assert_eq!(verdict(&[]), ExitCode::FAILURE);
+    }
+
+    #[test]
+    fn jobs_run_side_by_side_and_all_count() {
+        let (tell, hear) = mpsc::channel();
+        let jobs: Vec<Job> = vec![
+            Box::new(move |runner| {
+                runner.run("waits", || Ok(hear.recv_timeout(PATIENCE)?));
+            }),
+            Box::new(move |runner| {
+                runner.run("tells", || Ok(tell.send(())?));
+            }),
+        ];
+        let runner = Runner::new(Vec::new());
+        runner.run_jobs(jobs, NonZeroUsize::new(2).unwrap());
+        assert_eq!(lock(&runner.tally).passed, 2);
     }
 
     #[test]

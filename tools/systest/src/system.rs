@@ -58,7 +58,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use ironband_harness::{Lab, Node, NodeSpec, Output, Stack, interrupted};
 
-use crate::runner::{Runner, explain};
+use crate::runner::{Job, Runner, explain};
 
 /// What a test in a shared lab works with. A test that passes leaves it as it found it.
 #[derive(Clone, Copy)]
@@ -104,22 +104,31 @@ struct Group {
     tests: Vec<Test>,
 }
 
-pub fn run(runner: &mut Runner, full: bool, witness: bool) {
+pub fn jobs(full: bool, witness: bool) -> Vec<Job> {
+    let stack = if witness { Stack::C } else { Stack::Rust };
+    let mut jobs: Vec<Job> = Vec::new();
     for mut group in plan::groups(full) {
         if witness {
             group.hand_to_witness();
         }
-        group.run(runner);
+        jobs.push(Box::new(move |runner| group.run(runner)));
     }
-    let stack = if witness { Stack::C } else { Stack::Rust };
-    run_alone(runner, &plan::lone_tests(full, witness), stack);
+    let (builds, others): (Vec<_>, Vec<_>) = plan::lone_tests(full, witness)
+        .into_iter()
+        .partition(|(name, _)| name.starts_with("build/"));
+    // The builds share their trees.
+    let batches = iter::once(builds).chain(others.into_iter().map(|test| vec![test]));
+    for tests in batches {
+        jobs.push(Box::new(move |runner| run_alone(runner, &tests, stack)));
+    }
+    jobs
 }
 
-pub fn run_installs(runner: &mut Runner) {
+pub fn run_installs(runner: &Runner) {
     run_alone(runner, install::TESTS, Stack::Rust);
 }
 
-fn run_alone(runner: &mut Runner, tests: &[LoneTest], stack: Stack) {
+fn run_alone(runner: &Runner, tests: &[LoneTest], stack: Stack) {
     for (name, test) in tests {
         if runner.selects(name) {
             runner.run(name, || test(stack));
@@ -152,7 +161,7 @@ impl Group {
     }
 
     /// A failed test may leave anything behind, so the tests after it get a new lab.
-    fn run(&self, runner: &mut Runner) {
+    fn run(&self, runner: &Runner) {
         let tests: Vec<_> = self
             .tests
             .iter()
@@ -191,7 +200,7 @@ impl Group {
         lab: &Lab,
         cases: &[Case],
         test: fn(Bed) -> Result<()>,
-        runner: &mut Runner,
+        runner: &Runner,
     ) -> bool {
         let (nodes, start) = (lab.nodes(), Instant::now());
         let (report, reports) = mpsc::channel();
