@@ -22,7 +22,8 @@ pub const TESTS: &[LoneTest] = &[
 const COMMON: &str = "/share/ironband_*.deb";
 /// The names that udev gives to the card and to its first port.
 const PERSISTENT_NAME: &str = "ibp0s1";
-const SITE_OPTIONS: &str = "options ib_ipoib recv_queue_size=4000 debug_level=0";
+const SITE_OPTIONS: &str = "options ib_ipoib recv_queue_size=4000 debug_level=0
+options ib_core netns_mode=0";
 
 fn share_files(lab: &Lab, directory: &Path) -> Result<()> {
     for file in fs::read_dir(directory)? {
@@ -48,7 +49,24 @@ fn refusals() -> Result<()> {
     };
 
     is_refused(with_ethernet, "port 2 of 0000:00:01.0 is an Ethernet port")?;
-    with_ethernet.sh(&format!("IRONBAND_FORCE=1 {install}"))?;
+    with_ethernet.sh(&format!("IRONBAND_FORCE=1 {install}; dpkg -P ironband"))?;
+
+    // What counts is how the next boot will set the machine up.
+    let set = |options| format!("echo options mlx4_core {options} >/etc/modprobe.d/site.conf");
+    with_ethernet.sh(&format!("{}; {install}", set("port_type_array=1,1")))?;
+    for (setting, reason) in [
+        (set("port_type_array=1,2"), "port_type_array makes port 2"),
+        (set("port-type-array=0x2"), "port_type_array makes port 1"),
+        (set("num_vfs=0,4"), "num_vfs asks for SR-IOV"),
+        (
+            "echo server:/ /home nfs rw,proto=rdma >/etc/fstab".into(),
+            "mounts /home over RDMA",
+        ),
+    ] {
+        plain.sh(&setting)?;
+        is_refused(plain, reason)?;
+        plain.sh("rm -f /etc/modprobe.d/site.conf /etc/fstab")?;
+    }
 
     plain.sh("ip link add soft type dummy; rdma link add rxe0 type rxe netdev soft")?;
     is_refused(plain, "the RDMA device rxe0 is neither")?;
@@ -160,6 +178,7 @@ fn initramfs_has_ironband(node: Node) -> Result<bool> {
 
 fn loads_on_demand(node: Node, peer: Node) -> Result<()> {
     ensure!(has_long_queues(node)?, "the site's option is lost at boot");
+    check::contains(&node.sh("exec rdma system")?, "netns exclusive")?;
     for (command, is_long) in [
         ("modprobe ib_ipoib", true),
         ("modprobe ib_ipoib recv_queue_size=64", false),
@@ -199,7 +218,7 @@ fn prebuilt() -> Result<()> {
     boot("", |node, peer| {
         works(node, peer, Stack::C)?;
         node.sh(&format!(
-            "echo {SITE_OPTIONS} >/etc/modprobe.d/site.conf
+            "echo '{SITE_OPTIONS}' >/etc/modprobe.d/site.conf
             apt-get install -y --no-install-recommends {COMMON} /share/ironband-modules-*.deb"
         ))?;
         check::equal(
