@@ -121,6 +121,15 @@ fn refusals() -> Result<()> {
             "has CONFIG_INFINIBAND=y",
             "set it to m",
         ),
+        (
+            Differs(
+                CONFIG,
+                "CONFIG_RUST=y\n",
+                "CONFIG_RUST=y\nCONFIG_SECURITY_INFINIBAND=y\n",
+            ),
+            "has CONFIG_SECURITY_INFINIBAND=y",
+            "Turn it off",
+        ),
         (Lacks(METADATA), "no Rust metadata", "make modules_prepare"),
         (Lacks(SYMBOLS), "no Module.symvers", "copy that file"),
         (
