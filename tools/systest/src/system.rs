@@ -10,6 +10,7 @@ mod cm;
 mod connected;
 mod devices;
 mod diagnostics;
+mod doorbell_page;
 mod drivers;
 mod failures;
 mod guest;

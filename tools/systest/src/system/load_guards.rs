@@ -48,10 +48,15 @@ fn c_stack_first(node: Node) -> Result<()> {
 
 fn ironband_first(node: Node) -> Result<()> {
     node.sh(LOAD_CORE)?;
-    for (module, foundation) in [("ib_umad", "ib_core"), ("mlx4_core", "mlx4_core")] {
-        let reason = format!("{foundation} cannot load beside Ironband");
-        refused(node, &format!("modprobe {module}"), BUSY, &reason)?;
+    // modprobe takes /sys/module/ib_core for that module, and so does not try it.
+    for (command, module) in [
+        ("insmod $(modinfo -n ib_core)", "ib_core"),
+        ("modprobe mlx4_core", "mlx4_core"),
+    ] {
+        let reason = format!("{module} cannot load beside Ironband");
+        refused(node, command, BUSY, &reason)?;
     }
+    refused(node, "modprobe ib_umad", "Unknown symbol", "ib_umad: ")?;
     // The card is still there for the taking, and the way back is open.
     node.sh("modprobe mlx4_rs; test -e /sys/class/infiniband/mlx4_0
         rmmod mlx4_rs ib_mellanox_rs ib_core_rs

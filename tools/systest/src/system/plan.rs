@@ -9,10 +9,10 @@ use ironband_harness::{
 
 use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, cm, connected, devices,
-    diagnostics, drivers, failures, hostile, interface, ipoib, kernel_patch, kernel_verbs,
-    lab_commands, load_guards, many_nodes, misuse, models, module_files, modules, netlink,
-    no_memory, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs, rdma_cm,
-    recovery, site, stress, subnet_settings, sysfs, traffic, user_abi, verbs,
+    diagnostics, doorbell_page, drivers, failures, hostile, interface, ipoib, kernel_patch,
+    kernel_verbs, lab_commands, load_guards, many_nodes, misuse, models, module_files, modules,
+    netlink, no_memory, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs,
+    rdma_cm, recovery, site, stress, subnet_settings, sysfs, traffic, user_abi, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -47,6 +47,8 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "probe-each-command",
     "probe-allocations",
     "stress",
+    "doorbell-mprotect",
+    "mad-queue-sizes",
     "card-dies-under-program",
     "card-hangs",
     "card-talks-nonsense",
@@ -88,7 +90,7 @@ const USER_VERBS: &[&[Test]] = &[verbs::TESTS, rdma_cm::TESTS, packet_loss::TEST
 const SITES: &[&[Test]] = &[site::TESTS, recovery::SLOW, connected::SLOW];
 
 /// What programs on the subject do.
-const PROGRAMS: &[&[Test]] = &[programs::TESTS, netlink::TESTS];
+const PROGRAMS: &[&[Test]] = &[programs::TESTS, doorbell_page::TESTS, netlink::TESTS];
 
 /// Whether the cards of a subject and its peer have what a test needs.
 fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
@@ -196,6 +198,7 @@ fn every_feature() -> Vec<Group> {
             &and(&[
                 lab_commands::TESTS,
                 recovery::TESTS,
+                connected::SHORT,
                 partitions::SHORT,
                 rdma_cm::SHORT,
             ]),
@@ -223,9 +226,14 @@ fn every_feature() -> Vec<Group> {
             ],
         ),
         group(
-            DEBUG,
+            DEBUG_SMP,
             [(Rust, "tavor"), (Rust, "cx3")],
-            &[c_api::LOOPBACK, modules::SHORT_RELOAD, stress::TESTS],
+            &[
+                c_api::LOOPBACK,
+                connected::SHORT,
+                modules::SHORT_RELOAD,
+                stress::TESTS,
+            ],
         ),
         group(
             STOCK,
