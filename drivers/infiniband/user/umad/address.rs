@@ -4,33 +4,33 @@
 
 use ib_core::{
     mad::Destination,
-    verbs::{LinkAddress, RawAhAttr, RawGlobalRoute},
+    verbs::{AhAttr, GlobalRoute, LinkAddress},
 };
-use ib_wire::{PortNum, Qpn, Rate};
-use kernel::prelude::*;
+use ib_wire::{FlowLabel, Gid, Lid, PathBits, PortNum, Qpn, Rate, ServiceLevel};
 use rdma_uapi::user_mad::Header;
 
-/// Where `header` says that a MAD goes, or `EINVAL`.
-pub(crate) fn destination_of(header: &Header, port: PortNum) -> Result<Destination> {
-    let address = RawAhAttr {
-        dlid: header.lid.get(),
-        sl: header.sl,
-        src_path_bits: header.path_bits,
-        static_rate: Rate::PORT.code(),
-        port: port.get(),
-        grh: (header.grh_present != 0).then_some(RawGlobalRoute {
-            dgid: header.gid,
-            flow_label: header.flow_label.get(),
-            sgid_index: header.gid_index,
-            hop_limit: header.hop_limit,
-            traffic_class: header.traffic_class,
-        }),
-    };
-    Ok(Destination {
-        address: address.try_into()?,
+/// Where `header` says that a MAD goes. A number that is too wide loses its high bits.
+pub(crate) fn destination_of(header: &Header, port: PortNum) -> Destination {
+    Destination {
+        address: AhAttr {
+            port,
+            link: LinkAddress::InfiniBand {
+                dlid: Lid(header.lid.get()),
+                src_path_bits: PathBits::from_low_bits(header.path_bits),
+            },
+            sl: ServiceLevel::from_low_bits(header.sl),
+            static_rate: Rate::PORT,
+            grh: (header.grh_present != 0).then(|| GlobalRoute {
+                dgid: Gid(header.gid),
+                flow_label: FlowLabel::from_low_bits(header.flow_label.get()),
+                sgid_index: header.gid_index,
+                hop_limit: header.hop_limit,
+                traffic_class: header.traffic_class,
+            }),
+        },
         qpn: Qpn::from_low_bits(header.qpn.get()),
         pkey_index: header.pkey_index,
-    })
+    }
 }
 
 /// The header of what agent `id` exchanges with `peer`.

@@ -111,7 +111,7 @@ impl Agents {
             return Err(ENOMEM);
         }
         agent.send(Outgoing {
-            to: destination_of(header, self.port)?,
+            to: destination_of(header, self.port),
             bytes,
             timeout_ms: header.timeout_ms,
             retries: header.retries,

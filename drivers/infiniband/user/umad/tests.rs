@@ -137,7 +137,7 @@ mod suite {
     }
 
     #[test]
-    fn an_address_keeps_every_field() -> Result {
+    fn an_address_keeps_every_field() {
         let header = Header {
             sl: 15,
             path_bits: 3,
@@ -150,10 +150,15 @@ mod suite {
             pkey_index: 8,
             ..to(9, 10, 0)
         };
-        let again = header_for(9, &destination_of(&header, PORT)?);
+        let again = header_for(9, &destination_of(&header, PORT));
         assert_eq!(again.as_bytes(), header.as_bytes());
-        assert!(destination_of(&Header { sl: 16, ..header }, PORT).is_err());
-        Ok(())
+        let wide = Header {
+            sl: 0xff,
+            path_bits: 0x83,
+            flow_label: u32::MAX.into(),
+            ..header
+        };
+        assert_eq!(destination_of(&wide, PORT), destination_of(&header, PORT));
     }
 
     #[test]
