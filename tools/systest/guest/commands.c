@@ -73,7 +73,7 @@ static void handles(void)
 
 	EQUAL(dealloc_pd(cq->handle), EINVAL);
 	EQUAL(dealloc_pd(~0), ENOENT);
-	/* A child has credentials of its own. */
+	/* A child has credentials of its own, with which it may use only the ioctl. */
 	if (fork() == 0)
 		_exit(dealloc_pd(pd->handle));
 	wait(&status);

@@ -10,6 +10,7 @@
 
 use ib_core::client;
 use kernel::prelude::*;
+use kernel_ext::module::Alias;
 
 mod address;
 mod agents;
@@ -35,11 +36,13 @@ module! {
 struct UmadModule {
     _client: client::Registration,
     _nodes: nodes::Installed,
+    _alias: Alias,
 }
 
 impl kernel::Module for UmadModule {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
+            _alias: Alias::new(module, c"ib_umad")?,
             _nodes: nodes::Installed::new()?,
             _client: client::Registration::new(nodes::Client)?,
         })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a command and its response are framed.
+//! A command's request and response, whichever system call has brought it.
 
 use core::marker::PhantomData;
 use ib_core::verbs::user::Private;
@@ -8,7 +8,7 @@ use kernel::{
     prelude::*,
     uaccess::{UserSlice, UserSliceReader},
 };
-use rdma_uapi::user_verbs::{command, ExtendedHeader, Extension, Header};
+use rdma_uapi::user_verbs::{command, Extension};
 use zerocopy::Immutable;
 
 /// A structure that passes between a program and the kernel.
@@ -16,23 +16,110 @@ pub(crate) trait Plain: Default + FromBytes + IntoBytes + Immutable {}
 
 impl<T: Default + FromBytes + IntoBytes + Immutable> Plain for T {}
 
-/// Reads the first `len` bytes of a `T`. The rest is zero.
-fn read_start<T: Plain>(from: &mut UserSliceReader, len: usize) -> Result<T> {
+/// Reads a `T`, or fails with `EINVAL` if there is less.
+pub(crate) fn read_whole<T: Plain>(from: &mut UserSliceReader) -> Result<T> {
+    if from.len() < size_of::<T>() {
+        return Err(EINVAL);
+    }
     let mut value = T::default();
-    from.read_slice(&mut value.as_mut_bytes()[..len.min(size_of::<T>())])?;
+    from.read_slice(value.as_mut_bytes())?;
     Ok(value)
 }
 
-/// Fails with `EOPNOTSUPP` unless the next `len` bytes, which a later kernel may know, are zero.
-fn skip_zeros(from: &mut UserSliceReader, mut len: usize) -> Result {
-    while len > 0 {
-        let part = len.min(size_of::<[u64; 8]>());
-        if read_start::<[u64; 8]>(from, part)? != [0; 8] {
-            return Err(EOPNOTSUPP);
-        }
-        len -= part;
+/// Bytes that a program gives.
+pub(crate) struct Input {
+    from: UserSliceReader,
+    len: usize,
+}
+
+impl Input {
+    pub(crate) fn new(address: UserPtr, len: usize) -> Self {
+        let from = UserSlice::new(address, len).reader();
+        Self { from, len }
     }
-    Ok(())
+
+    /// The next `len` bytes of `rest`.
+    pub(crate) fn split_off(rest: &mut UserSliceReader, len: usize) -> Result<Self> {
+        let from = rest.clone_reader();
+        rest.skip(len).map(|()| Self { from, len })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Drops the first `len` bytes, or fails with `ENOSPC`.
+    pub(crate) fn skip(&mut self, len: usize) -> Result {
+        self.len = self.len.checked_sub(len).ok_or(ENOSPC)?;
+        self.from.skip(len)
+    }
+
+    /// Fills the start of `to`, and returns that. Fails with `EOPNOTSUPP` unless what does not fit,
+    /// and a later kernel may know, is zero.
+    fn read_into(mut self, to: &mut [u8]) -> Result<&[u8]> {
+        let len = self.len.min(to.len());
+        if len > 0 {
+            self.from.read_slice(&mut to[..len])?;
+        }
+        let mut left = self.len - len;
+        while left > 0 {
+            let mut unknown = [0; 64];
+            let part = left.min(unknown.len());
+            self.from.read_slice(&mut unknown[..part])?;
+            if unknown != [0; 64] {
+                return Err(EOPNOTSUPP);
+            }
+            left -= part;
+        }
+        Ok(&to[..len])
+    }
+}
+
+/// Memory in which a program wants an answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    address: UserPtr,
+    len: usize,
+}
+
+impl Output {
+    pub(crate) fn new(address: u64, len: usize) -> Result<Self> {
+        let address = UserPtr::from_addr(address.try_into()?);
+        Ok(Self { address, len })
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    /// Its first `len` bytes or all, and the rest.
+    pub(crate) fn split_at(self, len: usize) -> (Self, Self) {
+        let len = len.min(self.len);
+        let rest = Self {
+            address: self.address.wrapping_byte_add(len),
+            len: self.len - len,
+        };
+        (Self { len, ..self }, rest)
+    }
+
+    pub(crate) fn clear(self) -> Result {
+        static ZEROS: [u8; 512] = [0; 512];
+        let mut to = UserSlice::new(self.address, self.len).writer();
+        while !to.is_empty() {
+            to.write_slice(&ZEROS[..to.len().min(ZEROS.len())])?;
+        }
+        Ok(())
+    }
+
+    /// Writes as much of `bytes` as fits.
+    pub(crate) fn write(self, bytes: &[u8]) -> Result {
+        match bytes.len().min(self.len) {
+            0 => Ok(()),
+            len => UserSlice::new(self.address, len)
+                .writer()
+                .write_slice(&bytes[..len]),
+        }
+    }
 }
 
 /// The sizes of a request and of its response, in bytes.
@@ -49,125 +136,51 @@ impl Sizes {
             response: size_of::<A>(),
         }
     }
+
+    /// That of the address with which a plain request starts if it has a response.
+    pub(crate) const fn address(self) -> usize {
+        match self.response {
+            0 => 0,
+            _ => size_of::<u64>(),
+        }
+    }
 }
 
-/// How the bytes of a call are divided between the command itself and the provider.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Parts {
-    pub(crate) common: Sizes,
-    pub(crate) private: Sizes,
+/// Which command a program asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Command {
+    pub(crate) number: u32,
+    pub(crate) is_extended: bool,
 }
 
-impl Parts {
-    /// Those of a plain command that has these sizes, with `left` bytes behind `header`.
-    pub(crate) fn plain(header: &Header, left: usize, common: Sizes) -> Result<Self> {
-        if usize::from(header.in_words) * 4 != size_of::<Header>() + left {
+impl TryFrom<u32> for Command {
+    type Error = Error;
+
+    fn try_from(word: u32) -> Result<Self> {
+        if word & !(command::MASK | command::EXTENDED) != 0 {
             return Err(EINVAL);
         }
-        let (address, room) = match common.response {
-            0 => (0, 0),
-            _ => (size_of::<u64>(), usize::from(header.out_words) * 4),
-        };
-        let private = Sizes {
-            request: left.checked_sub(address + common.request).ok_or(ENOSPC)?,
-            response: room.checked_sub(common.response).ok_or(ENOSPC)?,
-        };
-        Ok(Self { common, private })
-    }
-
-    /// Those of an extended command that has at `least` these sizes, with `left` bytes behind both
-    /// headers.
-    pub(crate) fn extended(
-        header: &Header,
-        more: &ExtendedHeader,
-        left: usize,
-        least: Sizes,
-    ) -> Result<Self> {
-        let sizes = |request: u16, response: u16| Sizes {
-            request: usize::from(request) * 8,
-            response: usize::from(response) * 8,
-        };
-        let common = sizes(header.in_words, header.out_words);
-        let private = sizes(more.provider_in_words, more.provider_out_words);
-        let wants_response = more.response != 0;
-        if common.request + private.request != left
-            || more.reserved != 0
-            || wants_response != (common.response + private.response > 0)
-        {
-            return Err(EINVAL);
-        }
-        if common.request < least.request || (wants_response && common.response < least.response) {
-            return Err(ENOSPC);
-        }
-        Ok(Self { common, private })
+        Ok(Self {
+            number: word & command::MASK,
+            is_extended: word & command::EXTENDED != 0,
+        })
     }
 }
 
-/// A write, of which the header has been read.
-pub(crate) struct Frame {
-    header: Header,
-    rest: UserSliceReader,
+/// Where the parts of a call are: the command's own, and its provider's.
+pub(crate) struct Buffers {
+    pub(crate) request: Input,
+    pub(crate) response: Output,
+    pub(crate) private_request: Input,
+    pub(crate) private_response: Output,
 }
 
-impl Frame {
-    pub(crate) fn new(mut rest: UserSliceReader) -> Result<Self> {
-        let header = Self::read_header(&mut rest)?;
-        Ok(Self { header, rest })
-    }
+/// A command as one of the system calls lays it out.
+pub(crate) trait Frame {
+    fn command(&self) -> Command;
 
-    fn read_header<T: Plain>(from: &mut UserSliceReader) -> Result<T> {
-        match from.len() < size_of::<T>() {
-            true => Err(EINVAL),
-            false => read_start(from, size_of::<T>()),
-        }
-    }
-
-    /// The command, and whether it is extended.
-    pub(crate) fn command(&self) -> Result<(u32, bool)> {
-        let word = self.header.command;
-        match word & !(command::MASK | command::EXTENDED) {
-            0 => Ok((word & command::MASK, word & command::EXTENDED != 0)),
-            _ => Err(EINVAL),
-        }
-    }
-
-    /// Reads the rest of a command that has these `sizes`, or at least these if it is extended.
-    pub(crate) fn read<R: Plain, A: Plain>(mut self, sizes: Sizes) -> Result<(R, Call<A>)> {
-        let ((_, is_extended), from) = (self.command()?, &mut self.rest);
-        let (parts, response) = if is_extended {
-            let more = Self::read_header(from)?;
-            (
-                Parts::extended(&self.header, &more, from.len(), sizes)?,
-                more.response,
-            )
-        } else {
-            let parts = Parts::plain(&self.header, from.len(), sizes)?;
-            (
-                parts,
-                if sizes.response > 0 {
-                    Self::read_header(from)?
-                } else {
-                    0
-                },
-            )
-        };
-        let request = read_start(from, parts.common.request)?;
-        skip_zeros(from, parts.common.request.saturating_sub(size_of::<R>()))?;
-        let mut private = [0; Private::MAX_LEN];
-        let private = private.get_mut(..parts.private.request).ok_or(EINVAL)?;
-        from.read_slice(private)?;
-        let call = Call {
-            private: Private::new(private)?,
-            is_extended,
-            response: UserPtr::from_addr(response.try_into()?),
-            parts,
-            _answer: PhantomData,
-        };
-        // So that a bad address shows before anything has been done, and what this kernel does not
-        // know reads as zero.
-        call.clear()?;
-        Ok((request, call))
-    }
+    /// Finds the parts. Fails with `ENOSPC` unless the command's own have at `least` these sizes.
+    fn divide(&self, least: Sizes) -> Result<Buffers>;
 }
 
 /// A command that is to be answered with an `A`.
@@ -175,52 +188,52 @@ pub(crate) struct Call<A> {
     /// What the provider has added.
     pub(crate) private: Private,
     pub(crate) is_extended: bool,
-    response: UserPtr,
-    parts: Parts,
+    response: Output,
+    private_response: Output,
     _answer: PhantomData<fn(A)>,
 }
 
 impl<A: Plain> Call<A> {
-    fn clear(&self) -> Result {
-        static ZEROS: [u8; 512] = [0; 512];
-        let len = self.parts.common.response + self.parts.private.response;
-        let mut to = UserSlice::new(self.response, len).writer();
-        while !to.is_empty() {
-            to.write_slice(&ZEROS[..to.len().min(ZEROS.len())])?;
-        }
-        Ok(())
+    /// Reads a command that has these `sizes`, or at least these if it is extended.
+    pub(crate) fn read<R: Plain>(frame: &dyn Frame, sizes: Sizes) -> Result<(R, Self)> {
+        let (buffers, is_extended) = (frame.divide(sizes)?, frame.command().is_extended);
+        let known = match is_extended {
+            true => Sizes::of::<R, A>(),
+            false => sizes,
+        };
+        let mut request = R::default();
+        (buffers.request).read_into(&mut request.as_mut_bytes()[..known.request])?;
+        let mut private = [0; Private::MAX_LEN];
+        let call = Self {
+            private: Private::new(buffers.private_request.read_into(&mut private)?)?,
+            is_extended,
+            response: buffers.response.split_at(known.response).0,
+            private_response: buffers.private_response,
+            _answer: PhantomData,
+        };
+        // So that a bad address shows before anything has been done, and what this kernel does not
+        // know reads as zero.
+        buffers.response.clear()?;
+        buffers.private_response.clear()?;
+        Ok((request, call))
     }
 
     /// What tells the program how much of an extended answer it gets.
     pub(crate) fn extension(&self) -> Extension {
-        let len = self.parts.common.response.min(size_of::<A>());
         Extension {
             comp_mask: 0,
-            response_length: len as u32,
+            response_length: self.response.len as u32,
         }
     }
 
     /// Gives the program as much of `answer` as it has room for.
     pub(crate) fn answer(self, answer: A) -> Result {
-        self.answer_with(answer, &Private::NONE)
+        self.response.write(answer.as_bytes())
     }
 
     /// The same, and then the provider as much of `private`.
     pub(crate) fn answer_with(self, answer: A, private: &Private) -> Result {
-        let write = |offset: usize, room: usize, bytes: &[u8]| {
-            let bytes = &bytes[..bytes.len().min(room)];
-            let mut to = UserSlice::new(self.response.wrapping_byte_add(offset), room).writer();
-            if bytes.is_empty() {
-                Ok(())
-            } else {
-                to.write_slice(bytes)
-            }
-        };
-        write(0, self.parts.common.response, answer.as_bytes())?;
-        write(
-            self.parts.common.response,
-            self.parts.private.response,
-            private.bytes(),
-        )
+        self.response.write(answer.as_bytes())?;
+        self.private_response.write(private.bytes())
     }
 }

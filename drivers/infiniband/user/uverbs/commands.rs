@@ -12,7 +12,7 @@ use kernel::prelude::*;
 use rdma_uapi::user_verbs::{command::*, *};
 
 pub(crate) mod cq;
-mod device;
+pub(crate) mod device;
 mod memory;
 pub(crate) mod qp;
 pub(crate) mod srq;
@@ -22,7 +22,7 @@ type Handler<R, A> = fn(&Session, R, Call<A>) -> Result;
 
 struct Dispatch<'a> {
     file: &'a Uverbs,
-    frame: Frame,
+    frame: &'a dyn Frame,
 }
 
 impl Dispatch<'_> {
@@ -34,16 +34,16 @@ impl Dispatch<'_> {
     /// Runs one that need only have their starts. Each has its own stack frame.
     #[inline(never)]
     fn part<R: Plain, A: Plain>(self, sizes: Sizes, handler: Handler<R, A>) -> Result {
-        let (request, call) = self.frame.read(sizes)?;
+        let (request, call) = Call::read(self.frame, sizes)?;
         handler(self.file.session()?, request, call)
     }
 }
 
 /// Fails with `EOPNOTSUPP` for a command that no provider of these cards needs.
-pub(crate) fn run(file: &Uverbs, frame: Frame) -> Result {
+pub(crate) fn run(file: &Uverbs, frame: &dyn Frame) -> Result {
     const PLAIN: bool = false;
     const LONG: bool = true;
-    let command = frame.command()?;
+    let command = (frame.command().number, frame.command().is_extended);
     let it = Dispatch { file, frame };
 
     // A program can clean up after its device has gone, and do nothing else.
@@ -60,7 +60,7 @@ pub(crate) fn run(file: &Uverbs, frame: Frame) -> Result {
     match command {
         (GET_CONTEXT, PLAIN) => device::get_context(
             file,
-            it.frame.read::<(), _>(Sizes::of::<(), NewContext>())?.1,
+            Call::read::<()>(frame, Sizes::of::<(), NewContext>())?.1,
         ),
         (QUERY_DEVICE, PLAIN) => it.part(Sizes::of::<(), DeviceInfo>(), device::query),
         (QUERY_DEVICE, LONG) => it.part(

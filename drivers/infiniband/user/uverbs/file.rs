@@ -2,7 +2,7 @@
 
 //! An open `uverbsN`.
 
-use crate::{call::Frame, commands, node::Node, nodes, session::Session};
+use crate::{commands, ioctl, node::Node, nodes, session::Session, write::Written};
 use kernel::{
     fs::File,
     prelude::*,
@@ -14,8 +14,8 @@ use kernel_ext::{
     cred,
     mm::Window,
 };
+use rdma_uapi::user_verbs::ioctl::VERBS;
 
-/// It has no `ioctl`, and the `ENOTTY` is what tells libibverbs to write instead.
 pub(crate) struct Uverbs {
     pub(crate) node: Arc<Node>,
     pub(crate) session: SetOnce<Session>,
@@ -25,6 +25,12 @@ impl Uverbs {
     /// Fails with `EINVAL` until the program has asked for a context.
     pub(crate) fn session(&self) -> Result<&Session> {
         self.session.as_ref().ok_or(EINVAL)
+    }
+
+    /// The same, and with `EIO` once the device has gone.
+    pub(crate) fn live_session(&self) -> Result<&Session> {
+        self.node.check_present()?;
+        self.session()
     }
 }
 
@@ -44,7 +50,14 @@ impl Operations for Uverbs {
             return Err(EACCES);
         }
         let len = buffer.len();
-        commands::run(self, Frame::new(buffer)?).map(|()| len)
+        commands::run(self, &Written::new(buffer)?).map(|()| len)
+    }
+
+    fn ioctl(&self, command: u32, argument: UserPtr) -> Result {
+        match command {
+            VERBS => ioctl::run(self, argument),
+            _ => Err(ENOTTY),
+        }
     }
 
     fn mmap(&self, page: usize) -> Result<&Window> {

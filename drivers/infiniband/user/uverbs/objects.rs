@@ -11,6 +11,7 @@ use ib_core::{
     },
 };
 use kernel::{
+    alloc::flags::GFP_KERNEL_ACCOUNT,
     new_mutex,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
@@ -18,8 +19,8 @@ use kernel::{
 };
 use kernel_ext::cgroup::{Charge, Resource};
 
-/// The most objects of one file.
-const MAX_OBJECTS: u32 = 1 << 20;
+/// The most objects of one file. The card's tables, or the caller's cgroups, give out first.
+const MAX_OBJECTS: u32 = i32::MAX as u32;
 
 /// What a handle can name.
 pub(crate) trait Kind: Sized {
@@ -110,7 +111,7 @@ impl Objects {
         }
         Ok(Vacancy {
             objects: self,
-            node: RBTreeNodeReservation::new(GFP_KERNEL)?,
+            node: RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?,
             charge: self.device.charge(Resource::Object)?,
         })
     }

@@ -16,7 +16,10 @@ pub const TESTS: &[Test] = &[
     ("user-queues", |bed| {
         cases(bed, "queues", "in-use multicast object-events channel")
     }),
-    ("user-commands", |bed| cases(bed, "commands", COMMANDS)),
+    ("user-commands", |bed| {
+        cases(bed, "commands", COMMANDS)?;
+        cases(bed, "ioctls", IOCTLS)
+    }),
     ("user-reregistration", |bed| {
         cases(bed, "regions", "reregistration")
     }),
@@ -40,8 +43,10 @@ pub const STUCK: &[Test] = &[("user-stuck", stuck)];
 const COMMANDS: &str =
     "framing handles address-handles moderation create-flags queue-memory doorbells";
 
+pub const IOCTLS: &str = "header attributes queries";
+
 /// Runs cases of a program of `tools/systest/guest` on the subject.
-fn cases(Bed { lab, subject, .. }: Bed, program: &str, names: &str) -> Result<()> {
+pub fn cases(Bed { lab, subject, .. }: Bed, program: &str, names: &str) -> Result<()> {
     guest::share_program(lab, program)?;
     for name in names.split(' ') {
         let outcome = subject.sh(&format!("exec /share/{program} {name}"));

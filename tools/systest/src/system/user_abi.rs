@@ -2,9 +2,19 @@
 
 //! What programs may count on from the device nodes.
 
-use super::{LoneTest, Test};
+use super::{
+    LoneTest, Test,
+    programs::{IOCTLS, cases},
+};
 
-pub const TESTS: &[Test] = &[];
+pub const TESTS: &[Test] = &[
+    ("verbs-of-daemons", |bed| {
+        cases(bed, "daemon", "setuid setgroups fork chroot")
+    }),
+    ("verbs-ioctl", |bed| {
+        cases(bed, "ioctls", &format!("{IOCTLS} 32-bit"))
+    }),
+];
 
 pub const LONE_TESTS: &[LoneTest] = &[];
 

@@ -4,11 +4,12 @@
 
 use crate::{call::Call, events, file::Uverbs, session::Session};
 use ib_core::device::{Device, UserAttr};
-use ib_wire::PortNum;
+use ib_wire::{Gid, PortNum};
 use kernel::prelude::*;
 use rdma_uapi::user_verbs::{
+    ioctl::{GidEntry, GID_TYPE_IB},
     DeviceInfo, ExtendedDeviceInfo, NewContext, PortInfo, QueryDevice, QueryPort, IP_BASED_GIDS,
-    LINK_LAYER_INFINIBAND,
+    LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND,
 };
 
 /// A file has one context, so a second request is `EINVAL`.
@@ -30,7 +31,7 @@ pub(super) fn get_context(file: &Uverbs, call: Call<NewContext>) -> Result {
     Ok(())
 }
 
-fn user_attr(device: &Device) -> Result<&UserAttr> {
+pub(crate) fn user_attr(device: &Device) -> Result<&UserAttr> {
     device.attr().user.as_ref().ok_or(EOPNOTSUPP)
 }
 
@@ -102,9 +103,14 @@ pub(super) fn query(
 }
 
 pub(super) fn query_port(session: &Session, request: QueryPort, call: Call<PortInfo>) -> Result {
+    call.answer(describe_port(session, request.port_num)?)
+}
+
+pub(crate) fn describe_port(session: &Session, port_num: u8) -> Result<PortInfo> {
     let device = session.device();
-    let port = device.query_port(PortNum::new(request.port_num).ok_or(EINVAL)?)?;
-    call.answer(PortInfo {
+    let number = PortNum::new(port_num).ok_or(EINVAL)?;
+    let port = device.query_port(number)?;
+    Ok(PortInfo {
         port_cap_flags: port.capabilities & !IP_BASED_GIDS,
         max_msg_sz: user_attr(device)?.max_message,
         bad_pkey_cntr: port.pkey_violations.into(),
@@ -124,7 +130,36 @@ pub(super) fn query_port(session: &Session, request: QueryPort, call: Call<PortI
         active_width: port.width.code(),
         active_speed: port.speed.code(),
         phys_state: port.physical_state,
-        link_layer: LINK_LAYER_INFINIBAND,
+        // The core keeps only the InfiniBand ports.
+        link_layer: device
+            .port(number)
+            .map_or(LINK_LAYER_ETHERNET, |_| LINK_LAYER_INFINIBAND),
         ..PortInfo::default()
+    })
+}
+
+/// Fails with `EINVAL` past the end of the port's table, and with `ENODATA` for an empty entry.
+pub(crate) fn gid(session: &Session, port_num: u8, index: u16) -> Result<GidEntry> {
+    let port = session
+        .device()
+        .port(PortNum::new(port_num).ok_or(EINVAL)?)?;
+    let gid = port.gid(index)?;
+    if gid == Gid::default() {
+        return Err(ENODATA);
+    }
+    Ok(GidEntry {
+        gid: gid.0,
+        gid_index: index.into(),
+        port_num: port_num.into(),
+        gid_type: GID_TYPE_IB,
+        netdev_ifindex: 0,
+    })
+}
+
+/// The entries of all ports that are not empty.
+pub(crate) fn gids(session: &Session) -> impl Iterator<Item = GidEntry> + '_ {
+    session.device().ports().flat_map(move |port| {
+        let indices = 0..port.attr().gid_table_len;
+        indices.filter_map(move |index| gid(session, port.number().get(), index).ok())
     })
 }

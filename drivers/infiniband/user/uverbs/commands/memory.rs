@@ -8,7 +8,7 @@ use ib_core::verbs::{
     user::{Access, Extent, Mr, Pd},
     Ah, RemoteAccess,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, prelude::*, sync::Arc};
 use rdma_uapi::user_verbs::{access, rereg, CreateAh, Keys, NewMr, QpDest, RegMr, ReregMr, Word};
 
 pub(super) fn alloc_pd(session: &Session, (): (), call: Call<Word>) -> Result {
@@ -121,7 +121,7 @@ pub(super) fn create_ah(session: &Session, request: CreateAh, call: Call<Word>) 
         session.objects.get::<Pd>(request.pd_handle)?,
         session.objects.vacancy()?,
     );
-    let value = vacancy.fill(Arc::new(pd.create_ah(&destination)?, GFP_KERNEL)?);
+    let value = vacancy.fill(Arc::new(pd.create_ah(&destination)?, GFP_KERNEL_ACCOUNT)?);
     call.answer(Word { value })
 }
 

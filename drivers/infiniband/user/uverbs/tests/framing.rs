@@ -2,7 +2,7 @@
 
 //! How a write is divided.
 
-use crate::call::{Parts, Sizes};
+use crate::{call::Sizes, write::Parts};
 use kernel::prelude::*;
 use rdma_uapi::user_verbs::{ExtendedHeader, Header};
 
