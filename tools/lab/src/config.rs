@@ -117,6 +117,25 @@ impl From<Node> for String {
     }
 }
 
+/// The cable of a node's port, spelled `NAME:PORT`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cable {
+    pub node: String,
+    pub port: u8,
+}
+
+impl FromStr for Cable {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (node, port) = text
+            .split_once(':')
+            .and_then(|(node, port)| Some((node.into(), port.parse().ok()?)))
+            .context("a cable is spelled NAME:PORT, as in a:1")?;
+        Ok(Self { node, port })
+    }
+}
+
 /// The arguments of `up`, which the lab keeps for the other commands.
 #[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct Config {
@@ -170,6 +189,18 @@ pub struct Config {
     /// Put each card behind an IOMMU, so that it reaches only what its driver has mapped
     #[arg(long)]
     pub iommu: bool,
+    /// Put each card below a PCI Express root port that reports errors
+    #[arg(long)]
+    #[serde(default)]
+    pub root_port: bool,
+    /// Boot with this cable out; may be repeated
+    #[arg(long, value_name = "NAME:PORT")]
+    #[serde(default)]
+    pub cable_out: Vec<Cable>,
+    /// Drop a datagram that finds no receive request at once, as a real card does
+    #[arg(long)]
+    #[serde(default)]
+    pub drop_unposted: bool,
     /// Leave the lab running if it fails to come up
     #[arg(long)]
     pub keep: bool,
@@ -192,9 +223,14 @@ impl Config {
         for name in &self.stock {
             self.node(name)?;
         }
+        for Cable { node, port } in &self.cable_out {
+            let ports = 1..=self.node(node)?.card.ports();
+            ensure!(ports.contains(port), "{node} has no port {port}");
+        }
         if let Some(name) = &self.sm {
             let stack = self.node(name)?.stack;
             ensure!(stack.is_driven(), "{name} loads no stack for OpenSM");
+            ensure!(self.is_cabled(name), "{name} has no cable for OpenSM");
         }
         if let Some(share) = &mut self.share {
             ensure!(share.is_dir(), "{} is not a directory", share.display());
@@ -240,10 +276,21 @@ impl Config {
         self.nodes.iter().filter(|node| node.stack.is_driven())
     }
 
+    /// Those of [`Self::driven_nodes`] whose `ib0` `up` sets up and waits for.
+    pub fn networked_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.driven_nodes()
+            .filter(|node| self.is_cabled(&node.name))
+    }
+
+    /// Whether a node boots with a cable in its first port.
+    fn is_cabled(&self, name: &str) -> bool {
+        !(self.cable_out.iter()).any(|cable| cable.node == name && cable.port == 1)
+    }
+
     /// The node that runs OpenSM, if one does.
     pub fn sm_node(&self) -> Option<&Node> {
         let chosen = |node: &&Node| self.sm.as_ref().is_none_or(|name| *name == node.name);
-        self.driven_nodes().find(chosen).filter(|_| !self.no_sm)
+        self.networked_nodes().find(chosen).filter(|_| !self.no_sm)
     }
 
     pub fn kernel_of(&self, node: &Node) -> Kernel {
@@ -317,6 +364,10 @@ pub(crate) mod tests {
             ("--disk /dev/null a=c:cx3", "go together"),
             ("--disk /dev/null a=disk:cx3", "not a file"),
             ("--hosts 4001 a=c:cx3", "0..=4000"),
+            ("--cable-out a a=c:cx3", "NAME:PORT"),
+            ("--cable-out b:1 a=c:cx3", "no node is named"),
+            ("--cable-out a:2 a=c:sinai", "no port 2"),
+            ("--cable-out a:1 --sm a a=c:cx3", "no cable"),
             ("--cpus 0 a=c:cx3", "1..=8"),
         ] {
             let error = parse(arguments).unwrap_err().to_string();
@@ -351,6 +402,8 @@ pub(crate) mod tests {
             ("a=none:cx3 b=c:cx3", Some("b")),
             ("a=ipxe:cx3 b=c:cx3", Some("b")),
             ("--sm b a=rust:cx3 b=c:cx3", Some("b")),
+            ("--cable-out a:1 a=rust:cx3 b=c:cx3", Some("b")),
+            ("--cable-out a:2 a=rust:cx3 b=c:cx3", Some("a")),
             ("--no-sm a=c:cx3", None),
             ("a=none:cx3", None),
         ] {

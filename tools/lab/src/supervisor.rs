@@ -71,6 +71,9 @@ fn supervise(lab: &Lab) -> Result<()> {
     let config = lab.last_config()?;
     let stopping = watch_for_stop(lab)?;
     let mut fabric = start_fabric(lab, &config)?;
+    for cable in &config.cable_out {
+        lab.fabric()?.link(&cable.node, cable.port, false)?;
+    }
     let start = |node| start_guest(lab, &config, node);
     let mut guests = config.nodes.iter().map(start).collect::<Result<Vec<_>>>()?;
 
@@ -142,6 +145,9 @@ fn start_fabric(lab: &Lab, config: &Config) -> Result<Owned> {
     }
     if let Some(seed) = config.seed {
         command.arg("--seed").arg(seed.to_string());
+    }
+    if config.drop_unposted {
+        command.arg("--drop-unposted");
     }
     command.arg("--hosts").arg(config.hosts.to_string());
     for node in &config.nodes {

@@ -2,6 +2,7 @@
 
 //! What a guest boots from.
 
+mod clock;
 pub mod disk;
 pub mod initramfs;
 pub mod ipxe;

@@ -9,7 +9,7 @@ use ironband_fabric::control::card_socket;
 use serde_json::json;
 
 use super::{
-    disk, initramfs, ipxe,
+    clock, disk, initramfs, ipxe,
     modules::{C_FOUNDATIONS, Modules},
 };
 use crate::{
@@ -39,6 +39,7 @@ fn kernel_command_line(config: &Config, node: &Node) -> String {
     // The kernel hands init the words that it does not know as its environment.
     let mut words = vec![
         KERNEL_ARGUMENTS.join(" "),
+        format!("tsc_early_khz={}", *clock::TSC_KHZ),
         format!("lab_name={} lab_number={number}", node.name),
         format!("lab_stack={}", node.stack.name()),
     ];
@@ -50,6 +51,9 @@ fn kernel_command_line(config: &Config, node: &Node) -> String {
     }
     if node.stack == Stack::Disk {
         words.push(disk::KERNEL_ARGUMENTS.into());
+    }
+    if config.root_port {
+        words.push("pcie_ports=native".into());
     }
     if config.iommu {
         words.push("intel_iommu=on iommu.strict=1".into());
@@ -120,9 +124,16 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
     }
 
     add("-serial", &format!("file:{name}.log"));
+    let (bus, address) = if config.root_port {
+        add("-device", &root_port(1));
+        ("port1", "0")
+    } else {
+        ("pcie.0", "1")
+    };
     let card = json!({
         "driver": "vfio-user-pci",
-        "addr": "1",
+        "bus": bus,
+        "addr": address,
         "socket": { "type": "unix", "path": card_socket(Path::new("."), name) },
         "x-no-posted-writes": config.no_posted_writes,
         "x-msg-timeout": 60_000,
@@ -130,6 +141,20 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
     add("-device", &card.to_string());
 
     Ok(options)
+}
+
+fn root_port(slot: u8) -> String {
+    format!("pcie-root-port,id=port{slot},chassis={slot},addr={slot},hotplug=off")
+}
+
+/// Only below a root port can a device keep its state through a suspend, as the guest's root must.
+fn virtio_device(config: &Config, device: &str, slot: u8) -> Vec<String> {
+    if config.root_port {
+        let below = format!("{device},bus=port{slot},addr=0,x-pcie-pm-no-soft-reset=on");
+        vec![root_port(slot), below]
+    } else {
+        vec![format!("{device},addr={slot}")]
+    }
 }
 
 /// The kernel, its file systems, and the agent's port.
@@ -154,7 +179,9 @@ fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, Stri
 
     add("-append", &kernel_command_line(config, node));
     add("-chardev", "socket,id=agent,fd=0");
-    add("-device", "virtio-serial-pci,max_ports=2,addr=2");
+    for device in virtio_device(config, "virtio-serial-pci,max_ports=2", 2) {
+        add("-device", &device);
+    }
     add(
         "-device",
         &format!("virtserialport,chardev=agent,name={PORT_NAME}"),
@@ -166,10 +193,10 @@ fn linux_options(config: &Config, node: &Node) -> Result<Vec<(&'static str, Stri
             "-fsdev",
             &format!("local,id={tag},path={},{access}", escaped(&path)),
         );
-        add(
-            "-device",
-            &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag},addr={slot}"),
-        );
+        let device = format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}");
+        for device in virtio_device(config, &device, slot) {
+            add("-device", &device);
+        }
     }
     Ok(options)
 }

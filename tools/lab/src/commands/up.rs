@@ -126,7 +126,7 @@ fn job(node: &Node, argv: &[impl AsRef<str>]) -> Job {
 impl Boot {
     fn run(&mut self) -> Result<()> {
         let config = self.config.clone();
-        let on_driven = |argv: &[&str]| config.driven_nodes().map(|n| job(n, argv)).collect();
+        let on_networked = |argv: &[&str]| config.networked_nodes().map(|n| job(n, argv)).collect();
         let load = |node: &Node| {
             let mut argv = vec!["lab-load".to_owned()];
             match node.stack {
@@ -143,10 +143,10 @@ impl Boot {
             "loading the drivers",
             config.driven_nodes().map(load).collect::<Result<_>>()?,
         )?;
-        self.step("setting up ib0", on_driven(&["lab-addresses"]))?;
+        self.step("setting up ib0", on_networked(&["lab-addresses"]))?;
         if let Some(node) = config.sm_node() {
             self.step("starting OpenSM", vec![job(node, &["lab-sm", "start"])])?;
-            self.step("waiting for carrier", on_driven(&["lab-carrier"]))?;
+            self.step("waiting for carrier", on_networked(&["lab-carrier"]))?;
             self.wait_for_hosts()?;
         }
         self.progress("up");
