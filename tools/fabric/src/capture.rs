@@ -4,13 +4,17 @@
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Write},
     path::Path,
     time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
-use pcap_file::{DataLink, pcap::PcapReader};
+use pcap_file::{
+    DataLink,
+    pcap::PcapReader,
+    pcapng::{Block, PcapNgReader, blocks::SECTION_HEADER_BLOCK},
+};
 
 use crate::{fields::Fields, link::Packet};
 
@@ -79,27 +83,60 @@ impl Capture {
     }
 }
 
-/// Shows `visit` each packet of a pcap file such as [`Capture`] writes.
+/// Shows `visit` each packet of a file such as [`Capture`] writes, or as Wireshark saves it.
 pub fn read(path: &Path, mut visit: impl FnMut(Packet) -> Result<()>) -> Result<()> {
+    let mut number = 0;
+    let mut visit_record = |record: Result<&[u8]>| {
+        number += 1;
+        record
+            .and_then(|record| unwrap_record(record).context("it is not a whole InfiniBand packet"))
+            .and_then(&mut visit)
+            .with_context(|| format!("packet {number}"))
+    };
     let mut read = || {
-        let mut reader = PcapReader::new(File::open(path)?).context("it is not a pcap file")?;
-        ensure!(
-            reader.header().datalink == DataLink::ERF,
-            "it holds no ERF records"
-        );
-        let mut number = 0;
-        while let Some(record) = reader.next_raw_packet() {
-            number += 1;
-            let packet = record.context("it is cut short").and_then(|record| {
-                unwrap_record(&record.data).context("it is not a whole InfiniBand packet")
-            });
-            packet
-                .and_then(&mut visit)
-                .with_context(|| format!("packet {number}"))?;
+        let mut file = BufReader::new(File::open(path)?);
+        if file
+            .fill_buf()?
+            .starts_with(&SECTION_HEADER_BLOCK.to_be_bytes())
+        {
+            read_pcapng(file, &mut visit_record)
+        } else {
+            read_pcap(file, &mut visit_record)
         }
-        Ok(())
     };
     read().with_context(|| path.display().to_string())
+}
+
+fn read_pcap(file: impl Read, mut visit: impl FnMut(Result<&[u8]>) -> Result<()>) -> Result<()> {
+    let mut reader = PcapReader::new(file).context("it is not a pcap file, nor a pcapng file")?;
+    check_link(reader.header().datalink)?;
+    while let Some(record) = reader.next_raw_packet() {
+        match record {
+            Ok(record) => visit(Ok(&record.data))?,
+            Err(error) => visit(Err(error).context("it is cut short"))?,
+        }
+    }
+    Ok(())
+}
+
+fn read_pcapng(file: impl Read, mut visit: impl FnMut(Result<&[u8]>) -> Result<()>) -> Result<()> {
+    let mut reader = PcapNgReader::new(file).context("its header is damaged")?;
+    while let Some(block) = reader.next_block() {
+        match block {
+            Ok(Block::InterfaceDescription(interface)) => check_link(interface.linktype)?,
+            Ok(Block::EnhancedPacket(packet)) => visit(Ok(&packet.data))?,
+            Ok(Block::SimplePacket(packet)) => visit(Ok(&packet.data))?,
+            Ok(Block::Packet(packet)) => visit(Ok(&packet.data))?,
+            Ok(_) => {}
+            Err(error) => visit(Err(error).context("it is damaged or cut short"))?,
+        }
+    }
+    Ok(())
+}
+
+fn check_link(link: DataLink) -> Result<()> {
+    ensure!(link == DataLink::ERF, "it holds no ERF records");
+    Ok(())
 }
 
 fn unwrap_record(record: &[u8]) -> Option<Packet> {

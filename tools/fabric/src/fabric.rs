@@ -2,7 +2,7 @@
 
 //! The cards, the switches and the cables between them.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -71,6 +71,13 @@ impl Fabric {
         })
     }
 
+    /// Makes every card drop a packet that finds no receive request, without waiting for one.
+    pub fn drop_unposted(&mut self) {
+        for slot in &mut self.slots {
+            slot.card.host().patience = Duration::ZERO;
+        }
+    }
+
     /// The card of the node at `index`, ready for an access at `now`.
     pub fn card(&mut self, index: usize, now: Instant) -> &mut dyn Card {
         let card = self.slots[index].card.as_mut();
@@ -121,6 +128,7 @@ impl Fabric {
         let mut changed = false;
         for (index, Slot { card, cables }) in self.slots.iter_mut().enumerate() {
             for (offset, (near, cable)) in card.node().ports.iter_mut().zip(cables).enumerate() {
+                near.is_cabled = cable.plugged;
                 if !(near.warming_up && self.switch.is_managed()) {
                     changed |= cable.train(near, self.switch.port(switch_port(index, offset)));
                 }

@@ -50,11 +50,21 @@ impl Chip {
     }
 }
 
-/// A chip and its settings, spelled `CHIP[,portN=eth]...`.
+/// What the firmware has a port set to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortType {
+    InfiniBand,
+    /// Such a port never gets a link.
+    Ethernet,
+    /// It suggests Ethernet, and senses InfiniBand while its cable is in.
+    Auto,
+}
+
+/// A chip and its settings, spelled `CHIP[,portN=eth|auto]...`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CardKind {
     chip: Chip,
-    ethernet: [bool; 2],
+    port_types: [PortType; 2],
 }
 
 impl CardKind {
@@ -68,9 +78,9 @@ impl CardKind {
         if self.chip == Chip::Sinai { 1 } else { 2 }
     }
 
-    /// Whether the firmware has `port` set to Ethernet. Such a port never gets a link.
-    pub fn is_ethernet(self, port: u8) -> bool {
-        matches!(port, 1 | 2) && self.ethernet[usize::from(port - 1)]
+    /// What `port`, which must exist, is set to.
+    pub fn port_type(self, port: u8) -> PortType {
+        self.port_types[usize::from(port - 1)]
     }
 }
 
@@ -78,7 +88,7 @@ impl From<Chip> for CardKind {
     fn from(chip: Chip) -> Self {
         Self {
             chip,
-            ethernet: [false; 2],
+            port_types: [PortType::InfiniBand; 2],
         }
     }
 }
@@ -116,11 +126,14 @@ impl FromStr for CardKind {
                         "{name} takes no settings, such as {setting:?}"
                     )));
                 }
-                "port1=eth" => kind.ethernet[0] = true,
-                "port2=eth" => kind.ethernet[1] = true,
+                "port1=eth" => kind.port_types[0] = PortType::Ethernet,
+                "port2=eth" => kind.port_types[1] = PortType::Ethernet,
+                "port1=auto" if chip == Chip::Cx3 => kind.port_types[0] = PortType::Auto,
+                "port2=auto" if chip == Chip::Cx3 => kind.port_types[1] = PortType::Auto,
                 _ => {
                     return Err(ParseCardError(format!(
-                        "unknown card setting {setting:?}; the settings are port1=eth, port2=eth"
+                        "unknown card setting {setting:?}; the settings are port1=eth, \
+                         port2=eth, and on cx3 port1=auto, port2=auto"
                     )));
                 }
             }
@@ -132,9 +145,11 @@ impl FromStr for CardKind {
 impl fmt::Display for CardKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.chip.name())?;
-        (1..=self.ports())
-            .filter(|&port| self.is_ethernet(port))
-            .try_for_each(|port| write!(f, ",port{port}=eth"))
+        (1..=self.ports()).try_for_each(|port| match self.port_type(port) {
+            PortType::InfiniBand => Ok(()),
+            PortType::Ethernet => write!(f, ",port{port}=eth"),
+            PortType::Auto => write!(f, ",port{port}=auto"),
+        })
     }
 }
 

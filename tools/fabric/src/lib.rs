@@ -26,6 +26,6 @@ mod switch;
 mod tests;
 
 pub use hosts::MAX_HOSTS;
-pub use kind::{CardKind, Chip, NodeSpec, ParseCardError};
+pub use kind::{CardKind, Chip, NodeSpec, ParseCardError, PortType};
 pub use link::{Datagram, Packet};
 pub use server::{Options, serve};

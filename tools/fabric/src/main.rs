@@ -42,8 +42,11 @@ enum Command {
         /// Add hosts without a guest, which answer ARP and pings from 198.18.0.1 on
         #[arg(long, value_name = "N", default_value_t = 0)]
         hosts: u16,
+        /// Drop a datagram that finds no receive request at once, as a real card does
+        #[arg(long)]
+        drop_unposted: bool,
         /// CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai. On the first two, add
-        /// ",port2=eth" to set a port to Ethernet
+        /// ",port2=eth" to set a port to Ethernet; on cx3, ",port2=auto" makes it sense its type
         #[arg(required = true, value_name = "NAME=CARD")]
         nodes: Vec<NodeSpec>,
     },
@@ -124,6 +127,7 @@ fn run() -> Result<ExitCode> {
             pcap,
             seed,
             hosts,
+            drop_unposted,
             nodes,
         } => {
             serve_until_signalled(&Options {
@@ -132,6 +136,7 @@ fn run() -> Result<ExitCode> {
                 seed,
                 nodes,
                 hosts,
+                drop_unposted,
             })?;
         }
         Command::Link {

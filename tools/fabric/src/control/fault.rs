@@ -24,6 +24,12 @@ pub enum Fault {
     CorruptCompletions,
     /// One byte in 32 of what commands write to their mailboxes is set at random.
     CorruptReplies,
+    /// A QP with an SRQ that has not reached RTS raises no last-WQE event.
+    WithholdLastWqe,
+    /// A query of a QP shows the receive PSN that the driver set, whatever has arrived since.
+    FreezePsn,
+    /// MSI-X messages are lost. INTx works.
+    MuteMsix,
     /// The card loses its power, and reads as all ones.
     Unplug,
     /// Ends every fault that does not need a reset.
@@ -33,7 +39,8 @@ pub enum Fault {
 impl Fault {
     /// How they are spelled.
     pub const KINDS: &str = "drop=PERCENT, fail-command=N, fatal, hang-commands, stall-sends, \
-        corrupt-completions, corrupt-replies, unplug or clear";
+        corrupt-completions, corrupt-replies, withhold-last-wqe, freeze-psn, mute-msix, \
+        unplug or clear";
 }
 
 impl FromStr for Fault {
@@ -58,6 +65,9 @@ impl FromStr for Fault {
                 "stall-sends" => Self::StallSends,
                 "corrupt-completions" => Self::CorruptCompletions,
                 "corrupt-replies" => Self::CorruptReplies,
+                "withhold-last-wqe" => Self::WithholdLastWqe,
+                "freeze-psn" => Self::FreezePsn,
+                "mute-msix" => Self::MuteMsix,
                 "unplug" => Self::Unplug,
                 "clear" => Self::Clear,
                 _ => bail!("there is no such fault, only {}", Self::KINDS),

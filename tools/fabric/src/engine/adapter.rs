@@ -11,7 +11,7 @@ use super::{
     warm_up::WarmUp,
 };
 use crate::{
-    CardKind,
+    CardKind, PortType,
     agent::{Identity, Mad, Node, NodeType, Status as MadStatus, attribute, class, method},
     control::PortState,
     fields::{Fields, bit},
@@ -74,7 +74,7 @@ impl Adapter {
     pub fn open_port(&mut self, host: &Host, number: u32) -> Checked {
         let number = self.check_port(number)?;
         let port = self.node.port(number);
-        if !port.open && !self.kind.is_ethernet(number) {
+        if !port.open && self.kind.port_type(number) != PortType::Ethernet {
             port.open = true;
             self.warm_up.start(port, host.now);
         }

@@ -29,6 +29,9 @@ pub struct Ailments {
     pub corrupts_completions: bool,
     /// Chooses the bytes of replies that are corrupted, if any are.
     pub reply_noise: Option<RefCell<Rng>>,
+    pub withholds_last_wqe: bool,
+    pub freezes_psn: bool,
+    pub mutes_msix: bool,
     pub is_unplugged: bool,
     has_refused: bool,
     /// From the reset of a card that has failed until its next command.
@@ -57,6 +60,16 @@ impl Ailments {
             _ => byte,
         };
         reply.iter().map(spoil).collect()
+    }
+
+    /// Ends all that needs no reset.
+    pub fn clear(&mut self) {
+        *self = Self {
+            health: self.health,
+            has_refused: self.has_refused,
+            is_recovering: self.is_recovering,
+            ..Self::default()
+        };
     }
 
     pub fn on_reset(&mut self) {

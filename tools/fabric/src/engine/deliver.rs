@@ -31,7 +31,7 @@ impl Hca {
     ) -> Fate {
         let packet = incoming.packet;
         let targets = self.targets(incoming.port, port, headers, packet.travelled);
-        if incoming.may_wait && targets.iter().any(|&qp| self.awaits_request(host, qp)) {
+        if self.must_wait(host, incoming, &targets) {
             return Fate::Waits;
         }
         let mut fate = Fate::Dropped;

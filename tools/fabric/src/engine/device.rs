@@ -233,6 +233,9 @@ impl<F: Family> Card for Model<F> {
             StallSends => hca.iter_mut().for_each(|hca| hca.stall(true)),
             CorruptCompletions => host.ailments.corrupts_completions = true,
             CorruptReplies => host.ailments.reply_noise = Some(host.random.fork().into()),
+            WithholdLastWqe => host.ailments.withholds_last_wqe = true,
+            FreezePsn => host.ailments.freezes_psn = true,
+            MuteMsix => host.ailments.mutes_msix = true,
             Unplug => {
                 host.ailments = Ailments::default();
                 host.ailments.is_unplugged = true;
@@ -240,10 +243,7 @@ impl<F: Family> Card for Model<F> {
             }
             Clear => {
                 hca.iter_mut().for_each(|hca| hca.stall(false));
-                host.ailments.commands_before_failure = None;
-                host.ailments.corrupts_completions = false;
-                host.ailments.reply_noise = None;
-                host.ailments.is_unplugged = false;
+                host.ailments.clear();
             }
         }
     }

@@ -67,6 +67,7 @@ impl Eq {
             Arming::Always => {}
         }
         match (self.line, host.config.msix_enabled()) {
+            (Line::Either(_) | Line::Message(_), true) if host.ailments.mutes_msix => {}
             (Line::Either(vector) | Line::Message(vector), true) => {
                 host.interrupts.send_message(vector)
             }

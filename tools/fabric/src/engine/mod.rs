@@ -40,7 +40,7 @@ mod transitions;
 mod warm_up;
 pub mod wqe;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::{
     ailments::Ailments, icm::Icm, interrupts::Interrupts, memory::Memory, pci::ConfigSpace,
@@ -90,6 +90,8 @@ pub struct Host {
     /// When the configuration space was last read, as a driver does just before a reset.
     pub config_read_at: Instant,
     pub ailments: Ailments,
+    /// How long a data packet may wait for a receive request, holding back those behind it.
+    pub patience: Duration,
 }
 
 impl Host {
@@ -105,6 +107,7 @@ impl Host {
             now,
             config_read_at: now,
             ailments: Ailments::default(),
+            patience: receive::PATIENCE,
         }
     }
 

@@ -19,8 +19,12 @@ const COMMAND: usize = 0x04;
 const STATUS: usize = 0x06;
 const BARS: Range<usize> = 0x10..0x28;
 const POWER: usize = 0x40;
-/// A window onto the chip's internal registers, which saving and restoring must skip.
+/// The window of flash tools onto the chip's registers: an address, and the data there. Saving and
+/// restoring must skip it.
 const GATEWAY: Range<usize> = 0x58..0x60;
+/// The only register that the gateway reaches here, and what it reads as elsewhere.
+const CHIP_ID: u32 = 0xf0014;
+const BAD_ACCESS: u32 = 0xbada_cce5;
 /// The capability of PCI Express or PCI-X.
 const BUS: usize = 0x60;
 
@@ -38,6 +42,8 @@ pub enum Bus {
 #[derive(Clone, Copy)]
 pub struct PciLayout {
     pub device: u16,
+    /// The chip's own ID, which the firmware cannot change.
+    pub chip_id: u16,
     pub revision: u8,
     pub class: u16,
     pub bus: Bus,
@@ -111,6 +117,7 @@ impl ConfigSpace {
 
         field(POWER, 4, 0x0003_0001 | ((BUS as u64) << 8), 0);
         field(POWER + 4, 2, 0x0008, 0x0003);
+        field(GATEWAY.start, 4, 0, u32::MAX.into());
         let msix = layout.msix();
         let next = (msix as u64) << 8;
         if layout.bus == Bus::PciX {
@@ -202,17 +209,26 @@ impl ConfigSpace {
         }
     }
 
+    fn follow_gateway(&mut self) {
+        let data = match u32::from_le_bytes(self.bytes.array(GATEWAY.start)) {
+            CHIP_ID => (u32::from(self.layout.revision) << 16) | u32::from(self.layout.chip_id),
+            _ => BAD_ACCESS,
+        };
+        self.bytes.put(GATEWAY.start + 4, &data.to_le_bytes());
+    }
+
     pub fn write(&mut self, offset: usize, data: &[u8]) -> Checked {
         for (offset, byte) in (offset..self.bytes.len()).zip(data) {
             require!(
-                !GATEWAY.contains(&offset),
+                self.lost_bars.is_none() || !GATEWAY.contains(&offset),
                 ConfigReserved,
-                "a write to configuration dword {}",
+                "configuration dword {} was restored",
                 offset / 4
             );
             self.bytes[offset] =
                 self.bytes[offset] & !self.writable[offset] | byte & self.writable[offset];
         }
+        self.follow_gateway();
         let decoding = bit(self.bytes[COMMAND], 1);
         if let Some(bars) = self.lost_bars.take_if(|_| decoding) {
             require!(

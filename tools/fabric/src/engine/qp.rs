@@ -278,7 +278,7 @@ impl Qp {
             .map_or_else(|| self.send.due(), Connection::due)
     }
 
-    pub fn query<F: QpFormat>(&self) -> Context {
+    pub fn query<F: QpFormat>(&self, host: &Host) -> Context {
         let mut context = self.context;
         let state = if self.is_draining() {
             DRAINING
@@ -292,7 +292,7 @@ impl Qp {
         context.put16(COUNTERS, self.received);
         context.put16(COUNTERS + 2, self.sent);
         if let Some(connection) = &self.connection {
-            connection.show_psns(&mut context);
+            connection.show_psns(host, &mut context);
         }
         context
     }

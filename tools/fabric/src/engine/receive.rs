@@ -2,7 +2,10 @@
 
 //! The packets that arrive at a port: which transport gets each, and when.
 
-use std::{mem, time::Duration};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use super::{Host, hca::Hca};
 use crate::link::{
@@ -10,15 +13,16 @@ use crate::link::{
     connected::{Header, Transport},
 };
 
-/// How long a data packet may wait for a receive request, holding back those behind it. A guest is
-/// far slower than this card, and would otherwise lose most of every burst.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A guest is far slower than this card, and would lose most of every burst if packets did not wait
+/// for its receive requests.
+pub(super) const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Incoming<'a> {
     pub packet: &'a Packet,
     /// The number of the port that it has reached.
     pub port: u8,
-    pub may_wait: bool,
+    /// Since when it has waited for a receive request, if it has.
+    pub waiting_since: Option<Instant>,
 }
 
 /// What became of a packet.
@@ -41,14 +45,14 @@ impl Hca {
     pub(super) fn receive(&mut self, host: &mut Host, number: u8, port: &mut Port) -> bool {
         let mut worked = false;
         while let Some(packet) = port.inbound.management.pop_front() {
-            worked |= self.offer(host, number, port, &packet, false);
+            worked |= self.offer(host, number, port, &packet, None);
         }
         let mut since = self.waiting_since[usize::from(number - 1)].take();
         while let Some(packet) = port.inbound.data.pop_front() {
-            let arrived = since.take().unwrap_or(host.now);
-            if !self.offer(host, number, port, &packet, host.now < arrived + PATIENCE) {
+            let since = since.take();
+            if !self.offer(host, number, port, &packet, since) {
                 port.inbound.data.push_front(packet);
-                self.waiting_since[usize::from(number - 1)] = Some(arrived);
+                self.waiting_since[usize::from(number - 1)] = since.or(Some(host.now));
                 return worked | self.let_reliable_pass(host, number, port);
             }
             worked = true;
@@ -56,12 +60,27 @@ impl Hca {
         worked
     }
 
+    /// Whether a packet for these QPs had better wait, because the guest may be about to post for
+    /// it. The first time that it finds no request, it counts as starved.
+    pub(super) fn must_wait(&self, host: &mut Host, incoming: &Incoming, qps: &[u32]) -> bool {
+        let is_empty = |&index: &u32| self.lacks_request(host, index);
+        if !qps.iter().any(is_empty) {
+            return false;
+        }
+        let is_awaited = |index: &u32| !self.qps[index].starved && is_empty(index);
+        let waits = !incoming.packet.is_management()
+            && host.now < incoming.waiting_since.unwrap_or(host.now) + host.patience
+            && qps.iter().any(is_awaited);
+        host.stats.starved_packets += u64::from(incoming.waiting_since.is_none());
+        waits
+    }
+
     /// A reliable connection would time out behind a packet that waits.
     fn let_reliable_pass(&mut self, host: &mut Host, number: u8, port: &mut Port) -> bool {
         let mut worked = false;
         for packet in mem::take(&mut port.inbound.data) {
             if is_reliable(&packet) {
-                worked |= self.offer(host, number, port, &packet, false);
+                worked |= self.offer(host, number, port, &packet, None);
             } else {
                 port.inbound.data.push_back(packet);
             }
@@ -76,12 +95,12 @@ impl Hca {
         number: u8,
         port: &mut Port,
         packet: &Packet,
-        may_wait: bool,
+        waiting_since: Option<Instant>,
     ) -> bool {
         let incoming = Incoming {
             packet,
             port: number,
-            may_wait,
+            waiting_since,
         };
         let fate = packet.open().map_or(Fate::Malformed, |(base, body)| {
             self.dispatch(host, port, &incoming, base, body)

@@ -66,10 +66,8 @@ impl Hca {
             .map_err(|fault| fault.during(format_args!("SRQ {srqn:#x}")))
     }
 
-    /// Whether a packet for a QP had better wait, because the guest may be about to post for it.
-    pub(super) fn awaits_request(&self, host: &Host, index: u32) -> bool {
-        let qp = &self.qps[&index];
-        !qp.starved && matches!(self.posted(host, index, qp.srq), Ok(0))
+    pub(super) fn lacks_request(&self, host: &Host, index: u32) -> bool {
+        matches!(self.posted(host, index, self.qps[&index].srq), Ok(0))
     }
 
     fn posted(&self, host: &Host, index: u32, srq: Option<u32>) -> Checked<u16> {

@@ -33,6 +33,7 @@ impl Hca {
         else {
             return;
         };
+        let was_sending = !matches!(qp.state, QpState::Init | QpState::ReadyToReceive);
         qp.state = QpState::Error;
         let (qpn, has_own_queue) = (qp.qpn, qp.receive.is_some());
         let shares = qp.srq.is_some() || qp.is_xrc_target();
@@ -41,7 +42,7 @@ impl Hca {
         }
         if has_own_queue {
             self.flushing.insert(index);
-        } else if shares {
+        } else if shares && (was_sending || !host.ailments.withholds_last_wqe) {
             self.eqs.raise(host, Event::LastWqe { qpn });
         }
         self.schedule(index);
@@ -162,7 +163,7 @@ impl Hca {
     pub fn query_qp<F: QpFormat>(&self, host: &Host, command: &Command) -> Checked {
         let mut mailbox = [0; CONTEXT_OFFSET + CONTEXT_SIZE];
         if let Some(index) = self.find_qp(command.modifier & MASK_24) {
-            mailbox.put(CONTEXT_OFFSET, &self.qps[&index].query::<F>());
+            mailbox.put(CONTEXT_OFFSET, &self.qps[&index].query::<F>(host));
         }
         command.write_mailbox(host, &mailbox)
     }

@@ -46,6 +46,8 @@ pub struct Port {
     pub outbound: Lanes,
     /// Whether the port's owner lets it train.
     pub open: bool,
+    /// Whether a cable is in, which a port can sense without being open.
+    pub is_cabled: bool,
     /// It was opened just now, and should not yet meet a subnet manager.
     pub warming_up: bool,
     pub(super) state: PortState,
@@ -68,6 +70,7 @@ impl Port {
             inbound: Lanes::default(),
             outbound: Lanes::default(),
             open: false,
+            is_cabled: false,
             warming_up: false,
             state: PortState::Down,
             disabled: false,

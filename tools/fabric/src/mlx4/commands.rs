@@ -45,11 +45,7 @@ impl Mlx4 {
                 let port = device.adapter.check_port(command.modifier)?;
                 command.write_mailbox(host, &self.profile.query_port(port))?;
             }
-            // 1 is InfiniBand, 2 Ethernet.
-            SENSE_PORT => {
-                let port = device.adapter.check_port(command.modifier)?;
-                return Ok(1 + u64::from(device.spec.kind.is_ethernet(port)));
-            }
+            SENSE_PORT => return Ok(ports::sense(device, command.modifier)?),
             MOD_STAT_CFG => static_configuration(device, command)?,
             INIT_HCA => {
                 device.expect_closed()?;

@@ -1,21 +1,35 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What ConnectX adds to a port: SET_PORT, and events for what the subnet manager changes.
+//! What ConnectX adds to a port: its type, SET_PORT, and events for what the subnet manager
+//! changes.
 
-use super::profile::Profile;
+use super::profile::{ETHERNET, INFINIBAND, Profile};
 use crate::{
+    PortType,
     agent::{Change, attribute},
     engine::{
         Host,
         adapter::Adapter,
+        device::Device,
         eq::Eqs,
         event::Event,
         hcr::{Command, Outcome, Status},
     },
     fields::{Fields, bit},
     link::PortInfo,
-    rules::require,
+    rules::{Checked, require},
 };
+
+/// SENSE_PORT: the type of what the cable leads to, or 0 without one.
+pub fn sense(device: &mut Device, number: u32) -> Checked<u64> {
+    let number = device.adapter.check_port(number)?;
+    let sensed = match device.spec.kind.port_type(number) {
+        _ if !device.adapter.node.port(number).is_cabled => 0,
+        PortType::Ethernet => ETHERNET,
+        PortType::InfiniBand | PortType::Auto => INFINIBAND,
+    };
+    Ok(sensed.into())
+}
 
 pub fn set_port(
     host: &Host,
@@ -31,7 +45,7 @@ pub fn set_port(
         return Err(Status::BadParameter.into());
     }
     require!(
-        !profile.spec.kind.is_ethernet(number),
+        profile.can_do_infiniband(number),
         EthernetPort,
         "InfiniBand settings for port {number}"
     );

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::blueflame::REGISTER;
 use crate::{
-    CardKind, Chip,
+    CardKind, Chip, PortType,
     engine::{
         Bus, PciLayout,
         device::{Spec, UAR_PAGE, UAR_PAGES},
@@ -27,6 +27,10 @@ const MAX_ICM: u64 = 1 << 40;
 /// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
 pub const STATIC_RATES: u16 = (1 << 7) | (1 << 8) | (1 << 10) | (1 << 11) | (1 << 12);
 
+/// The types of a port.
+pub const INFINIBAND: u8 = 1;
+pub const ETHERNET: u8 = 2;
+
 mod flag {
     pub const RC_UC_UD_AND_XRC: u64 = 0xf;
     pub const SRQ: u64 = 1 << 6;
@@ -37,6 +41,7 @@ mod flag {
     pub const ATOMICS: u64 = 1 << 18;
     pub const AV_PORT_CHECK: u64 = 1 << 20;
     pub const UD_MULTICAST: u64 = 1 << 21;
+    pub const PORT_SENSING: u64 = 1 << 55;
     pub const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
     pub const LARGE_EQES_AND_CQES: u64 = 3 << 61;
 }
@@ -61,9 +66,10 @@ pub struct Profile {
 }
 
 fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
-    let (device, revision, class, version, description, board) = match kind.chip() {
+    let (device, chip_id, revision, class, version, description, board) = match kind.chip() {
         Chip::Cx3 => (
             0x1003,
+            0x1f5,
             0x01,
             0x0207,
             [2, 42, 5000],
@@ -72,6 +78,7 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
         ),
         _ => (
             0x673c,
+            0x190,
             0xb0,
             0x0c06,
             [2, 9, 1000],
@@ -84,6 +91,7 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
         guid,
         pci: PciLayout {
             device,
+            chip_id,
             revision,
             class,
             bus: Bus::Express2,
@@ -138,6 +146,11 @@ impl Profile {
         self.spec.kind.chip() == Chip::Cx3
     }
 
+    /// On ConnectX-3 the driver has the last word, whatever the firmware suggests.
+    pub fn can_do_infiniband(&self, port: u8) -> bool {
+        self.is_cx3() || self.spec.kind.port_type(port) != PortType::Ethernet
+    }
+
     /// A reserved doorbell page takes its four event queues with it.
     pub fn first_free_eq(&self) -> u32 {
         self.eqs.reserved.max(u32::from(self.reserved_uars) * 4)
@@ -153,16 +166,16 @@ impl Profile {
     }
 
     pub fn query_port(&self, port: u8) -> [u8; 256] {
-        const INFINIBAND: u8 = 1;
-        const ETHERNET: u8 = 2;
-        const SUGGEST_ETHERNET: u8 = 8;
+        const SUGGEST_ETHERNET: u8 = 1 << 3;
+        const SENSE_BY_DEFAULT: u8 = 1 << 4;
         let mut out = [0; 256];
         // Firmware has two ways to say what a port is set to; each chip shows one.
-        out[0x00] = match (self.is_cx3(), self.spec.kind.is_ethernet(port)) {
-            (true, false) => INFINIBAND | ETHERNET,
-            (true, true) => INFINIBAND | ETHERNET | SUGGEST_ETHERNET,
-            (false, false) => INFINIBAND,
-            (false, true) => ETHERNET,
+        out[0x00] = match (self.is_cx3(), self.spec.kind.port_type(port)) {
+            (true, PortType::InfiniBand) => INFINIBAND | ETHERNET,
+            (true, PortType::Ethernet) => INFINIBAND | ETHERNET | SUGGEST_ETHERNET,
+            (_, PortType::Auto) => INFINIBAND | ETHERNET | SUGGEST_ETHERNET | SENSE_BY_DEFAULT,
+            (false, PortType::InfiniBand) => INFINIBAND,
+            (false, PortType::Ethernet) => ETHERNET,
         };
         out[0x01] = 5; // an MTU of 4096
         out.put16(0x02, 9600); // Ethernet's MTU
@@ -188,7 +201,7 @@ impl Profile {
             | flag::AV_PORT_CHECK
             | flag::UD_MULTICAST;
         if self.is_cx3() {
-            flags |= flag::PORT_MANAGEMENT_EVENTS | flag::LARGE_EQES_AND_CQES;
+            flags |= flag::PORT_SENSING | flag::PORT_MANAGEMENT_EVENTS | flag::LARGE_EQES_AND_CQES;
         }
         let mut out = [0; 256];
         // Sizes and counts are logarithms, but for the reserved UARs, PDs and XRC domains.

@@ -131,7 +131,7 @@ impl QpFormat for Profile {
         );
         if let (Service::Special(0), Some((_, port))) = (service, hca.special_role(qpn)) {
             require!(
-                !self.spec.kind.is_ethernet(port),
+                self.can_do_infiniband(port),
                 EthernetPort,
                 "port {port} has no QP0"
             );
@@ -174,14 +174,15 @@ impl QpFormat for Profile {
                 counter,
             }));
         }
-        let footprint = buffer.footprint();
+        let (footprint, is_kernels) = (buffer.footprint(), domain.may_use_reserved_key);
         let send: Box<dyn SendQueue> = if sends {
-            Box::new(SendRing::new(qpn, buffer, sq, !bit(context[SQ_SHAPE], 7))?)
+            let prefetches = !bit(context[SQ_SHAPE], 7);
+            Box::new(SendRing::new(qpn, buffer, sq, prefetches, is_kernels)?)
         } else {
             Box::new(NoSends)
         };
         // A program prepares its send queue just after this command; the kernel, before.
-        if domain.may_use_reserved_key {
+        if is_kernels {
             send.check_prepared(host)?;
         }
         Ok(Queues {

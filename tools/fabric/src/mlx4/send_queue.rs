@@ -19,18 +19,23 @@ use crate::{
 const PREFETCH: u32 = 2048;
 const CHUNK: u32 = 64;
 const STAMP: u32 = 0xffff_ffff;
+/// The size field of a WQE, in units. It cannot hold the size of a 1,024-byte slot.
+const SIZE_MASK: u8 = 0x3f;
+/// The code of 2.5 Gb/s, from which those of the other rates count on.
+const SLOWEST_RATE: u8 = 7;
 
 pub struct SendRing {
     qpn: u32,
     buffer: Buffer,
     sq: Shape,
     prefetches: bool,
+    is_kernels: bool,
     sent: u32,
     stamps_checked: u32,
 }
 
 fn parse(mut slot: Vec<u8>) -> Checked<SendRequest> {
-    let size = usize::from(slot[7] & 0x3f) * UNIT;
+    let size = usize::from(slot[7] & SIZE_MASK) * UNIT;
     require!(
         (UNIT..=slot.len()).contains(&size),
         WqeFormat,
@@ -57,12 +62,19 @@ pub fn check_static_rate(rate: u8) -> Checked {
 }
 
 impl SendRing {
-    pub fn new(qpn: u32, buffer: Buffer, sq: Shape, prefetches: bool) -> Checked<Self> {
+    pub fn new(
+        qpn: u32,
+        buffer: Buffer,
+        sq: Shape,
+        prefetches: bool,
+        is_kernels: bool,
+    ) -> Checked<Self> {
         let ring = Self {
             qpn,
             buffer,
             sq,
             prefetches,
+            is_kernels,
             sent: 0,
             stamps_checked: 0,
         };
@@ -85,8 +97,18 @@ impl SendRing {
         Ok(bit(self.buffer.acquire(host, self.sq.slot(index))?, 31) == (index & self.sq.size != 0))
     }
 
+    /// How much of a slot has to be stamped. Linux and rdma-core stamp as far as its size field
+    /// says, and so the longest slots only as far as their last WQE went.
+    fn stamped_length(&self, host: &Host, index: u32) -> Checked<u32> {
+        if self.sq.stride / UNIT as u32 <= SIZE_MASK.into() {
+            return Ok(self.sq.stride);
+        }
+        let units = self.buffer.acquire(host, self.sq.slot(index) + 4)? & u32::from(SIZE_MASK);
+        Ok(units * UNIT as u32)
+    }
+
     fn is_stamped(&self, host: &Host, index: u32) -> Checked<bool> {
-        for chunk in (CHUNK..self.sq.stride)
+        for chunk in (CHUNK..self.stamped_length(host, index)?)
             .step_by(CHUNK as usize)
             .filter(|_| self.prefetches)
         {
@@ -172,7 +194,10 @@ impl SendQueue for SendRing {
     }
 
     fn address(&self, _: &mut Host, _: &Regions, segment: &[u8]) -> Checked<AddressVector> {
-        check_static_rate(segment[10])?;
+        // rdma-core's provider passes on any rate, where the kernel picks one that the card has.
+        if self.is_kernels || segment[10] < SLOWEST_RATE {
+            check_static_rate(segment[10])?;
+        }
         Ok(AddressVector {
             force_loopback: bit(segment[0], 7),
             ..AddressVector::parse(segment)

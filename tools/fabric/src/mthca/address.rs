@@ -10,8 +10,9 @@ use crate::{
 };
 
 pub const VECTOR_SIZE: usize = 32;
-/// rdma-core's provider puts a path's rate in a vector as it is: 3 for 10 Gb/s, and 6 for 20.
-const UNTRANSLATED_RATES: u16 = (1 << 3) | (1 << 6);
+/// rdma-core's provider puts a path's rate in a vector as it is: 2, 5, 3 and 6 for the 2.5 to
+/// 20 Gb/s that these cards' links can have.
+const UNTRANSLATED_RATES: u16 = (1 << 2) | (1 << 3) | (1 << 5) | (1 << 6);
 
 /// A vector and the path of a QP have the rate in the same place.
 pub fn check_static_rate(bytes: &[u8], static_rates: u16) -> Checked {

@@ -114,6 +114,11 @@ fn spec(kind: CardKind, guid: u64, mode: Mode, random: &mut Rng) -> Spec {
         guid,
         pci: PciLayout {
             device,
+            chip_id: match kind.chip() {
+                Chip::TavorHidden => device,
+                Chip::Sinai => 0x5e8c,
+                _ => 0x6278,
+            },
             revision,
             class: 0x0c06,
             bus,

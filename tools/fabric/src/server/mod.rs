@@ -38,6 +38,8 @@ pub struct Options {
     pub nodes: Vec<NodeSpec>,
     /// How many light hosts there are beside the nodes.
     pub hosts: u16,
+    /// Whether a packet that finds no receive request is dropped at once.
+    pub drop_unposted: bool,
 }
 
 struct State {
@@ -139,6 +141,9 @@ fn spawn_vital(end: &mpsc::Sender<Result<()>>, work: impl FnOnce() -> Result<()>
 /// Its threads last as long as the process, which should exit when this returns.
 pub fn serve(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let mut fabric = Fabric::new(&options.nodes, options.hosts, options.seed, Instant::now())?;
+    if options.drop_unposted {
+        fabric.drop_unposted();
+    }
     let mut sockets = Sockets::default();
     fs::create_dir_all(&options.dir)
         .with_context(|| format!("cannot create {}", options.dir.display()))?;

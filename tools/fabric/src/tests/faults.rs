@@ -106,3 +106,55 @@ fn an_unplugged_card_reads_as_all_ones_and_comes_back_cold() {
     assert!(!rig.card().host().config.bus_master());
     rig.assert_no_rule_broken();
 }
+
+#[test]
+fn a_withheld_last_wqe_event_comes_only_from_rts() {
+    const LAST_WQE: u8 = 0x13;
+    let Subnet { rig, .. } = &mut Subnet::cx3();
+    let (_, qp) = rig.create_srq(0x80);
+    let events_from = |rig: &mut Rig, transitions: &[u16]| {
+        assert_eq!(rig.attempt(TO_RESET, 2, qp.qpn, 0), 0);
+        for &transition in transitions {
+            rig.command_with(transition, qp.qpn, &qp.mailbox);
+        }
+        rig.command(TO_ERROR, qp.qpn, 0);
+        rig.event_kinds()
+    };
+    rig.suffer("withhold-last-wqe");
+    assert!(events_from(rig, &[RST2INIT, INIT2RTR]).is_empty());
+    assert_eq!(events_from(rig, &[RST2INIT, INIT2RTR, RTR2RTS]), [LAST_WQE]);
+    rig.suffer("clear");
+    assert_eq!(events_from(rig, &[RST2INIT, INIT2RTR]), [LAST_WQE]);
+}
+
+#[test]
+fn a_frozen_psn_does_not_show_what_has_arrived() {
+    let mut link = Connected::new(RELIABLE);
+    let psn = |link: &mut Connected| link.rig.context_of(link.b.qpn).low24(148);
+    let first = psn(&mut link);
+    link.rig.suffer("freeze-psn");
+    link.receive(5);
+    link.send(b"hello");
+    assert_eq!(psn(&mut link), first);
+    link.rig.suffer("clear");
+    assert_ne!(psn(&mut link), first);
+}
+
+#[test]
+fn a_card_with_muted_messages_still_asserts_its_pin() {
+    const MSI_X: usize = 0x9c;
+    let Subnet { rig, .. } = &mut Subnet::cx3();
+    let mut interrupts = |fault, has_msix: bool| {
+        rig.suffer(fault);
+        rig.write_config(MSI_X, u32::from(has_msix) << 31);
+        rig.card().host().interrupts.set_pin(false);
+        let before = rig.stats().interrupts;
+        rig.post(EVENT | u32::from(NOP), 0, 0, 0);
+        rig.wait(Duration::from_secs(1));
+        rig.events();
+        rig.stats().interrupts - before
+    };
+    assert_eq!(interrupts("mute-msix", true), 0);
+    assert_eq!(interrupts("mute-msix", false), 1);
+    assert_eq!(interrupts("clear", true), 1);
+}

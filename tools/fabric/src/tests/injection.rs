@@ -5,6 +5,16 @@
 use std::{fs, path::Path};
 
 use anyhow::Result;
+use pcap_file::{
+    DataLink,
+    pcap::PcapReader,
+    pcapng::{
+        PcapNgWriter,
+        blocks::{
+            enhanced_packet::EnhancedPacketBlock, interface_description::InterfaceDescriptionBlock,
+        },
+    },
+};
 
 use super::rig::*;
 use crate::{
@@ -74,4 +84,50 @@ fn a_file_that_is_cut_short_is_an_error() {
         fs::write(file.path(), &whole[..length]).unwrap();
         assert!(packets_of(file.path()).is_err(), "{length}");
     }
+}
+
+/// The packets of a pcap file, in a pcapng file whose interface has this link type.
+fn as_pcapng(pcap: &[u8], link: DataLink) -> Vec<u8> {
+    let mut writer = PcapNgWriter::new(Vec::new()).unwrap();
+    writer
+        .write_pcapng_block(InterfaceDescriptionBlock::new(link, 0))
+        .unwrap();
+    let mut reader = PcapReader::new(pcap).unwrap();
+    while let Some(packet) = reader.next_packet() {
+        let packet = packet.unwrap();
+        let block = EnhancedPacketBlock {
+            interface_id: 0,
+            timestamp: packet.timestamp,
+            original_len: packet.orig_len,
+            data: packet.data,
+            options: Vec::new(),
+        };
+        writer.write_pcapng_block(block).unwrap();
+    }
+    writer.into_inner()
+}
+
+#[test]
+fn a_pcapng_file_gives_the_same_packets() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    record(&mut Subnet::cx3(), file.path());
+    let pcap = fs::read(file.path()).unwrap();
+    let read = |contents: &[u8]| {
+        fs::write(file.path(), contents).unwrap();
+        let packets = packets_of(file.path()).map_err(|error| format!("{error:#}"))?;
+        Ok::<_, String>(Vec::from_iter(
+            packets.iter().map(|packet| packet.bytes().to_vec()),
+        ))
+    };
+    let whole = as_pcapng(&pcap, DataLink::ERF);
+    assert_eq!(read(&whole).unwrap(), read(&pcap).unwrap());
+
+    let error = read(&as_pcapng(&pcap, DataLink::ETHERNET)).unwrap_err();
+    assert!(error.ends_with("it holds no ERF records"), "{error}");
+    // A file may end after its header, or after the interface.
+    let readable = (0..whole.len()).filter_map(|length| read(&whole[..length]).ok());
+    assert_eq!(
+        Vec::from_iter(readable.map(|packets| packets.len())),
+        [0, 0]
+    );
 }

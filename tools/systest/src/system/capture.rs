@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, process::Command};
 
 use anyhow::{Result, ensure};
-use ironband_harness::{Lab, NodeSpec, PATIENCE, Stack, run};
+use ironband_harness::{Lab, Node, NodeSpec, PATIENCE, Stack, run, wait_for};
 
 use super::{LoneTest, guest};
 
@@ -38,6 +38,7 @@ fn tshark(stack: Stack) -> Result<()> {
         "saquery NodeRecord; perfquery {} 1",
         guest::lid(a, 1)?
     ))?;
+    inject_as_saved(&lab, &file, b)?;
     lab.down()?.success()?;
 
     let tshark = |args: &[&str]| {
@@ -72,4 +73,28 @@ fn tshark(stack: Stack) -> Result<()> {
         ensure!(seen.contains(kind), "tshark found no {kind}, only {seen:?}");
     }
     Ok(())
+}
+
+/// Has Wireshark save the echo requests to `node` in its own format, and delivers them again.
+fn inject_as_saved(lab: &Lab, capture: &str, node: Node) -> Result<()> {
+    let (copy, saved) = (format!("{capture}.copy"), format!("{capture}ng"));
+    let filter = format!(
+        "icmp.type == 8 && ip.dst == {} && ip.len < 100",
+        node.ipv4()
+    );
+    // The fabric may be in the middle of a write.
+    wait_for("a whole capture", || {
+        std::fs::copy(capture, &copy)?;
+        let arguments = [
+            "-n", "-r", &copy, "-Y", &filter, "-F", "pcapng", "-w", &saved,
+        ];
+        run(Command::new("tshark").args(arguments), PATIENCE)?.success()
+    })?;
+    let echoes = || node.sh("nstat -asz IcmpInEchos | awk '/Icmp/ { print $2 }'");
+    let before: u64 = echoes()?.parse()?;
+    lab.call(&["inject", node.name, &saved])?.success()?;
+    wait_for("the echo request", || {
+        ensure!(echoes()?.parse::<u64>()? > before, "none has arrived");
+        Ok(())
+    })
 }

@@ -58,7 +58,7 @@ impl Hca {
         if transport.is_reliable() {
             self.take_reliably(host, &visit, request)
         } else {
-            self.take_unreliably(host, &visit, request, incoming.may_wait)
+            self.take_unreliably(host, &visit, request, incoming)
         }
     }
 
@@ -125,7 +125,7 @@ impl Hca {
         host: &mut Host,
         visit: &Visit,
         request: Request,
-        may_wait: bool,
+        incoming: &Incoming,
     ) -> Fate {
         let responder = &mut self.connection(visit.index).responder;
         let (starts, needs_request) = match request {
@@ -136,10 +136,9 @@ impl Hca {
         if starts || responder.order(visit.base.psn) != Order::Due {
             responder.message = None;
         }
-        if may_wait
-            && needs_request
+        if needs_request
             && responder.taken.is_none()
-            && self.awaits_request(host, visit.index)
+            && self.must_wait(host, incoming, &[visit.index])
         {
             return Fate::Waits;
         }

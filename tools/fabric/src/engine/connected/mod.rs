@@ -24,6 +24,7 @@ use self::{
     responder::Responder,
 };
 use super::{
+    Host,
     hca::Hca,
     qp::{Context, SEND_PSN},
     qp_state::{QpState, Transition},
@@ -79,10 +80,12 @@ impl Connection {
     }
 
     /// Puts the next sequence number of each direction in a context.
-    pub fn show_psns(&self, context: &mut Context) {
+    pub fn show_psns(&self, host: &Host, context: &mut Context) {
         context.put32(SEND_PSN, self.requester.next_psn());
-        let timer = context.be32(RECEIVE_PSN) & !MASK_24;
-        context.put32(RECEIVE_PSN, timer | self.responder.expected());
+        if !host.ailments.freezes_psn {
+            let timer = context.be32(RECEIVE_PSN) & !MASK_24;
+            context.put32(RECEIVE_PSN, timer | self.responder.expected());
+        }
     }
 
     pub fn is_sending(&self) -> bool {

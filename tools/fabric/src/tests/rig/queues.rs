@@ -207,6 +207,14 @@ impl Rig {
         qp
     }
 
+    /// Divides a prepared send queue into slots of 1,024 bytes, which have no stamps.
+    pub fn lengthen_slots(&mut self, qp: &mut Qp) {
+        qp.mailbox[8 + 10] = (4 << 3) | 6;
+        for slot in (qp.address..).step_by(1024).take(16) {
+            self.poke(slot + 4, &[0; 1020]);
+        }
+    }
+
     pub fn start_qp(&mut self, qp: &Qp) {
         for transition in [RST2INIT, INIT2RTR, RTR2RTS] {
             self.command_with(transition, qp.qpn, &qp.mailbox);

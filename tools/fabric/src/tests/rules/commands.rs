@@ -45,7 +45,9 @@ cases! {
         rig.wait(SECOND);
         rig.write_config(0x04, 0x6);
     }
-    ConfigReserved: dword_22_restored(rig = reset()) {
+    ConfigReserved: dword_22_restored(rig = cold()) {
+        rig.start_reset();
+        rig.wait(SECOND);
         rig.write_config(22 * 4, 0);
     }
     OwnershipRelease: probe_after_an_unload_that_kept_the_card(rig = reset()) {
@@ -132,7 +134,7 @@ cases! {
     InitHca: tables_overlap(rig = cold()) {
         init_hca_with(rig, |parameters| parameters.put64(MTT, icm_base(QPC)));
     }
-    EthernetPort: infiniband_settings_for_ethernet(rig = Rig::cold("cx3,port2=eth", 0)) {
+    EthernetPort: infiniband_settings_for_ethernet(rig = Rig::cold("cx2,port2=eth", 0)) {
         rig.open();
         assert_ne!(rig.attempt_with(SET_PORT, 0, 2, &[]), 0);
     }

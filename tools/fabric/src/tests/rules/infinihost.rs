@@ -291,7 +291,7 @@ cases! {
         assert_eq!(send_with(pair, mistake, b"x"), Some(OPERATION_ERROR));
     }
     AddressVector: static_rate_that_the_first_chip_lacks(pair = Pair::new("tavor-hidden")) {
-        assert_eq!(send_with(pair, |vector| vector[10] |= 2, b"x"), Some(OPERATION_ERROR));
+        assert_eq!(send_with(pair, |vector| vector[10] |= 4, b"x"), Some(OPERATION_ERROR));
     }
     AddressFiller: last_word_left_blank(pair = Pair::new("arbel")) {
         assert_eq!(send_with(pair, |vector| vector[31] = 0, b"x"), None);

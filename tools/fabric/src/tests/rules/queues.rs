@@ -56,6 +56,12 @@ cases! {
     SendQueueInit: slot_not_stamped(rig = open()) {
         create_qp_with(rig, |rig, qp| rig.poke32(qp.slot(3) + 128, 0));
     }
+    SendQueueInit: longest_slot_not_stamped_as_far_as_its_size(rig = open()) {
+        create_qp_with(rig, |rig, qp| {
+            rig.lengthen_slots(qp);
+            rig.poke32(qp.address + 4, 5);
+        });
+    }
     SendQueueInit: send_queue_first_despite_its_smaller_stride(rig = open()) {
         create_qp_with(rig, |_, qp| qp.mailbox[8 + 9] = (3 << 3) | 5);
     }
@@ -111,6 +117,9 @@ cases! {
     }
     AddressVector: static_rate_without_its_offset(subnet = Subnet::cx3()) {
         send_with(subnet, SEND, |_, wqe| wqe[26] = 3);
+    }
+    AddressVector: static_rate_that_the_card_lacks(subnet = Subnet::cx3()) {
+        send_with(subnet, SEND, |_, wqe| wqe[26] = 21);
     }
     ScatterList: short_list_without_a_terminator(Subnet { rig, a, b, .. } = Subnet::cx3()) {
         rig.post_scatter_list(b, &segment(100, KEY, rig.outbox));
