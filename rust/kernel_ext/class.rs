@@ -5,16 +5,11 @@
 use crate::{
     bindings, chrdev,
     device::as_raw,
+    netns::Weak,
     sysfs::{Added, Directory},
 };
-use core::ptr::{self, NonNull};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-    str::CString,
-    sync::Arc,
-    types::Opaque,
-};
+use core::{mem, ptr};
+use kernel::{error::to_result, prelude::*, str::CString, sync::Arc, types::Opaque};
 
 /// A class. Its devices hold it, and dropping it sleeps.
 pub struct Class {
@@ -25,8 +20,8 @@ pub struct Class {
 
 /// # Invariants
 ///
-/// The pointer came from `class_create`, and each device of the class is an [`Inner`].
-struct RawClass(NonNull<bindings::class>);
+/// The class is registered, and frees itself. Each device of the class is an [`Inner`].
+struct RawClass(*mut bindings::class);
 
 // SAFETY: The driver core does its own locking.
 unsafe impl Send for RawClass {}
@@ -36,14 +31,35 @@ unsafe impl Sync for RawClass {}
 impl Class {
     /// Creates `/sys/class/NAME`, with the files of `attributes`, or fails with `EEXIST`.
     pub fn new(name: &'static CStr, attributes: Directory) -> Result<Arc<Self>> {
-        // SAFETY: `name` is a C string that outlives the class.
-        let class = from_err_ptr(unsafe { bindings::class_create(name.as_char_ptr()) })?;
-        let raw = RawClass(NonNull::new(class).ok_or(ENOMEM)?);
-        // SAFETY: These are read only for a device of the class, and it has none yet.
-        unsafe {
-            (*class).dev_uevent = Some(Inner::uevent);
-            (*class).devnode = Some(Inner::devnode);
+        Self::register(name, attributes, false)
+    }
+
+    /// Creates one whose devices are seen only from their own network namespace. It has no files.
+    pub fn per_namespace(name: &'static CStr) -> Result<Arc<Self>> {
+        Self::register(name, crate::new_directory!(), true)
+    }
+
+    fn register(name: &'static CStr, attributes: Directory, is_tagged: bool) -> Result<Arc<Self>> {
+        let mut class = bindings::class {
+            name: name.as_char_ptr(),
+            dev_uevent: Some(Inner::uevent),
+            devnode: Some(Inner::devnode),
+            class_release: Some(RawClass::release),
+            // SAFETY: The C struct is valid when zeroed.
+            ..unsafe { mem::zeroed() }
+        };
+        if is_tagged {
+            class.ns_type = &raw const bindings::net_ns_type_operations;
+            class.namespace = Some(Inner::namespace);
         }
+        let class = KBox::into_raw(KBox::new(class, GFP_KERNEL)?);
+        // SAFETY: The class stays until it is released, and what it points to is static.
+        to_result(unsafe { bindings::class_register(class) }).inspect_err(|_| {
+            // SAFETY: A class without groups that fails to register is not released.
+            unsafe { RawClass::release(class) }
+        })?;
+        // INVARIANT: It was just registered.
+        let raw = RawClass(class);
         let this = Self {
             // SAFETY: `raw` is dropped later.
             _attributes: unsafe { attributes.add_to_class(class) }?,
@@ -53,10 +69,20 @@ impl Class {
     }
 }
 
+impl RawClass {
+    /// # Safety
+    ///
+    /// `class` must be from [`KBox::into_raw`], and no longer in use.
+    unsafe extern "C" fn release(class: *const bindings::class) {
+        // SAFETY: By this function's contract.
+        drop(unsafe { KBox::from_raw(class.cast_mut()) });
+    }
+}
+
 impl Drop for RawClass {
     fn drop(&mut self) {
-        // SAFETY: The class came from `class_create`, and its devices, which held it, are gone.
-        unsafe { bindings::class_destroy(self.0.as_ptr()) }
+        // SAFETY: The class is registered, and its devices, which held it, are gone.
+        unsafe { bindings::class_unregister(self.0) }
     }
 }
 
@@ -90,9 +116,18 @@ struct Inner {
     raw: Opaque<bindings::device>,
     node: Option<Node>,
     announces_name: bool,
+    namespace: Weak,
 }
 
 impl Inner {
+    /// # Safety
+    ///
+    /// `device` must be a live `Inner`.
+    unsafe extern "C" fn namespace(device: *const bindings::device) -> *const bindings::ns_common {
+        // SAFETY: By this function's contract.
+        unsafe { &*device.cast::<Self>() }.namespace.as_tag()
+    }
+
     /// # Safety
     ///
     /// `device` must be a live `Inner`, and `event` an event that is being built.
@@ -153,17 +188,27 @@ pub struct Device {
 
 // SAFETY: Any thread may delete a device and put its reference.
 unsafe impl Send for Device {}
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: A shared reference can only send a uevent, which does its own locking.
 unsafe impl Sync for Device {}
 
 impl Device {
     /// Adds a device, and tells user space of it once all its attributes are there.
     pub fn new(class: &Arc<Class>, description: Description<'_>) -> Result<Self> {
+        Self::unannounced(class, description, Weak::initial()).inspect(Self::announce)
+    }
+
+    /// Adds a device without a uevent. Only a [`Class::per_namespace`] heeds `namespace`.
+    pub fn unannounced(
+        class: &Arc<Class>,
+        description: Description<'_>,
+        namespace: Weak,
+    ) -> Result<Self> {
         let number = description.node.as_ref().map(|node| node.number);
         let inner = Inner {
             raw: Opaque::zeroed(),
             node: description.node,
             announces_name: description.announces_name,
+            namespace,
         };
         let raw = KBox::into_raw(KBox::new(inner, GFP_KERNEL)?).cast::<bindings::device>();
         // SAFETY: `raw` is a zeroed device that nothing else knows. The result holds the class,
@@ -171,7 +216,7 @@ impl Device {
         unsafe {
             bindings::device_initialize(raw);
             (*raw).release = Some(Inner::release);
-            (*raw).class = class.raw.0.as_ptr();
+            (*raw).class = class.raw.0;
             (*raw).parent = as_raw(description.parent);
             (*raw).devt = number.map_or(0, chrdev::Number::as_raw);
             bindings::kext_dev_set_uevent_suppress(raw, true);
@@ -192,12 +237,22 @@ impl Device {
         // SAFETY: The device was added, and `drop` deletes it after the attributes.
         this.attributes = Some(unsafe { description.attributes.add_to_device(raw) }?);
 
-        // SAFETY: The device was added. A lost uevent is no reason to take it away again.
-        unsafe {
-            bindings::kext_dev_set_uevent_suppress(raw, false);
-            bindings::kobject_uevent(&raw mut (*raw).kobj, bindings::kobject_action_KOBJ_ADD);
-        }
+        // SAFETY: The device is valid.
+        unsafe { bindings::kext_dev_set_uevent_suppress(raw, false) };
         Ok(this)
+    }
+
+    /// Tells user space that it is there.
+    pub fn announce(&self) {
+        let action = bindings::kobject_action_KOBJ_ADD;
+        // SAFETY: The device was added. A lost uevent is no reason to take it away again.
+        unsafe { bindings::kobject_uevent(&raw mut (*self.raw).kobj, action) };
+    }
+
+    /// Removes it without a uevent, since another is about to take its place.
+    pub fn remove_unannounced(self) {
+        // SAFETY: The device is valid.
+        unsafe { bindings::kext_dev_set_uevent_suppress(self.raw, true) };
     }
 
     /// Gives it another name, and tells user space.

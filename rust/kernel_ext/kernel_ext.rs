@@ -21,6 +21,7 @@ pub mod mm;
 pub mod module;
 pub mod net;
 pub mod netlink;
+pub mod netns;
 pub mod pci;
 pub mod print;
 pub mod random;

@@ -70,7 +70,7 @@ impl Route {
 ///
 /// We own a reference to the namespace.
 #[derive(PartialEq, Eq)]
-pub struct Namespace(*mut bindings::net);
+pub struct Namespace(pub(crate) *mut bindings::net);
 
 // SAFETY: Any thread may use and put a namespace.
 unsafe impl Send for Namespace {}
