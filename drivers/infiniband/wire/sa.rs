@@ -14,9 +14,11 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 mod multicast;
 mod path;
+mod service;
 
 pub use multicast::{GroupParams, JoinKind, JoinRequest, JoinState, McMemberRecord};
 pub use path::{IbPathRecord, PathRequest, Quality, PATH_RECORD_LEN};
+pub use service::{ServiceRecord, ServiceRequest};
 
 /// The version of the class.
 pub const CLASS_VERSION: u8 = 2;
