@@ -2,10 +2,17 @@
 
 //! The kernel's end of a netlink protocol, in every network namespace.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    cred::{self, Capability},
+    net::ip::Namespace,
+    netns::Weak,
+};
 use core::{
     marker::PhantomData,
-    mem, slice,
+    mem,
+    ptr::{self, NonNull},
+    slice,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 use kernel::{
@@ -17,7 +24,10 @@ use kernel::{
 
 mod message;
 
-pub use message::{Request, Writer};
+pub use message::{Notice, Request, Writer};
+
+/// The longest message that can be sent to a group.
+const MAX_NOTICE_LEN: usize = 256;
 
 /// A netlink protocol.
 #[vtable]
@@ -25,7 +35,13 @@ pub trait Protocol: 'static {
     /// Its number.
     const UNIT: u32;
 
-    /// Writes the answers to `request`, if it has any. May sleep.
+    /// The groups that only a process with `CAP_NET_ADMIN` may join. Anyone may join the others.
+    const PRIVILEGED_GROUPS: &'static [u32];
+
+    /// Whether messages of type `kind` can ask for a dump. Others that do are `EINVAL`.
+    fn can_dump(kind: u16) -> bool;
+
+    /// Writes the answers to `request`, if it has any. It may itself be a reply. May sleep.
     ///
     /// A dump that fails with `EMSGSIZE` is asked again, with the `cursor` that it has left. That
     /// starts at zero.
@@ -87,13 +103,37 @@ impl<P: Protocol> Registration<P> {
         })
     }
 
+    /// Whether anyone in `namespace` has joined `group`.
+    pub fn has_listeners(&self, namespace: &Namespace, group: u32) -> bool {
+        // SAFETY: `self` and `namespace` keep the socket open.
+        unsafe { bindings::netlink_has_listeners(*Self::socket_of(namespace.0), group) != 0 }
+    }
+
+    /// Sends `notice` with what `fill` adds, or fails with `ESRCH` if nobody has taken it. Sleeps.
+    pub fn multicast(
+        &self,
+        namespace: &Namespace,
+        notice: Notice,
+        fill: impl FnOnce(&mut Writer<'_>) -> Result,
+    ) -> Result {
+        let mut room = [0; MAX_NOTICE_LEN];
+        let mut out = Writer::of_notice(&mut room, &notice);
+        out.message(fill)?;
+        let message = out.written();
+        // SAFETY: `self` and `namespace` keep the socket open, and the message is copied.
+        to_result(unsafe {
+            let socket = *Self::socket_of(namespace.0);
+            bindings::kext_nlmsg_multicast(socket, notice.group, message.as_ptr(), message.len())
+        })
+    }
+
     fn module() -> *mut bindings::module {
         this_module::<P::OwnerModule>().as_ptr().cast()
     }
 
     /// # Safety
     ///
-    /// The caller must be setting `net` up or tearing it down, for this registration.
+    /// `net` must be valid, and the protocol registered or on its way in or out.
     unsafe fn socket_of(net: *mut bindings::net) -> *mut *mut bindings::sock {
         // SAFETY: The slot has its id, under which the namespace has room for a pointer.
         unsafe { bindings::kext_net_generic(net, *SLOT.id.get()) }.cast()
@@ -101,10 +141,12 @@ impl<P: Protocol> Registration<P> {
 
     /// # Safety
     ///
-    /// As for [`Self::socket_of`].
+    /// The caller must be setting `net` up for this registration.
     unsafe extern "C" fn open(net: *mut bindings::net) -> c_int {
         let mut config = bindings::netlink_kernel_cfg {
+            flags: bindings::NL_CFG_F_NONROOT_RECV,
             input: Some(Self::input),
+            bind: Some(Self::join),
             // SAFETY: The C struct is valid when zeroed.
             ..unsafe { mem::zeroed() }
         };
@@ -122,32 +164,60 @@ impl<P: Protocol> Registration<P> {
 
     /// # Safety
     ///
-    /// As for [`Self::socket_of`], and [`Self::open`] must have succeeded.
+    /// The caller must be tearing `net` down, and [`Self::open`] must have succeeded.
     unsafe extern "C" fn close(net: *mut bindings::net) {
         // SAFETY: By this function's contract the socket is there.
         unsafe { bindings::netlink_kernel_release(*Self::socket_of(net)) }
     }
 
+    extern "C" fn join(_net: *mut bindings::net, group: c_int) -> c_int {
+        match P::PRIVILEGED_GROUPS.contains(&(group as u32)) && !cred::has(Capability::NetAdmin) {
+            true => EPERM.to_errno(),
+            false => 0,
+        }
+    }
+
+    /// Stands in for `netlink_rcv_skb`, which would withhold replies.
+    ///
     /// # Safety
     ///
     /// `skb` must have been sent to the socket.
     unsafe extern "C" fn input(skb: *mut bindings::sk_buff) {
-        // SAFETY: By this function's contract.
-        unsafe { bindings::netlink_rcv_skb(skb, Some(Self::receive)) };
+        // SAFETY: By this function's contract `skb` is ours. The helper has checked each message,
+        // whose bytes stay as long as `skb`. The C struct is valid when zeroed.
+        unsafe {
+            while let Some(header) = NonNull::new(bindings::kext_nlmsg_pull(skb)) {
+                let header = header.as_ptr();
+                let mut details: bindings::netlink_ext_ack = mem::zeroed();
+                let status = match u32::from((*header).nlmsg_type) {
+                    ..bindings::NLMSG_MIN_TYPE => 0,
+                    _ => from_result(|| Self::receive(skb, header, &mut details)),
+                };
+                let wants_ack = u32::from((*header).nlmsg_flags) & bindings::NLM_F_ACK != 0;
+                // A dump that has started says `EINTR`, and ends with a message of its own.
+                if status != EINTR.to_errno() && (wants_ack || status != 0) {
+                    bindings::netlink_ack(skb, header, status, &details);
+                }
+            }
+        }
     }
 
     /// # Safety
     ///
     /// `header` must start a message of `skb` whose length has been checked, for all of `'a`.
+    /// `skb` must have been sent to the socket.
     unsafe fn request<'a>(
         skb: *mut bindings::sk_buff,
         header: *const bindings::nlmsghdr,
     ) -> Result<Request<'a>> {
-        // SAFETY: By this function's contract.
+        // SAFETY: By this function's contract. The sender's socket holds the namespace.
         unsafe {
-            let bytes = slice::from_raw_parts(header.cast(), (*header).nlmsg_len as usize);
-            let may_administer = bindings::netlink_capable(skb, bindings::CAP_NET_ADMIN as c_int);
-            Request::new(bytes, bindings::kext_netlink_sender(skb), may_administer)
+            Request::new(
+                slice::from_raw_parts(header.cast(), (*header).nlmsg_len as usize),
+                bindings::kext_netlink_sender(skb),
+                Weak::from_raw(bindings::kext_netlink_net(skb)),
+                bindings::netlink_capable(skb, bindings::CAP_NET_ADMIN as c_int),
+            )
         }
     }
 
@@ -175,41 +245,41 @@ impl<P: Protocol> Registration<P> {
 
     /// # Safety
     ///
-    /// Only `netlink_rcv_skb` may call it.
-    unsafe extern "C" fn receive(
+    /// As for [`Self::request`].
+    unsafe fn receive(
         skb: *mut bindings::sk_buff,
         header: *mut bindings::nlmsghdr,
-        _details: *mut bindings::netlink_ext_ack,
-    ) -> c_int {
-        from_result(|| {
-            // SAFETY: The caller has checked the message.
-            let request = unsafe { Self::request(skb, header) }?;
-            if request.is_dump() {
-                let mut control = bindings::netlink_dump_control {
-                    dump: Some(Self::dump),
-                    module: Self::module(),
-                    // SAFETY: The C struct is valid when zeroed.
-                    ..unsafe { mem::zeroed() }
-                };
-                // SAFETY: `header` is a message of `skb`, and `control` is copied.
-                return Ok(unsafe { bindings::kext_netlink_dump_start(skb, header, &mut control) });
+        details: &mut bindings::netlink_ext_ack,
+    ) -> Result<c_int> {
+        // SAFETY: By this function's contract.
+        let request = unsafe { Self::request(skb, header) }?;
+        if request.is_dump() {
+            if !P::can_dump(request.kind()) {
+                return Err(EINVAL);
             }
-            // SAFETY: The helper has no preconditions.
-            let reply = unsafe { bindings::kext_nlmsg_new() };
-            if reply.is_null() {
-                return Err(ENOMEM);
-            }
-            // SAFETY: `reply` is new, and is either sent or freed.
-            unsafe {
-                match Self::fill(reply, &request, &mut 0) {
-                    Ok(1..) => Ok(bindings::kext_nlmsg_reply(skb, reply)),
-                    outcome => {
-                        bindings::consume_skb(reply);
-                        outcome.map(|_| 0)
-                    }
+            let mut control = bindings::netlink_dump_control {
+                dump: Some(Self::dump),
+                module: Self::module(),
+                // SAFETY: The C struct is valid when zeroed.
+                ..unsafe { mem::zeroed() }
+            };
+            // SAFETY: `header` is a message of `skb`, and `control` is copied.
+            return Ok(unsafe { bindings::kext_netlink_dump_start(skb, header, &mut control) });
+        }
+        // SAFETY: The helper has no preconditions.
+        let reply = NonNull::new(unsafe { bindings::kext_nlmsg_new() });
+        let reply = reply.ok_or(ENOMEM)?.as_ptr();
+        // SAFETY: `reply` is new, and is either sent or freed.
+        unsafe {
+            match Self::fill(reply, &request, &mut 0) {
+                Ok(1..) => Ok(bindings::kext_nlmsg_reply(skb, reply)),
+                outcome => {
+                    bindings::consume_skb(reply);
+                    details._msg = request.reason().map_or(ptr::null(), CStr::as_char_ptr);
+                    outcome.map(|_| 0)
                 }
             }
-        })
+        }
     }
 
     /// # Safety

@@ -20,12 +20,17 @@ pub trait Client: Send + Sync + 'static {
     type Data: Send + 'static;
 
     /// Starts using `device`. May sleep, but must not register or unregister anything with the
-    /// core. `EOPNOTSUPP` declines the device silently.
+    /// core, nor a notifier of network devices. `EOPNOTSUPP` declines the device silently.
     fn add(&self, device: &Arc<Device>) -> Result<Self::Data>;
 
     /// Names its node of a kind such as `uverbs`, for a device or one of its ports. `EOPNOTSUPP`
     /// says that the kind is not its own. The same rules hold as for [`Self::add`].
     fn char_device(&self, _: &Arc<Device>, _kind: &[u8], _: Option<PortNum>) -> Result<CharDevice> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// The same for a node that belongs to no device, such as `rdma_cm`.
+    fn global_char_device(&self, _kind: &[u8]) -> Result<CharDevice> {
         Err(EOPNOTSUPP)
     }
 }
@@ -54,6 +59,10 @@ pub(crate) trait AnyClient: Send + Sync {
     fn char_device(&self, _: &Arc<Device>, _kind: &[u8], _: Option<PortNum>) -> Result<CharDevice> {
         Err(EOPNOTSUPP)
     }
+
+    fn global_char_device(&self, _kind: &[u8]) -> Result<CharDevice> {
+        Err(EOPNOTSUPP)
+    }
 }
 
 impl<C: Client> AnyClient for C {
@@ -76,6 +85,10 @@ impl<C: Client> AnyClient for C {
         port: Option<PortNum>,
     ) -> Result<CharDevice> {
         Client::char_device(self, device, kind, port)
+    }
+
+    fn global_char_device(&self, kind: &[u8]) -> Result<CharDevice> {
+        Client::global_char_device(self, kind)
     }
 }
 

@@ -11,10 +11,12 @@ use kernel::{
 };
 use kernel_ext::{
     cgroup::{self, Account, Charge},
+    netns::Weak,
     sync::{SrcuGuard, SrcuRevocable},
     workqueue::OrderedQueue,
 };
 
+pub(crate) mod access;
 mod attachment;
 mod attr;
 pub mod cm;
@@ -36,17 +38,20 @@ pub(crate) use object_event::Unwatched;
 pub use object_event::{ObjectEvent, ObjectEvents, ObjectListener, Subject};
 pub use port::Port;
 pub use registration::{Description, Registration};
+pub(crate) use registration::{Identity, Running};
 
 /// A channel adapter.
 ///
 /// A handle keeps neither the card nor its driver alive. Once the driver has unregistered it,
-/// whatever would reach the card fails with `ENODEV`. Dropping the last handle sleeps.
+/// whatever would reach the card fails with `ENODEV`. The same holds once the card has moved to
+/// another network namespace, where it is a new device. Dropping the last handle sleeps.
 #[pin_data]
 pub struct Device {
     /// Also whether an administrator has chosen it. The lock is a leaf.
     #[pin]
     name: SpinLockIrq<(Name, bool)>,
     pub(crate) index: u32,
+    pub(crate) home: Weak,
     account: Arc<Account>,
     parent: ARef<kernel::device::Device>,
     attr: DeviceAttr,
@@ -69,20 +74,26 @@ pub struct Device {
 
 impl Device {
     fn new(
-        name: Name,
-        index: u32,
+        identity: Identity,
         description: Description<'_>,
         releases: Arc<OrderedQueue>,
     ) -> Result<Arc<Self>> {
+        let Identity {
+            name,
+            is_renamed,
+            index,
+            home,
+            account,
+        } = identity;
         let mut ports = KVec::new();
         for &number in description.ports {
             ports.push(Port::new(number, &*description.ops)?, GFP_KERNEL)?;
         }
         let c_view = crate::c_api::DeviceView::new(crate::c_api::describe(&name, &description));
-        let account = Account::open(&name, index)?;
         let device = try_pin_init!(Self {
-            name <- new_spinlock_irq!((name, false), "ib_core::name"),
+            name <- new_spinlock_irq!((name, is_renamed), "ib_core::name"),
             index,
+            home,
             account,
             parent: description.parent.into(),
             attr: description.attr,
@@ -147,7 +158,7 @@ impl Device {
         &self.attr
     }
 
-    /// The ports in rising order. Their numbers may have gaps.
+    /// The InfiniBand ports in rising order. Their numbers may have gaps.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().map(|port| &**port)
     }
@@ -157,15 +168,27 @@ impl Device {
         self.ports().last().map_or(0, |port| port.number().get())
     }
 
-    /// The port with this number, or `EINVAL`.
+    /// Every number up to that, whether or not its port is InfiniBand.
+    pub(crate) fn port_numbers(&self) -> impl Iterator<Item = PortNum> {
+        (1..=self.last_port()).filter_map(PortNum::new)
+    }
+
+    /// The InfiniBand port with this number, or `EINVAL`.
     pub fn port(&self, number: PortNum) -> Result<&Port> {
         let port = self.ports().find(|port| port.number() == number);
         port.ok_or(EINVAL)
     }
 
     /// Asks the card for a port's state, where [`Port::attr`] gives the cached one. Sleeps.
+    ///
+    /// A port up to [`Self::last_port`] that is not InfiniBand is down and disabled.
     pub fn query_port(&self, number: PortNum) -> Result<PortAttr> {
-        self.ops()?.query_port(self.port(number)?.number())
+        let ops = self.ops()?;
+        match self.port(number) {
+            Ok(_) => ops.query_port(number),
+            Err(_) if number.get() < self.last_port() => Ok(PortAttr::unused()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Sets and clears bits of the capability mask that a port shows the subnet. Sleeps.

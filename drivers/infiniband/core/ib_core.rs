@@ -7,7 +7,9 @@
 
 #![deny(unsafe_code)]
 
+use device::access::Namespaces;
 use kernel::prelude::*;
+use kernel_ext::{module::Alias, netns::Watch};
 
 mod c_api;
 #[cfg(MODULE)]
@@ -17,6 +19,7 @@ pub mod device;
 pub mod driver;
 pub mod mad;
 mod netlink;
+mod params;
 mod registry;
 pub mod sa;
 mod services;
@@ -36,21 +39,23 @@ module! {
 
 /// Fields drop in order: devices and clients need the services' shared parts.
 struct CoreModule {
-    _netlink: kernel_ext::netlink::Registration<netlink::Rdma>,
+    _netlink: netlink::Installed,
+    _namespaces: Watch<Namespaces>,
     _registry: registry::Installed,
-    _sysfs: sysfs::Installed,
+    _alias: Alias,
     #[cfg(MODULE)]
     _c_stack: c_stack::KeptOut,
 }
 
 impl kernel::Module for CoreModule {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
             #[cfg(MODULE)]
             _c_stack: c_stack::KeptOut::new()?,
-            _sysfs: sysfs::Installed::new()?,
+            _alias: Alias::new(module, c"ib_core")?,
             _registry: registry::Installed::new()?,
-            _netlink: kernel_ext::netlink::Registration::new()?,
+            _namespaces: Watch::new()?,
+            _netlink: netlink::Installed::new()?,
         })
     }
 }

@@ -1,55 +1,162 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `NETLINK_RDMA`, through which `rdma`, udev and libibverbs find and rename devices.
-//!
-//! Every network namespace sees every device.
+//! `NETLINK_RDMA`, through which `rdma`, udev and libibverbs find and manage devices.
 
 use crate::{
-    device::{Device, Name, Port},
+    device::{Device, Port},
     registry::Registry,
 };
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     kmod,
-    netlink::{Protocol, Request, Writer},
+    netlink::{Protocol, Registration, Request, Writer},
+    sync::{Global, Published},
 };
-use rdma_uapi::netlink::{attr, command, DEVICE_COMMANDS, UNIT};
+use rdma_uapi::netlink::{
+    attr, command, group,
+    local_service::{IP_RESOLVE, RESOLVE},
+    DEVICE_COMMANDS, UNIT,
+};
 
+pub(crate) mod local_service;
+pub(crate) mod monitor;
 mod resources;
+mod settings;
+mod statistics;
+#[cfg(ironband_kunit)]
+mod tests;
 
 const CHANNEL_ADAPTER: u8 = 1;
 
-pub(crate) struct Rdma;
+/// The commands that need `CAP_NET_ADMIN`.
+const PRIVILEGED: &[u16] = &[
+    command::SET,
+    command::NEWLINK,
+    command::DELLINK,
+    command::SYS_SET,
+    command::STAT_SET,
+    command::STAT_DEL,
+    command::RES_QP_GET_RAW,
+    command::RES_CQ_GET_RAW,
+    command::RES_MR_GET_RAW,
+    command::RES_SRQ_GET_RAW,
+    command::NEWDEV,
+    command::DELDEV,
+    command::FRMR_POOLS_SET,
+];
+
+static SOCKETS: Global<Registration<Rdma>> = Global::empty();
+
+/// Serves the protocol while the module is loaded. Fields drop in order.
+pub(crate) struct Installed {
+    _sockets: Published<Registration<Rdma>>,
+    _local_service: local_service::Installed,
+}
+
+impl Installed {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            _local_service: local_service::Installed::new()?,
+            _sockets: SOCKETS.publish(Arc::new(Registration::new()?, GFP_KERNEL)?)?,
+        })
+    }
+}
+
+struct Rdma;
 
 #[vtable]
 impl Protocol for Rdma {
     const UNIT: u32 = UNIT;
 
+    // A listener that never answers would hold up everyone's path queries.
+    const PRIVILEGED_GROUPS: &'static [u32] = &[group::LOCAL_SERVICE];
+
+    fn can_dump(kind: u16) -> bool {
+        use command::*;
+        matches!(
+            kind.wrapping_sub(DEVICE_COMMANDS),
+            GET | PORT_GET
+                | RES_GET..=RES_PD_GET
+                | STAT_GET
+                | RES_QP_GET_RAW..=RES_SRQ_GET
+                | RES_SRQ_GET_RAW
+                | FRMR_POOLS_GET
+        )
+    }
+
     fn answer(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
-        match request.kind().checked_sub(DEVICE_COMMANDS).ok_or(EINVAL)? {
+        if let RESOLVE..=IP_RESOLVE = request.kind() {
+            return local_service::receive(request);
+        }
+        if request.is_reply() {
+            return Ok(());
+        }
+        let command = request.kind().checked_sub(DEVICE_COMMANDS).ok_or(EINVAL)?;
+        if PRIVILEGED.contains(&command) && !request.may_administer() {
+            return Err(EPERM);
+        }
+        match command {
             command::GET => about_devices(request, next, out, describe_device),
             command::RES_GET => about_devices(request, next, out, resources::summarise),
-            command::PORT_GET => about_ports(request, out),
-            command::SET => set(request),
-            command::SYS_GET => out.message(describe_system),
+            command::PORT_GET => about_ports(request, next, out),
+            command::SET => settings::set_device(request),
+            command::SYS_GET => out.message(settings::describe_system),
+            command::SYS_SET => settings::set_system(request),
             command::GET_CHARDEV => find_char_device(request, out),
+            command::STAT_GET => statistics::get(request, next, out),
+            command::STAT_GET_STATUS => statistics::get_status(request, out),
+            command::STAT_SET => statistics::set(request, out),
+            // No driver has sub-devices, or pools of regions to list.
+            command::NEWDEV | command::DELDEV => device_of(request).and(Err(EOPNOTSUPP)),
+            command::FRMR_POOLS_GET if request.is_dump() => device_of(request).map(drop),
             other => resources::list(other, request, next, out),
         }
     }
 }
 
+/// The first device from `index` on that the sender of `request` can see.
+fn device_from(request: &Request<'_>, index: u64) -> Result<Option<Arc<Device>>> {
+    let registry = Registry::get()?;
+    let members = registry.lock();
+    let is_wanted = |device: &&Arc<Device>| {
+        u64::from(device.index) >= index && device.is_seen_from(request.namespace())
+    };
+    let device = members.devices().find(is_wanted).cloned();
+    Ok(device)
+}
+
 /// The device that `request` names, or `EINVAL`.
 fn device_of(request: &Request<'_>) -> Result<Arc<Device>> {
     let index = request.number(attr::DEV_INDEX)?.ok_or(EINVAL)?;
-    let device = Registry::get()?.lock().device_from(index);
+    let device = device_from(request, index.into())?;
     device.filter(|device| device.index == index).ok_or(EINVAL)
 }
 
-/// The port that it names, if it names any.
-fn port_of<'a>(request: &Request<'_>, device: &'a Device) -> Result<Option<&'a Port>> {
-    let find = |number: u32| device.port(PortNum::new(number.try_into()?).ok_or(EINVAL)?);
+/// The port that it names, if it names any. That need not be an InfiniBand port.
+fn port_of(request: &Request<'_>, device: &Device) -> Result<Option<PortNum>> {
+    let find = |number: u32| {
+        let mut ports = device.port_numbers();
+        ports
+            .find(|port| u32::from(port.get()) == number)
+            .ok_or(EINVAL)
+    };
     request.number(attr::PORT_INDEX)?.map(find).transpose()
+}
+
+fn name_device(device: &Device, out: &mut Writer<'_>) -> Result {
+    out.put(attr::DEV_INDEX, device.index)?;
+    out.put_text(attr::DEV_NAME, &device.name())
+}
+
+/// Names the port's interface, if it has one in the caller's namespace.
+fn name_interface(port: &Port, out: &mut Writer<'_>) -> Result {
+    let interface = port.interface.get();
+    let Some((index, name)) = interface.map_or(Ok(None), |own| own.identify())? else {
+        return Ok(());
+    };
+    out.put(attr::NDEV_INDEX, index)?;
+    out.put_text(attr::NDEV_NAME, &name)
 }
 
 /// Writes a message that names `device`, and has what `fill` adds.
@@ -59,8 +166,7 @@ fn about(
     fill: impl FnOnce(&mut Writer<'_>) -> Result,
 ) -> Result {
     out.message(|out| {
-        out.put(attr::DEV_INDEX, device.index)?;
-        out.put_text(attr::DEV_NAME, &device.name())?;
+        name_device(device, out)?;
         fill(out)
     })
 }
@@ -75,9 +181,7 @@ fn about_devices(
     if !request.is_dump() {
         return write(&*device_of(request)?);
     }
-    let registry = Registry::get()?;
-    let device_from = |index: u64| registry.lock().device_from(index.try_into().ok()?);
-    while let Some(device) = device_from(*next) {
+    while let Some(device) = device_from(request, *next)? {
         write(&device)?;
         *next = u64::from(device.index) + 1;
     }
@@ -98,67 +202,34 @@ fn describe_device(device: &Device, out: &mut Writer<'_>) -> Result {
     out.put_text(attr::DEV_PROTOCOL, c"ib")
 }
 
-/// A dump is of one device, whose ports fit in one part.
-fn about_ports(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
+/// A dump is of one device.
+fn about_ports(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
     let device = device_of(request)?;
-    let mut write = |port: &Port| about(&device, out, |out| describe_port(&device, port, out));
-    match request.is_dump() {
-        true => device
-            .ports()
-            .try_for_each(write)
-            .map_err(|error| match error {
-                EMSGSIZE => ENOBUFS,
-                _ => error,
-            }),
-        false => write(port_of(request, &device)?.ok_or(EINVAL)?),
+    let mut write = |port| about(&device, out, |out| describe_port(&device, port, out));
+    if !request.is_dump() {
+        return write(port_of(request, &device)?.ok_or(EINVAL)?);
     }
+    for port in device.port_numbers().skip(*next as usize) {
+        write(port)?;
+        *next += 1;
+    }
+    Ok(())
 }
 
-fn describe_port(device: &Device, port: &Port, out: &mut Writer<'_>) -> Result {
-    let state = device.query_port(port.number())?;
-    out.put(attr::PORT_INDEX, u32::from(port.number().get()))?;
+fn describe_port(device: &Device, number: PortNum, out: &mut Writer<'_>) -> Result {
+    let state = device.query_port(number)?;
+    out.put(attr::PORT_INDEX, u32::from(number.get()))?;
+    out.put(attr::PORT_STATE, state.state.code())?;
+    out.put(attr::PORT_PHYS_STATE, state.physical_state)?;
+    let Ok(port) = device.port(number) else {
+        return Ok(());
+    };
     out.put(attr::CAP_FLAGS, u64::from(state.capabilities))?;
     out.put(attr::SUBNET_PREFIX, port.gid(0)?.prefix())?;
     out.put(attr::LID, u32::from(state.lid.0))?;
     out.put(attr::SM_LID, u32::from(state.sm_lid.0))?;
     out.put(attr::LMC, state.lmc)?;
-    out.put(attr::PORT_STATE, state.state.code())?;
-    out.put(attr::PORT_PHYS_STATE, state.physical_state)?;
-    if let Some((index, name)) = port
-        .interface
-        .get()
-        .map_or(Ok(None), |own| own.identify())?
-    {
-        out.put(attr::NDEV_INDEX, index)?;
-        out.put_text(attr::NDEV_NAME, &name)?;
-    }
-    Ok(())
-}
-
-fn set(request: &Request<'_>) -> Result {
-    if !request.may_administer() {
-        return Err(EPERM);
-    }
-    let device = device_of(request)?;
-    if request
-        .attribute(attr::NET_NS_FD)?
-        .or(request.attribute(attr::DEV_DIM)?)
-        .is_some()
-    {
-        return Err(EOPNOTSUPP);
-    }
-    match request.text(attr::DEV_NAME)? {
-        Some(name) => Registry::get()?.lock().rename(&device, Name::new(name)?),
-        None => Ok(()),
-    }
-}
-
-fn describe_system(out: &mut Writer<'_>) -> Result {
-    // Devices are shared among namespaces, and `fork` copies pinned pages at once.
-    out.put(attr::NETNS_MODE, true)?;
-    out.put(attr::PRIVILEGED_QKEY_MODE, false)?;
-    out.put(attr::MONITOR_MODE, false)?;
-    out.put(attr::COPY_ON_FORK, true)
+    name_interface(port, out)
 }
 
 /// Loads the module for a kind of node, if none that is loaded has it.
@@ -180,10 +251,15 @@ fn summon_client(kind: &[u8]) -> Result {
 fn find_char_device(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
     let kind = request.text(attr::CHARDEV_TYPE)?.ok_or(EINVAL)?;
     summon_client(kind)?;
-    request.attribute(attr::DEV_INDEX)?.ok_or(EOPNOTSUPP)?;
-    let device = device_of(request)?;
-    let port = port_of(request, &device)?.map(Port::number);
-    let node = Registry::get()?.lock().char_device(&device, kind, port)?;
+    let node = if request.attribute(attr::DEV_INDEX)?.is_some() {
+        let device = device_of(request)?;
+        let port = port_of(request, &device)?;
+        Registry::get()?.lock().char_device(&device, kind, port)?
+    } else if request.attribute(attr::PORT_INDEX)?.is_some() {
+        return Err(EINVAL);
+    } else {
+        Registry::get()?.lock().global_char_device(kind)?
+    };
     out.message(|out| {
         if let Some(driver) = node.driver_id {
             out.put(attr::UVERBS_DRIVER_ID, driver)?;

@@ -4,8 +4,10 @@
 
 use crate::{
     client::{AnyClient, CharDevice},
-    device::{Device, Name},
+    device::{Device, Running},
+    netlink::monitor,
     services::Services,
+    sysfs,
 };
 use ib_wire::PortNum;
 use kernel::{
@@ -14,16 +16,20 @@ use kernel::{
     sync::{Arc, Mutex, MutexGuard},
 };
 use kernel_ext::{
+    class::Class,
     sync::{Global, Published},
     workqueue::OrderedQueue,
 };
+
+mod naming;
 
 static REGISTRY: Global<Registry> = Global::empty();
 
 /// The devices and clients of the whole system.
 ///
 /// `members` is the outermost lock of the stack: it is held while clients add and remove devices,
-/// and they take RTNL and every other lock under it.
+/// and they take RTNL and every other lock under it. Only a network namespace that is ending
+/// takes it under a lock of its own.
 #[pin_data]
 pub(crate) struct Registry {
     #[pin]
@@ -45,19 +51,23 @@ impl Registry {
 
 #[derive(Default)]
 pub(crate) struct Members {
-    /// Oldest first.
+    /// By rising index.
     devices: KVec<Member>,
     clients: KVec<Arc<dyn AnyClient>>,
     next_index: u32,
+    /// Absent only if it could not be replaced.
+    class: Option<Arc<Class>>,
 }
 
-/// A device and what runs on it.
+/// A device and what runs on it. Fields drop in order.
 struct Member {
-    device: Arc<Device>,
-    /// In the order in which the clients came.
-    uses: KVec<Use>,
+    uses: Uses,
     services: Services,
+    running: Running,
 }
+
+/// In the order in which the clients came.
+struct Uses(KVec<Use>);
 
 /// One client's state for one device.
 struct Use {
@@ -66,21 +76,33 @@ struct Use {
 }
 
 impl Member {
+    fn device(&self) -> &Arc<Device> {
+        &self.running.device
+    }
+
+    /// Removes the clients and the services.
+    fn dismiss(self) -> Running {
+        drop(self.uses);
+        drop(self.services);
+        monitor::on_unregister(&self.running.device);
+        self.running
+    }
+
     /// A client that fails costs only itself the device.
     fn offer_to(&mut self, client: &Arc<dyn AnyClient>) {
-        let outcome = client.add(&self.device).and_then(|data| {
+        let outcome = client.add(self.device()).and_then(|data| {
             let new = Use {
                 client: client.clone(),
                 _data: data,
             };
-            Ok(self.uses.push(new, GFP_KERNEL)?)
+            Ok(self.uses.0.push(new, GFP_KERNEL)?)
         });
         match outcome {
             Err(error) if error != EOPNOTSUPP => dev_warn!(
-                self.device.parent(),
+                self.device().parent(),
                 "{} cannot use {}: {:?}\n",
                 client.name(),
-                self.device.name(),
+                self.device().name(),
                 error
             ),
             _ => {}
@@ -88,10 +110,10 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for Uses {
     fn drop(&mut self) {
         // Later clients may depend on earlier ones.
-        while self.uses.pop().is_some() {}
+        while self.0.pop().is_some() {}
     }
 }
 
@@ -103,25 +125,20 @@ impl Members {
         index
     }
 
-    /// The first device whose index is at least `index`.
-    pub(crate) fn device_from(&self, index: u32) -> Option<Arc<Device>> {
-        let mut devices = self.devices.iter().map(|member| &member.device);
-        devices.find(|device| device.index >= index).cloned()
+    /// The devices of all namespaces, by rising index.
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &Arc<Device>> {
+        self.devices.iter().map(Member::device)
     }
 
-    /// Fails with `EEXIST` if another device has `name`.
-    pub(crate) fn rename(&mut self, device: &Arc<Device>, name: Name) -> Result {
-        if device.name() == name {
-            return Ok(());
-        }
-        if self.has_device_named(name) {
-            return Err(EEXIST);
-        }
-        let mut members = self.devices.iter_mut();
-        let member = members.find(|member| Arc::ptr_eq(&member.device, device));
-        member.ok_or(ENODEV)?.services.sysfs.rename(&name)?;
-        device.rename(name);
-        Ok(())
+    /// Fails with `ENODEV` if it has gone or moved.
+    fn position_of(&self, device: &Arc<Device>) -> Result<usize> {
+        let position = self.devices().position(|known| Arc::ptr_eq(known, device));
+        position.ok_or(ENODEV)
+    }
+
+    fn class(&mut self) -> Result<Arc<Class>> {
+        let class = self.class.take().map_or_else(sysfs::new_class, Ok)?;
+        Ok(self.class.insert(class).clone())
     }
 
     pub(crate) fn has_client_for(&self, kind: &[u8]) -> bool {
@@ -136,37 +153,47 @@ impl Members {
         kind: &[u8],
         port: Option<PortNum>,
     ) -> Result<CharDevice> {
-        let mut answers = self
-            .clients
-            .iter()
-            .map(|client| client.char_device(device, kind, port));
-        answers
-            .find(|answer| !matches!(answer, Err(EOPNOTSUPP)))
-            .ok_or(EOPNOTSUPP)?
+        self.first_answer(|client| client.char_device(device, kind, port))
     }
 
-    pub(crate) fn has_device_named(&self, name: Name) -> bool {
-        self.devices.iter().any(|known| known.device.name() == name)
+    /// Asks the clients for a node of `kind` that belongs to no device.
+    pub(crate) fn global_char_device(&self, kind: &[u8]) -> Result<CharDevice> {
+        self.first_answer(|client| client.global_char_device(kind))
     }
 
-    pub(crate) fn add_device(&mut self, device: &Arc<Device>) -> Result {
-        let member = Member {
-            device: device.clone(),
-            uses: KVec::new(),
-            services: Services::start(device)?,
+    fn first_answer<T>(&self, ask: impl Fn(&dyn AnyClient) -> Result<T>) -> Result<T> {
+        let mut answers = self.clients.iter().map(|client| ask(&**client));
+        let answer = answers.find(|answer| !matches!(answer, Err(EOPNOTSUPP)));
+        answer.ok_or(EOPNOTSUPP)?
+    }
+
+    pub(crate) fn add_device(&mut self, running: Running) -> Result {
+        self.devices.reserve(1, GFP_KERNEL)?;
+        let mut member = Member {
+            uses: Uses(KVec::new()),
+            services: Services::start(&running.device, &self.class()?)?,
+            running,
         };
-        self.devices.push(member, GFP_KERNEL)?;
-        if let Some(member) = self.devices.last_mut() {
-            self.clients
-                .iter()
-                .for_each(|client| member.offer_to(client));
-        }
-        Ok(())
+        self.clients
+            .iter()
+            .for_each(|client| member.offer_to(client));
+        // Only now, so that udev's rules find the clients' nodes.
+        member
+            .services
+            .sysfs
+            .iter()
+            .for_each(|shown| shown.announce());
+        monitor::on_register(member.device());
+
+        let index = member.device().index;
+        let position = self.devices().take_while(|it| it.index < index).count();
+        Ok(self.devices.insert_within_capacity(position, member)?)
     }
 
-    pub(crate) fn remove_device(&mut self, device: &Arc<Device>) {
-        self.devices
-            .retain(|member| !Arc::ptr_eq(&member.device, device));
+    /// Takes the device with `index` from its users.
+    pub(crate) fn remove_device(&mut self, index: u32) -> Option<Running> {
+        let position = self.devices().position(|device| device.index == index)?;
+        self.devices.remove(position).ok().map(Member::dismiss)
     }
 
     pub(crate) fn add_client(&mut self, client: &Arc<dyn AnyClient>) -> Result {
@@ -181,6 +208,7 @@ impl Members {
         for member in &mut self.devices {
             member
                 .uses
+                .0
                 .retain(|used| !Arc::ptr_eq(&used.client, client));
         }
         self.clients.retain(|known| !Arc::ptr_eq(known, client));
@@ -197,8 +225,12 @@ impl Installed {
     pub(crate) fn new() -> Result<Self> {
         let releases = OrderedQueue::new(c"ib_release")?;
         let shared = releases.clone();
+        let members = Members {
+            class: Some(sysfs::new_class()?),
+            ..Members::default()
+        };
         let registry = pin_init!(Registry {
-            members <- new_mutex!(Members::default(), "ib_core::registry"),
+            members <- new_mutex!(members, "ib_core::registry"),
             releases: shared,
         });
         Ok(Self {

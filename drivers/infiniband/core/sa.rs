@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client of the subnet administrator: paths, and membership of multicast groups.
+//! A client of the subnet administrator: paths, services, and membership of multicast groups.
 //!
 //! Nothing here waits for the administrator. A user holds a handle, gives it a [`Trigger`], and
 //! looks at the handle when that fires. Creating and dropping a handle sleep briefly, and looking
-//! at one works in any context. A port's events are acted on before any client hears of them.
+//! at a path's or a group's works in any context. A port's events are acted on before any client
+//! hears of them.
 //!
-//! Lock order: the port's paths or groups, then the MAD layer's exchange or a handle's report.
+//! Lock order: the port's queries or groups, then the MAD layer's exchange or a handle's report.
 
 use crate::device::{Device, Port};
 use kernel::{
@@ -20,28 +21,32 @@ mod administrator;
 mod group;
 mod multicast;
 mod path;
+mod queries;
+mod service;
 #[cfg(ironband_kunit)]
 mod tests;
 
 pub use ib_wire::sa::{
     GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,
-    Quality,
+    Quality, ServiceRecord, ServiceRequest,
 };
 pub(crate) use multicast::Groups;
 pub use multicast::{joined_group, JoinStatus, Membership};
-pub(crate) use path::Paths;
 pub use path::{PathQuery, PathRecord};
+pub use queries::calling_party;
+pub(crate) use queries::Queries;
+pub use service::ServiceQuery;
 
 /// Keeps a port's client running. Dropping it gives the handles that are left `ENODEV`.
 pub(crate) struct Running {
-    _paths: path::Running,
+    _queries: queries::Running,
     _groups: multicast::Running,
 }
 
 impl Running {
     pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
         Ok(Self {
-            _paths: path::Running::start(device, port)?,
+            _queries: queries::Running::start(device, port)?,
             _groups: multicast::Running::start(device, port)?,
         })
     }

@@ -2,13 +2,12 @@
 
 //! `/sys/class/infiniband`, where programs find devices and read their state.
 
-use crate::device::{Device, NodeDescription};
+use crate::device::{access, Device, NodeDescription};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     class::{self, Class},
     new_directory,
     print::Shown,
-    sync::{Global, Published},
     sysfs::Directory,
 };
 
@@ -20,23 +19,18 @@ mod port;
 #[cfg(ironband_kunit)]
 mod tests;
 
-static CLASS: Global<Class> = Global::empty();
-
-/// Keeps the class in place while the module is loaded.
-pub(crate) struct Installed {
-    _published: Published<Class>,
-}
-
-impl Installed {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self {
-            _published: CLASS.publish(Class::new(c"infiniband", new_directory!())?)?,
-        })
+/// Creates the class that suits the present mode.
+///
+/// One class whose devices all can see spares every namespace a copy of each device's files.
+pub(crate) fn new_class() -> Result<Arc<Class>> {
+    match access::are_devices_shared() {
+        true => Class::new(c"infiniband", new_directory!()),
+        false => Class::per_namespace(c"infiniband"),
     }
 }
 
-/// Shows `device` in the class until the result is dropped.
-pub(crate) fn add(device: &Arc<Device>) -> Result<class::Device> {
+/// Shows `device` in `class` until the result is dropped. User space has yet to be told.
+pub(crate) fn add(device: &Arc<Device>, class: &Arc<Class>) -> Result<class::Device> {
     let description = class::Description {
         name: &device.name(),
         parent: device.parent(),
@@ -44,7 +38,7 @@ pub(crate) fn add(device: &Arc<Device>) -> Result<class::Device> {
         announces_name: true,
         attributes: attributes(device)?,
     };
-    class::Device::new(&CLASS.get().ok_or(ENODEV)?, description)
+    class::Device::unannounced(class, description, device.home.clone())
 }
 
 fn attributes(device: &Arc<Device>) -> Result<Directory> {
@@ -68,12 +62,14 @@ fn attributes(device: &Arc<Device>) -> Result<Directory> {
 
     hw_counters::add(&mut top, device, None)?;
     top.directory(fmt!("ports"), |ports| {
-        device.ports().try_for_each(|port| {
-            let name = port.number().get();
-            ports.directory(fmt!("{name}"), |files| {
+        device.port_numbers().try_for_each(|number| {
+            ports.directory(fmt!("{}", number.get()), |files| {
+                let Ok(port) = device.port(number) else {
+                    return port::fill_unused(files, device, number);
+                };
                 port::fill(files, device, port)?;
-                mad_drops::add(files, device, port.number())?;
-                cm_counters::add(files, device, port.number())
+                mad_drops::add(files, device, number)?;
+                cm_counters::add(files, device, number)
             })
         })
     })?;

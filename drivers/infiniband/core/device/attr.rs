@@ -50,6 +50,15 @@ pub struct DeviceAttr {
 }
 
 impl DeviceAttr {
+    pub(super) fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            firmware_version: CString::try_from(&*self.firmware_version)?,
+            hca_type: CString::try_from(&*self.hca_type)?,
+            board_id: CString::try_from(&*self.board_id)?,
+            ..*self
+        })
+    }
+
     pub(crate) fn check_cq_entries(&self, entries: u32) -> Result {
         match (1..=self.max_cq_entries).contains(&entries) {
             true => Ok(()),
@@ -67,6 +76,7 @@ impl DeviceAttr {
 }
 
 /// What a device offers to programs, beyond or in place of what it offers to the kernel.
+#[derive(Clone, Copy)]
 pub struct UserAttr {
     /// The number by which libibverbs finds the driver's provider.
     pub driver_id: u32,
@@ -178,4 +188,31 @@ pub struct PortAttr {
     pub gid_table_len: u16,
     /// The number of entries in the P_Key table, which never changes.
     pub pkey_table_len: u16,
+}
+
+impl PortAttr {
+    /// How a port looks that is not InfiniBand. The one entry of each of its tables is zero.
+    pub(crate) fn unused() -> Self {
+        const DISABLED: u8 = 3;
+        Self {
+            state: PortState::Down,
+            physical_state: DISABLED,
+            lid: Lid(0),
+            lmc: 0,
+            sm_lid: Lid(0),
+            sm_sl: ServiceLevel::default(),
+            capabilities: 0,
+            max_mtu: Mtu::Bytes256,
+            active_mtu: Mtu::Bytes256,
+            width: LinkWidth::X1,
+            speed: LinkSpeed::Sdr,
+            subnet_timeout: 0,
+            max_lanes: 1,
+            init_type_reply: 0,
+            pkey_violations: 0,
+            qkey_violations: 0,
+            gid_table_len: 1,
+            pkey_table_len: 1,
+        }
+    }
 }

@@ -23,6 +23,11 @@ impl Name {
         name.0[..text.len()].copy_from_slice(text);
         Ok(name)
     }
+
+    /// Its characters, and then zeros.
+    pub(crate) fn padded(&self) -> &[u8; 64] {
+        &self.0
+    }
 }
 
 impl Deref for Name {

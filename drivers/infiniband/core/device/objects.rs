@@ -4,8 +4,8 @@
 //! each away from handles that survive it.
 
 use super::{
-    resource::{Freshness, Resource},
-    Device,
+    resource::{Details, Freshness, Resource},
+    Device, Name,
 };
 use core::ops::Deref;
 use kernel::{
@@ -38,15 +38,49 @@ impl<T: Send + Unpin + 'static> Revoke for Mutex<Option<T>> {
     }
 }
 
+/// The part of the kernel that has said that an object is its own.
+struct User {
+    name: Name,
+    age: u64,
+    /// If the object is a domain, its number: what is made from it has the same user.
+    pd: Option<u32>,
+}
+
 #[derive(Default)]
 struct List {
     by_age: RBTree<u64, Arc<dyn Revoke>>,
     created: u64,
+    users: KVec<User>,
+    /// The object to which the holder of [`Objects::looking`] has a reference.
+    looked_at: Option<u64>,
 }
 
-/// A device's objects. Lock order: this list, then an object's own locks.
+impl List {
+    fn user_of(&self, age: u64, resource: &Resource) -> Option<Name> {
+        let parent = match resource.details {
+            Details::Qp { pd, .. } | Details::Srq { pd, .. } => Some(pd),
+            _ => None,
+        };
+        let mut users = self.users.iter();
+        let user = users.find(|user| user.age == age || (parent.is_some() && user.pd == parent));
+        user.map(|user| user.name)
+    }
+}
+
+/// An object as it was when it was looked at.
+pub(crate) struct Sighting {
+    /// Its place in the list.
+    pub(crate) age: u64,
+    pub(crate) resource: Resource,
+    pub(crate) user: Option<Name>,
+}
+
+/// A device's objects. Lock order: `looking`, `list`, an object's own locks.
 #[pin_data]
 pub(crate) struct Objects {
+    /// Held while an object describes itself. The list is not, since that may wait for the card.
+    #[pin]
+    looking: Mutex<()>,
     #[pin]
     list: Mutex<List>,
 }
@@ -54,31 +88,41 @@ pub(crate) struct Objects {
 impl Objects {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
+            looking <- new_mutex!((), "ib_core::objects_looking"),
             list <- new_mutex!(List::default(), "ib_core::objects"),
         })
     }
 
-    /// Shows `visit` each object from age `next` on, and leaves there the age of one at which it
-    /// fails.
-    pub(crate) fn visit(
-        &self,
-        next: &mut u64,
-        freshness: Freshness,
-        mut visit: impl FnMut(Resource) -> Result,
-    ) -> Result {
-        loop {
-            // The lock is not kept, so that a long list holds nobody up.
+    /// Describes the object of this age, unless it is gone. Sleeps.
+    pub(crate) fn at(&self, age: u64, freshness: Freshness) -> Option<Sighting> {
+        let _looking = self.looking.lock();
+        let mut list = self.list.lock();
+        let object = list.by_age.get(&age)?.clone();
+        list.looked_at = Some(age);
+        drop(list);
+
+        let resource = object.describe(freshness);
+        drop(object);
+
+        let mut list = self.list.lock();
+        list.looked_at = None;
+        resource.map(|resource| Sighting {
+            age,
+            user: list.user_of(age, &resource),
+            resource,
+        })
+    }
+
+    /// Describes each object from this age on, as the core remembers it. Each step sleeps.
+    pub(crate) fn since(&self, age: u64) -> impl Iterator<Item = Sighting> + '_ {
+        let first_from = move |age| {
             let list = self.list.lock();
-            let Some(cursor) = list.by_age.cursor_lower_bound(next) else {
-                return Ok(());
-            };
-            let (&age, object) = cursor.current();
-            let resource = object.describe(freshness);
-            drop(list);
-            *next = age;
-            resource.map_or(Ok(()), &mut visit)?;
-            *next += 1;
-        }
+            list.by_age
+                .cursor_lower_bound(&age)
+                .map(|cursor| *cursor.current().0)
+        };
+        core::iter::successors(first_from(age), move |age| first_from(age + 1))
+            .filter_map(|age| self.at(age, Freshness::Cached))
     }
 
     pub(crate) fn abandon_all(&self) {
@@ -129,6 +173,19 @@ impl<T: Revoke> Listed<T> {
     pub(crate) fn device(&self) -> &Arc<Device> {
         &self.device
     }
+
+    /// Tells administrators that it is `user`'s, as far as that is a name and memory allows.
+    pub(crate) fn set_user(&self, user: &CStr) {
+        let Ok(name) = Name::new(user.to_bytes()) else {
+            return;
+        };
+        let resource = self.object.describe(Freshness::Cached);
+        let domain = resource.filter(|it| matches!(it.details, Details::Pd { .. }));
+        let (age, pd) = (self.age, domain.map(|it| it.number));
+        let users = &mut self.device.objects.list.lock().users;
+        users.retain(|user| user.age != age);
+        let _ = users.push(User { name, age, pd }, GFP_KERNEL);
+    }
 }
 
 impl<T: Revoke> Deref for Listed<T> {
@@ -143,6 +200,15 @@ impl<T: Revoke> Drop for Listed<T> {
     fn drop(&mut self) {
         kernel::task::might_sleep();
         self.object.revoke();
-        self.device.objects.list.lock().by_age.remove(&self.age);
+        let objects = &self.device.objects;
+        let mut list = objects.list.lock();
+        list.by_age.remove(&self.age);
+        list.users.retain(|user| user.age != self.age);
+        let is_looked_at = list.looked_at == Some(self.age);
+        drop(list);
+        if is_looked_at {
+            // The last reference must be the owner's, whose module may be about to go.
+            drop(objects.looking.lock());
+        }
     }
 }

@@ -23,7 +23,7 @@ pub struct Port {
     #[pin]
     cache: SpinLockIrq<Cache>,
     pub(crate) mad: Attachment<mad::Service>,
-    pub(crate) paths: Attachment<sa::Paths>,
+    pub(crate) queries: Attachment<sa::Queries>,
     pub(crate) groups: Attachment<sa::Groups>,
     pub(crate) interface: Attachment<net::Device>,
     pub(crate) mad_losses: mad::Losses,
@@ -51,15 +51,15 @@ impl Port {
     pub(super) fn new(number: PortNum, ops: &dyn DeviceOps) -> Result<Pin<KBox<Self>>> {
         let cache = Cache::read(number, ops)?;
         let port = try_pin_init!(Self {
-                    number,
-                    cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
-                    mad: Attachment::new()?,
-                    paths: Attachment::new()?,
-                    groups: Attachment::new()?,
-                    interface: Attachment::new()?,
-        mad_losses: mad::Losses::default(),
-        cm_counters: cm::Counters::default(),
-                });
+            number,
+            cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
+            mad: Attachment::new()?,
+            queries: Attachment::new()?,
+            groups: Attachment::new()?,
+            interface: Attachment::new()?,
+            mad_losses: mad::Losses::default(),
+            cm_counters: cm::Counters::default(),
+        });
         KBox::pin_init(port, GFP_KERNEL)
     }
 

@@ -3,13 +3,14 @@
 //! How a driver gives the core a device, and takes it back.
 
 use super::{Device, DeviceAttr, EventSink, Name, NodeDescription};
-use crate::{
-    driver::DeviceOps,
-    registry::{Members, Registry},
-};
+use crate::{driver::DeviceOps, registry::Registry};
 use ib_wire::PortNum;
-use kernel::{prelude::*, str::CString, sync::Arc};
-use kernel_ext::workqueue::Worker;
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::{
+    cgroup::Account,
+    netns::Weak,
+    workqueue::{OrderedQueue, Worker},
+};
 
 /// What a driver tells the core of a new device.
 pub struct Description<'a> {
@@ -32,10 +33,11 @@ pub struct Description<'a> {
 /// A registered device.
 ///
 /// Dropping it removes the clients and then destroys every driver object that is left. The driver
-/// must work until then, and is not called afterwards.
+/// must work until then, and is not called afterwards. The core does the same, and starts again,
+/// when the device moves to another network namespace.
 pub struct Registration {
+    /// As it was first registered.
     device: Arc<Device>,
-    events: Option<Worker>,
     registry: Arc<Registry>,
 }
 
@@ -49,49 +51,102 @@ impl Registration {
 
         let registry = Registry::get()?;
         let mut members = registry.lock();
-        let name = free_name(&members, description.name_prefix)?;
-        let mut this = Self {
-            device: Device::new(
-                name,
-                members.take_index(),
-                description,
-                registry.releases.clone(),
-            )?,
-            events: None,
-            registry: registry.clone(),
+        let (home, index) = (Weak::initial(), members.take_index());
+        let name = members.free_name(&home, description.name_prefix, 0)?;
+        let identity = Identity {
+            name,
+            is_renamed: false,
+            index,
+            home,
+            account: Account::open(&name, index)?,
         };
-        let outcome = this.device.start_events().and_then(|worker| {
-            this.events = Some(worker);
-            members.add_device(&this.device)
-        });
-        // Dropping `this` takes the lock.
+        let running = Running::start(identity, description, registry.releases.clone())?;
+        let device = running.device.clone();
+        members.add_device(running)?;
         drop(members);
-        outcome.map(|()| this)
+        Ok(Self { device, registry })
     }
 
-    /// The device.
+    /// The device, until it moves.
+    #[cfg(ironband_kunit)]
     pub fn device(&self) -> &Arc<Device> {
         &self.device
     }
 }
 
-fn free_name(members: &Members, prefix: &str) -> Result<Name> {
-    for number in 0..=u16::MAX {
-        let name = Name::new(CString::try_from_fmt(fmt!("{prefix}{number}"))?.to_bytes())?;
-        if !members.has_device_named(name) {
-            return Ok(name);
-        }
-    }
-    Err(ENFILE)
-}
-
 impl Drop for Registration {
     fn drop(&mut self) {
         let mut members = self.registry.lock();
-        members.remove_device(&self.device);
+        let running = members.remove_device(self.device.index);
         // Before another device can take the name.
         self.device.account.close();
         drop(members);
+        drop(running);
+    }
+}
+
+/// What the core knows a device by.
+pub(crate) struct Identity {
+    pub(super) name: Name,
+    pub(super) is_renamed: bool,
+    pub(super) index: u32,
+    pub(super) home: Weak,
+    pub(super) account: Arc<Account>,
+}
+
+/// Keeps a device's verbs and events working. Dropping it destroys every driver object.
+pub(crate) struct Running {
+    pub(crate) device: Arc<Device>,
+    events: Option<Worker>,
+}
+
+impl Running {
+    fn start(
+        identity: Identity,
+        description: Description<'_>,
+        releases: Arc<OrderedQueue>,
+    ) -> Result<Self> {
+        let mut this = Self {
+            device: Device::new(identity, description, releases)?,
+            events: None,
+        };
+        this.events = Some(this.device.start_events()?);
+        Ok(this)
+    }
+
+    /// Ends the device and makes a new one of its card, so that no handle reaches across.
+    pub(crate) fn restart_in(self, home: Weak, name: Name) -> Result<Self> {
+        let old = self.device.clone();
+        let ops = Arc::clone(&*old.ops()?);
+        drop(self);
+
+        let mut ports = KVec::new();
+        for port in old.ports() {
+            ports.push(port.number(), GFP_KERNEL)?;
+        }
+        let description = Description {
+            name_prefix: "",
+            parent: old.parent(),
+            attr: old.attr.try_clone()?,
+            node_description: old.node_description(),
+            ports: &ports,
+            events: old.events.clone(),
+            ops,
+        };
+        old.account.rename(&name);
+        let identity = Identity {
+            name,
+            is_renamed: old.is_renamed() || name != old.name(),
+            index: old.index,
+            home,
+            account: old.account.clone(),
+        };
+        Self::start(identity, description, old.releases.clone())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
         self.events = None;
 
         // From here on no object is created.

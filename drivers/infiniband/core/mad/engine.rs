@@ -31,6 +31,7 @@ pub(super) struct Engine {
 impl Engine {
     pub(super) fn new(service: &Arc<Service>, port: &Port) -> Result<Self> {
         let pd = Pd::new(&service.device)?;
+        pd.set_user(c"ib_core");
         let mr = Mr::local(&pd)?;
         let mut queues = KVec::new();
         for interface in [Interface::Subnet, Interface::General] {

@@ -77,6 +77,8 @@ impl Queues {
         let handler: Arc<dyn CompletionHandler> = Arc::new(service.worker.clone(), GFP_KERNEL)?;
         let send_cq = Cq::new(device, send.depth, 0, handler.clone())?;
         let recv_cq = Cq::new(device, recv.depth, 0, handler)?;
+        send_cq.set_user(c"ib_core");
+        recv_cq.set_user(c"ib_core");
         let qp = Qp::new(QpConfig {
             kind: match interface {
                 Interface::Subnet => QpKind::SubnetManagement(service.port),

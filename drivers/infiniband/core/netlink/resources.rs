@@ -6,6 +6,7 @@ use super::{about, device_of, port_of};
 use crate::{
     device::{
         cm,
+        objects::Sighting,
         resource::{Details, Freshness, Resource},
         Device,
     },
@@ -58,6 +59,19 @@ impl Kind {
         }
     }
 
+    /// The most that `device` can have, or 0 if it does not say.
+    fn limit_on(&self, device: &Device) -> u32 {
+        let limits = device.attr().user.as_ref();
+        limits.map_or(0, |limits| match self.command {
+            command::RES_PD_GET => limits.max_pds,
+            command::RES_CQ_GET => limits.max_cqs,
+            command::RES_QP_GET => limits.max_qps,
+            command::RES_MR_GET => limits.max_mrs,
+            command::RES_SRQ_GET => limits.max_srqs,
+            _ => 0,
+        })
+    }
+
     fn has(&self, resource: &Resource) -> bool {
         let own = match resource.details {
             Details::Context => &Self::CONTEXT,
@@ -74,24 +88,27 @@ impl Kind {
 
 pub(super) fn summarise(device: &Device, out: &mut Writer<'_>) -> Result {
     let mut counts = [0u64; Kind::ALL.len()];
-    device
-        .objects
-        .visit(&mut 0, Freshness::Cached, |resource| {
-            for (count, kind) in counts.iter_mut().zip(&Kind::ALL) {
-                *count += u64::from(kind.has(&resource));
+    for Sighting { resource, .. } in device.objects.since(0) {
+        for (count, kind) in counts.iter_mut().zip(&Kind::ALL) {
+            *count += u64::from(kind.has(&resource));
+        }
+    }
+    let write = |out: &mut Writer<'_>, name, count: u64, limit: u32| {
+        out.nest(attr::RES_SUMMARY_ENTRY, |out| {
+            out.put_text(attr::RES_SUMMARY_ENTRY_NAME, name)?;
+            out.put(attr::RES_SUMMARY_ENTRY_CURR, count)?;
+            match limit {
+                0 => Ok(()),
+                _ => out.put(attr::RES_SUMMARY_ENTRY_MAX, u64::from(limit)),
             }
-            Ok(())
-        })?;
+        })
+    };
     out.nest(attr::RES_SUMMARY, |out| {
-        counts
-            .iter()
-            .zip(&Kind::ALL)
-            .try_for_each(|(&count, kind)| {
-                out.nest(attr::RES_SUMMARY_ENTRY, |out| {
-                    out.put_text(attr::RES_SUMMARY_ENTRY_NAME, kind.name)?;
-                    out.put(attr::RES_SUMMARY_ENTRY_CURR, count)
-                })
-            })
+        for (&count, kind) in counts.iter().zip(&Kind::ALL) {
+            write(out, kind.name, count, kind.limit_on(device))?;
+        }
+        // No driver has completion counters.
+        write(out, c"comp_cntr", 0, 0)
     })
 }
 
@@ -102,50 +119,70 @@ pub(super) fn list(
     next: &mut u64,
     out: &mut Writer<'_>,
 ) -> Result {
-    let kind = Kind::ALL
-        .iter()
-        .find(|kind| kind.command == command)
-        .ok_or(EINVAL)?;
-    let device = device_of(request)?;
-    let port = port_of(request, &device)?.map(|port| port.number());
-    let number = match request.is_dump() {
-        true => None,
-        false => Some(request.number(kind.number)?.ok_or(EINVAL)?),
-    };
-    let freshness = match *kind == Kind::QP {
-        true => Freshness::Queried,
-        false => Freshness::Cached,
-    };
-    device.objects.visit(next, freshness, |resource| {
-        let is_wanted = kind.has(&resource)
-            && number.is_none_or(|number| number == shown_number(&resource))
-            && (port.is_none() || port == port_of_resource(&resource));
-        if !is_wanted {
-            return Ok(());
-        }
-        about(&device, out, |out| {
-            out.nest(kind.table, |out| {
-                out.nest(kind.table + 1, |out| {
-                    out.put(kind.number, shown_number(&resource))?;
-                    name_owner(&resource, out)?;
-                    describe(&device, &resource, request.may_administer(), out)
-                })
-            })
-        })
-    })?;
-    match number.is_some() && out.written().is_empty() {
-        true => Err(ENOENT),
-        false => Ok(()),
-    }
+    let kind = Kind::ALL.iter().find(|kind| kind.command == command);
+    let kind = kind.ok_or(EINVAL)?;
+    list_with(kind, request, next, out, |device, seen, out| {
+        // Only now is the card asked, so that a search costs it one command.
+        let fresh = (*kind == Kind::QP).then(|| device.objects.at(seen.age, Freshness::Queried));
+        let seen = fresh.flatten().unwrap_or(seen);
+        name_owner(&seen, out)?;
+        describe(device, &seen.resource, request.may_administer(), out)
+    })
 }
 
-fn name_owner(resource: &Resource, out: &mut Writer<'_>) -> Result {
-    match resource
-        .owner
-        .as_ref()
-        .map(|owner| owner.process.tgid_nr_ns(None))
-    {
-        None => out.put_text(attr::RES_KERN_NAME, c"kernel"),
+pub(super) fn list_region_numbers(
+    request: &Request<'_>,
+    next: &mut u64,
+    out: &mut Writer<'_>,
+) -> Result {
+    list_with(&Kind::MR, request, next, out, |_, _, _| Ok(()))
+}
+
+/// Writes the number of each object that `request` selects, and what `fill` adds.
+fn list_with(
+    kind: &Kind,
+    request: &Request<'_>,
+    next: &mut u64,
+    out: &mut Writer<'_>,
+    fill: impl Fn(&Device, Sighting, &mut Writer<'_>) -> Result,
+) -> Result {
+    let device = device_of(request)?;
+    let has_port = [Kind::QP, Kind::CM_ID].contains(kind);
+    let port = port_of(request, &device)?.filter(|_| has_port);
+    let mut selected = device.objects.since(*next).filter(|seen| {
+        kind.has(&seen.resource) && (port.is_none() || port == port_of_resource(&seen.resource))
+    });
+    let write = |seen: Sighting, out: &mut Writer<'_>| {
+        out.put(kind.number, shown_number(&seen.resource))?;
+        fill(&device, seen, out)
+    };
+
+    if !request.is_dump() {
+        let number = request.number(kind.number)?.ok_or(EINVAL)?;
+        // Each port has a QP0 and a QP1, so `rdma` must fall back to a dump.
+        if *kind == Kind::QP && port.is_none() && number <= Qpn::GSI.get() {
+            return Err(EINVAL);
+        }
+        let seen = selected.find(|seen| shown_number(&seen.resource) == number);
+        return about(&device, out, |out| write(seen.ok_or(ENOENT)?, out));
+    }
+    selected.try_for_each(|seen| {
+        *next = seen.age;
+        about(&device, out, |out| {
+            out.nest(kind.table, |out| {
+                out.nest(kind.table + 1, |out| write(seen, out))
+            })
+        })
+    })
+}
+
+fn name_owner(seen: &Sighting, out: &mut Writer<'_>) -> Result {
+    let owner = seen.resource.owner.as_ref();
+    match owner.map(|owner| owner.process.tgid_nr_ns(None)) {
+        None => out.put_text(
+            attr::RES_KERN_NAME,
+            seen.user.as_deref().unwrap_or(c"kernel"),
+        ),
         // It is outside the caller's PID namespace.
         Some(0) => Ok(()),
         Some(pid) => out.put(attr::RES_PID, pid),
@@ -238,23 +275,15 @@ fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
         })
     };
     let mut run = None;
-    device.objects.visit(
-        &mut 0,
-        Freshness::Cached,
-        |Resource {
-             number, details, ..
-         }| {
-            match (details, &mut run) {
-                (Details::Qp { srq, .. }, _) if srq != Some(wanted) => {}
-                (Details::Qp { .. }, Some((_, last))) if *last + 1 == number => *last = number,
-                (Details::Qp { .. }, _) => {
-                    run.replace((number, number)).map_or(Ok(()), &mut write)?
-                }
-                _ => {}
-            }
-            Ok(())
-        },
-    )?;
+    for Sighting { resource, .. } in device.objects.since(0) {
+        let number = resource.number;
+        match (resource.details, &mut run) {
+            (Details::Qp { srq, .. }, _) if srq != Some(wanted) => {}
+            (Details::Qp { .. }, Some((_, last))) if *last + 1 == number => *last = number,
+            (Details::Qp { .. }, _) => run.replace((number, number)).map_or(Ok(()), &mut write)?,
+            _ => {}
+        }
+    }
     run.map_or(Ok(()), write)
 }
 

@@ -5,8 +5,8 @@
 use crate::{
     device::Device,
     mad::{
-        message_of, Agent, AgentConfig, Destination, Handler, Interface, Outcome, Outgoing, Rmpp,
-        SendId,
+        message_of, Agent, AgentConfig, Destination, Handler, Interface, Outcome, Outgoing, Party,
+        Rmpp, SendId,
     },
     verbs::AhAttr,
 };
@@ -15,10 +15,36 @@ use ib_wire::{
     sa::Refusal,
     Gid, Pkey, PortNum, PortState, Qpn,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, time::Delta};
 
-const TIMEOUT_MS: u32 = 1_000;
-const RETRIES: u32 = 2;
+/// How long a question is tried for.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    try_ms: u32,
+    retries: u32,
+}
+
+impl Patience {
+    pub(super) const USUAL: Self = Self {
+        try_ms: 1_000,
+        retries: 2,
+    };
+
+    const RETRIES: u32 = 10;
+
+    /// A question that is out holds others back, so a lost one must not wait long for its retry.
+    const LONGEST_TRY_MS: u32 = 5_000;
+
+    /// Spreads the retries over `timeout`. The last one is waited for beyond that.
+    pub(super) fn spread_over(timeout: Delta) -> Self {
+        let total_ms = u32::try_from(timeout.as_millis().max(0)).unwrap_or(u32::MAX);
+        let try_ms = (total_ms / Self::RETRIES).clamp(1, Self::LONGEST_TRY_MS);
+        Self {
+            try_ms,
+            retries: total_ms / try_ms,
+        }
+    }
+}
 
 /// A question that is out.
 #[derive(Clone, Copy)]
@@ -46,7 +72,7 @@ impl Administrator {
             port,
             interface: Interface::General,
             filter: None,
-            rmpp: Rmpp::Off,
+            rmpp: Rmpp::Kernel,
         };
         Ok(Self {
             agent: Agent::new(device, &config, handler)?,
@@ -80,17 +106,37 @@ impl Administrator {
         self.device.port(self.port)?.gid(0)
     }
 
-    pub(super) fn ask(&mut self, mut request: Mad) -> Result<Question> {
+    /// A number that no other question has.
+    pub(super) fn next_number(&mut self) -> u64 {
         self.asked += 1;
-        let number = self.asked;
+        self.asked
+    }
+
+    pub(super) fn ask(&mut self, request: Mad) -> Result<Question> {
+        self.ask_for(Party::default(), request)
+    }
+
+    pub(super) fn ask_for(&mut self, party: Party, request: Mad) -> Result<Question> {
+        let number = self.next_number();
+        self.ask_as(number, party, request, Patience::USUAL)
+    }
+
+    pub(super) fn ask_as(
+        &self,
+        number: u64,
+        party: Party,
+        mut request: Mad,
+        patience: Patience,
+    ) -> Result<Question> {
         Header::of_mut(&mut request).tid.set(number);
-        let send = self.agent.send(Outgoing {
+        let outgoing = Outgoing {
             to: self.locate()?,
             bytes: message_of(&request)?,
-            timeout_ms: TIMEOUT_MS,
-            retries: RETRIES,
+            timeout_ms: patience.try_ms,
+            retries: patience.retries,
             context: number,
-        })?;
+        };
+        let send = self.agent.send_for(party, outgoing)?;
         Ok(Question { number, send })
     }
 
@@ -105,14 +151,23 @@ pub(super) fn read_answer<T>(
     outcome: Outcome,
     read: impl FnOnce(&Mad) -> Result<T, Refusal>,
 ) -> Result<T> {
+    read(&padded(&message_in(outcome)?)).map_err(errno_of)
+}
+
+/// The whole answer to a question.
+pub(super) fn message_in(outcome: Outcome) -> Result<KVVec<u8>> {
     match outcome {
-        Outcome::Answered(answer) => read(&padded(&answer.bytes)).map_err(|why| match why {
-            Refusal::NoRecord => ENOENT,
-            Refusal::Busy => EBUSY,
-            Refusal::Rejected => EINVAL,
-            Refusal::Malformed => EIO,
-        }),
+        Outcome::Answered(answer) => Ok(answer.bytes),
         Outcome::Sent | Outcome::TimedOut => Err(ETIMEDOUT),
         Outcome::Failed(error) => Err(error),
+    }
+}
+
+pub(super) fn errno_of(refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::NoRecord => ENOENT,
+        Refusal::Busy => EBUSY,
+        Refusal::Rejected => EINVAL,
+        Refusal::Malformed => EIO,
     }
 }

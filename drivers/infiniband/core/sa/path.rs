@@ -1,27 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Path queries.
+//! Path queries, which go to a local service such as ibacm first, and then to the administrator.
 
 use super::{
-    administrator::{read_answer, Administrator, Question},
+    administrator::{errno_of, Patience},
+    queries::{calling_party, Query, Topic},
     IbPathRecord, PathRequest, Report,
 };
 use crate::{
-    device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Loss, Outcome, Outgoing, Received},
+    device::{Device, Port},
+    mad::Party,
+    netlink::local_service::{Asker, Errand},
     verbs::{AhAttr, GlobalRoute, LinkAddress, QpChange, QpState},
 };
-use ib_wire::{AckTimeout, Mtu, PathBits, PortNum};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{Arc, Mutex},
+use ib_wire::{
+    mad::{padded, Mad},
+    AckTimeout, Lid, Mtu, PathBits, PortNum,
 };
+use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::workqueue::Trigger;
-
-/// The most unanswered queries of one port.
-const MAX_QUERIES: usize = 65_536;
 
 /// A path from a port of this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,32 +83,120 @@ impl PathRecord {
     }
 }
 
-type PathReport = Report<Option<Result<PathRecord>>>;
+/// What is asked, and what has come of it.
+struct Search {
+    request: PathRequest,
+    report: Arc<Report<Option<Result<PathRecord>>>>,
+}
 
-/// A query for one path, which is tried three times for a second each. Dropping it cancels it.
+impl Topic for Search {
+    fn question(&self) -> Mad {
+        self.request.to_mad()
+    }
+
+    fn conclude(&self, answer: Result<KVVec<u8>>) {
+        let read = |message: KVVec<u8>| IbPathRecord::from_answer(&padded(&message));
+        let record = answer.and_then(|message| read(message).map_err(errno_of));
+        self.report.set(Some(record.map(PathRecord::InfiniBand)));
+    }
+}
+
+/// A query, and what it takes to judge the local service's answer.
+struct Progress {
+    query: Query,
+    search: Arc<Search>,
+    lid: Lid,
+    lmc: u8,
+}
+
+impl Progress {
+    /// A cache may be from before the subnet manager gave this port another LID.
+    fn is_answered_by(&self, path: &IbPathRecord) -> bool {
+        let request = &self.search.request;
+        (path.sgid, path.dgid) == (request.sgid, request.dgid)
+            && path.pkey.partition() == request.pkey.partition()
+            && (path.slid.0 ^ self.lid.0) >> self.lmc.min(7) == 0
+    }
+}
+
+impl Asker for Progress {
+    fn on_answer(&self, path: Option<IbPathRecord>) {
+        let result = match path.filter(|path| self.is_answered_by(path)) {
+            Some(path) => Ok(PathRecord::InfiniBand(path)),
+            None => match self.query.ask() {
+                Ok(()) => return,
+                Err(error) => Err(error),
+            },
+        };
+        if self.query.close() {
+            self.search.report.set(Some(result));
+        }
+    }
+}
+
+/// A query for one path. Dropping it cancels it.
 pub struct PathQuery {
-    paths: Arc<Paths>,
-    number: u64,
-    report: Arc<PathReport>,
+    progress: Arc<Progress>,
+    _errand: Option<Errand>,
 }
 
 impl PathQuery {
-    /// Asks for a path, and schedules `notify` when there is a result.
+    /// Asks for a path three times, for a second each, and schedules `notify` when there is a
+    /// result.
     ///
-    /// Fails with `EAGAIN` unless the port is active, and with `ENOMEM` past its limit of queries.
+    /// Fails with `EAGAIN` unless the port is active.
     pub fn start(
         device: &Device,
         port: PortNum,
         request: &PathRequest,
         notify: Trigger,
     ) -> Result<Self> {
-        let paths = device.port(port)?.paths.get()?;
-        let report = Report::new(None, notify)?;
-        let number = paths.queries.lock().start(request, &report)?;
+        let party = Party::default();
+        Self::new(device, port, request, party, Patience::USUAL, notify)
+    }
+
+    /// The same on behalf of the calling process, with the tries spread over `timeout`.
+    ///
+    /// When queries have to wait, those of different users and the kernel's own take turns.
+    pub fn within(
+        device: &Device,
+        port: PortNum,
+        request: &PathRequest,
+        timeout: Delta,
+        notify: Trigger,
+    ) -> Result<Self> {
+        let patience = Patience::spread_over(timeout);
+        Self::new(device, port, request, calling_party(), patience, notify)
+    }
+
+    fn new(
+        device: &Device,
+        port: PortNum,
+        request: &PathRequest,
+        party: Party,
+        patience: Patience,
+        notify: Trigger,
+    ) -> Result<Self> {
+        let port = device.port(port)?;
+        let search = Search {
+            request: *request,
+            report: Report::new(None, notify)?,
+        };
+        let (search, attr) = (Arc::new(search, GFP_KERNEL)?, port.attr());
+        let progress = Progress {
+            query: Query::open(port, search.clone(), party, patience)?,
+            search,
+            lid: attr.lid,
+            lmc: attr.lmc,
+        };
+        let progress = Arc::new(progress, GFP_KERNEL)?;
+        let errand = Errand::resolve(device, port.number(), request, progress.clone());
+        if errand.is_none() {
+            progress.query.ask()?;
+        }
         Ok(Self {
-            paths,
-            number,
-            report,
+            progress,
+            _errand: errand,
         })
     }
 
@@ -120,119 +205,13 @@ impl PathQuery {
     /// It is `ENOENT` if there is no such path, `ETIMEDOUT` without an answer, and `EAGAIN` if the
     /// port went down or the subnet manager changed meanwhile.
     pub fn result(&self) -> Option<Result<PathRecord>> {
-        self.report.get()
+        self.progress.search.report.get()
     }
 }
 
 impl Drop for PathQuery {
     fn drop(&mut self) {
-        self.paths.queries.lock().close(self.number);
-    }
-}
-
-#[derive(Default)]
-struct Queries {
-    /// There only while the service runs.
-    administrator: Option<Administrator>,
-    open: RBTree<u64, (Question, Arc<PathReport>)>,
-    len: usize,
-}
-
-impl Queries {
-    fn start(&mut self, request: &PathRequest, report: &Arc<PathReport>) -> Result<u64> {
-        let administrator = self.administrator.as_mut().ok_or(ENODEV)?;
-        if self.len >= MAX_QUERIES {
-            return Err(ENOMEM);
-        }
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let question = administrator.ask(request.to_mad())?;
-        self.open
-            .insert(node.into_node(question.number, (question, report.clone())));
-        self.len += 1;
-        Ok(question.number)
-    }
-
-    fn close(&mut self, number: u64) -> Option<Arc<PathReport>> {
-        let (question, report) = self.open.remove(&number)?;
-        self.len -= 1;
-        if let Some(administrator) = &self.administrator {
-            administrator.withdraw(question);
-        }
-        Some(report)
-    }
-
-    /// Goes from the newest, since withdrawing an old question lets a newer one out.
-    fn fail_all(&mut self, error: Error) {
-        while let Some(number) = self.open.cursor_back().map(|newest| *newest.current().0) {
-            if let Some(report) = self.close(number) {
-                report.set(Some(Err(error)));
-            }
-        }
-    }
-}
-
-/// A port's path queries.
-#[pin_data]
-pub(crate) struct Paths {
-    port: PortNum,
-    #[pin]
-    queries: Mutex<Queries>,
-}
-
-impl Handler for Paths {
-    fn on_receive(&self, _mad: Received) -> Result<(), Loss> {
-        Err(Loss::Unclaimed)
-    }
-
-    fn on_finish(&self, send: Outgoing, outcome: Outcome) {
-        if let Some(report) = self.queries.lock().close(send.context) {
-            let record = read_answer(outcome, IbPathRecord::from_answer);
-            report.set(Some(record.map(PathRecord::InfiniBand)));
-        }
-    }
-}
-
-impl EventListener for Paths {
-    fn on_event(&self, event: Event) {
-        // New queries should not queue behind those to a manager that is gone.
-        let is_ours = |change| event == Event::Port(self.port, change);
-        if is_ours(PortEvent::Down) || is_ours(PortEvent::SmChange) {
-            self.queries.lock().fail_all(EAGAIN);
-        }
-    }
-}
-
-pub(super) struct Running {
-    paths: Arc<Paths>,
-    _subscription: Subscription,
-    _attached: Attached<Paths>,
-}
-
-impl Running {
-    pub(super) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
-        let paths = pin_init!(Paths {
-            port: port.number(),
-            queries <- new_mutex!(Queries::default(), "ib_core::sa_paths"),
-        });
-        let paths = Arc::pin_init(paths, GFP_KERNEL)?;
-        let this = Self {
-            _subscription: device.subscribe(paths.clone())?,
-            _attached: port.paths.attach(&paths)?,
-            paths,
-        };
-        let administrator = Administrator::new(device, port.number(), this.paths.clone())?;
-        this.paths.queries.lock().administrator = Some(administrator);
-        Ok(this)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let mut queries = self.paths.queries.lock();
-        queries.fail_all(ENODEV);
-        let administrator = queries.administrator.take();
-        // Dropping it waits for the handler, which takes the lock.
-        drop(queries);
-        drop(administrator);
+        // The local service may hold the rest for a moment longer.
+        self.progress.query.close();
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{counters, hw_counters};
 use crate::device::{Device, Port, PortAttr};
-use ib_wire::{Gid, LinkSpeed, PortState};
+use ib_wire::{Gid, LinkSpeed, PortNum, PortState};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     print::Shown,
@@ -28,14 +28,31 @@ const STATE_FILES: [(&str, ShowState); 8] = [
     }),
 ];
 
-pub(super) fn fill(files: &mut Directory, device: &Arc<Device>, port: &Port) -> Result {
-    let number = port.number();
-    for (name, show) in STATE_FILES {
+fn add_state(files: &mut Directory, device: &Arc<Device>, number: PortNum) -> Result {
+    STATE_FILES.into_iter().try_for_each(|(name, show)| {
         let device = device.clone();
         files.read_only(fmt!("{name}"), move |out| {
             show(&device.query_port(number)?, out)
-        })?;
-    }
+        })
+    })
+}
+
+/// Shows a port that is not InfiniBand, with the files that programs insist on to pass over it.
+pub(super) fn fill_unused(files: &mut Directory, device: &Arc<Device>, number: PortNum) -> Result {
+    add_state(files, device, number)?;
+    files.constant(fmt!("link_layer"), fmt!("Ethernet"))?;
+    files.directory(fmt!("gids"), |gids| {
+        gids.constant(fmt!("0"), fmt!("{}", Shown(Gid::default())))
+    })?;
+    files.directory(fmt!("pkeys"), |pkeys| {
+        pkeys.constant(fmt!("0"), fmt!("0x0000"))
+    })?;
+    files.directory(fmt!("counters"), |_| Ok(()))
+}
+
+pub(super) fn fill(files: &mut Directory, device: &Arc<Device>, port: &Port) -> Result {
+    let number = port.number();
+    add_state(files, device, number)?;
     files.constant(fmt!("link_layer"), fmt!("InfiniBand"))?;
 
     let table = |parent: &mut Directory, name: &str, len: u16, show: ShowEntry| {

@@ -139,6 +139,11 @@ impl<T: Posted> Cq<T> {
         Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))
     }
 
+    /// Names the module that `rdma resource` shows for it. Sleeps.
+    pub fn set_user(&self, name: &CStr) {
+        self.0.set_user(name);
+    }
+
     /// Appends up to `limit` finished requests to `batch`, as far as its capacity goes, and returns
     /// how many. Any context.
     ///

@@ -98,6 +98,11 @@ impl Pd {
         self.domain.shared.device()
     }
 
+    /// Names the module that `rdma resource` shows for it, and for its QPs and SRQs. Sleeps.
+    pub fn set_user(&self, name: &CStr) {
+        self.domain.shared.set_user(name);
+    }
+
     /// How many address handles, regions and QPs it has.
     pub fn children(&self) -> usize {
         self.domain.shared.children.load(Relaxed)

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where devices are found: their names, and their network namespaces.
+
+use super::Members;
+use crate::{
+    device::{access, Device, Name},
+    netlink::monitor,
+    sysfs,
+};
+use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel_ext::netns::Weak;
+
+impl Members {
+    fn has_device_named(&self, home: &Weak, name: Name) -> bool {
+        self.devices()
+            .any(|known| known.home == *home && known.name() == name)
+    }
+
+    /// `prefix` and the lowest number from `first` on that makes a name which is free in `home`.
+    pub(crate) fn free_name(&self, home: &Weak, prefix: &str, first: u32) -> Result<Name> {
+        for number in first..=u32::MAX {
+            let name = Name::new(CString::try_from_fmt(fmt!("{prefix}{number}"))?.to_bytes())?;
+            if !self.has_device_named(home, name) {
+                return Ok(name);
+            }
+        }
+        Err(ENFILE)
+    }
+
+    /// Fails with `EEXIST` if another device of its namespace has `name`.
+    pub(crate) fn rename(&mut self, device: &Arc<Device>, name: Name) -> Result {
+        let position = self.position_of(device)?;
+        if device.name() == name {
+            return Ok(());
+        }
+        if self.has_device_named(&device.home, name) {
+            return Err(EEXIST);
+        }
+        if let Some(shown) = &mut self.devices[position].services.sysfs {
+            shown.rename(&name)?;
+        }
+        device.rename(name);
+        monitor::on_rename(device);
+        Ok(())
+    }
+
+    /// Moves `device` to `home`, as `name` if one is given. Its users lose it as if it had gone.
+    ///
+    /// Fails with `EOPNOTSUPP` while devices are shared, and with `EEXIST` if the name is taken.
+    pub(crate) fn relocate(
+        &mut self,
+        device: &Arc<Device>,
+        home: Weak,
+        name: Option<Name>,
+    ) -> Result {
+        let (position, name) = (self.position_of(device)?, name.unwrap_or(device.name()));
+        if access::are_devices_shared() {
+            return Err(EOPNOTSUPP);
+        }
+        if self.has_device_named(&home, name) {
+            return Err(EEXIST);
+        }
+        let running = self.devices.remove(position)?.dismiss();
+        let moved = running
+            .restart_in(home, name)
+            .and_then(|running| self.add_device(running));
+        moved.inspect_err(|error| {
+            dev_err!(
+                device.parent(),
+                "{name} is lost until its driver is bound again: {error:?}\n"
+            );
+        })
+    }
+
+    /// Returns the devices of a namespace that is ending to the initial one.
+    pub(crate) fn evacuate(&mut self, ending: &Weak) {
+        let next = |this: &Self| this.devices().find(|it| it.home == *ending).cloned();
+        while let Some(device) = next(self) {
+            let home = Weak::initial();
+            let moved = match self.relocate(&device, home.clone(), None) {
+                Err(EEXIST) => {
+                    let name = self.free_name(&home, "ibdev", device.index);
+                    name.and_then(|name| self.relocate(&device, home, Some(name)))
+                }
+                other => other,
+            };
+            if moved.is_err() {
+                self.remove_device(device.index);
+            }
+        }
+    }
+
+    /// Changes whether all namespaces see each device. Fails with `EBUSY` while there are several.
+    pub(crate) fn share_devices(&mut self, is_shared: bool) -> Result {
+        if is_shared == access::are_devices_shared() {
+            return Ok(());
+        }
+        access::share_devices(is_shared)?;
+        // Whether sysfs sorts a class's devices by namespace is settled when the class is made.
+        for member in &mut self.devices {
+            if let Some(shown) = member.services.sysfs.take() {
+                shown.remove_unannounced();
+            }
+        }
+        self.class = None;
+        let class = self.class()?;
+        self.devices.iter_mut().try_for_each(|member| {
+            member.services.sysfs = Some(sysfs::add(member.device(), &class)?);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queries for the services that have registered with the administrator.
+
+use super::{
+    administrator::{errno_of, Patience},
+    queries::{calling_party, Query, Topic},
+    ServiceRecord, ServiceRequest,
+};
+use crate::device::Device;
+use ib_wire::{mad::Mad, PortNum};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+    time::Delta,
+};
+use kernel_ext::workqueue::Trigger;
+
+const TIMEOUT: Delta = Delta::from_secs(2);
+
+/// The lock is a leaf.
+#[pin_data]
+struct Search {
+    request: ServiceRequest,
+    #[pin]
+    result: Mutex<Option<Result<KVVec<ServiceRecord>>>>,
+    notify: Trigger,
+}
+
+impl Topic for Search {
+    fn question(&self) -> Mad {
+        self.request.to_mad()
+    }
+
+    fn conclude(&self, answer: Result<KVVec<u8>>) {
+        let result = answer.and_then(|message| records_in(&message));
+        *self.result.lock() = Some(result);
+        self.notify.schedule();
+    }
+}
+
+fn records_in(message: &[u8]) -> Result<KVVec<ServiceRecord>> {
+    let mut records = KVVec::new();
+    for record in ServiceRecord::from_answer(message).map_err(errno_of)? {
+        records.push(record, GFP_KERNEL)?;
+    }
+    match records.is_empty() {
+        true => Err(ENODATA),
+        false => Ok(records),
+    }
+}
+
+/// A query for services, which is tried for two seconds. Dropping it cancels it.
+pub struct ServiceQuery {
+    search: Arc<Search>,
+    _query: Query,
+}
+
+impl ServiceQuery {
+    /// Asks on behalf of the calling process, and schedules `notify` when there is a result.
+    ///
+    /// Fails with `EAGAIN` unless the port is active.
+    pub fn start(
+        device: &Device,
+        port: PortNum,
+        request: &ServiceRequest,
+        notify: Trigger,
+    ) -> Result<Self> {
+        let search = pin_init!(Search {
+            request: *request,
+            result <- new_mutex!(None, "ib_core::sa_services"),
+            notify,
+        });
+        let search = Arc::pin_init(search, GFP_KERNEL)?;
+        let patience = Patience::spread_over(TIMEOUT);
+        let query = Query::open(
+            device.port(port)?,
+            search.clone(),
+            calling_party(),
+            patience,
+        )?;
+        query.ask()?;
+        Ok(Self {
+            search,
+            _query: query,
+        })
+    }
+
+    /// Takes the result, once there is one. It is `ENODATA` if no service matches. Sleeps.
+    pub fn take_result(&self) -> Option<Result<KVVec<ServiceRecord>>> {
+        self.search.result.lock().take()
+    }
+}
