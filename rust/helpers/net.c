@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/debugfs.h>
 #include <linux/icmpv6.h>
 #include <linux/netdevice.h>
+#include <linux/seq_file.h>
 #include <linux/skbuff.h>
 #include <linux/tcp.h>
 #include <net/dst_metadata.h>
 #include <net/icmp.h>
+#include <net/netdev_lock.h>
 #include <net/page_pool/helpers.h>
 #include <net/pkt_sched.h>
 #include <net/rtnetlink.h>
+#include <net/sock.h>
 
 static const struct net_device_ops kext_no_netdev_ops;
 
@@ -18,17 +22,22 @@ void kext_netdev_setup(struct net_device *dev)
 	dev->flags = IFF_BROADCAST | IFF_MULTICAST;
 	dev->priv_flags |= IFF_DISABLE_NETPOLL;
 	dev->tx_queue_len = DEFAULT_TX_QUEUE_LEN;
+	/* A packet that is too long needs its route, and a bond asks only once. */
+	netif_keep_dst(dev);
 }
 
 /*
  * The stack may be done with a device that has failed only once RTNL is free.
  * It makes no call to the driver meanwhile.
  */
-int kext_register_netdevice(struct net_device *dev,
+int kext_register_netdevice(struct net_device *dev, struct net *net,
 			    void (*destructor)(struct net_device *))
 {
-	int err = register_netdevice(dev);
+	int err;
 
+	if (net)
+		dev_net_set(dev, net);
+	err = register_netdevice(dev);
 	if (err) {
 		dev->netdev_ops = &kext_no_netdev_ops;
 		dev->rtnl_link_ops = NULL;
@@ -73,11 +82,6 @@ int kext_netdev_set_running(struct net_device *dev, bool up)
 	return dev_change_flags(dev, up ? flags | IFF_UP : flags, NULL);
 }
 
-void kext_netif_keep_dst(struct net_device *dev)
-{
-	netif_keep_dst(dev);
-}
-
 /* Frees @skb. A device that is running keeps its namespace in being. */
 void kext_netdev_report_too_long(struct net_device *dev, struct sk_buff *skb,
 				 u32 mtu)
@@ -94,9 +98,10 @@ void kext_netdev_report_too_long(struct net_device *dev, struct sk_buff *skb,
 	kfree_skb_reason(skb, SKB_DROP_REASON_PKT_TOO_BIG);
 }
 
-void kext_netdev_warn(const struct net_device *dev, const char *text, int len)
+void kext_netdev_log(const struct net_device *dev, bool is_warning,
+		     const char *text, int len)
 {
-	netdev_warn(dev, "%.*s\n", len, text);
+	netdev_printk(is_warning ? KERN_WARNING : KERN_DEBUG, dev, "%.*s\n", len, text);
 }
 
 bool kext_netdev_is_in_current_net(const struct net_device *dev)
@@ -223,24 +228,51 @@ dma_addr_t kext_skb_frag_dma_map(struct device *dev, const skb_frag_t *frag)
 	return dma_mapping_error(dev, addr) ? DMA_MAPPING_ERROR : addr;
 }
 
-/* What a page must keep free behind a packet to become an skb. */
 enum {
+	/* What a page must keep free behind a packet to become an skb. */
 	KEXT_SKB_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info)),
+	/* What brings the data of an skb from NAPI back to a multiple of four. */
+	KEXT_SKB_REALIGNMENT = -NET_IP_ALIGN & 3,
 };
 
-struct page_pool *kext_page_pool_create(struct device *dev, unsigned int order,
-					unsigned int pool_size)
+/* The pool would pass __GFP_ZERO on to its xarray, whose slab cache forbids it. */
+static void kext_page_pool_clear(netmem_ref netmem, void *unused)
+{
+	struct page *page = netmem_to_page(netmem);
+
+	memset(page_address(page), 0, page_size(page));
+}
+
+/*
+ * Makes a pool whose new pages are zeros. The core unlinks pools from a device
+ * only as it unregisters that, so no other may be named.
+ */
+struct page_pool *kext_page_pool_create(struct net_device *netdev,
+					unsigned int order, unsigned int pool_size)
 {
 	struct page_pool_params params = {
 		.order = order,
 		.pool_size = min(pool_size, 16384U),
 		.nid = NUMA_NO_NODE,
-		.dev = dev,
+		.dev = netdev->dev.parent,
 		.dma_dir = DMA_FROM_DEVICE,
 		.flags = PP_FLAG_DMA_MAP,
+		.init_callback = want_init_on_alloc(0) ? NULL : kext_page_pool_clear,
 	};
+	struct page_pool *pool;
 
-	return page_pool_create(&params);
+	netdev_lock(netdev);
+	if (netdev->reg_state == NETREG_REGISTERED)
+		params.netdev = netdev;
+	pool = page_pool_create(&params);
+	netdev_unlock(netdev);
+	return pool;
+}
+
+/* Whether a socket that swap depends on entitles packets to the reserves. */
+bool kext_sk_memalloc_socks(void)
+{
+	return sk_memalloc_socks();
 }
 
 dma_addr_t kext_page_pool_get_dma_addr(const struct page *page)
@@ -267,7 +299,7 @@ void *kext_page_pool_locate(struct page_pool *pool, struct page *page,
 
 void kext_page_pool_free_address(struct page_pool *pool, void *data)
 {
-	page_pool_put_full_page(pool, virt_to_page(data), false);
+	page_pool_put_full_page(pool, virt_to_head_page(data), false);
 }
 
 void kext_page_pool_free(struct page_pool *pool, struct page *page)
@@ -321,10 +353,11 @@ bool kext_page_pool_receive_chain(struct napi_struct *napi,
 	struct sk_buff *skb = NULL;
 
 	if (likely(netif_running(dev) && padding + copied >= dev->hard_header_len))
-		skb = napi_alloc_skb(napi, padding + copied);
+		skb = napi_alloc_skb(napi, KEXT_SKB_REALIGNMENT + padding + copied);
 	if (unlikely(!skb))
 		return false;
 
+	skb_reserve(skb, KEXT_SKB_REALIGNMENT);
 	skb_reset_mac_header(skb);
 	__skb_put_zero(skb, padding);
 	__skb_put_data(skb, page_address(pages[0]), copied);
@@ -352,4 +385,38 @@ bool kext_page_pool_receive_chain(struct napi_struct *napi,
 	skb->protocol = protocol;
 	napi_gro_receive(napi, skb);
 	return true;
+}
+
+unsigned long kext_jiffies(void)
+{
+	return jiffies;
+}
+
+struct kext_debugfs_text {
+	int (*show)(const struct kext_debugfs_text *text, struct seq_file *out);
+};
+
+static int kext_debugfs_text_show(struct seq_file *out, void *unused)
+{
+	const struct kext_debugfs_text *text = out->private;
+
+	return text->show(text, out);
+}
+DEFINE_SHOW_ATTRIBUTE(kext_debugfs_text);
+
+struct dentry *kext_debugfs_create_dir(const char *name)
+{
+	return debugfs_create_dir(name, NULL);
+}
+
+struct dentry *kext_debugfs_create_text(const char *name, struct dentry *parent,
+					const struct kext_debugfs_text *text)
+{
+	return debugfs_create_file(name, 0444, parent, (void *)text,
+				   &kext_debugfs_text_fops);
+}
+
+void kext_debugfs_remove(struct dentry *entry)
+{
+	debugfs_remove(entry);
 }

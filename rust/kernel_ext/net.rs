@@ -6,6 +6,7 @@
 //! holds a [`Registration`] of its [`Operations`]. It receives in a [`napi::Napi`].
 
 mod blank;
+pub mod debugfs;
 mod device;
 pub mod ethtool;
 mod header;

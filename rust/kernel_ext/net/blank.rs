@@ -4,7 +4,7 @@
 
 use super::header::{self, LinkLayer};
 use crate::bindings;
-use core::ptr::NonNull;
+use core::{ptr::NonNull, slice};
 use kernel::{
     prelude::*,
     sync::{
@@ -82,6 +82,22 @@ impl Blank {
         }
         loan.returned.wait_for_completion();
         outcome.and(Err(EINVAL.into()))
+    }
+
+    /// The address that user space has asked for, or zeros.
+    pub fn address(&self) -> &[u8] {
+        let raw = self.as_raw();
+        // SAFETY: The address is so long, and nothing changes it until this is a `Device`.
+        unsafe { slice::from_raw_parts((*raw).dev_addr, (*raw).addr_len.into()) }
+    }
+
+    /// The same for the broadcast address.
+    pub fn broadcast(&self) -> &[u8] {
+        let raw = self.as_raw();
+        // SAFETY: As above.
+        unsafe {
+            slice::from_raw_parts((&raw const (*raw).broadcast).cast(), (*raw).addr_len.into())
+        }
     }
 
     /// Takes note that the device has been registered.

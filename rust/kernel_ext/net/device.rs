@@ -75,7 +75,7 @@ pub struct Config<'a, L: LinkLayer> {
 /// A network device, registered or not. Dropping it sleeps.
 pub struct Device {
     pub(super) blank: Blank,
-    _parent: ARef<kernel::device::Device>,
+    pub(super) parent: ARef<kernel::device::Device>,
 }
 
 impl Device {
@@ -89,7 +89,7 @@ impl Device {
         }
         let this = Self {
             blank,
-            _parent: config.parent.into(),
+            parent: config.parent.into(),
         };
         // SAFETY: Nothing else knows the device yet. `this` keeps the parent alive, and
         // `addr_len` is the length of both addresses.
@@ -139,9 +139,19 @@ impl Device {
 
     /// Logs a warning behind the device's name. A long one is cut short. Any context.
     pub fn warn(&self, message: fmt::Arguments<'_>) {
+        self.log(true, message);
+    }
+
+    /// The same at the level of debugging.
+    pub fn debug(&self, message: fmt::Arguments<'_>) {
+        self.log(false, message);
+    }
+
+    fn log(&self, is_warning: bool, message: fmt::Arguments<'_>) {
         let mut text = [0; 160];
         let _ = Formatter::new(&mut text).write_fmt(message);
+        let (start, len) = (text.as_ptr(), text.len() as c_int);
         // SAFETY: The device is valid, and the helper reads no more than `text` holds.
-        unsafe { bindings::kext_netdev_warn(self.as_raw(), text.as_ptr(), text.len() as c_int) }
+        unsafe { bindings::kext_netdev_log(self.as_raw(), is_warning, start, len) }
     }
 }

@@ -10,6 +10,7 @@ use super::{
 use crate::bindings;
 use core::{marker::PhantomData, ptr, ptr::NonNull};
 use kernel::{
+    container_of,
     error::{from_err_ptr, from_result, to_result},
     prelude::*,
     sync::Arc,
@@ -69,8 +70,16 @@ pub trait Operations: super::Operations {
         given: &dyn Fn(u16) -> Option<u16>,
     ) -> Result<(), Refusal>;
 
+    /// The device has been registered or renamed, or else is losing its name. It may sleep.
+    fn on_name(&self, name: Option<&CStr>);
+
     /// This child is being deleted, and will be unregistered by the time that RTNL is free.
     fn on_delete(&self);
+}
+
+struct Tables {
+    ops: Opaque<bindings::rtnl_link_ops>,
+    notifier: Opaque<bindings::notifier_block>,
 }
 
 /// Keeps a kind registered. Of its devices, user space can create and delete only children.
@@ -78,28 +87,29 @@ pub trait Operations: super::Operations {
 ///
 /// # Invariants
 ///
-/// `ops` is registered.
+/// Both `tables` are registered.
 pub struct Kind<T> {
-    ops: Pin<KBox<Opaque<bindings::rtnl_link_ops>>>,
+    tables: Pin<KBox<Tables>>,
     _driver: PhantomData<fn(&T)>,
 }
 
-// SAFETY: Only C touches the table, under its own locks.
+// SAFETY: Only C touches the tables, under its own locks.
 unsafe impl<T> Send for Kind<T> {}
 // SAFETY: As above.
 unsafe impl<T> Sync for Kind<T> {}
 
 impl<T> Kind<T> {
     pub(super) fn as_raw(&self) -> *mut bindings::rtnl_link_ops {
-        self.ops.get()
+        self.tables.ops.get()
     }
 }
 
 impl<T: Operations> Kind<T> {
     /// Registers the kind, or fails with `EEXIST` if its name is taken.
     pub fn register() -> Result<Arc<Self>> {
-        let ops = KBox::pin(Opaque::<bindings::rtnl_link_ops>::zeroed(), GFP_KERNEL)?;
-        let raw = ops.get();
+        let (ops, notifier) = (Opaque::zeroed(), Opaque::zeroed());
+        let tables = KBox::pin(Tables { ops, notifier }, GFP_KERNEL)?;
+        let (raw, notifier) = (tables.ops.get(), tables.notifier.get());
         // SAFETY: The table is zeroed and ours, and `drop` unregisters it before it is freed.
         to_result(unsafe {
             (*raw).kind = T::KIND.as_char_ptr();
@@ -114,8 +124,41 @@ impl<T: Operations> Kind<T> {
             (*raw).dellink = Some(Self::dellink);
             bindings::rtnl_link_register(raw)
         })?;
+        // SAFETY: The same holds for the notifier. If that fails, no device has the kind yet.
+        unsafe {
+            (*notifier).notifier_call = Some(Self::notify);
+            to_result(bindings::register_netdevice_notifier(notifier))
+                .inspect_err(|_| bindings::rtnl_link_unregister(raw))?;
+        }
         let _driver = PhantomData;
-        Ok(Arc::new(Self { ops, _driver }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { tables, _driver }, GFP_KERNEL)?)
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the notifier of a `Kind<T>`.
+    unsafe extern "C" fn notify(
+        notifier: *mut bindings::notifier_block,
+        event: c_ulong,
+        details: *mut c_void,
+    ) -> c_int {
+        let has_name = match event as bindings::netdev_cmd {
+            bindings::netdev_cmd_NETDEV_REGISTER | bindings::netdev_cmd_NETDEV_CHANGENAME => true,
+            bindings::netdev_cmd_NETDEV_UNREGISTER => false,
+            _ => return bindings::NOTIFY_DONE as c_int,
+        };
+        // SAFETY: The tables live while they are registered, and the details name a valid device.
+        // Only a `Registration<T>` registers one of this kind. The stack holds RTNL for these
+        // events, and sends the last of them before it calls the destructor.
+        unsafe {
+            let tables = &*container_of!(Opaque::cast_from(notifier), Tables, notifier);
+            let device = (*details.cast::<bindings::netdev_notifier_info>()).dev;
+            if ptr::eq((*device).rtnl_link_ops, tables.ops.get()) {
+                let name = has_name.then(|| Registered::from_raw(device).name());
+                driver::<T>(device).on_name(name);
+            }
+        }
+        bindings::NOTIFY_DONE as c_int
     }
 
     extern "C" fn get_size(_device: *const bindings::net_device) -> usize {
@@ -259,7 +302,10 @@ unsafe fn answer(extack: *mut bindings::netlink_ext_ack, outcome: Result<(), Ref
 
 impl<T> Drop for Kind<T> {
     fn drop(&mut self) {
-        // SAFETY: The table is registered, and a device of this kind would hold `self`.
-        unsafe { bindings::rtnl_link_unregister(self.as_raw()) }
+        // SAFETY: The tables are registered, and a device of this kind would hold `self`.
+        unsafe {
+            bindings::unregister_netdevice_notifier(self.tables.notifier.get());
+            bindings::rtnl_link_unregister(self.as_raw());
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
 };
 use core::ptr::NonNull;
 use kernel::{
-    bindings::{GFP_ATOMIC, GFP_KERNEL as GFP_SLEEP, __GFP_NOWARN, __GFP_ZERO},
+    bindings::{GFP_ATOMIC, GFP_KERNEL as GFP_SLEEP, __GFP_NOWARN},
     device::Device,
     dma::DmaAddress,
     error::from_err_ptr,
@@ -18,6 +18,9 @@ use kernel::{
 };
 
 const FROM_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction_DMA_FROM_DEVICE;
+
+/// `__GFP_MEMALLOC`, which bindgen cannot read.
+const USE_RESERVES: u32 = 1 << bindings::___GFP_MEMALLOC_BIT;
 
 pub(super) type Page = NonNull<bindings::page>;
 
@@ -37,11 +40,14 @@ unsafe impl Send for Pages {}
 unsafe impl Sync for Pages {}
 
 impl Pages {
-    /// Makes a pool of pages of `order`, which keeps up to `spares` for reuse.
-    pub(super) fn new(device: &Device, order: u32, spares: u32) -> Result<Arc<Self>> {
+    /// Makes a pool of pages of `order`, which keeps up to `spares` for reuse. They are mapped
+    /// for the parent of `netdev`.
+    pub(super) fn new(netdev: &super::Device, order: u32, spares: u32) -> Result<Arc<Self>> {
+        let device = &*netdev.parent;
         let lease = Lease::new(device)?;
-        // SAFETY: The device is valid, and the pool takes its own reference.
-        let raw = unsafe { bindings::kext_page_pool_create(raw(device), order, spares) };
+        // SAFETY: Both devices are valid. The pool takes its own reference to the parent, and
+        // names `netdev` only while that is registered.
+        let raw = unsafe { bindings::kext_page_pool_create(netdev.as_raw(), order, spares) };
         let pages = Self {
             raw: from_err_ptr(raw)?,
             device: device.into(),
@@ -57,16 +63,28 @@ impl Pages {
     /// Nobody else may be taking a page from this pool.
     #[inline(always)]
     pub(super) unsafe fn take(&self, may_sleep: bool) -> Result<Page> {
-        let flags = match may_sleep {
-            true => GFP_SLEEP,
-            false => GFP_ATOMIC | __GFP_NOWARN,
-        };
         // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
-        let page = unsafe { bindings::page_pool_alloc_pages(self.raw, flags | __GFP_ZERO) };
-        NonNull::new(page).ok_or(ENOMEM)
+        allocate(may_sleep, |flags| unsafe {
+            bindings::page_pool_alloc_pages(self.raw, flags)
+        })
     }
 
-    /// The same, with its mapping.
+    /// Returns `len` bytes of an initialised page, by their offset. Others may have the rest.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::take`].
+    #[inline(always)]
+    pub(super) unsafe fn take_fragment(&self, len: u32, may_sleep: bool) -> Result<(Page, u32)> {
+        let mut offset = 0;
+        // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
+        let page = allocate(may_sleep, |flags| unsafe {
+            bindings::page_pool_alloc_frag(self.raw, &mut offset, len, flags)
+        })?;
+        Ok((page, offset))
+    }
+
+    /// Returns a whole page, with its mapping.
     ///
     /// # Safety
     ///
@@ -115,6 +133,26 @@ impl Pages {
         // SAFETY: By the caller's promise.
         unsafe { bindings::kext_dma_sync_single_for_cpu(device, part.address, len, FROM_DEVICE) }
     }
+}
+
+/// Swap over the network needs its packets most when memory has run out, so it gets the reserves.
+#[inline(always)]
+fn allocate(may_sleep: bool, mut attempt: impl FnMut(u32) -> *mut bindings::page) -> Result<Page> {
+    let flags = match may_sleep {
+        true => GFP_SLEEP,
+        false => GFP_ATOMIC | __GFP_NOWARN,
+    };
+    match NonNull::new(attempt(flags)) {
+        Some(page) => Ok(page),
+        None if may_use_reserves() => NonNull::new(attempt(flags | USE_RESERVES)).ok_or(ENOMEM),
+        None => Err(ENOMEM),
+    }
+}
+
+#[cold]
+fn may_use_reserves() -> bool {
+    // SAFETY: The helper has no preconditions.
+    unsafe { bindings::kext_sk_memalloc_socks() }
 }
 
 impl Drop for Pages {

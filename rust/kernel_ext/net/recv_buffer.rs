@@ -18,6 +18,12 @@ const TAILROOM: usize = bindings::KEXT_SKB_TAILROOM as usize;
 /// Room for the headers that forwarding may add, as `NET_SKB_PAD` gives.
 const HEADROOM: usize = 64;
 
+/// What undoes `NET_IP_ALIGN`, which is for link headers whose length is no multiple of four.
+const REALIGNMENT: usize = bindings::KEXT_SKB_REALIGNMENT as usize;
+
+/// Whether pages are so large that buffers share them, lest a socket be charged for all of one.
+const SHARES_PAGES: bool = PAGE_SIZE > 8192;
+
 /// What the network header is aligned to.
 const CACHE_LINE: usize = 64;
 
@@ -55,8 +61,8 @@ pub struct Frame {
 ///
 /// # Invariants
 ///
-/// Each of `pages` is of `size` bytes. `len` of them at `offset` leave an skb its headroom and
-/// tailroom.
+/// A buffer has `size` bytes of one of `pages`, and that is all of it unless [`SHARES_PAGES`].
+/// `len` of them at `offset` leave an skb its headroom and tailroom.
 pub struct RecvPool {
     pages: Arc<Pages>,
     size: u32,
@@ -67,16 +73,17 @@ pub struct RecvPool {
 impl RecvPool {
     /// Creates a pool of buffers of `len` bytes, which keeps up to `spares` pages for reuse.
     /// `network_offset` is where the network header will be in a buffer.
-    pub fn new(device: &Device, len: u16, network_offset: u8, spares: u32) -> Result<Self> {
+    pub fn new(device: &super::Device, len: u16, network_offset: u8, spares: u32) -> Result<Self> {
         if len == 0 {
             return Err(EINVAL);
         }
         let network_offset = usize::from(network_offset);
         let offset = (HEADROOM + network_offset).next_multiple_of(CACHE_LINE) - network_offset;
-        let size = (offset + usize::from(len) + TAILROOM).next_power_of_two();
-        let size = size.max(PAGE_SIZE);
+        let needed = (offset + usize::from(len) + TAILROOM).next_multiple_of(CACHE_LINE);
+        let page_size = needed.next_power_of_two().max(PAGE_SIZE);
+        let size = if SHARES_PAGES { needed } else { page_size };
         Ok(Self {
-            pages: Pages::new(device, (size / PAGE_SIZE).trailing_zeros(), spares)?,
+            pages: Pages::new(device, (page_size / PAGE_SIZE).trailing_zeros(), spares)?,
             size: size.try_into()?,
             offset: offset.try_into()?,
             len: len.into(),
@@ -87,12 +94,19 @@ impl RecvPool {
     #[inline(always)]
     fn renew(&mut self, place: &mut Place, may_sleep: bool) -> Result {
         // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
-        let page = unsafe { self.pages.take(may_sleep) }?.as_ptr();
-        let (address, needs_sync) = (&mut place.segment.address, &mut place.needs_sync);
-        // SAFETY: The page is ours, and of this pool.
-        place.page = unsafe {
-            bindings::kext_page_pool_locate(self.pages.raw, page, self.offset, address, needs_sync)
+        let (page, start) = unsafe {
+            match SHARES_PAGES {
+                true => self.pages.take_fragment(self.size, may_sleep)?,
+                false => (self.pages.take(may_sleep)?, 0),
+            }
         };
+        let (pool, offset) = (self.pages.raw, start.wrapping_add(self.offset));
+        let (address, needs_sync) = (&mut place.segment.address, &mut place.needs_sync);
+        // SAFETY: The page is of this pool, and we have a part in it.
+        let page = unsafe {
+            bindings::kext_page_pool_locate(pool, page.as_ptr(), offset, address, needs_sync)
+        };
+        place.page = page.wrapping_byte_add(start as usize);
         Ok(())
     }
 
@@ -117,7 +131,7 @@ impl RecvPool {
     fn build_around(&mut self, _napi: &napi::Context, buffer: &mut RecvBuffer) -> Result<RawSkb> {
         let full = buffer.place.page;
         self.renew(&mut buffer.place, false)?;
-        // SAFETY: The page has this size and is ours, and softirqs are off while NAPI polls.
+        // SAFETY: So many bytes of the page are ours, and softirqs are off while NAPI polls.
         let skb = unsafe { bindings::napi_build_skb(full, self.size) };
         if skb.is_null() {
             // SAFETY: The page is the pool's, and still ours.
@@ -140,7 +154,7 @@ impl RecvPool {
         let bytes = buffer.get(frame.bytes.clone()).ok_or(EINVAL)?;
         let len = bytes.len();
         let (skb, offset) = if len <= MAX_COPIED {
-            (copy_of(napi, bytes)?, 0)
+            (copy_of(napi, bytes)?, REALIGNMENT as u32)
         } else if Arc::ptr_eq(&self.pages, &buffer.pages) {
             let offset = self.offset.wrapping_add(frame.bytes.start as u32);
             (self.build_around(napi, buffer)?, offset)
@@ -164,16 +178,17 @@ impl RecvPool {
     }
 }
 
-/// Makes an skb that counts as empty, with `bytes` at the start of its room.
+/// Makes an skb that counts as empty, with `bytes` at [`REALIGNMENT`] in its room.
 #[inline(always)]
 fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<RawSkb> {
+    let room = REALIGNMENT.wrapping_add(bytes.len());
     // SAFETY: `napi` is being polled here.
-    let skb = unsafe { bindings::napi_alloc_skb(napi.as_raw(), bytes.len() as u32) };
+    let skb = unsafe { bindings::napi_alloc_skb(napi.as_raw(), room as u32) };
     if skb.is_null() {
         return Err(ENOMEM);
     }
     // SAFETY: The skb is new, and has the room that was asked for.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data, bytes.len()) };
+    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data.add(REALIGNMENT), bytes.len()) };
     Ok(skb)
 }
 
@@ -196,7 +211,7 @@ impl Place {
 ///
 /// # Invariants
 ///
-/// `place` lies in an initialised page of `pages` that nothing else refers to.
+/// `place` lies in an initialised part of one of `pages` that nothing else refers to.
 pub struct RecvBuffer {
     pages: Arc<Pages>,
     place: Place,

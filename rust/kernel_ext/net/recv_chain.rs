@@ -24,7 +24,7 @@ pub struct ChainPool(Arc<Pages>);
 
 impl ChainPool {
     /// Creates a pool that keeps up to `spares` pages for reuse.
-    pub fn new(device: &Device, spares: u32) -> Result<Self> {
+    pub fn new(device: &super::Device, spares: u32) -> Result<Self> {
         Pages::new(device, 0, spares).map(Self)
     }
 

@@ -2,7 +2,10 @@
 
 //! Registering a device, and the `net_device_ops` through which the stack calls its driver.
 
-use super::{ethtool, link, Device, Features, Registered, Rtnl, SkBuff, Stats, Transmit, TxQueue};
+use super::{
+    ethtool, ip::Namespace, link, Device, Features, Registered, Rtnl, SkBuff, Stats, Transmit,
+    TxQueue,
+};
 use crate::{
     bindings,
     sysfs::{Added, Directory},
@@ -143,13 +146,15 @@ pub struct Registration<T: Operations> {
 }
 
 impl<T: Operations> Registration<T> {
-    /// Registers the device of `queue`, as a child if it has a `parent`.
+    /// Registers the device of `queue`, as a child if it has a `parent`. Without a `namespace` it
+    /// goes to the one that user space has asked for, or else to the first.
     ///
     /// Fails with `EBUSY` if the device has ever been registered.
     pub fn new(
         rtnl: &Rtnl,
         kind: &Arc<link::Kind<T>>,
         parent: Option<Arc<Device>>,
+        namespace: Option<&Namespace>,
         queue: Arc<TxQueue<T::Transmit>>,
         driver: T,
     ) -> Result<Self> {
@@ -166,15 +171,16 @@ impl<T: Operations> Registration<T> {
         if device.state(rtnl) != bindings::netdev_reg_state_NETREG_UNINITIALIZED {
             return Err(EBUSY);
         }
+        let net = namespace.map_or(ptr::null_mut(), |namespace| namespace.0);
         // SAFETY: The stack does not know the device, and RTNL keeps others from registering it.
         // The tables are static. After a failure the helper has ended all calls, and otherwise
-        // `drop` does before `private` and `kind` go.
+        // `drop` does before `private` and `kind` go. A namespace lasts while it has devices.
         to_result(unsafe {
             *private_slot(raw) = Arc::as_ptr(&private);
             (*raw).netdev_ops = NetDeviceOps::<T>::TABLE;
             (*raw).ethtool_ops = ethtool::EthtoolOps::<T>::TABLE;
             (*raw).rtnl_link_ops = kind.as_raw();
-            bindings::kext_register_netdevice(raw, Some(NetDeviceOps::<T>::destructor))
+            bindings::kext_register_netdevice(raw, net, Some(NetDeviceOps::<T>::destructor))
         })?;
         device.blank.keep();
         Ok(Self {

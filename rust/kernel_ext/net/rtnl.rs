@@ -112,10 +112,12 @@ impl Registered {
         unsafe { bindings::netdev_update_features(self.0.get()) }
     }
 
-    /// Lets packets keep their routes from now on, which [`Device::report_too_long`] needs.
-    pub fn keep_routes(&self) {
-        // SAFETY: The device is valid, and RTNL is held.
-        unsafe { bindings::kext_netif_keep_dst(self.0.get()) }
+    /// Its broadcast address. Fails with `EINVAL` if that is no `A`.
+    pub fn broadcast<A: FromBytes>(&self) -> Result<A> {
+        let raw = self.0.get();
+        // SAFETY: The device is valid, and its addresses change only under RTNL.
+        let (bytes, len) = unsafe { ((*raw).broadcast, (*raw).addr_len) };
+        A::read_from_bytes(&bytes[..len.into()]).map_err(|_| EINVAL)
     }
 
     /// Whether the administrator has set the device up.

@@ -66,6 +66,13 @@ impl SkBuff {
         unsafe { (*self.0.as_ptr()).len as usize }
     }
 
+    /// The memory that the packet takes.
+    #[inline]
+    pub fn true_size(&self) -> usize {
+        // SAFETY: The packet is valid.
+        unsafe { (*self.0.as_ptr()).truesize as usize }
+    }
+
     /// The bytes before the fragments.
     #[inline]
     pub fn head(&self) -> &[u8] {

@@ -43,6 +43,11 @@ impl Ah {
         })
     }
 
+    /// The attributes that it was made with.
+    pub fn attr(&self) -> &AhAttr {
+        &self.0.attr
+    }
+
     /// Asks the driver for the attributes, or fails with `EOPNOTSUPP`.
     pub fn query(&self) -> Result<AhAttr> {
         let table = &self.0.parent()?.device().address_handles;

@@ -10,7 +10,6 @@ use zerocopy_derive::{Immutable, KnownLayout, Unaligned};
 /// A transient group of link-local scope.
 const MGID_PREFIX: [u8; 2] = [0xff, 0x12];
 const IPV4_SIGNATURE: [u8; 2] = [0x40, 0x1b];
-const IPV6_SIGNATURE: [u8; 2] = [0x60, 0x1b];
 
 /// The flag of an interface that accepts reliable connections.
 const CONNECTIONS: u32 = 1 << 31;
@@ -59,8 +58,20 @@ impl HardwareAddress {
         self.flags_and_qpn.get() & CONNECTIONS != 0
     }
 
-    pub(crate) fn broadcast(pkey: Pkey) -> Self {
-        Self::new(Qpn::MULTICAST, broadcast_group(pkey))
+    /// The address that `bytes` hold, unless they are blank.
+    pub(crate) fn given(bytes: &[u8]) -> Option<Self> {
+        Self::read_from_bytes(bytes)
+            .ok()
+            .filter(|&it| it != Self::default())
+    }
+
+    pub(crate) fn of_group(mgid: Gid) -> Self {
+        Self::new(Qpn::MULTICAST, mgid)
+    }
+
+    /// The address of the same group in another partition.
+    pub(crate) fn in_partition(self, pkey: Pkey) -> Self {
+        Self::of_group(in_partition(self.gid(), pkey))
     }
 
     #[inline]
@@ -83,11 +94,11 @@ impl HardwareAddress {
         }
     }
 
-    /// The group that an entry of the multicast list names, if it is one of IP's.
-    pub(crate) fn ip_group(&self) -> Option<Gid> {
-        let [a, b, c, d, ..] = self.gid;
-        let is_ip = [a, b] == MGID_PREFIX && matches!([c, d], IPV4_SIGNATURE | IPV6_SIGNATURE);
-        (is_ip && self.qpn() == Qpn::MULTICAST).then(|| self.gid())
+    /// The group that an entry of the multicast list names, if it is on the link of `broadcast`:
+    /// one of the same scope, whose signature differs only in the protocol.
+    pub(crate) fn ip_group(&self, broadcast: Gid) -> Option<Gid> {
+        let is_ours = [0, 1, 3].iter().all(|&at| self.gid[at] == broadcast.0[at]);
+        (is_ours && self.qpn() == Qpn::MULTICAST).then(|| self.gid())
     }
 }
 
@@ -99,7 +110,7 @@ pub(crate) fn in_partition(mut group: Gid, pkey: Pkey) -> Gid {
     group
 }
 
-/// The group that makes a partition one IP link.
+/// The group that makes a partition one IP link, unless the administrator names another.
 pub(crate) fn broadcast_group(pkey: Pkey) -> Gid {
     let mut group = [0; 16];
     group[..2].copy_from_slice(&MGID_PREFIX);

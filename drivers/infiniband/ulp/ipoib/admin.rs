@@ -8,6 +8,7 @@ use crate::{
     header::InfiniBand,
     shared::{RecvCounters, Shared},
     transmit::Transmitter,
+    transport::moderate,
 };
 use ib_core::device::CqModeration;
 use ib_wire::Gid;
@@ -22,6 +23,7 @@ use kernel_ext::net::{
     Addresses, Blank, Counter, Features, Registered, Stats,
 };
 
+pub(crate) mod debugfs;
 mod settings;
 pub(crate) mod sysfs;
 
@@ -38,14 +40,16 @@ pub(crate) struct Admin {
     shared: Arc<Shared>,
     settings: Arc<Settings>,
     kin: Kin,
+    files: Pin<KBox<debugfs::Files>>,
 }
 
 impl Admin {
-    pub(crate) fn new(settings: Arc<Settings>, kin: Kin) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>, kin: Kin, files: Pin<KBox<debugfs::Files>>) -> Self {
         Self {
             shared: settings.shared.clone(),
             settings,
             kin,
+            files,
         }
     }
 
@@ -66,7 +70,10 @@ impl net::Operations for Admin {
     type Transmit = Transmitter;
 
     fn open(&self, device: &Registered) -> Result {
-        self.shared.wishes.lock().is_up = true;
+        let mut wishes = self.shared.wishes.lock();
+        wishes.broadcast = device.broadcast::<HardwareAddress>()?.gid();
+        wishes.is_up = true;
+        drop(wishes);
         self.shared.control.schedule();
         self.set_children_running(device, true);
         Ok(())
@@ -109,7 +116,7 @@ impl net::Operations for Admin {
         {
             return Err(EINVAL);
         }
-        let broadcast = HardwareAddress::broadcast(self.shared.pkey());
+        let broadcast: HardwareAddress = device.broadcast()?;
         device.set_addresses(address.as_bytes(), broadcast.as_bytes())?;
         let guid = (guid != first.guid()).then_some(guid);
         self.shared.wishes.lock().guid = guid;
@@ -122,9 +129,9 @@ impl net::Operations for Admin {
     }
 
     fn set_multicast(&self, addresses: Addresses<'_>) -> Result {
-        let mut groups = KVVec::new();
+        let (mut groups, broadcast) = (KVVec::new(), self.shared.wishes.lock().broadcast);
         let addresses = addresses.filter_map(|bytes| HardwareAddress::ref_from_bytes(bytes).ok());
-        for group in addresses.filter_map(HardwareAddress::ip_group) {
+        for group in addresses.filter_map(|address| address.ip_group(broadcast)) {
             groups.push(group, GFP_KERNEL)?;
         }
         self.shared.wishes.lock().groups = Some(groups);
@@ -163,7 +170,7 @@ impl net::Operations for Admin {
 }
 
 impl ethtool::Operations for Admin {
-    const DRIVER: &'static CStr = c"ib_ipoib";
+    const DRIVER: &'static CStr = crate::C_NAME;
 
     const STATISTICS: &'static [Statistic] = &[
         (c"rx_packets", |stats| stats.rx_packets),
@@ -195,11 +202,14 @@ impl ethtool::Operations for Admin {
 
     /// The CQ outlives a close, and with it the moderation.
     fn set_coalescing(&self, wanted: Coalescing) -> Result {
+        if wanted.frames.max(wanted.usecs) > u16::MAX.into() {
+            return Err(EINVAL);
+        }
         let moderation = CqModeration {
             count: wanted.frames,
             period_us: wanted.usecs,
         };
-        self.shared.transport.recv_cq.moderate(moderation)?;
+        moderate(&self.shared.transport.recv_cq, moderation)?;
         self.shared.wishes.lock().moderation = moderation;
         self.shared.control.schedule();
         Ok(())
@@ -258,6 +268,10 @@ impl link::Operations for Admin {
         let options = read_options(given)?;
         options.check(&self.shared)?;
         Ok(family.adopt(device.rtnl(), &self.shared, child, pkey, options)?)
+    }
+
+    fn on_name(&self, name: Option<&CStr>) {
+        self.files.rename(&self.settings, name);
     }
 
     fn on_delete(&self) {

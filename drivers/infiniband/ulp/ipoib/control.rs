@@ -6,6 +6,7 @@
 //! for. It waits for the card, but never for the subnet manager, and never takes RTNL.
 
 use crate::{
+    listing::Listing,
     receive::{Receiver, Ring},
     shared::{Shared, Status},
     transmit::Transmitter,
@@ -14,6 +15,7 @@ use crate::{
 use ib_wire::{Gid, PortState, Qkey};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::{
+    mm::without_io,
     net::{napi::Napi, TxQueue},
     workqueue::Trigger,
 };
@@ -44,6 +46,34 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// Hands up to `room` of the transmitter's requests to `serve`. The rest keep waiting.
+    fn serve_requests<K>(
+        &self,
+        room: usize,
+        take: impl Fn(&mut Transmitter) -> Option<K>,
+        mut serve: impl FnMut(K),
+    ) {
+        for _ in 0..room {
+            match self.queue.with(|transmitter, _| take(transmitter)) {
+                Some(request) => serve(request),
+                None => return,
+            }
+        }
+        // Those that were answered at once have left room, and no other news of that will come.
+        if room > 0 {
+            self.shared.control.schedule();
+        }
+    }
+
+    fn report_too_long(&self) {
+        for (skb, mtu) in self
+            .queue
+            .with(|transmitter, _| transmitter.take_too_long())
+        {
+            self.shared.netdev.report_too_long(skb, mtu);
+        }
+    }
+
     /// Resets a QP, and gives the transmitter back the buffers that it had.
     fn reset(&self, qp: &SendQp) {
         let unsent = |buffer| {
@@ -90,7 +120,26 @@ impl Control {
         }
     }
 
+    /// Writeback may be waiting for the way to a peer, so no allocation here may wait for I/O.
     pub(crate) fn run(&mut self) {
+        without_io(|| {
+            self.advance();
+            self.context.report_too_long();
+            if self.context.shared.alarms.listing_wanted.take() {
+                *self.context.shared.listing.lock() = self.list();
+            }
+        });
+    }
+
+    fn list(&self) -> Result<Listing> {
+        let mut listing = Listing::default();
+        if let Some(member) = &self.member {
+            member.list(&self.context, &mut listing)?;
+        }
+        Ok(listing)
+    }
+
+    fn advance(&mut self) {
         let shared = self.context.shared.clone();
         let facts = self.read_facts();
         let outcome = facts.and_then(|facts| self.converge(facts.goal()));
@@ -130,7 +179,7 @@ impl Control {
                 port.attr().state,
                 PortState::Active | PortState::ActiveDefer
             ),
-            identity: Identity::of(port, wishes.guid, shared.partition)?,
+            identity: Identity::of(port, &wishes, shared.partition)?,
         })
     }
 
@@ -192,7 +241,7 @@ impl Control {
             .transport
             .qp
             .make_ready(shared.port, pkey_index, qkey)?;
-        *self.receiver.disable() = Some(Ring::post(shared, identity.pkey)?);
+        *self.receiver.disable() = Some(Ring::post(shared, identity.broadcast)?);
         self.receiver.enable();
         self.started = Some(identity);
         Ok(())

@@ -3,10 +3,11 @@
 //! A port's own interface, and the children that it has for other partitions.
 
 use crate::{
-    admin::{sysfs, Admin, Options},
+    admin::{sysfs, Options},
     header::InfiniBand,
     interface::{Interface, Plan},
     shared::Shared,
+    Driver,
 };
 use ib_core::device::{Attached, Device, Port};
 use ib_wire::Pkey;
@@ -16,11 +17,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use kernel_ext::{
-    net::{
-        self,
-        link::{self, Refusal},
-        Blank, Rtnl,
-    },
+    net::{self, link::Refusal, Blank, Rtnl},
     new_worker,
     workqueue::{OrderedQueue, Trigger, Worker},
 };
@@ -38,16 +35,12 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub(crate) fn new(
-        kind: &Arc<link::Kind<Admin>>,
-        device: &Arc<Device>,
-        port: &Port,
-    ) -> Result<Self> {
+    pub(crate) fn new(driver: &Driver, device: &Arc<Device>, port: &Port) -> Result<Self> {
         let mut undertaker =
             new_worker!(&OrderedQueue::new(c"ipoib_children")?, "ipoib::undertaker")?;
         let trigger = undertaker.trigger().clone();
         let family = pin_init!(Family {
-            kind: kind.clone(),
+            driver: driver.clone(),
             undertaker: trigger,
             children <- new_mutex!(Some(KVec::new()), "ipoib::children"),
         });
@@ -63,7 +56,7 @@ impl Head {
             options: Options::default(),
         };
         let rtnl = Rtnl::lock();
-        let interface = Interface::new(&rtnl, kind, plan)?;
+        let interface = Interface::new(&rtnl, driver, plan)?;
         let shown = sysfs::of_parent(&interface.settings, &family)
             .and_then(|files| interface.show(&rtnl, files))
             .and_then(|()| port.attach_interface(&interface.shared().netdev));
@@ -138,7 +131,7 @@ impl Child {
 /// Dropping a child takes RTNL, so neither that nor the family's lock may be held then.
 #[pin_data]
 pub(crate) struct Family {
-    kind: Arc<link::Kind<Admin>>,
+    driver: Driver,
     undertaker: Trigger,
     /// `None` once the parent is leaving.
     #[pin]
@@ -183,7 +176,7 @@ impl Family {
             kin,
             options,
         };
-        let interface = Interface::new(rtnl, &self.kind, plan)?;
+        let interface = Interface::new(rtnl, &self.driver, plan)?;
         let mut child = Child {
             interface,
             is_named_by_pkey: false,
@@ -231,7 +224,6 @@ impl Family {
 
     /// Deletes a child that [`Self::create`] has made.
     pub(crate) fn delete(&self, typed: u16) -> Result {
-        partition(typed).map_err(|refusal| refusal.error)?;
         let rtnl = Rtnl::lock();
         let child = self.remove(|child| child.is_named(&rtnl, typed));
         drop(rtnl);

@@ -16,7 +16,10 @@ use admin::Admin;
 use family::Head;
 use ib_core::{client, device::Device};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::link;
+use kernel_ext::{
+    module::Alias,
+    net::{debugfs::Directory, link},
+};
 
 mod address;
 mod admin;
@@ -24,7 +27,9 @@ mod control;
 mod family;
 mod header;
 mod interface;
+mod listing;
 mod mtu;
+mod params;
 mod publish;
 mod receive;
 mod shared;
@@ -40,36 +45,37 @@ module! {
     description: "IP over InfiniBand",
     license: "GPL",
     alias: ["rtnl-link-ipoib"],
-    params: {
-        send_queue_size: u32 {
-            default: 128,
-            description: "Sends that an interface can have under way (128 to 8192)",
-        },
-        recv_queue_size: u32 {
-            default: 256,
-            description: "Receive buffers of an interface (2 to 8192)",
-        },
-    },
 }
+
+/// The name under which tools know the driver.
+const C_NAME: &CStr = c"ib_ipoib";
 
 struct IpoibModule {
     _client: client::Registration,
+    _alias: Alias,
 }
 
 impl kernel::Module for IpoibModule {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        let kind = link::Kind::register()?;
-        Ok(Self {
-            _client: client::Registration::new(Ipoib { kind })?,
-        })
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        params::normalise();
+        let _alias = Alias::new(module, C_NAME)?;
+        let driver = Driver {
+            kind: link::Kind::register()?,
+            debugfs: Directory::new(c"ipoib")?,
+        };
+        let _client = client::Registration::new(driver)?;
+        Ok(Self { _client, _alias })
     }
 }
 
-struct Ipoib {
+/// What all interfaces share.
+#[derive(Clone)]
+struct Driver {
     kind: Arc<link::Kind<Admin>>,
+    debugfs: Arc<Directory>,
 }
 
-impl client::Client for Ipoib {
+impl client::Client for Driver {
     const NAME: &'static CStr = c"ipoib";
 
     type Data = KVec<Head>;
@@ -84,7 +90,7 @@ impl client::Client for Ipoib {
 
         let mut interfaces = KVec::new();
         for port in device.ports() {
-            match Head::new(&self.kind, device, port) {
+            match Head::new(self, device, port) {
                 Ok(interface) => interfaces.push(interface, GFP_KERNEL)?,
                 Err(error) => dev_warn!(
                     device.parent(),

@@ -3,19 +3,22 @@
 //! Putting an interface together, and taking it apart.
 
 use crate::{
-    address::HardwareAddress,
-    admin::{Admin, Mode, Options, Settings},
+    address::{broadcast_group, HardwareAddress},
+    admin::{debugfs::Files, Admin, Mode, Options, Settings},
     control::{Control, Identity},
     family::Kin,
     header::InfiniBand,
+    listing::Listing,
     mtu::{self, MtuPolicy},
     publish::publish,
     receive::Receiver,
     shared::{Shared, Status, Wishes},
     transmit::{SendCompletions, Transmitter},
     transport::Transport,
+    Driver,
 };
 use ib_core::device::{Device, Port, Subscription};
+use ib_wire::{Gid, Pkey};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -24,7 +27,7 @@ use kernel::{
 };
 use kernel_ext::{
     net::{
-        self, link,
+        self,
         napi::{Napi, Slot},
         Blank, Registration, Rtnl, TxQueue,
     },
@@ -57,7 +60,7 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    pub(crate) fn new(rtnl: &Rtnl, kind: &Arc<link::Kind<Admin>>, plan: Plan<'_>) -> Result<Self> {
+    pub(crate) fn new(rtnl: &Rtnl, driver: &Driver, plan: Plan<'_>) -> Result<Self> {
         let Plan {
             blank,
             device,
@@ -120,23 +123,19 @@ impl Interface {
             },
             GFP_KERNEL,
         )?;
+        let files = Files::new(driver.debugfs.clone())?;
         let published = shared.clone();
         publisher.load(move || publish(&published))?;
-        let parent = match &kin {
-            Kin::Parent(_) => None,
-            Kin::Child { parent, .. } => Some(parent.netdev.clone()),
+        let (parent, home) = match &kin {
+            Kin::Parent(_) => (None, Some(device.namespace()?)),
+            Kin::Child { parent, .. } => (Some(parent.netdev.clone()), None),
         };
 
         // Neither the registration nor the publisher can be dropped under RTNL, so they come last.
-        let admin = Admin::new(settings.clone(), kin);
-        let registration = Registration::new(rtnl, kind, parent, queue, admin)?;
+        let admin = Admin::new(settings.clone(), kin, files);
+        let registration =
+            Registration::new(rtnl, &driver.kind, parent, home.as_ref(), queue, admin)?;
         publisher.enable();
-        if settings.mode() == Mode::Connected {
-            shared
-                .netdev
-                .registered(rtnl)
-                .inspect(|netdev| netdev.keep_routes());
-        }
         Ok(Self {
             _events: events,
             registration,
@@ -168,7 +167,18 @@ impl Interface {
             Kin::Parent(_) => (None, None),
             Kin::Child { parent, pkey, .. } => (parent.wishes.lock().guid, Some(*pkey)),
         };
-        let identity = Identity::of(port, guid, partition)?;
+        // Network managers make addresses up, so one counts only if the port has its GUID.
+        let prefix = port.gid(0)?.prefix();
+        let given = HardwareAddress::given(blank.address())
+            .map(|address| address.gid().guid())
+            .filter(|&guid| guid.0 != 0 && port.find_gid(Gid::new(prefix, guid)).is_ok());
+        let wishes = Wishes {
+            guid: given.or(guid),
+            broadcast: HardwareAddress::given(blank.broadcast())
+                .map_or(broadcast_group(Pkey::DEFAULT), |address| address.gid()),
+            ..Wishes::default()
+        };
+        let identity = Identity::of(port, &wishes, partition)?;
         let mut mtu = MtuPolicy::new(port.attr().max_mtu);
         let is_connected = options.mode == Some(Mode::Connected);
         if is_connected {
@@ -180,7 +190,7 @@ impl Interface {
                 parent: transport.qp.device().parent(),
                 port: port.number().index().try_into()?,
                 address: transport.address(identity.gid),
-                broadcast: HardwareAddress::broadcast(identity.pkey),
+                broadcast: HardwareAddress::of_group(identity.broadcast),
                 mtu: mtu.current(),
                 max_mtu: mtu::LARGEST,
                 fixed_features: transport.fixed_features(),
@@ -200,10 +210,11 @@ impl Interface {
             received_on_connections: Default::default(),
             is_connected: Atomic::new(is_connected),
             umcast: Atomic::new(options.umcast == Some(true)),
-            wishes <- new_mutex!(Wishes { guid, ..Wishes::default() }, "ipoib::wishes"),
+            wishes <- new_mutex!(wishes, "ipoib::wishes"),
             status <- new_mutex!(Status { identity, link }, "ipoib::status"),
             pkey: Atomic::new(identity.pkey.0.into()),
             mtu <- new_mutex!(mtu, "ipoib::mtu"),
+            listing <- new_mutex!(Ok(Listing::default()), "ipoib::listing"),
             alarms: Default::default(),
             control,
             created: Instant::now(),

@@ -7,7 +7,7 @@ use crate::header::WIRE_LEN;
 use ib_wire::Mtu;
 use kernel::prelude::*;
 
-/// IPv4's least MTU and the IPoIB header.
+/// The least of datagram mode: IPv4's, and the IPoIB header.
 const SMALLEST: u32 = 72;
 
 /// The most that any IPoIB interface can have, which is what `ip` shows as its maximum.
@@ -62,7 +62,7 @@ impl MtuPolicy {
     /// Takes the administrator's wish. To ask for the group's MTU is to follow the group again.
     pub(crate) fn request(&mut self, mtu: u32) -> Result {
         match &mut self.connected {
-            Some((present, largest)) if (SMALLEST..=*largest).contains(&mtu) => *present = mtu,
+            Some((present, largest)) if mtu <= *largest => *present = mtu,
             None if (SMALLEST..=self.port).contains(&mtu) => {
                 self.limit = (mtu != self.group).then_some(mtu);
             }

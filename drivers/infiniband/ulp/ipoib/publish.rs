@@ -13,8 +13,11 @@ pub(crate) fn publish(shared: &Shared) {
     let status = *shared.status.lock();
 
     let own = shared.transport.address(status.identity.gid);
-    let broadcast = HardwareAddress::broadcast(status.identity.pkey);
-    if let Err(error) = netdev.set_addresses(own.as_bytes(), broadcast.as_bytes()) {
+    let changed = netdev.broadcast().and_then(|broadcast: HardwareAddress| {
+        let broadcast = broadcast.in_partition(status.identity.pkey);
+        netdev.set_addresses(own.as_bytes(), broadcast.as_bytes())
+    });
+    if let Err(error) = changed {
         shared.warn(fmt!("cannot change the address: {error:?}"));
     }
 

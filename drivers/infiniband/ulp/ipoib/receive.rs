@@ -3,12 +3,11 @@
 //! The receive path for datagrams.
 
 use crate::{
-    address::broadcast_group,
     header::{LinkHeader, ADDRESS_LEN, GRH_LEN, WIRE_LEN},
     shared::Shared,
 };
 use ib_core::verbs::{Notify, Status, WorkCompletion};
-use ib_wire::{Gid, Guid, Pkey, Qpn};
+use ib_wire::{Gid, Guid, Qpn};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     dma::Tagged,
@@ -17,13 +16,16 @@ use kernel_ext::{
 
 pub(crate) mod connected;
 mod landing;
+pub(crate) mod silence;
 
 pub(crate) use landing::Landing;
 
-/// How many buffers gather before they go back to the card together.
-fn refill_batch(depth: u32) -> usize {
-    (depth as usize / 2).min(16)
-}
+/// How many buffers are polled at once, and how many gather before they go back to the card.
+const BATCH: usize = 16;
+
+/// So many buffers can be away from the card. A ring has them on top of its size, since a datagram
+/// that finds no buffer is lost.
+pub(crate) const SPARE_BUFFERS: u32 = 2 * BATCH as u32 - 1;
 
 /// Where the IP header lies in a buffer.
 const NETWORK_OFFSET: usize = GRH_LEN + WIRE_LEN;
@@ -162,31 +164,29 @@ pub(crate) struct Ring {
     intake: Intake,
     /// Has room for every buffer.
     unposted: KVec<Landing<RecvBuffer>>,
-    refill_batch: usize,
     /// A QP that flushes would only give its buffers back.
     is_flushing: bool,
 }
 
 impl Ring {
     /// Fills the QP's receive queue. Sleeps.
-    pub(crate) fn post(shared: &Shared, pkey: Pkey) -> Result<Self> {
+    pub(crate) fn post(shared: &Shared, broadcast: Gid) -> Result<Self> {
         let (port, qp) = (shared.port()?, &shared.transport.qp);
         // A datagram that overran its buffer would stop the QP, so the group's MTU is not enough.
         let len = GRH_LEN + port.attr().max_mtu.bytes() as usize;
-        let (parent, offset) = (shared.device().parent(), NETWORK_OFFSET as u8);
-        let depth = shared.transport.recv_depth;
+        let offset = NETWORK_OFFSET as u8;
+        let depth = shared.transport.recv_depth + SPARE_BUFFERS;
         let intake = Intake {
             filter: Filter {
                 qpn: qp.number(),
                 guid: port.gid(0)?.guid(),
-                broadcast: broadcast_group(pkey),
+                broadcast,
             },
-            pool: RecvPool::new(parent, len.try_into()?, offset, depth)?,
+            pool: RecvPool::new(&shared.netdev, len.try_into()?, offset, depth)?,
         };
         let mut ring = Self {
             intake,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
-            refill_batch: refill_batch(depth),
             is_flushing: false,
         };
         for _ in 0..depth {
@@ -210,17 +210,15 @@ impl napi::Poll for Receiver {
         let Some(ring) = ring else { return 0 };
         let shared = &*self.0;
         let cq = &shared.transport.recv_cq;
-        let polled = landing::poll(cq, &mut ring.unposted, budget, |arrivals| {
-            ring.is_flushing |= !ring.intake.take_all(shared, napi, arrivals);
-        });
-
-        if ring.unposted.len() >= ring.refill_batch
-            && !ring.is_flushing
-            && shared.transport.qp.post_recv(&mut ring.unposted).is_err()
-        {
-            shared.raise(&shared.alarms.stuck);
-        }
-        polled
+        landing::poll(cq, &mut ring.unposted, budget, BATCH, |unposted, first| {
+            ring.is_flushing |= !ring.intake.take_all(shared, napi, &mut unposted[first..]);
+            if unposted.len() >= BATCH
+                && !ring.is_flushing
+                && shared.transport.qp.post_recv(unposted).is_err()
+            {
+                shared.raise(&shared.alarms.stuck);
+            }
+        })
     }
 
     fn arm(&self) -> bool {

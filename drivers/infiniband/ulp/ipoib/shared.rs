@@ -2,7 +2,7 @@
 
 //! What the parts of an interface share, and through which they talk.
 
-use crate::{control::Identity, mtu::MtuPolicy, transport::Transport};
+use crate::{control::Identity, listing::Listing, mtu::MtuPolicy, params, transport::Transport};
 use ib_core::device::{CqModeration, Device, Event, EventListener, Port, PortEvent};
 use ib_wire::{Gid, Guid, Mtu, Pkey, PortNum};
 use kernel::{
@@ -44,6 +44,8 @@ pub(crate) struct Shared {
     /// Changed only under RTNL, together with the device's MTU.
     #[pin]
     pub(crate) mtu: Mutex<MtuPolicy>,
+    #[pin]
+    pub(crate) listing: Mutex<Result<Listing>>,
     pub(crate) alarms: Alarms,
     /// Asks the control worker to look at everything again.
     pub(crate) control: Trigger,
@@ -56,6 +58,8 @@ pub(crate) struct Wishes {
     pub(crate) is_up: bool,
     /// Which of the port's GUIDs to use, if not the first.
     pub(crate) guid: Option<Guid>,
+    /// The group in the broadcast address, whose P_Key does not count.
+    pub(crate) broadcast: Gid,
     /// The groups to receive, if they have changed since the control worker took them.
     pub(crate) groups: Option<KVVec<Gid>>,
     /// That of the CQs for receives.
@@ -93,6 +97,8 @@ pub(crate) struct Alarms {
     pub(crate) rerouted: Alarm,
     /// The card has failed for good.
     pub(crate) fatal: Alarm,
+    /// A reader of debugfs waits for a fresh listing.
+    pub(crate) listing_wanted: Alarm,
 }
 
 /// Written under the transmit queue's lock, and kept off the receiver's cache line.
@@ -147,6 +153,20 @@ impl Shared {
     pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
         if may_log() {
             self.netdev.warn(message);
+        }
+    }
+
+    /// Logs a step on the way to a peer, if the administrator wants that.
+    pub(crate) fn trace_path(&self, message: fmt::Arguments<'_>) {
+        if params::debug_level.value() > 0 {
+            self.netdev.debug(message);
+        }
+    }
+
+    /// The same for a group.
+    pub(crate) fn trace_group(&self, message: fmt::Arguments<'_>) {
+        if params::mcast_debug_level.value() > 0 {
+            self.netdev.debug(message);
         }
     }
 }

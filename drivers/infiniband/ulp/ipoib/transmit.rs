@@ -23,10 +23,12 @@ use kernel_ext::{
 pub(crate) mod connected;
 pub(crate) mod destinations;
 mod ring;
+pub(crate) mod routes;
 
-use connected::Connected;
-use destinations::{Destinations, Verdict};
+use connected::{Connected, Way};
+use destinations::Verdict;
 use ring::Ring;
+use routes::{Class, Routes};
 
 /// How long a finished send may keep its packet when no other follows.
 const REAP_DELAY: Delta = Delta::from_millis(50);
@@ -37,14 +39,31 @@ pub(crate) struct Link {
     pub(crate) pkey: Pkey,
     pub(crate) qkey: Qkey,
     pub(crate) mtu: Mtu,
+    pub(crate) broadcast: Gid,
+}
+
+impl Link {
+    #[inline]
+    fn class_of(&self, to: Gid, skb: &SkBuff) -> Class {
+        let is_probe = || {
+            LinkHeader::ref_from_prefix(skb.head())
+                .is_ok_and(|(header, payload)| header.content(payload) == Content::Probe)
+        };
+        if !to.is_multicast() {
+            Class::Peer
+        } else if to == self.broadcast || is_probe() {
+            Class::Discovery
+        } else {
+            Class::Group
+        }
+    }
 }
 
 pub(crate) struct Transmitter {
     shared: Arc<Shared>,
     /// Without one, packets are dropped.
     link: Option<Link>,
-    /// A peer's QPN comes with each packet, so a peer that has been reloaded keeps its entry.
-    destinations: Destinations<Gid, Ah>,
+    routes: Routes,
     is_connected: bool,
     /// Empty in datagram mode.
     connected: Connected,
@@ -84,7 +103,7 @@ impl Transmitter {
             ring: Ring::new(shared.clone())?,
             shared,
             link: None,
-            destinations: Destinations::default(),
+            routes: Routes::default(),
             is_connected: false,
             connected: Connected::default(),
             is_stopped: false,
@@ -114,14 +133,14 @@ impl Transmitter {
         }
         let (gid, qpn) = (to.gid(), to.qpn());
         if !self.is_connected {
-            let Some(ah) = self.destinations.recent(gid) else {
+            let Some(ah) = self.routes[Class::Peer].recent(gid) else {
                 return Some(skb);
             };
             self.ring.post(queue, skb, link, (ah, qpn), doorbell);
             return None;
         }
         match self.connected.routes.recent((gid, qpn)) {
-            Some(Some(route)) if to.offers_connections() && route.takes(&skb) => {
+            Some(Way::Connection(route)) if to.offers_connections() && route.takes(&skb) => {
                 self.ring.post_connected(skb, &route.qp);
                 None
             }
@@ -140,7 +159,7 @@ impl Transmitter {
         let peer = header.destination.destination(link.pkey);
         match content {
             Content::Probe if !peer.0.is_multicast() => {
-                self.destinations.note_probe(peer.0, self.shared.now());
+                self.routes[Class::Peer].note_probe(peer.0, self.shared.now());
             }
             Content::Probe | Content::Data => {}
             Content::Foreign => return self.shared.sent.dropped.add(1),
@@ -163,18 +182,25 @@ impl Transmitter {
         &(gid, qpn): &Peer,
         doorbell: Doorbell,
     ) {
-        let verdict = match self.destinations.route(gid) {
-            Some(ah) => Verdict::Send(ah, skb),
-            None => self.destinations.look_up(gid, skb, self.shared.now()),
-        };
-        match verdict {
+        let table = &mut self.routes[link.class_of(gid, &skb)];
+        if let Some(ah) = table.route(gid) {
+            return self.ring.post(queue, skb, link, (ah, qpn), doorbell);
+        }
+        match table.look_up(gid, skb, self.shared.now()) {
             Verdict::Send(ah, skb) => self.ring.post(queue, skb, link, (ah, qpn), doorbell),
             Verdict::Held => {}
             Verdict::Dropped => self.shared.sent.dropped.add(1),
         }
-        if self.destinations.has_requests() {
+        if table.has_requests() {
             self.shared.control.schedule();
         }
+        self.count_dropped();
+    }
+
+    /// Counts the packets that the tables have given up.
+    fn count_dropped(&mut self) {
+        let dropped = self.routes.take_dropped() + self.connected.routes.take_dropped();
+        self.shared.sent.dropped.add(dropped);
     }
 
     /// Stops the queue if the ring is full, and makes sure that what is in the ring will be reaped.
@@ -200,7 +226,7 @@ impl Transmitter {
     fn make_progress(&mut self, queue: &LockedQueue) {
         self.ring.reap(queue);
         while !self.ring.is_full() {
-            let released = self.destinations.take_released();
+            let released = self.routes.take_released();
             let Some(skb) = released.or_else(|| self.connected.routes.take_released()) else {
                 break;
             };
@@ -220,28 +246,40 @@ impl Transmitter {
         self.ring.age_sends();
     }
 
-    /// Starts or ends sending, with an empty table. Returns the old one, so that its routes need
-    /// not be dropped under the lock.
-    pub(crate) fn set_link(&mut self, link: Option<Link>) -> Destinations<Gid, Ah> {
+    /// Starts or ends sending, with no routes. Returns the old ones, so that they need not be
+    /// dropped under the lock.
+    pub(crate) fn set_link(&mut self, link: Option<Link>) -> Routes {
         self.link = link;
-        self.shared.sent.dropped.add(self.destinations.held());
-        core::mem::take(&mut self.destinations)
+        self.shared.sent.dropped.add(self.routes.held());
+        core::mem::take(&mut self.routes)
     }
 
     /// Sends to `gid` through `ah` from now on, and first what has waited.
-    pub(crate) fn resolve(&mut self, queue: &LockedQueue, gid: Gid, ah: Ah) {
-        self.destinations.resolve(gid, ah);
+    pub(crate) fn resolve(&mut self, queue: &LockedQueue, gid: Gid, ah: &Ah) {
+        self.routes.resolve(gid, ah);
         self.make_progress(queue);
     }
 
     /// Takes the news that no route to `gid` was found.
     pub(crate) fn fail(&mut self, gid: Gid, failure: destinations::Failure) {
-        let dropped = self.destinations.fail(gid, failure, self.shared.now());
-        self.shared.sent.dropped.add(dropped);
+        self.routes.fail(gid, failure, self.shared.now());
+        self.count_dropped();
     }
 
-    pub(crate) fn destinations(&mut self) -> &mut Destinations<Gid, Ah> {
-        &mut self.destinations
+    /// Forgets the destinations that nothing has gone to since the last sweep.
+    pub(crate) fn sweep(&mut self) {
+        self.routes.sweep();
+        self.connected.routes.sweep();
+        self.count_dropped();
+    }
+
+    pub(crate) fn routes(&mut self) -> &mut Routes {
+        &mut self.routes
+    }
+
+    /// The packets whose senders are to be told that they are too long, each with its path's MTU.
+    pub(crate) fn take_too_long(&mut self) -> KVec<(SkBuff, u32)> {
+        self.ring.take_too_long()
     }
 
     /// Takes back a send that a reset has cut short.

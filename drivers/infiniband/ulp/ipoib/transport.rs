@@ -3,18 +3,21 @@
 //! An interface's verbs objects. They last as long as it does, since the QP's number is part of
 //! its address.
 
-use crate::{address::HardwareAddress, module_parameters, mtu, receive::Landing};
+use crate::{
+    address::HardwareAddress,
+    mtu, params,
+    receive::{Landing, SPARE_BUFFERS},
+    C_NAME,
+};
 use ib_core::{
-    device::Device,
-    verbs::{CompletionHandler, Cq, Mr, Pd, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives},
+    device::{CqModeration, Device},
+    verbs::{
+        CompletionHandler, Cq, Mr, Pd, Posted, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives,
+    },
 };
 use ib_wire::{Gid, PortNum};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::net::{napi::Scheduler, Features, RecvBuffer, RecvChain, SendBuffer};
-
-const MAX_DEPTH: u32 = 8192;
-const MIN_SEND_DEPTH: u32 = 128;
-const MIN_RECV_DEPTH: u32 = 2;
 
 /// A datagram up to this long is cheaper to copy than to map, if the card takes it so.
 pub(crate) const MAX_INLINE_LEN: usize = 120;
@@ -22,9 +25,12 @@ pub(crate) const MAX_INLINE_LEN: usize = 120;
 /// A QP that sends. That of a connection receives nothing.
 pub(crate) type SendQp = Qp<KBox<SendBuffer>, Landing<RecvBuffer>>;
 
-/// The depth of a queue that was asked to have `wanted`.
-pub(crate) fn depth(wanted: u32, least: u32) -> u32 {
-    wanted.clamp(least, MAX_DEPTH).next_power_of_two()
+/// Holds the events of `cq` back. As with the C driver, a card that cannot is no error.
+pub(crate) fn moderate<T: Posted>(cq: &Cq<T>, moderation: CqModeration) -> Result {
+    match cq.moderate(moderation) {
+        Err(error) if error == EOPNOTSUPP => Ok(()),
+        outcome => outcome,
+    }
 }
 
 pub(crate) struct Transport {
@@ -55,11 +61,11 @@ impl Transport {
     ) -> Result<Self> {
         let attr = device.attr();
         let send = QueueSize {
-            depth: depth(module_parameters::send_queue_size.value(), MIN_SEND_DEPTH),
+            depth: params::send_depth(),
             segments: attr.max_send_segments.min(SendBuffer::MAX_SEGMENTS as u32),
         };
         let recv = QueueSize {
-            depth: depth(module_parameters::recv_queue_size.value(), MIN_RECV_DEPTH),
+            depth: params::recv_depth() + SPARE_BUFFERS,
             segments: 1,
         };
 
@@ -72,6 +78,9 @@ impl Transport {
 
         let inline_len = attr.max_inline_len.min(MAX_INLINE_LEN as u32);
         let pd = Pd::new(device)?;
+        pd.set_user(C_NAME);
+        recv_cq.set_user(C_NAME);
+        send_cq.set_user(C_NAME);
         let mr = Mr::local(&pd)?;
         let qp = Qp::new(QpConfig {
             kind: QpKind::Datagram,
@@ -94,7 +103,7 @@ impl Transport {
             mr,
             send,
             inline_len,
-            recv_depth: recv.depth,
+            recv_depth: params::recv_depth(),
         })
     }
 

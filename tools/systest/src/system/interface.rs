@@ -16,7 +16,6 @@ pub const TESTS: &[Test] = &[
     ("ethtool-statistics", statistics),
     ("ethtool-coalesce", coalesce_settings),
     ("moderation", moderation),
-    ("no-moderation", no_moderation),
 ];
 
 const MTU: &str = "/sys/class/net/ib0/mtu";
@@ -134,6 +133,7 @@ fn statistics(Bed { subject, peer, .. }: Bed) -> Result<()> {
     Ok(())
 }
 
+/// A card without moderation takes them too, so that a script can tune every node.
 fn coalesce_settings(Bed { subject, .. }: Bed) -> Result<()> {
     let shows = |frames, usecs| {
         let settings = subject.sh("exec ethtool -c ib0")?;
@@ -173,9 +173,4 @@ fn moderation(Bed { subject, peer, .. }: Bed) -> Result<()> {
     subject
         .sh("ethtool -C ib0 rx-frames 0 rx-usecs 0")
         .map(drop)
-}
-
-fn no_moderation(Bed { subject, .. }: Bed) -> Result<()> {
-    let refusal = subject.attempt("ethtool -C ib0 rx-frames 32")?.failure()?;
-    check::contains(&refusal, "not supported")
 }

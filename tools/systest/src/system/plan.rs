@@ -33,7 +33,6 @@ const CHIPS: [&str; 3] = ["cx3", "arbel", "tavor"];
 pub const IRONBAND_ONLY: &[&str] = &[
     "ethernet-port",
     "no-c-modules",
-    "no-moderation",
     "c-api-example",
     "c-api-loopback",
     "kernel-verbs",
@@ -56,6 +55,7 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "card-stalls-while-closing",
     "card-unplugged",
     "connected-idle",
+    "path-mtu-of-refusing-peer",
     "children-during-rmmod",
 ];
 
@@ -99,8 +99,7 @@ fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
             subject.ports.min(peer.ports) == 2
         }
         "mtu-of-group" => subject.family.max_mtu.min(peer.family.max_mtu) == 4096,
-        "ethtool-coalesce" | "moderation" | "user-moderation" => subject.family.has_moderation,
-        "no-moderation" => !subject.family.has_moderation,
+        "moderation" | "user-moderation" => subject.family.has_moderation,
         // InfiniHost has none of these.
         "xsrq-pingpong" => subject.family.has_xrc && peer.family.has_xrc,
         "user-shared-domain" => subject.family.has_xrc,

@@ -86,7 +86,6 @@ impl Settings {
             .set_mtu(policy.current())
             .inspect_err(|_| *shared.mtu.lock() = before)?;
         shared.is_connected.store(mode == Mode::Connected, Relaxed);
-        device.keep_routes();
         device.update_features();
         self.settle();
         Ok(())

@@ -9,14 +9,15 @@ use crate::{
 };
 use ib_cm::{Endpoint, Event, Incoming, Listener, Offer, Transport, Wish};
 use ib_core::verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess};
-use ib_wire::{Pkey, Psn};
+use ib_wire::{Gid, Pkey};
 use kernel::{prelude::*, time::Delta};
 use kernel_ext::net::SendBuffer;
 
-const MAX_CONNECTIONS: usize = 16384;
+/// Each interface of a port needs one connection. The card's QPs are not all for one port to take.
+const MAX_CONNECTIONS_OF_PORT: usize = 4096;
 
 /// A peer ends its own idle connection sooner, unless it has died.
-const MAX_IDLE_SWEEPS: u8 = 3;
+const MAX_IDLE_SWEEPS: u32 = 3;
 
 /// How long the card may take to give back the buffer that a QP was filling.
 const DRAIN_TIMEOUT: Delta = Delta::from_secs(1);
@@ -24,6 +25,7 @@ const DRAIN_TIMEOUT: Delta = Delta::from_secs(1);
 /// Fields drop in order.
 pub(super) struct Acceptor {
     listener: Listener,
+    /// The oldest is first.
     connections: KVVec<Connection>,
     /// Its buffers are large, so it is made for the first connection.
     inlet: Option<Inlet>,
@@ -34,9 +36,7 @@ pub(super) struct Acceptor {
 struct Connection {
     qp: Qp<KBox<SendBuffer>, Chain>,
     endpoint: Endpoint,
-    /// What the QP expected at the last sweep, which spares the receive path any bookkeeping.
-    next_psn: Option<Psn>,
-    idle_sweeps: u8,
+    peer: Gid,
 }
 
 impl Acceptor {
@@ -55,7 +55,7 @@ impl Acceptor {
 
     pub(super) fn update(&mut self, context: &Context) -> Result {
         let shared = &context.shared;
-        self.close_if(Connection::has_ended);
+        self.close_if(|connection, _| connection.has_ended());
         while let Some(incoming) = self.listener.next_request() {
             if let Err(error) = self.accept(context, KBox::into_inner(incoming)) {
                 shared.warn(fmt!("refusing a connection: {error:?}"));
@@ -73,14 +73,16 @@ impl Acceptor {
             port,
             wish,
         } = incoming;
-        let is_reliable =
-            matches!(&wish, Wish::Connection(request) if request.transport == Transport::Reliable);
-        if !is_reliable || port != shared.port || wish.pkey().partition() != self.pkey.partition() {
+        let peer = match &wish {
+            Wish::Connection(request) if request.transport == Transport::Reliable => {
+                request.path.sgid
+            }
+            _ => return Err(EINVAL),
+        };
+        if port != shared.port || wish.pkey().partition() != self.pkey.partition() {
             return Err(EINVAL);
         }
-        if self.connections.len() >= MAX_CONNECTIONS {
-            return Err(ENOSPC);
-        }
+        self.make_room_for(peer);
         self.connections.reserve(1, GFP_KERNEL)?;
         let inlet = match &mut self.inlet {
             Some(inlet) => inlet,
@@ -104,7 +106,11 @@ impl Acceptor {
             access: Some(RemoteAccess::default()),
             ..init
         })?;
-        qp.modify(&endpoint.qp_change(QpState::ReadyToReceive)?)?;
+        // It sends nothing, but Mellanox firmware is known to flush only a QP that has reached RTS.
+        for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
+            qp.modify(&endpoint.qp_change(state)?)?;
+        }
+        inlet.silence.end(qp.number());
         let offer = Offer {
             qpn: qp.number(),
             has_srq: true,
@@ -115,23 +121,30 @@ impl Acceptor {
             offer,
             Greeting::new(transport.qp.number(), self.mtu).to_private()?,
         )?;
-        let connection = Connection {
-            qp,
-            endpoint,
-            next_psn: None,
-            idle_sweeps: 0,
-        };
+        let connection = Connection { qp, endpoint, peer };
         Ok(self.connections.push(connection, GFP_KERNEL)?)
     }
 
-    pub(super) fn sweep(&mut self) {
-        self.close_if(Connection::is_abandoned);
+    /// A port that has all the connections that it may loses its oldest.
+    fn make_room_for(&mut self, peer: Gid) {
+        let mut own = self.connections.iter().filter(|it| it.peer == peer);
+        let oldest = own.next().map(|it| it.qp.number());
+        if own.count() + 1 >= MAX_CONNECTIONS_OF_PORT {
+            self.close_if(|connection, _| Some(connection.qp.number()) == oldest);
+        }
     }
 
-    fn close_if(&mut self, is_over: impl Fn(&mut Connection) -> bool) {
+    pub(super) fn sweep(&mut self) {
+        self.inlet.iter().for_each(|inlet| inlet.silence.age());
+        self.close_if(|connection, inlet| {
+            inlet.silence.of(connection.qp.number()) > MAX_IDLE_SWEEPS
+        });
+    }
+
+    fn close_if(&mut self, is_over: impl Fn(&mut Connection, &Inlet) -> bool) {
         let Some(inlet) = &self.inlet else { return };
         self.connections.retain(|connection| {
-            let is_over = is_over(connection);
+            let is_over = is_over(connection, inlet);
             if is_over {
                 // A card that fails here leaves the SRQ a buffer short at worst.
                 let _ = connection.qp.drain(DRAIN_TIMEOUT, || {});
@@ -145,16 +158,5 @@ impl Acceptor {
 impl Connection {
     fn has_ended(&mut self) -> bool {
         core::iter::from_fn(|| self.endpoint.next_event()).any(|event| event != Event::Established)
-    }
-
-    fn is_abandoned(&mut self) -> bool {
-        let next_psn = self
-            .qp
-            .query()
-            .ok()
-            .and_then(|status| status.settings.recv_psn);
-        let is_idle = core::mem::replace(&mut self.next_psn, next_psn) == next_psn;
-        self.idle_sweeps = if is_idle { self.idle_sweeps + 1 } else { 0 };
-        self.idle_sweeps >= MAX_IDLE_SWEEPS
     }
 }

@@ -6,6 +6,7 @@
 //! connected mode.
 
 use super::{acceptor::Acceptor, paths::Origin, senders::Senders, Context};
+use crate::listing::Listing;
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
 pub(super) struct Connections {
@@ -49,11 +50,16 @@ impl Connections {
             .for_each(|senders| senders.on_reroute(context));
     }
 
+    /// Lists the paths of those that it has asked for.
+    pub(super) fn list(&self, listing: &mut Listing) -> Result {
+        (self.senders.iter()).try_for_each(|senders| senders.list(listing))
+    }
+
     /// Ends those that are idle.
     pub(super) fn sweep(&mut self, context: &Context) {
         self.senders
             .iter_mut()
-            .for_each(|senders| senders.sweep(context));
+            .for_each(|senders| senders.forget_idle(context));
         self.acceptor.iter_mut().for_each(Acceptor::sweep);
     }
 

@@ -6,21 +6,33 @@ use super::{
     plan::{is_silence, record_to_use},
     Context,
 };
-use crate::transmit::destinations::Failure;
+use crate::{
+    listing::{self, Listing},
+    transmit::{destinations::Failure, routes::Class},
+};
 use core::mem;
 use ib_core::{
     sa::{GroupParams, JoinKind, JoinRequest, JoinStatus, McMemberRecord, Membership},
     verbs::{Ah, AhAttr},
 };
 use ib_wire::{Gid, Pkey};
-use kernel::{fmt, prelude::*};
-use kernel_ext::print::Shown;
+use kernel::{fmt, prelude::*, time::Jiffies};
+use kernel_ext::{net::debugfs::jiffies, print::Shown};
+
+/// Why a group is joined.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Listener,
+    /// Only to send to it, at the request of this table. That creates the group if need be.
+    Sender(Class),
+}
 
 /// The core repeats the join when it fails, and when the subnet manager changes.
 pub(super) struct Group {
     mgid: Gid,
     membership: Membership,
-    is_listener: bool,
+    role: Role,
+    created: Jiffies,
     /// The broadcast group's, which must exist before it is joined.
     partition: Option<Pkey>,
     /// What the group is used by. A listener's QP is attached for as long as there is one.
@@ -36,10 +48,15 @@ impl Group {
         context: &Context,
         mgid: Gid,
         pkey: Pkey,
-        kind: JoinKind,
+        role: Role,
         params: Option<GroupParams>,
     ) -> Result<Self> {
         let shared = &context.shared;
+        let kind = match role {
+            Role::Listener => JoinKind::Full,
+            Role::Sender(_) => JoinKind::SendOnlyFull,
+        };
+        shared.trace_group(fmt!("joining {} as {kind:?}", Shown(mgid)));
         let request = JoinRequest {
             mgid,
             pkey,
@@ -57,7 +74,8 @@ impl Group {
         Ok(Self {
             mgid,
             membership,
-            is_listener: kind == JoinKind::Full,
+            role,
+            created: jiffies(),
             partition: params.is_none().then_some(pkey),
             record: None,
             trouble: None,
@@ -70,7 +88,22 @@ impl Group {
     }
 
     pub(super) fn is_listener(&self) -> bool {
-        self.is_listener
+        self.role == Role::Listener
+    }
+
+    /// Whether it is being joined in this `role`, with no answer yet.
+    pub(super) fn is_joining_as(&self, role: Role) -> bool {
+        self.role == role && self.record.is_none()
+    }
+
+    pub(super) fn list(&self, context: &Context, listing: &mut Listing) -> Result {
+        let group = listing::Group {
+            created: self.created,
+            held: (context.queue).with(|transmitter, _| transmitter.routes().held_for(self.mgid)),
+            is_joined: self.record.is_some(),
+            is_send_only: !self.is_listener(),
+        };
+        listing.add_group(self.mgid, group)
     }
 
     /// The group's parameters, while it is in use.
@@ -94,7 +127,7 @@ impl Group {
         }
         match (wanted, status) {
             (Some(record), _) if self.record.is_none() => {
-                if self.is_listener {
+                if self.is_listener() {
                     let attached = context
                         .shared
                         .transport
@@ -105,6 +138,8 @@ impl Group {
                     })?;
                 }
                 (self.record, self.trouble) = (Some(record), None);
+                let (group, mlid) = (Shown(self.mgid), record.mlid.0);
+                (context.shared).trace_group(fmt!("joined {group} at LID {mlid:#06x}"));
             }
             (None, JoinStatus::Failed(error)) if is_silence(error) => {
                 self.note(
@@ -132,7 +167,7 @@ impl Group {
 
     /// Logs each cause once. A group that is only sent to fails as quietly as it would on Ethernet.
     fn note(&mut self, context: &Context, what: fmt::Arguments<'_>, error: Error) {
-        if self.trouble.replace(error) != Some(error) && self.is_listener {
+        if self.trouble.replace(error) != Some(error) && self.is_listener() {
             let group = Shown(self.mgid);
             context
                 .shared
@@ -146,8 +181,8 @@ impl Group {
         }
         context
             .queue
-            .with(|transmitter, _| transmitter.destinations().withdraw(self.mgid));
-        if self.is_listener {
+            .with(|transmitter, _| transmitter.routes().withdraw(self.mgid));
+        if self.is_listener() {
             if let Err(error) = context.shared.transport.qp.detach_multicast(self.mgid) {
                 let group = Shown(self.mgid);
                 context
@@ -175,7 +210,7 @@ impl Group {
                 GFP_KERNEL,
             )
         });
-        queue.with(|transmitter, queue| match ah {
+        queue.with(|transmitter, queue| match &ah {
             Ok(ah) => transmitter.resolve(queue, self.mgid, ah),
             Err(_) => transmitter.fail(self.mgid, Failure::Unreachable),
         });
@@ -188,6 +223,7 @@ impl Group {
     }
 
     pub(super) fn leave(mut self, context: &Context) {
+        (context.shared).trace_group(fmt!("leaving {}", Shown(self.mgid)));
         self.stop_using(context);
         if self.is_route_owed {
             context

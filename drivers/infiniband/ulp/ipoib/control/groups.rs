@@ -3,12 +3,16 @@
 //! The multicast groups besides broadcast: those that the stack listens to, and those that it only
 //! sends to.
 
-use super::{group::Group, Context};
-use crate::{
-    address::{broadcast_group, in_partition},
-    transmit::destinations::Failure,
+use super::{
+    group::{Group, Role},
+    Context,
 };
-use ib_core::sa::{joined_group, GroupParams, JoinKind};
+use crate::{
+    address::in_partition,
+    listing::Listing,
+    transmit::{destinations::Failure, routes::Class},
+};
+use ib_core::sa::{joined_group, GroupParams};
 use ib_wire::{Gid, Pkey};
 use kernel::{
     prelude::*,
@@ -16,24 +20,30 @@ use kernel::{
     sync::atomic::Relaxed,
 };
 
-/// The most groups that are joined only to send to them. The subnet has few multicast LIDs.
-const MAX_SEND_ONLY: usize = 1024;
+/// How many send-only joins a table of destinations has under way. A join is slow work for the
+/// subnet manager, and everybody's path queries wait behind it.
+fn max_joins(class: Class) -> usize {
+    match class {
+        Class::Discovery => 64,
+        _ => 16,
+    }
+}
 
 pub(super) struct Groups {
     pkey: Pkey,
+    broadcast: Gid,
     /// The broadcast group's, which every group of the link must share.
     params: GroupParams,
     joined: RBTree<Gid, Group>,
-    send_only: usize,
 }
 
 impl Groups {
-    pub(super) fn new(pkey: Pkey, params: GroupParams) -> Self {
+    pub(super) fn new(pkey: Pkey, broadcast: Gid, params: GroupParams) -> Self {
         Self {
             pkey,
+            broadcast,
             params,
             joined: RBTree::new(),
-            send_only: 0,
         }
     }
 
@@ -43,7 +53,7 @@ impl Groups {
         for &group in wanted {
             set.try_create_and_insert(in_partition(group, self.pkey), (), GFP_KERNEL)?;
         }
-        set.remove(&broadcast_group(self.pkey));
+        set.remove(&self.broadcast);
 
         self.leave_if(context, |group| {
             group.is_listener() && set.get(&group.mgid()).is_none()
@@ -54,32 +64,39 @@ impl Groups {
                 None => !shared.umcast.load(Relaxed) || joined_group(shared.port()?, mgid).is_err(),
             };
             if is_due {
-                self.join(context, mgid, JoinKind::Full)?;
+                self.join(context, mgid, Role::Listener)?;
             }
         }
         Ok(())
     }
 
     /// Takes the place of a send-only membership, if there is one.
-    fn join(&mut self, context: &Context, mgid: Gid, kind: JoinKind) -> Result {
+    fn join(&mut self, context: &Context, mgid: Gid, role: Role) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let mut group = Group::join(context, mgid, self.pkey, kind, Some(self.params))?;
+        let mut group = Group::join(context, mgid, self.pkey, role, Some(self.params))?;
         if let Some(send_only) = self.joined.remove(&mgid) {
-            self.send_only -= 1;
             send_only.hand_over(context, &mut group);
         }
-        self.send_only += usize::from(!group.is_listener());
         self.joined.insert(node.into_node(mgid, group));
         Ok(())
     }
 
-    /// Joins a group that nobody here listens to as a sender that may create it.
-    pub(super) fn request_route(&mut self, context: &Context, mgid: Gid) {
-        if self.joined.get(&mgid).is_none() && self.send_only < MAX_SEND_ONLY {
-            let _ = self.join(context, mgid, JoinKind::SendOnlyFull);
+    /// How many more requests of `class` it can take now.
+    pub(super) fn room_for(&self, class: Class) -> usize {
+        let is_joining = |group: &&Group| group.is_joining_as(Role::Sender(class));
+        max_joins(class).saturating_sub(self.joined.values().filter(is_joining).count())
+    }
+
+    /// Joins a group that nobody here listens to as a sender.
+    pub(super) fn request_route(&mut self, context: &Context, class: Class, mgid: Gid) {
+        if self.joined.get(&mgid).is_none() {
+            let _ = self.join(context, mgid, Role::Sender(class));
         }
         match self.joined.get_mut(&mgid) {
-            Some(group) => group.request_route(),
+            Some(group) => {
+                group.request_route();
+                group.serve_route(context);
+            }
             None => context
                 .queue
                 .with(|transmitter, _| transmitter.fail(mgid, Failure::Unreachable)),
@@ -102,11 +119,15 @@ impl Groups {
         let is_in_use = |mgid| {
             context
                 .queue
-                .with(|transmitter, _| transmitter.destinations().contains(mgid))
+                .with(|transmitter, _| transmitter.routes().contains(mgid))
         };
         self.leave_if(context, |group| {
             !group.is_listener() && !is_in_use(group.mgid())
         });
+    }
+
+    pub(super) fn list(&self, context: &Context, listing: &mut Listing) -> Result {
+        (self.joined.values()).try_for_each(|group| group.list(context, listing))
     }
 
     pub(super) fn leave_all(mut self, context: &Context) {
@@ -126,7 +147,6 @@ impl Groups {
             next = following.filter(|_| !is_last);
 
             let (_, group) = node.to_key_value();
-            self.send_only -= usize::from(!group.is_listener());
             group.leave(context);
         }
     }

@@ -4,14 +4,17 @@
 
 use super::{
     connections::Connections,
-    group::Group,
+    group::{Group, Role},
     groups::Groups,
-    paths::{Origin, Paths},
+    paths::{self, Origin, Paths},
     Context, Identity,
 };
-use crate::{address::broadcast_group, transmit::Link};
+use crate::{
+    listing::Listing,
+    transmit::{routes::Class, Link},
+};
 use ib_core::{
-    sa::{GroupParams, JoinKind},
+    sa::GroupParams,
     verbs::{QpChange, QpState},
 };
 use ib_wire::{Gid, Mtu};
@@ -35,10 +38,10 @@ struct UpLink {
 
 impl Member {
     pub(super) fn new(context: &Context, identity: Identity) -> Result<Self> {
-        let mgid = broadcast_group(identity.pkey);
+        let mgid = identity.broadcast;
         Ok(Self {
             identity,
-            broadcast: Group::join(context, mgid, identity.pkey, JoinKind::Full, None)?,
+            broadcast: Group::join(context, mgid, identity.pkey, Role::Listener, None)?,
             link: None,
             is_listening_to_all: false,
         })
@@ -83,27 +86,58 @@ impl Member {
             outcome = outcome.and(listened);
         }
         if shared.alarms.rerouted.take() {
-            queue.with(|transmitter, _| transmitter.destinations().doubt_all());
+            queue.with(|transmitter, _| transmitter.routes().doubt_all());
             link.connections.on_reroute(context);
         }
 
-        for &gid in &queue.with(|transmitter, _| transmitter.destinations().take_requests()) {
-            if gid == self.broadcast.mgid() {
-                self.broadcast.request_route();
-            } else if gid.is_multicast() {
-                link.groups.request_route(context, gid);
-            } else {
-                link.paths.request_route(context, gid);
-            }
-        }
-        self.broadcast.serve_route(context);
         link.paths.update(context);
         outcome = outcome.and(link.connections.update(context));
-        outcome.and(link.groups.update(context))
+        outcome = outcome.and(link.groups.update(context));
+        self.serve_groups(context);
+        outcome
+    }
+
+    /// Takes the requests for routes to groups. That for broadcast waits for no other.
+    fn serve_groups(&mut self, context: &Context) {
+        let (Some(link), broadcast) = (&mut self.link, &mut self.broadcast) else {
+            return;
+        };
+        let everyone = broadcast.mgid();
+        if context.queue.with(|transmitter, _| {
+            transmitter.routes()[Class::Discovery].take_request_for(everyone)
+        }) {
+            broadcast.request_route();
+        }
+        for class in [Class::Discovery, Class::Group] {
+            context.serve_requests(
+                link.groups.room_for(class),
+                |transmitter| transmitter.routes()[class].take_request(),
+                |mgid| {
+                    if mgid == everyone {
+                        broadcast.request_route();
+                    } else {
+                        link.groups.request_route(context, class, mgid);
+                    }
+                },
+            );
+        }
+        broadcast.serve_route(context);
+    }
+
+    pub(super) fn list(&self, context: &Context, listing: &mut Listing) -> Result {
+        self.broadcast.list(context, listing)?;
+        let Some(link) = &self.link else {
+            return Ok(());
+        };
+        link.groups.list(context, listing)?;
+        paths::list(context, listing)?;
+        link.connections.list(listing)
     }
 
     fn bring_link_up(&mut self, context: &Context, params: GroupParams) -> Result {
-        let Identity { pkey, .. } = self.identity;
+        let Identity {
+            pkey, broadcast, ..
+        } = self.identity;
         let GroupParams { qkey, mtu, .. } = params;
         let change = QpChange {
             qkey: Some(qkey),
@@ -114,7 +148,12 @@ impl Member {
             return Err(error);
         }
 
-        let link = Some(Link { pkey, qkey, mtu });
+        let link = Some(Link {
+            pkey,
+            qkey,
+            mtu,
+            broadcast,
+        });
         context
             .queue
             .with(|transmitter, _| transmitter.set_link(link));
@@ -124,7 +163,7 @@ impl Member {
         };
         self.link = Some(UpLink {
             params,
-            groups: Groups::new(pkey, params),
+            groups: Groups::new(pkey, broadcast, params),
             paths: Paths::new(origin),
             connections: Connections::new(origin),
         });
@@ -145,9 +184,7 @@ impl Member {
     /// Forgets idle destinations, and leaves the groups that were joined only to reach one.
     pub(super) fn sweep(&mut self, context: &Context) {
         if let Some(link) = &mut self.link {
-            context
-                .queue
-                .with(|transmitter, _| transmitter.destinations().sweep());
+            context.queue.with(|transmitter, _| transmitter.sweep());
             link.groups.leave_idle(context);
             link.connections.sweep(context);
         }

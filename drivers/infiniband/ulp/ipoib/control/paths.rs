@@ -3,15 +3,20 @@
 //! The path queries that are under way. Their answers go into the table of destinations.
 
 use super::{plan::is_silence, Context, Identity};
-use crate::transmit::destinations::Failure;
+use crate::{
+    listing::{Listing, Path},
+    transmit::{destinations::Failure, routes::Class},
+};
 use ib_core::{
     sa::{PathQuery, PathRecord, PathRequest, Quality},
     verbs::Ah,
 };
 use ib_wire::Gid;
 use kernel::prelude::*;
+use kernel_ext::print::Shown;
 
-const MAX_QUERIES: usize = 1024;
+/// How many queries a table of destinations has under way: as many as the core sends at once.
+pub(super) const MAX_QUERIES: usize = 128;
 
 /// What the link's path queries have in common.
 #[derive(Clone, Copy)]
@@ -23,6 +28,7 @@ pub(super) struct Origin {
 
 impl Origin {
     pub(super) fn ask(&self, Context { shared, .. }: &Context, gid: Gid) -> Result<PathQuery> {
+        shared.trace_path(fmt!("asking for the path to {}", Shown(gid)));
         let request = PathRequest {
             sgid: self.identity.gid,
             dgid: gid,
@@ -52,16 +58,7 @@ impl Paths {
         }
     }
 
-    pub(super) fn request_route(&mut self, context: &Context, gid: Gid) {
-        if let Err(error) = self.start_query(context, gid) {
-            answer(context, gid, Err(error));
-        }
-    }
-
     fn start_query(&mut self, context: &Context, gid: Gid) -> Result {
-        if self.queries.len() >= MAX_QUERIES {
-            return Err(EAGAIN);
-        }
         Ok(self
             .queries
             .push((gid, self.origin.ask(context, gid)?), GFP_KERNEL)?)
@@ -75,7 +72,29 @@ impl Paths {
             answer(context, *gid, path);
             false
         });
+        context.serve_requests(
+            MAX_QUERIES - self.queries.len(),
+            |transmitter| transmitter.routes()[Class::Peer].take_request(),
+            |gid| {
+                if let Err(error) = self.start_query(context, gid) {
+                    answer(context, gid, Err(error));
+                }
+            },
+        );
     }
+}
+
+/// Lists the paths of datagrams.
+pub(super) fn list(context: &Context, listing: &mut Listing) -> Result {
+    let mut previous = None;
+    while let Some((gid, path)) = context.queue.with(|transmitter, _| {
+        let (gid, ah) = transmitter.routes()[Class::Peer].after(previous)?;
+        Some((gid, ah.map(|ah| Path::of(ah.attr()))))
+    }) {
+        listing.add_path(gid, path)?;
+        previous = Some(gid);
+    }
+    Ok(())
 }
 
 fn answer(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord>) {
@@ -83,9 +102,11 @@ fn answer(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord
         let attr = path.to_ah_attr(shared.port()?)?;
         Ah::new(&shared.transport.pd, &attr, GFP_KERNEL)
     });
-    queue.with(|transmitter, queue| match ah {
+    let outcome = ah.as_ref().map(|ah| ah.attr().link);
+    shared.trace_path(fmt!("the path to {}: {outcome:?}", Shown(gid)));
+    queue.with(|transmitter, queue| match &ah {
         Ok(ah) => transmitter.resolve(queue, gid, ah),
-        Err(error) if is_silence(error) => transmitter.fail(gid, Failure::Unanswered),
+        Err(error) if is_silence(*error) => transmitter.fail(gid, Failure::Unanswered),
         Err(_) => transmitter.fail(gid, Failure::Unreachable),
     });
 }

@@ -2,12 +2,13 @@
 
 //! The state machine's decisions, apart from their effects.
 
+use crate::{address::in_partition, shared::Wishes};
 use ib_core::{
     device::Port,
     sa::{JoinStatus, McMemberRecord},
 };
-use ib_wire::{Gid, Guid, Pkey};
-use kernel::prelude::*;
+use ib_wire::{Gid, Pkey};
+use kernel::{prelude::*, time::Delta};
 
 /// Who the interface is on the subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,19 +18,22 @@ pub(crate) struct Identity {
     pub(crate) pkey: Pkey,
     /// Where the port has that partition, if it has both that and the GID.
     pub(crate) pkey_index: Option<u16>,
+    /// The group that makes the partition one IP link.
+    pub(crate) broadcast: Gid,
 }
 
 impl Identity {
     /// The interface has the port's first GUID and first partition, unless it is given others.
-    pub(crate) fn of(port: &Port, guid: Option<Guid>, partition: Option<Pkey>) -> Result<Self> {
+    pub(crate) fn of(port: &Port, wishes: &Wishes, partition: Option<Pkey>) -> Result<Self> {
         let first = port.gid(0)?;
-        let gid = Gid::new(first.prefix(), guid.unwrap_or(first.guid()));
+        let gid = Gid::new(first.prefix(), wishes.guid.unwrap_or(first.guid()));
         let pkey = partition.unwrap_or(port.pkey(0)?).to_full_member();
         let pkey_index = port.find_gid(gid).and(port.find_pkey(pkey)).ok();
         Ok(Self {
             gid,
             pkey,
             pkey_index,
+            broadcast: in_partition(wishes.broadcast, pkey),
         })
     }
 }
@@ -102,6 +106,45 @@ pub(crate) fn record_to_use(
         JoinStatus::Pending => in_use,
         JoinStatus::Failed(error) if is_silence(error) => in_use,
         JoinStatus::Failed(_) => None,
+    }
+}
+
+/// Why a connection has not come about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setback {
+    /// One of the ends is there, and cannot have it.
+    Refused,
+    /// The peer may be gone, or be starting again.
+    Absent,
+}
+
+impl Setback {
+    /// How long it must go on to count as lasting. Within a minute the stack finds out that a
+    /// neighbour has gone or moved, and sends nothing more to its old address.
+    pub(crate) fn patience(self) -> Delta {
+        Delta::from_secs(match self {
+            Self::Refused => 1,
+            Self::Absent => 60,
+        })
+    }
+}
+
+/// The tries to connect to a peer since the last one that succeeded.
+#[derive(Default)]
+pub(crate) struct Tries {
+    latest_began: Option<Delta>,
+    first_failed: Option<Delta>,
+}
+
+impl Tries {
+    pub(crate) fn begin(&mut self, now: Delta) {
+        self.latest_began = Some(now);
+    }
+
+    /// Ends the latest, and says whether the failure is a lasting one.
+    pub(crate) fn fail(&mut self, setback: Setback, now: Delta) -> bool {
+        let first = *self.first_failed.get_or_insert(now);
+        self.latest_began >= Some(first + setback.patience())
     }
 }
 

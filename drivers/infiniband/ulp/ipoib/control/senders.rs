@@ -2,20 +2,29 @@
 
 //! The connections that an interface has asked for, to send on.
 
-use super::{paths::Origin, plan::is_silence, Context};
+use super::{
+    paths::{Origin, MAX_QUERIES},
+    plan::{is_silence, Setback, Tries},
+    Context,
+};
 use crate::{
     address::Peer,
     header::{service_id, Greeting},
-    transmit::{connected::Route, destinations::Failure},
+    listing::{Listing, Path},
+    transmit::{
+        connected::Route,
+        destinations::{Failure, MAX_DESTINATIONS},
+    },
     transport::SendQp,
 };
-use ib_cm::{Endpoint, Event, Offer, Proposal, Reply, Transport};
+use ib_cm::{Endpoint, Event, Offer, Proposal, Reason, Reply, Transport};
 use ib_core::{
     sa::{PathQuery, PathRecord},
     verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
 };
 use ib_wire::Retries;
 use kernel::{prelude::*, sync::Arc};
+use kernel_ext::print::Shown;
 
 /// Answers the requests of the transmitter's table of connections.
 pub(super) struct Senders {
@@ -32,6 +41,7 @@ struct Sender {
     /// The last one found, which is the connection's.
     path: Option<PathRecord>,
     connection: Option<Connection>,
+    tries: Tries,
 }
 
 struct Connection {
@@ -65,26 +75,27 @@ impl Senders {
     }
 
     pub(super) fn update(&mut self, context: &Context) {
-        let (requests, too_long) = context.queue.with(|transmitter, _| {
-            let connected = transmitter.connected();
-            (connected.routes.take_requests(), connected.take_too_long())
-        });
-        for (skb, mtu) in too_long {
-            context.shared.netdev.report_too_long(skb, mtu);
-        }
-        for peer in requests {
-            match self.sender_for(peer) {
-                Ok(index) => self.senders[index].ask(context, &self.origin, self.mtu),
-                Err(_) => fall_back(context, peer),
-            }
-        }
+        let mut queries = 0;
         for sender in &mut self.senders {
             if let Some(path) = sender.query.as_ref().and_then(PathQuery::result) {
                 sender.query = None;
                 sender.on_path(context, path, self.mtu);
             }
             sender.follow(context);
+            queries += usize::from(sender.query.is_some());
         }
+        // The table forgets peers between sweeps too, when it is full.
+        if self.senders.len() >= 2 * MAX_DESTINATIONS {
+            self.forget_idle(context);
+        }
+        context.serve_requests(
+            MAX_QUERIES.saturating_sub(queries),
+            |transmitter| transmitter.connected().routes.take_request(),
+            |peer| match self.sender_for(peer) {
+                Ok(index) => self.senders[index].ask(context, &self.origin, self.mtu),
+                Err(_) => fall_back(context, peer, false),
+            },
+        );
     }
 
     fn sender_for(&mut self, peer: Peer) -> Result<usize> {
@@ -96,6 +107,7 @@ impl Senders {
             query: None,
             path: None,
             connection: None,
+            tries: Tries::default(),
         };
         self.senders.push(sender, GFP_KERNEL)?;
         Ok(self.senders.len() - 1)
@@ -118,10 +130,14 @@ impl Senders {
         }
     }
 
-    pub(super) fn sweep(&mut self, context: &Context) {
-        context
-            .queue
-            .with(|transmitter, _| transmitter.connected().routes.sweep());
+    pub(super) fn list(&self, listing: &mut Listing) -> Result {
+        self.senders.iter().try_for_each(|sender| {
+            listing.add_path(sender.peer.0, sender.path.as_ref().map(Path::of_record))
+        })
+    }
+
+    /// Hangs up on the peers that the table has forgotten.
+    pub(super) fn forget_idle(&mut self, context: &Context) {
         self.senders.retain(|sender| {
             let peer = sender.peer;
             let is_wanted = context
@@ -135,14 +151,15 @@ impl Senders {
     }
 }
 
-fn fall_back(context: &Context, peer: Peer) {
+fn fall_back(context: &Context, peer: Peer, is_lasting: bool) {
     context
         .queue
-        .with(|transmitter, queue| transmitter.fall_back(queue, peer));
+        .with(|transmitter, queue| transmitter.fall_back(queue, peer, is_lasting));
 }
 
 impl Sender {
     fn ask(&mut self, context: &Context, origin: &Origin, mtu: u32) {
+        self.tries.begin(context.shared.now());
         match origin.ask(context, self.peer.0) {
             Ok(query) => self.query = Some(query),
             Err(error) => self.on_path(context, Err(error), mtu),
@@ -172,14 +189,18 @@ impl Sender {
         } else if self.connection.is_some() {
             self.offer_route(context);
         } else {
-            match path
-                .ok_or(ENOENT)
-                .and_then(|path| Connection::ask(context, peer, &path, mtu))
-            {
-                Ok(connection) => self.connection = Some(connection),
-                Err(_) => fall_back(context, peer),
+            match path.map(|path| Connection::ask(context, peer, &path, mtu)) {
+                Some(Ok(connection)) => self.connection = Some(connection),
+                Some(Err(_)) => self.fail(context, Setback::Refused),
+                None => self.fail(context, Setback::Absent),
             }
         }
+    }
+
+    fn fail(&mut self, context: &Context, setback: Setback) {
+        let (shared, gid) = (&context.shared, Shown(self.peer.0));
+        shared.trace_path(fmt!("no connection to {gid}: {setback:?}"));
+        fall_back(context, self.peer, self.tries.fail(setback, shared.now()));
     }
 
     fn offer_route(&self, context: &Context) {
@@ -205,11 +226,15 @@ impl Sender {
         let was_ready = connection.mtu.is_some();
         match connection.follow() {
             Ok(()) if was_ready => {}
-            Ok(()) => self.offer_route(context),
-            Err(_) => {
+            Ok(()) if connection.mtu.is_none() => {}
+            Ok(()) => {
+                self.tries = Tries::default();
+                self.offer_route(context);
+            }
+            Err(setback) => {
                 self.hang_up(context);
                 if !was_ready {
-                    fall_back(context, self.peer);
+                    self.fail(context, setback);
                 }
             }
         }
@@ -262,15 +287,20 @@ impl Connection {
     }
 
     /// Fails once the connection is of no more use.
-    fn follow(&mut self) -> Result {
+    fn follow(&mut self) -> Result<(), Setback> {
         while let Some(event) = self.endpoint.next_event() {
-            let Event::Replied(reply) = event else {
-                return Err(ECONNRESET);
-            };
-            self.on_reply(&reply)?;
+            match event {
+                Event::Replied(reply) => self.on_reply(&reply).map_err(|_| Setback::Refused)?,
+                Event::Rejected(rejection)
+                    if [Reason::CONSUMER, Reason::NO_RESOURCES].contains(&rejection.reason) =>
+                {
+                    return Err(Setback::Refused)
+                }
+                _ => return Err(Setback::Absent),
+            }
         }
         let is_broken = self.mtu.is_some() && self.qp.state() != QpState::ReadyToSend;
-        (!is_broken).then_some(()).ok_or(EIO)
+        (!is_broken).then_some(()).ok_or(Setback::Absent)
     }
 
     fn on_reply(&mut self, reply: &Reply) -> Result {

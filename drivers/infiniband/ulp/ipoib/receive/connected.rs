@@ -2,11 +2,15 @@
 
 //! The receive path for connections, all of which take their buffers from one SRQ.
 
-use super::landing::{self, Landing};
+use super::{
+    landing::{self, Landing},
+    silence::Silence,
+};
 use crate::{
     header::{ADDRESS_LEN, WIRE_LEN},
     shared::Shared,
-    transport::StartPolling,
+    transport::{moderate, StartPolling},
+    C_NAME,
 };
 use ib_core::{
     device::CqModeration,
@@ -19,6 +23,9 @@ use kernel_ext::net::{
     ChainPool, RecvChain,
 };
 
+/// How many buffers are away from the card at most. An empty SRQ costs a peer its connection.
+const BATCH: usize = 4;
+
 pub(crate) type Chain = Landing<RecvChain>;
 
 /// Where messages come in. Fields drop in order.
@@ -26,6 +33,7 @@ pub(crate) struct Inlet {
     _poller: Napi<Receiver>,
     pub(crate) srq: Srq<Chain>,
     pub(crate) cq: Cq<Chain>,
+    pub(crate) silence: Arc<Silence>,
     moderation: CqModeration,
 }
 
@@ -36,9 +44,10 @@ impl Inlet {
         let (depth, segments) = (transport.recv_depth, transport.pages_of_message());
         let on_received = Arc::new(StartPolling(slot.scheduler()), GFP_KERNEL)?;
         let cq = Cq::new(device, depth, shared.port.index() as u32, on_received)?;
+        cq.set_user(C_NAME);
         let srq = Srq::new(&transport.mr, QueueSize { depth, segments })?;
         let mut ring = Ring {
-            pool: ChainPool::new(device.parent(), depth * segments)?,
+            pool: ChainPool::new(&shared.netdev, depth * segments)?,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
         };
         for _ in 0..depth {
@@ -48,10 +57,12 @@ impl Inlet {
             )?;
         }
         srq.post(&mut ring.unposted)?;
+        let silence = Silence::new()?;
         let receiver = Receiver {
             shared: shared.clone(),
             srq: srq.clone(),
             cq: cq.clone(),
+            silence: silence.clone(),
         };
         let mut poller = Napi::new(slot, shared.netdev.clone(), receiver, ring)?;
         poller.enable();
@@ -59,13 +70,14 @@ impl Inlet {
             _poller: poller,
             srq,
             cq,
+            silence,
             moderation: CqModeration::default(),
         })
     }
 
     pub(crate) fn moderate(&mut self, wanted: CqModeration) -> Result {
         if wanted != self.moderation {
-            self.cq.moderate(wanted)?;
+            moderate(&self.cq, wanted)?;
             self.moderation = wanted;
         }
         Ok(())
@@ -90,6 +102,7 @@ struct Receiver {
     shared: Arc<Shared>,
     srq: Srq<Chain>,
     cq: Cq<Chain>,
+    silence: Arc<Silence>,
 }
 
 impl Receiver {
@@ -100,6 +113,7 @@ impl Receiver {
         let (counters, len) = (&self.shared.received_on_connections, work.len as usize);
         match (work.status, buffer.head()) {
             (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
+                self.silence.end(work.qpn);
                 let protocol = u16::from_be_bytes([high, low]);
                 match pool.deliver(napi, buffer, len, ADDRESS_LEN as u8, protocol) {
                     Ok(()) => {
@@ -120,16 +134,15 @@ impl napi::Poll for Receiver {
     type State = Ring;
 
     fn poll(&self, ring: &mut Ring, napi: &napi::Context, budget: usize) -> usize {
-        let polled = landing::poll(&self.cq, &mut ring.unposted, budget, |arrivals| {
-            for arrival in arrivals {
-                self.take(&mut ring.pool, napi, arrival);
+        let Ring { pool, unposted } = ring;
+        landing::poll(&self.cq, unposted, budget, BATCH, |unposted, first| {
+            for arrival in &mut unposted[first..] {
+                self.take(pool, napi, arrival);
             }
-        });
-        // An empty SRQ costs a peer its connection, so nothing is held back.
-        if !ring.unposted.is_empty() && self.srq.post(&mut ring.unposted).is_err() {
-            self.shared.raise(&self.shared.alarms.stuck);
-        }
-        polled
+            if !unposted.is_empty() && self.srq.post(unposted).is_err() {
+                self.shared.raise(&self.shared.alarms.stuck);
+            }
+        })
     }
 
     fn arm(&self) -> bool {

@@ -17,7 +17,7 @@ pub(super) fn new<B>(buffer: B) -> Result<Landing<B>> {
 }
 
 /// Appends up to `budget` buffers to `unposted`, which has the capacity, and returns how many.
-/// `take` gets them batch by batch.
+/// After each `batch` or less, `take` gets the vector and the index of the first new buffer.
 ///
 /// What arrives while a batch is taken would raise an interrupt at once, so it looks again. After
 /// a lone packet that is not worth it.
@@ -26,16 +26,17 @@ pub(super) fn poll<B: Mapped>(
     cq: &Cq<Landing<B>>,
     unposted: &mut KVec<Landing<B>>,
     budget: usize,
-    mut take: impl FnMut(&mut [Landing<B>]),
+    batch: usize,
+    mut take: impl FnMut(&mut KVec<Landing<B>>, usize),
 ) -> usize {
     let mut left = budget;
     loop {
         let older = unposted.len();
-        let count = cq.poll_map(unposted, left, |mut landing, work| {
+        let count = cq.poll_map(unposted, left.min(batch), |mut landing, work| {
             landing.tag = *work;
             landing
         });
-        take(&mut unposted[older..]);
+        take(unposted, older);
         left = left.wrapping_sub(count);
         if count < 2 || left == 0 {
             return budget.wrapping_sub(left);

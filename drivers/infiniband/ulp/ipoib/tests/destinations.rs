@@ -7,9 +7,10 @@ use crate::transmit::destinations::*;
 use kernel::{prelude::*, time::Delta};
 use kernel_ext::net::SkBuff;
 
-type Table = Destinations<ib_wire::Gid, u32, LIMIT>;
+type Table = Destinations<ib_wire::Gid, u32, LIMIT, BYTES>;
 
 const LIMIT: usize = 32;
+const BYTES: usize = 1 << 18;
 const START: Delta = Delta::ZERO;
 const INSTANT: Delta = Delta::from_nanos(1);
 
@@ -38,12 +39,25 @@ fn send(table: &mut Table, to: u64, now: Delta) -> Result<Fate> {
     send_byte(table, to, 0, now)
 }
 
+fn requests(table: &mut Table) -> Result<KVec<ib_wire::Gid>> {
+    let mut all = KVec::new();
+    while let Some(request) = table.take_request() {
+        all.push(request, GFP_KERNEL)?;
+    }
+    Ok(all)
+}
+
+/// How many packets of one byte a table has room for.
+fn capacity() -> Result<usize> {
+    Ok(BYTES / SkBuff::from_bytes(&[0])?.true_size())
+}
+
 /// A table in which the route to each of `peers` is its number.
 fn resolved(peers: impl IntoIterator<Item = u32>) -> Result<Table> {
     let mut table = Table::default();
     for number in peers {
         send(&mut table, number.into(), START)?;
-        table.take_requests();
+        table.take_request();
         table.resolve(peer(number.into()), number);
         table.take_released();
     }
@@ -59,7 +73,7 @@ mod suite {
         let changes: [fn(&mut Table); 6] = [
             |table| table.resolve(peer(1), 9),
             |table| table.withdraw(peer(1)),
-            |table| _ = table.fail(peer(1), Failure::Unreachable, START),
+            |table| table.fail(peer(1), Failure::Unreachable, START),
             |table| table.note_probe(peer(1), START),
             Table::doubt_all,
             Table::sweep,
@@ -83,7 +97,7 @@ mod suite {
         for byte in 0..3 {
             assert_eq!(send_byte(&mut table, 1, byte, START)?, Fate::Held);
         }
-        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert_eq!(*requests(&mut table)?, [peer(1)]);
         assert!(table.take_released().is_none());
 
         table.resolve(peer(1), 7);
@@ -99,35 +113,96 @@ mod suite {
     }
 
     #[test]
-    fn waiting_packets_are_bounded() -> Result {
+    fn a_destination_holds_a_bounded_number() -> Result {
         let mut table = Table::default();
-        let full = (MAX_HELD / MAX_HELD_EACH) as u64;
-        for to in 0..full {
-            for _ in 0..MAX_HELD_EACH {
-                assert_eq!(send(&mut table, to, START)?, Fate::Held);
-            }
-            assert_eq!(send(&mut table, to, START)?, Fate::Dropped);
+        for _ in 0..MAX_HELD_EACH {
+            assert_eq!(send(&mut table, 1, START)?, Fate::Held);
         }
-        assert_eq!(send(&mut table, full, START)?, Fate::Dropped);
-
-        assert_eq!(
-            table.fail(peer(0), Failure::Unreachable, START),
-            MAX_HELD_EACH
-        );
-        assert_eq!(send(&mut table, full, START)?, Fate::Held);
+        assert_eq!(send(&mut table, 1, START)?, Fate::Dropped);
+        assert_eq!(send(&mut table, 2, START)?, Fate::Held);
         Ok(())
     }
 
     #[test]
-    fn a_full_table_refuses_until_it_has_been_swept() -> Result {
-        let mut table = resolved(0..LIMIT as u32)?;
-        assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Dropped);
-        assert!(!table.has_requests());
-        assert_eq!(send(&mut table, 5, START)?, Fate::Sent(5));
+    fn the_oldest_packets_give_way_unless_their_answer_is_due() -> Result {
+        let mut table = Table::default();
+        send(&mut table, u64::MAX, START)?;
+        table.take_request();
+        for count in 0..capacity()? {
+            let to = (count / MAX_HELD_EACH) as u64;
+            assert_eq!(send(&mut table, to, START)?, Fate::Held);
+        }
+        assert_eq!(table.take_dropped(), MAX_HELD_EACH);
+        let held = [0, 1, u64::MAX].map(|to| table.held_for(peer(to)));
+        assert_eq!(held, [0, MAX_HELD_EACH, 1]);
+        Ok(())
+    }
 
-        table.sweep();
-        table.sweep();
+    #[test]
+    fn the_latest_packet_is_served_first() -> Result {
+        let mut table = Table::default();
+        for to in [1, 2, 3, 4, 1] {
+            send(&mut table, to, START)?;
+        }
+        assert!(table.take_request_for(peer(3)));
+        assert!(!table.take_request_for(peer(3)));
+        assert_eq!(*requests(&mut table)?, [peer(1), peer(4), peer(2)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_full_table_takes_every_newcomer_and_keeps_its_routes() -> Result {
+        let mut table = resolved(0..4)?;
+        for to in 4..1000 {
+            assert_eq!(send(&mut table, to, START)?, Fate::Held);
+        }
+        assert_eq!(requests(&mut table)?.len(), LIMIT - 4);
+        assert_eq!(
+            (table.held(), table.take_dropped()),
+            (LIMIT - 4, 1000 - LIMIT)
+        );
+        for to in 0..4 {
+            assert_eq!(send(&mut table, to.into(), START)?, Fate::Sent(to));
+        }
+
+        let mut table = resolved(0..LIMIT as u32)?;
         assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Held);
+        Ok(())
+    }
+
+    /// Whatever happens, the limits hold, and each packet that was held is accounted for.
+    #[test]
+    fn no_sequence_of_events_loses_count() -> Result {
+        const PEERS: u64 = 2 * LIMIT as u64;
+        let (mut table, mut held, mut seed) = (Table::default(), 0, 1_u64);
+        for step in 0..20_000 {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
+            // Few destinations fill the room for packets, and many the table.
+            let range = if step / 4000 % 2 == 0 {
+                PEERS / 4
+            } else {
+                PEERS
+            };
+            let (to, now) = ((seed >> 50) % range, Delta::from_millis(10 * step));
+            match (seed >> 32) % 1000 {
+                0 => table.sweep(),
+                1 => table.doubt_all(),
+                2..10 => table.resolve(peer(to), 0),
+                10..20 => table.fail(peer(to), Failure::Unreachable, now),
+                20..100 => table.withdraw(peer(to)),
+                100..110 => _ = table.take_request(),
+                110..200 => held -= usize::from(table.take_released().is_some()),
+                _ => held += usize::from(send(&mut table, to, now)? == Fate::Held),
+            }
+            held -= table.take_dropped();
+            assert_eq!(table.held(), held);
+            assert!(held <= capacity()?);
+            assert!((0..PEERS).filter(|&to| table.contains(peer(to))).count() <= LIMIT);
+        }
+        table.sweep();
+        table.sweep();
+        while table.take_released().is_some() {}
+        assert_eq!((table.held(), table.has_requests()), (0, false));
         Ok(())
     }
 
@@ -135,13 +210,14 @@ mod suite {
     fn a_failure_holds_the_next_request_off() -> Result {
         let mut table = Table::default();
         send(&mut table, 1, START)?;
-        table.take_requests();
-        assert_eq!(table.fail(peer(1), Failure::Unanswered, START), 1);
+        table.take_request();
+        table.fail(peer(1), Failure::Unanswered, START);
+        assert_eq!(table.take_dropped(), 1);
 
         assert_eq!(send(&mut table, 1, HOLD_OFF - INSTANT)?, Fate::Dropped);
         assert!(!table.has_requests());
         assert_eq!(send(&mut table, 1, HOLD_OFF)?, Fate::Held);
-        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }
 
@@ -152,7 +228,7 @@ mod suite {
         assert!(!table.has_requests());
         assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
         assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
-        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert_eq!(*requests(&mut table)?, [peer(1)]);
 
         table.resolve(peer(1), 9);
         assert_eq!(send(&mut table, 1, START)?, Fate::Sent(9));
@@ -179,7 +255,7 @@ mod suite {
         let now = PROBE_REPEAT + PROBE_REPEAT - INSTANT;
         table.note_probe(peer(1), now);
         assert_eq!(send(&mut table, 1, now)?, Fate::Sent(1));
-        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }
 
@@ -188,12 +264,12 @@ mod suite {
         let mut table = resolved([1])?;
         table.withdraw(peer(1));
         assert_eq!(send(&mut table, 1, START)?, Fate::Held);
-        assert_eq!(*table.take_requests(), [peer(1)]);
+        assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }
 
     #[test]
-    fn a_sweep_keeps_what_is_used_or_asked_for() -> Result {
+    fn a_sweep_keeps_what_is_used() -> Result {
         for kept in 1..=3 {
             let mut table = resolved(1..=3)?;
             send(&mut table, 0, START)?;
@@ -203,8 +279,9 @@ mod suite {
             send(&mut table, kept, START)?;
             table.sweep();
             for number in 0..=3 {
-                assert_eq!(table.contains(peer(number)), number == 0 || number == kept);
+                assert_eq!(table.contains(peer(number)), number == kept);
             }
+            assert_eq!((table.take_dropped(), table.has_requests()), (1, false));
         }
         Ok(())
     }
@@ -213,7 +290,7 @@ mod suite {
     fn an_answer_that_nobody_asked_for_adds_nothing() {
         let mut table = Table::default();
         table.resolve(peer(1), 1);
-        assert_eq!(table.fail(peer(1), Failure::Unreachable, START), 0);
+        table.fail(peer(1), Failure::Unreachable, START);
         assert!(!table.contains(peer(1)));
     }
 }

@@ -80,7 +80,10 @@ mod suite {
     #[test]
     fn broadcast_names_the_partition_as_a_full_member() {
         let expected = group_address(0xff12_401b_8123_0000_0000_0000_ffff_ffff);
-        assert_eq!(HardwareAddress::broadcast(Pkey(0x0123)), expected);
+        assert_eq!(
+            HardwareAddress::of_group(broadcast_group(Pkey(0x0123))),
+            expected
+        );
         assert_eq!(expected.as_bytes()[..4], [0, 0xff, 0xff, 0xff]);
     }
 
@@ -96,15 +99,17 @@ mod suite {
 
     #[test]
     fn only_ips_groups_are_listened_to() {
-        assert_eq!(group_address(IPV4_GROUP).ip_group(), Some(gid(IPV4_GROUP)));
-        assert_eq!(group_address(IPV6_GROUP).ip_group(), Some(gid(IPV6_GROUP)));
+        let broadcast = broadcast_group(Pkey::DEFAULT);
+        for group in [IPV4_GROUP, IPV6_GROUP] {
+            assert_eq!(group_address(group).ip_group(broadcast), Some(gid(group)));
+        }
 
         let other_scope = group_address(0xff15_401b_ffff_0000_0000_0000_0000_0001);
-        let other_signature = group_address(0xff12_a01b_ffff_0000_0000_0000_0000_0001);
+        let other_signature = group_address(0xff12_401c_ffff_0000_0000_0000_0000_0001);
         let other_qp = HardwareAddress::new(OTHER_QPN, gid(IPV4_GROUP));
         let port = HardwareAddress::new(Qpn::MULTICAST, peer(2));
         for address in [other_scope, other_signature, other_qp, port] {
-            assert_eq!(address.ip_group(), None);
+            assert_eq!(address.ip_group(broadcast), None);
         }
     }
 

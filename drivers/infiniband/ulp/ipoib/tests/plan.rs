@@ -6,13 +6,14 @@ use super::peer;
 use crate::{address::broadcast_group, control::plan::*};
 use ib_core::sa::{GroupParams, JoinKind, JoinStatus, McMemberRecord};
 use ib_wire::{Lid, Mtu, Pkey};
-use kernel::prelude::*;
+use kernel::{prelude::*, time::Delta};
 
 fn identity(pkey: u16) -> Identity {
     Identity {
         gid: peer(1),
         pkey: Pkey(pkey),
         pkey_index: Some(0),
+        broadcast: broadcast_group(Pkey(pkey)),
     }
 }
 
@@ -72,6 +73,20 @@ fn record(mlid: u16) -> McMemberRecord {
 #[kunit_tests(ironband_ipoib_plan)]
 mod suite {
     use super::*;
+
+    #[test]
+    fn a_failure_lasts_if_a_try_that_began_late_enough_fails_too() {
+        for setback in [Setback::Refused, Setback::Absent] {
+            let (mut tries, first) = (Tries::default(), Delta::from_secs(100));
+            let enough = first + setback.patience();
+            tries.begin(Delta::ZERO);
+            assert!(!tries.fail(setback, first));
+            tries.begin(enough - Delta::from_nanos(1));
+            assert!(!tries.fail(setback, enough));
+            tries.begin(enough);
+            assert!(tries.fail(setback, enough));
+        }
+    }
 
     #[test]
     fn membership_needs_every_fact() {

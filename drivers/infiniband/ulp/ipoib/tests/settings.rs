@@ -5,7 +5,7 @@
 use crate::{
     admin::sysfs::{leading_number, starts_with_nonzero},
     mtu::MtuPolicy,
-    transport::depth,
+    params::depth,
 };
 use ib_wire::Mtu;
 use kernel::prelude::*;
@@ -82,7 +82,7 @@ mod suite {
 
     #[test]
     fn a_queue_size_is_a_power_of_two_within_bounds() {
-        let sizes = [0, 128, 129, 8192, u32::MAX].map(|wanted| depth(wanted, 128));
+        let sizes = [-1, 128, 129, 8192, i32::MAX].map(|wanted| depth(wanted, 128));
         assert_eq!(sizes, [128, 128, 256, 8192, 8192]);
     }
 

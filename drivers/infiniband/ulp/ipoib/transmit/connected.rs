@@ -9,11 +9,8 @@ use super::{
 use crate::{address::Peer, header::LinkHeader, mtu, transport::SendQp};
 use core::mem;
 use ib_core::verbs::Doorbell;
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 use kernel_ext::net::{LockedQueue, SkBuff};
-
-/// How many packets may wait for their senders to be told that they are too long.
-const MAX_TOO_LONG: usize = 64;
 
 /// A connection that is ready.
 #[derive(Clone)]
@@ -30,19 +27,21 @@ impl Route {
     }
 }
 
+/// How packets reach a peer that offers connections.
+#[derive(Clone)]
+pub(crate) enum Way {
+    Connection(Route),
+    /// It could not be connected to. A sender keeps a lower path MTU for ten minutes, so it is told
+    /// of one only if the failure `is_lasting`.
+    Datagrams {
+        is_lasting: bool,
+    },
+}
+
 /// The transmitter's state for connected mode.
 #[derive(Default)]
 pub(crate) struct Connected {
-    /// A peer that could not be connected to has `None`, and gets datagrams meanwhile.
-    pub(crate) routes: Destinations<Peer, Option<Route>>,
-    /// Each with the MTU that it exceeds.
-    too_long: KVec<(SkBuff, u32)>,
-}
-
-impl Connected {
-    pub(crate) fn take_too_long(&mut self) -> KVec<(SkBuff, u32)> {
-        mem::take(&mut self.too_long)
-    }
+    pub(crate) routes: Destinations<Peer, Way>,
 }
 
 /// Such a packet was made before the mode changed, and no connection offloads.
@@ -72,7 +71,7 @@ impl Transmitter {
         }
         if !may_connect || peer.0.is_multicast() {
             if exceeds(&skb, datagram_mtu) {
-                return self.refuse(skb, datagram_mtu);
+                return self.ring.refuse(skb, datagram_mtu);
             }
             return self.send_datagram(queue, skb, link, peer, Doorbell::Later);
         }
@@ -81,33 +80,33 @@ impl Transmitter {
             None => self.connected.routes.look_up(*peer, skb, self.shared.now()),
         };
         match verdict {
-            Verdict::Send(&Some(Route { mtu, .. }), skb) if exceeds(&skb, mtu) => {
-                self.refuse(skb, mtu)
+            Verdict::Send(Way::Connection(route), skb) if exceeds(&skb, route.mtu) => {
+                self.ring.refuse(skb, route.mtu)
             }
-            Verdict::Send(Some(route), skb) => self.ring.post_connected(skb, &route.qp),
-            Verdict::Send(None, skb) if !exceeds(&skb, datagram_mtu) => {
+            Verdict::Send(Way::Connection(route), skb) => self.ring.post_connected(skb, &route.qp),
+            Verdict::Send(_, skb) if !exceeds(&skb, datagram_mtu) => {
                 self.send_datagram(queue, skb, link, peer, Doorbell::Later);
             }
-            // The stack would keep a lower path MTU for long after a connection has come.
-            Verdict::Send(None, _) | Verdict::Dropped => self.shared.sent.dropped.add(1),
-            Verdict::Held => {}
+            Verdict::Send(Way::Datagrams { is_lasting: true }, skb) => {
+                self.ring.refuse(skb, datagram_mtu)
+            }
+            Verdict::Send(Way::Datagrams { is_lasting: false }, skb) => {
+                self.await_next_try(peer, skb)
+            }
+            Verdict::Dropped => self.shared.sent.dropped.add(1),
+            Verdict::Held => self.count_dropped(),
         }
         if self.connected.routes.has_requests() {
             self.shared.control.schedule();
         }
     }
 
-    /// Telling the sender may send a packet, so it is left to the control worker.
     #[cold]
-    fn refuse(&mut self, skb: SkBuff, mtu: u32) {
-        self.shared.sent.errors.add(1);
-        self.shared.sent.dropped.add(1);
-        let waiting = &mut self.connected.too_long;
-        if waiting.len() < MAX_TOO_LONG
-            && waiting.push((skb, mtu), GFP_ATOMIC | __GFP_NOWARN).is_ok()
-        {
-            self.shared.control.schedule();
+    fn await_next_try(&mut self, peer: &Peer, skb: SkBuff) {
+        if let Verdict::Dropped = self.connected.routes.hold(*peer, skb) {
+            self.shared.sent.dropped.add(1);
         }
+        self.count_dropped();
     }
 
     /// Changes the mode. Returns the old state, so that it need not be dropped under the lock.
@@ -123,13 +122,15 @@ impl Transmitter {
 
     /// Sends to `peer` over `route` from now on, and first what has waited.
     pub(crate) fn connect(&mut self, queue: &LockedQueue, peer: Peer, route: Route) {
-        self.connected.routes.resolve(peer, Some(route));
+        self.connected.routes.resolve(peer, Way::Connection(route));
         self.make_progress(queue);
     }
 
     /// Sends datagrams to `peer`, and asks for a connection again in a while.
-    pub(crate) fn fall_back(&mut self, queue: &LockedQueue, peer: Peer) {
-        self.connected.routes.resolve(peer, None);
+    pub(crate) fn fall_back(&mut self, queue: &LockedQueue, peer: Peer, is_lasting: bool) {
+        self.connected
+            .routes
+            .resolve(peer, Way::Datagrams { is_lasting });
         self.connected
             .routes
             .fail(peer, Failure::Unanswered, self.shared.now());

@@ -2,7 +2,8 @@
 
 //! The routes to where packets go, and the packets that wait for one.
 //!
-//! The table asks for routes and is told the answers. It does no I/O and reads no clock.
+//! The table asks for routes and is told the answers. It does no I/O and reads no clock. Anyone can
+//! fill it, so at a limit it drops what is oldest or least used, and never the newcomer.
 
 use crate::address::Peer;
 use core::mem;
@@ -11,16 +12,22 @@ use kernel::{prelude::*, rbtree::RBTreeNode, time::Delta};
 use kernel_ext::net::{SkBuff, SkbQueue};
 
 mod entries;
+mod line;
 
 use entries::Entries;
+use line::{Line, Ticket};
 
-const MAX_DESTINATIONS: usize = 16384;
+/// More than a subnet has LIDs.
+pub(crate) const MAX_DESTINATIONS: usize = 65536;
 
 /// How many packets may wait for one route, which lets the largest datagram's fragments through.
 pub(crate) const MAX_HELD_EACH: usize = 64;
 
-/// How many packets may wait in all.
-pub(crate) const MAX_HELD: usize = 1024;
+/// How much memory all waiting packets may take: enough for a probe to every port of a subnet.
+const MAX_HELD_BYTES: usize = 64 << 20;
+
+/// Among how many entries a full table looks for the one to forget.
+const CANDIDATES: usize = 16;
 
 /// How long after a failure a route is not asked for.
 pub(crate) const HOLD_OFF: Delta = Delta::from_secs(1);
@@ -33,7 +40,7 @@ enum State {
     /// The route is believed right.
     Current,
     /// An answer is to come. Meanwhile the old route serves, if there is one.
-    Asked,
+    Waiting(Ticket),
     /// The next packet asks, though no sooner than this.
     Doubtful(Delta),
 }
@@ -44,7 +51,7 @@ struct Destination<R> {
     /// Since the last sweep.
     was_used: bool,
     last_probe: Option<Delta>,
-    /// Empty unless the state is `Asked`, and there is no route.
+    /// Empty unless the state is `Waiting`.
     held: SkbQueue,
 }
 
@@ -64,32 +71,62 @@ pub(crate) enum Failure {
     Unreachable,
 }
 
-/// Holds up to `LIMIT` destinations, whose routes are of type `R`.
-pub(crate) struct Destinations<K: Key, R, const LIMIT: usize = MAX_DESTINATIONS> {
+/// The packets that a table holds.
+#[derive(Default)]
+struct Tally {
+    packets: usize,
+    bytes: usize,
+    /// Those that it has dropped since it was last asked.
+    dropped: usize,
+}
+
+impl Tally {
+    fn add(&mut self, skb: &SkBuff) {
+        self.packets += 1;
+        self.bytes += skb.true_size();
+    }
+
+    fn remove(&mut self, skb: &SkBuff) {
+        self.packets -= 1;
+        self.bytes -= skb.true_size();
+    }
+}
+
+/// Holds up to `LIMIT` destinations, whose routes are of type `R`, and `BYTES` of packets.
+pub(crate) struct Destinations<
+    K: Key,
+    R,
+    const LIMIT: usize = MAX_DESTINATIONS,
+    const BYTES: usize = MAX_HELD_BYTES,
+> {
     entries: Entries<K::Sorted, R>,
     len: usize,
-    /// Names each entry once at most.
-    requests: KVec<K>,
+    /// Where the next search for an entry to forget begins.
+    hand: K::Sorted,
+    line: Line<K>,
     /// Packets whose route has come.
     released: SkbQueue,
     /// The packets in `released` and in the entries.
-    held: usize,
+    held: Tally,
 }
 
-impl<K: Key, R, const LIMIT: usize> Default for Destinations<K, R, LIMIT> {
+impl<K: Key, R, const LIMIT: usize, const BYTES: usize> Default
+    for Destinations<K, R, LIMIT, BYTES>
+{
     fn default() -> Self {
         Self {
             entries: Entries::default(),
             len: 0,
-            requests: KVec::new(),
+            hand: Default::default(),
+            line: Line::default(),
             released: SkbQueue::default(),
-            held: 0,
+            held: Tally::default(),
         }
     }
 }
 
 /// What names a destination.
-pub(crate) trait Key: Copy {
+pub(crate) trait Key: Copy + PartialEq {
     /// The same as integers, which compare without a call.
     type Sorted: Ord + Copy + Default;
 
@@ -114,7 +151,7 @@ impl Key for Peer {
     }
 }
 
-impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
+impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R, LIMIT, BYTES> {
     /// The route to `to`, if there is one and nothing else is to do.
     #[inline]
     pub(crate) fn route(&mut self, to: K) -> Option<&R> {
@@ -136,28 +173,44 @@ impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
             return Verdict::Dropped;
         };
         entry.was_used = true;
-        if matches!(entry.state, State::Doubtful(from) if now >= from)
-            && self.requests.push(to, GFP_ATOMIC | __GFP_NOWARN).is_ok()
-        {
-            entry.state = State::Asked;
+        entry.state = match entry.state {
+            State::Doubtful(from) if now >= from => {
+                self.line.enter(to).map_or(entry.state, State::Waiting)
+            }
+            State::Waiting(ticket) => State::Waiting(self.line.renew(ticket, to)),
+            other => other,
+        };
+        if entry.route.is_none() {
+            return self.hold(to, skb);
         }
+        let route = self.get(to).and_then(|entry| entry.route.as_ref());
+        route.map_or(Verdict::Dropped, |route| Verdict::Send(route, skb))
+    }
 
-        if let Some(route) = &entry.route {
-            return Verdict::Send(route, skb);
-        }
-        if entry.state != State::Asked || entry.held.len() >= MAX_HELD_EACH || self.held >= MAX_HELD
-        {
+    /// Keeps a packet until the answer for `to` has come, if one is to.
+    pub(crate) fn hold(&mut self, to: K, skb: SkBuff) -> Verdict<'_, R> {
+        if !self.get(to).is_some_and(Destination::may_hold) {
             return Verdict::Dropped;
         }
+        while self.held.bytes + skb.true_size() > BYTES {
+            let Some(oldest) = self.line.oldest_but(to) else {
+                return Verdict::Dropped;
+            };
+            self.give_up(oldest, Delta::ZERO);
+        }
+        let Some(entry) = self.entries.change().get_mut(&to.sorted()) else {
+            return Verdict::Dropped;
+        };
+        self.held.add(&skb);
         entry.held.push(skb);
-        self.held += 1;
         Verdict::Held
     }
 
+    fn get(&self, to: K) -> Option<&Destination<R>> {
+        self.entries.view().get(&to.sorted())
+    }
+
     fn add(&mut self, to: K) -> Result {
-        if self.len >= LIMIT {
-            return Err(ENOSPC);
-        }
         let entry = Destination {
             route: None,
             state: State::Doubtful(Delta::ZERO),
@@ -166,9 +219,33 @@ impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
             held: SkbQueue::default(),
         };
         let node = RBTreeNode::new(to.sorted(), entry, GFP_ATOMIC | __GFP_NOWARN)?;
+        if self.len >= LIMIT {
+            self.evict();
+        }
         self.entries.change().insert(node);
         self.len += 1;
         Ok(())
+    }
+
+    /// Forgets the least useful of the next few entries.
+    fn evict(&mut self) -> Option<()> {
+        let (tree, mut least) = (self.entries.change(), None);
+        let mut next = tree.cursor_lower_bound_mut(&self.hand);
+        for _ in 0..CANDIDATES {
+            if next.is_none() {
+                next = tree.cursor_front_mut();
+            }
+            let cursor = next?;
+            let (&key, entry) = cursor.current();
+            let candidate = (entry.worth(), key);
+            least = Some(least.map_or(candidate, |least| candidate.min(least)));
+            self.hand = key;
+            next = cursor.move_next();
+        }
+        let mut entry = tree.remove(&least?.1)?;
+        entry.stop_waiting(&mut self.line, &mut self.held);
+        self.len -= 1;
+        Some(())
     }
 
     /// Notes a packet of ARP or neighbour discovery for `to`.
@@ -196,43 +273,52 @@ impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
     }
 
     pub(crate) fn has_requests(&self) -> bool {
-        !self.requests.is_empty()
+        self.line.has_queued()
     }
 
-    /// The destinations that need a route. Each is owed a [`Self::resolve`] or a [`Self::fail`].
-    pub(crate) fn take_requests(&mut self) -> KVec<K> {
-        mem::take(&mut self.requests)
+    /// The destination that has needed a route last. It is owed a [`Self::resolve`] or a
+    /// [`Self::fail`].
+    pub(crate) fn take_request(&mut self) -> Option<K> {
+        self.line.ask_for_newest()
+    }
+
+    /// Takes the request for `to` out of turn, if there is one.
+    pub(crate) fn take_request_for(&mut self, to: K) -> bool {
+        match self.get(to).map(|entry| entry.state) {
+            Some(State::Waiting(ticket)) => self.line.ask(ticket),
+            _ => false,
+        }
     }
 
     /// Sets the route to `to` if the table wants one, and releases the packets that wait for it.
     pub(crate) fn resolve(&mut self, to: K, route: R) {
         if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
-            (entry.route, entry.state) = (Some(route), State::Current);
             while let Some(skb) = entry.held.pop() {
                 self.released.push(skb);
             }
+            entry.stop_waiting(&mut self.line, &mut self.held);
+            (entry.route, entry.state) = (Some(route), State::Current);
         }
     }
 
     /// The oldest packet whose route has come.
     pub(crate) fn take_released(&mut self) -> Option<SkBuff> {
-        let skb = self.released.pop()?;
-        self.held -= 1;
-        Some(skb)
+        self.released.pop().inspect(|skb| self.held.remove(skb))
     }
 
-    /// Drops the packets that wait for `to`, and returns how many.
-    pub(crate) fn fail(&mut self, to: K, failure: Failure, now: Delta) -> usize {
-        let Some(entry) = self.entries.change().get_mut(&to.sorted()) else {
-            return 0;
-        };
-        entry.state = State::Doubtful(now + HOLD_OFF);
+    /// Drops the packets that wait for `to`.
+    pub(crate) fn fail(&mut self, to: K, failure: Failure, now: Delta) {
+        self.give_up(to, now + HOLD_OFF);
         if failure == Failure::Unreachable {
-            entry.route = None;
+            self.withdraw(to);
         }
-        let dropped = mem::take(&mut entry.held).len();
-        self.held -= dropped;
-        dropped
+    }
+
+    fn give_up(&mut self, to: K, next_try: Delta) {
+        if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
+            entry.stop_waiting(&mut self.line, &mut self.held);
+            entry.state = State::Doubtful(next_try);
+        }
     }
 
     /// Takes away a route that no longer holds, so that the next packet asks for another.
@@ -248,9 +334,10 @@ impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
         let mut next = self.entries.change().cursor_front_mut();
         while let Some(mut cursor) = next {
             let entry = cursor.current_mut().1;
-            if mem::take(&mut entry.was_used) || entry.state == State::Asked {
+            if mem::take(&mut entry.was_used) {
                 next = cursor.move_next();
             } else {
+                entry.stop_waiting(&mut self.line, &mut self.held);
                 // Removing the last entry would move the cursor backwards.
                 let is_last = cursor.peek_next().is_none();
                 next = cursor.remove_current().0.filter(|_| !is_last);
@@ -260,16 +347,60 @@ impl<K: Key, R: Clone, const LIMIT: usize> Destinations<K, R, LIMIT> {
     }
 
     pub(crate) fn contains(&self, to: K) -> bool {
-        self.entries.contains(to.sorted())
+        self.get(to).is_some()
     }
 
     /// How many packets wait.
     pub(crate) fn held(&self) -> usize {
-        self.held
+        self.held.packets
+    }
+
+    /// How many packets wait for `to`.
+    pub(crate) fn held_for(&self, to: K) -> usize {
+        self.get(to).map_or(0, |entry| entry.held.len())
+    }
+
+    /// How many waiting packets have been dropped since the last call.
+    pub(crate) fn take_dropped(&mut self) -> usize {
+        mem::take(&mut self.held.dropped)
+    }
+}
+
+impl<R: Clone> Destinations<Gid, R> {
+    /// Goes through the table one entry at a time, so that it need not stay locked.
+    pub(crate) fn after(&self, previous: Option<Gid>) -> Option<(Gid, Option<&R>)> {
+        let from = previous.map_or(Some(0), |gid| gid.sorted().checked_add(1))?;
+        let tree = self.entries.view();
+        let key = *tree.cursor_lower_bound(&from)?.current().0;
+        Some((Gid(key.to_ne_bytes()), tree.get(&key)?.route.as_ref()))
     }
 }
 
 impl<R> Destination<R> {
+    fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting(_))
+    }
+
+    fn may_hold(&self) -> bool {
+        self.is_waiting() && self.held.len() < MAX_HELD_EACH
+    }
+
+    /// What would be lost with it, gravest first.
+    fn worth(&self) -> [bool; 3] {
+        [self.route.is_some(), self.is_waiting(), self.was_used]
+    }
+
+    /// Leaves the line, and drops its packets. It needs another state then.
+    fn stop_waiting<K: Key>(&mut self, line: &mut Line<K>, tally: &mut Tally) {
+        if let State::Waiting(ticket) = self.state {
+            line.leave(ticket);
+        }
+        while let Some(skb) = self.held.pop() {
+            tally.remove(&skb);
+            tally.dropped += 1;
+        }
+    }
+
     fn doubt(&mut self) {
         if self.state == State::Current {
             self.state = State::Doubtful(Delta::ZERO);

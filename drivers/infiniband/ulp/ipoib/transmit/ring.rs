@@ -5,6 +5,7 @@
 use super::Link;
 use crate::{
     header::ADDRESS_LEN,
+    mtu,
     shared::Shared,
     transport::{SendQp, MAX_INLINE_LEN},
 };
@@ -21,6 +22,9 @@ const REAP_BATCH: usize = 16;
 
 /// How many inline sends share a completion.
 const SIGNAL_PERIOD: usize = 16;
+
+/// How many packets may wait for their senders to be told that they are too long.
+const MAX_TOO_LONG: usize = 1024;
 
 type Posting = Result<u32, Rejected<KBox<SendBuffer>>>;
 
@@ -44,6 +48,8 @@ pub(super) struct Ring {
     owes_doorbell: bool,
     /// Where the fragments of an inline send are put together.
     scratch: [u8; MAX_INLINE_LEN],
+    /// Each with the MTU that it exceeds.
+    too_long: KVec<(SkBuff, u32)>,
 }
 
 impl Ring {
@@ -65,6 +71,7 @@ impl Ring {
             awaited: 0,
             owes_doorbell: false,
             scratch: [0; MAX_INLINE_LEN],
+            too_long: KVec::new(),
         })
     }
 
@@ -149,10 +156,43 @@ impl Ring {
         doorbell: Doorbell,
     ) -> Result {
         let header;
-        (send.offload, header) = plan_offload(&skb, link)?;
+        (send.offload, header) = match plan_offload(&skb, link) {
+            Ok(plan) => plan,
+            Err(error) => return Err(self.give_up(skb, link, error)),
+        };
         let (buffer, is_awaited) = self.load(skb, header)?;
         let posting = self.shared.transport.qp.post_send(send, buffer, doorbell);
         self.note_loaded(posting, is_awaited)
+    }
+
+    #[cold]
+    fn give_up(&mut self, skb: SkBuff, link: &Link, error: Error) -> Error {
+        if error == EMSGSIZE {
+            self.tell_sender(skb, mtu::for_ip(link.mtu));
+        }
+        error
+    }
+
+    /// Drops a packet that exceeds its path's `mtu`.
+    #[cold]
+    pub(super) fn refuse(&mut self, skb: SkBuff, mtu: u32) {
+        self.shared.sent.errors.add(1);
+        self.shared.sent.dropped.add(1);
+        self.tell_sender(skb, mtu);
+    }
+
+    /// That may send a packet, so it is left to the control worker.
+    fn tell_sender(&mut self, skb: SkBuff, mtu: u32) {
+        let waiting = &mut self.too_long;
+        if waiting.len() < MAX_TOO_LONG
+            && waiting.push((skb, mtu), GFP_ATOMIC | __GFP_NOWARN).is_ok()
+        {
+            self.shared.control.schedule();
+        }
+    }
+
+    pub(super) fn take_too_long(&mut self) -> KVec<(SkBuff, u32)> {
+        mem::take(&mut self.too_long)
     }
 
     /// Gives the card such a packet as a message on the connection of `qp`, or drops it.

@@ -49,8 +49,8 @@ impl<K: Ord + Copy, R: Clone> Entries<K, R> {
         entry.route.as_ref()
     }
 
-    pub(super) fn contains(&self, key: K) -> bool {
-        self.tree.get(&key).is_some()
+    pub(super) fn view(&self) -> &RBTree<K, Destination<R>> {
+        &self.tree
     }
 
     pub(super) fn change(&mut self) -> &mut RBTree<K, Destination<R>> {
