@@ -44,10 +44,11 @@ pub fn set_modes(bed: Bed, mode: &str) -> Result<()> {
         .try_for_each(|(from, to)| guest::wait_for_answer(from, &to.ipv4(), size))
 }
 
+/// Counts those whose QPs have reached RTS, as the ones that only receive must too.
 fn connections(node: Node) -> Result<usize> {
     Ok(node
         .sh("exec rdma resource show qp")?
-        .matches(" type RC ")
+        .matches(" type RC state RTS ")
         .count())
 }
 
@@ -145,12 +146,16 @@ fn settings(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 /// With two receive buffers a burst may be lost, so this sends one packet at a time.
 fn queue_sizes(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     let module = guest::ipoib_module(subject);
-    let sizes = [
-        "send_queue_size=1000 recv_queue_size=300",
-        "send_queue_size=1 recv_queue_size=1",
-    ];
-    for parameters in [sizes[0], sizes[1], ""] {
+    for (parameters, in_force) in [
+        ("send_queue_size=1000 recv_queue_size=300", "1024 512"),
+        ("send_queue_size=1 recv_queue_size=1", "128 2"),
+        ("", "128 256"),
+    ] {
         subject.sh(&format!("rmmod {module}; modprobe {module} {parameters}"))?;
+        let shown = subject.sh(
+            "cd /sys/module/ib_ipoib/parameters; echo $(cat send_queue_size recv_queue_size)",
+        )?;
+        check::equal("the sizes", shown, in_force)?;
         guest::configure(subject)?;
         for mode in ["connected", "datagram"] {
             set_modes(bed, mode)?;
@@ -162,19 +167,11 @@ fn queue_sizes(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 
 /// The end that has asked for a connection ends it within two minutes.
 fn idle(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
-    let senders = || {
-        Ok::<_, anyhow::Error>(
-            subject
-                .sh("exec rdma resource show qp")?
-                .matches(" type RC state RTS ")
-                .count(),
-        )
-    };
     set_mode(subject, "connected")?;
     guest::wait_for_answer(subject, &peer.ipv4(), LONGEST_PING)?;
-    check::equal("the connections", senders()?, 1)?;
+    check::equal("the connections", connections(subject)?, 1)?;
     wait_within(Duration::from_secs(240), "its end", || {
-        check::equal("the connections", senders()?, 0)
+        check::equal("the connections", connections(subject)?, 0)
     })?;
     guest::ping(subject, &peer.ipv4(), LONGEST_PING)?;
     set_modes(bed, "datagram")

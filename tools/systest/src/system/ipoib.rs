@@ -4,8 +4,22 @@
 
 use super::{LoneTest, Test};
 
-pub const TESTS: &[Test] = &[];
+mod crowding;
+mod minutes;
+mod path_mtu;
+mod settings;
+
+pub const TESTS: &[Test] = &[
+    ("path-mtu", path_mtu::of_route),
+    ("path-mtu-under-bond", path_mtu::under_bond),
+    ("path-mtu-of-refusing-peer", path_mtu::of_refusing_peer),
+    ("path-mtu-after-absence", path_mtu::after_absence),
+    ("ipoib-debugfs", settings::debugfs),
+    ("ipoib-parameters", settings::parameters),
+    ("ipoib-broadcast-address", settings::broadcast_address),
+    ("many-groups", crowding::many_groups),
+];
 
 pub const LONE_TESTS: &[LoneTest] = &[];
 
-pub const FULL_TESTS: &[LoneTest] = &[];
+pub const FULL_TESTS: &[LoneTest] = &[("ipoib/minutes", minutes::run)];

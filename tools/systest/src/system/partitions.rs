@@ -146,6 +146,7 @@ fn values(bed @ Bed { subject, .. }: Bed) -> Result<()> {
         refuses(DELETE, pkey, "No such device")?;
     }
     refuses(CREATE, "0xffff", "Name not unique")?;
+    refuses(DELETE, "0", "No such device")?;
     for typed in ["0", "0x8000", "0x10000", "blue", "\\n"] {
         refuses(CREATE, typed, "Invalid argument")?;
     }
