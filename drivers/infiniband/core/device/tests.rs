@@ -113,6 +113,21 @@ mod suite {
     }
 
     #[test]
+    fn an_object_is_listed_with_its_user() -> Result {
+        let card = TestDevice::new(Options::default())?;
+        let objects = &card.device().objects;
+        let pd = Pd::new(card.device())?;
+        let age = objects.since(0).last().ok_or(ENOENT)?.age;
+        let user = || objects.since(age).next().map(|seen| seen.user);
+        assert_eq!(user(), Some(None));
+        pd.set_user(c"owner");
+        assert_eq!(user(), Some(Some(Name::new(b"owner")?)));
+        drop(pd);
+        assert_eq!(user(), None);
+        Ok(())
+    }
+
+    #[test]
     fn the_cache_is_fresh_when_a_listener_hears() -> Result {
         let card = TestDevice::new(Options::default())?;
         let log = new_log()?;

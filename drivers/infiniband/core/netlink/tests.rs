@@ -58,7 +58,7 @@ mod suite {
         for len in 0..bytes.len() {
             assert_eq!(destination_in(&bytes[..len]), None);
         }
-        for len in (0..2 * ATTRIBUTE_LEN as u16).chain([u16::MAX]) {
+        for len in 0..=u16::MAX {
             bytes[HEADER_LEN..][..2].copy_from_slice(len.as_bytes());
             let is_right = usize::from(len) == ATTRIBUTE_LEN;
             assert_eq!(destination_in(&bytes), is_right.then_some(Lid(6)));

@@ -5,20 +5,29 @@
 use super::*;
 use crate::verbs::LinkAddress;
 use ib_wire::PathBits;
+use kernel::time::Delta;
 
 const PEER: Gid = Gid([2; 16]);
 
 impl Bench {
-    fn query(&self) -> Result<PathQuery> {
-        let device = self.subnet.card.device();
-        let request = PathRequest {
-            sgid: device.port(PORT)?.gid(1)?,
+    fn request(&self) -> Result<PathRequest> {
+        Ok(PathRequest {
+            sgid: self.subnet.card.device().port(PORT)?.gid(1)?,
             dgid: PEER,
             pkey: Pkey::DEFAULT,
             quality: ib_wire::sa::Quality::TrafficClass(0),
             service_id: None,
-        };
-        PathQuery::start(device, PORT, &request, self.notify())
+        })
+    }
+
+    fn query(&self) -> Result<PathQuery> {
+        let device = self.subnet.card.device();
+        PathQuery::start(device, PORT, &self.request()?, self.notify())
+    }
+
+    fn query_within(&self, timeout: Delta) -> Result<PathQuery> {
+        let device = self.subnet.card.device();
+        PathQuery::within(device, PORT, &self.request()?, timeout, self.notify())
     }
 
     /// Answers with a path from LID 7 to LID 9, of MTU 2048.
@@ -79,6 +88,18 @@ mod suite {
         assert_eq!(wait_for(|| query.result())?, Err(ETIMEDOUT));
         let manager = AhAttr::local(PORT, MANAGER, ServiceLevel::default());
         assert_eq!(bench.next_sent()?.attr, manager);
+        Ok(())
+    }
+
+    #[test]
+    fn the_tries_are_spread_over_the_timeout() -> Result {
+        let bench = Bench::new()?;
+        for (timeout_ms, tries) in [(0, 1), (3, 4), (200, 11)] {
+            let query = bench.query_within(Delta::from_millis(timeout_ms))?;
+            assert_eq!(wait_for(|| query.result())?, Err(ETIMEDOUT));
+            let sent = core::iter::from_fn(|| bench.subnet.card.take_sent());
+            assert_eq!(sent.count(), tries);
+        }
         Ok(())
     }
 
