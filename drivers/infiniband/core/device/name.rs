@@ -5,7 +5,7 @@
 use core::ops::Deref;
 use kernel::{fmt, prelude::*};
 
-/// A name such as `mlx4_0`: up to 63 visible ASCII characters that can name a directory.
+/// A name such as `mlx4_0`: up to 63 bytes that can name a directory, and no control character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name([u8; 64]);
 
@@ -13,7 +13,7 @@ impl Name {
     /// Fails with `EINVAL` if `text` is no such name.
     pub fn new(text: &[u8]) -> Result<Self> {
         let mut name = Self([0; 64]);
-        let is_allowed = |&byte: &u8| byte.is_ascii_graphic() && byte != b'/';
+        let is_allowed = |&byte: &u8| !byte.is_ascii_control() && byte != b'/';
         if matches!(text, b"" | b"." | b"..")
             || text.len() >= name.0.len()
             || !text.iter().all(is_allowed)

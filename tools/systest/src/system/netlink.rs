@@ -73,8 +73,14 @@ fn rename(Bed { subject, .. }: Bed) -> Result<()> {
     check::contains(&uevent, &format!("NAME={new}"))?;
     check::has_fields(&subject.sh("exec ibv_devinfo")?, &[("hca_id", new)])?;
     check::contains(&subject.sh("exec ibstat")?, &format!("CA '{new}'"))?;
+    subject.sh(&format!("exec rdma dev set {new} name 'für alle'"))?;
+    check::equal(
+        "it",
+        subject.sh("exec ls /sys/class/infiniband")?,
+        "für alle",
+    )?;
     subject
-        .sh(&format!("exec rdma dev set {new} name {old}"))
+        .sh(&format!("exec rdma dev set 'für alle' name {old}"))
         .map(drop)
 }
 
