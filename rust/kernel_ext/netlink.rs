@@ -2,12 +2,7 @@
 
 //! The kernel's end of a netlink protocol, in every network namespace.
 
-use crate::{
-    bindings,
-    cred::{self, Capability},
-    net::ip::Namespace,
-    netns::Weak,
-};
+use crate::{bindings, net::ip::Namespace, netns::Weak};
 use core::{
     marker::PhantomData,
     mem,
@@ -35,8 +30,8 @@ pub trait Protocol: 'static {
     /// Its number.
     const UNIT: u32;
 
-    /// The groups that only a process with `CAP_NET_ADMIN` may join. Anyone may join the others.
-    const PRIVILEGED_GROUPS: &'static [u32];
+    /// Whether the calling process may join `group` in `namespace`.
+    fn may_join(namespace: &Weak, group: u32) -> bool;
 
     /// Whether messages of type `kind` can ask for a dump. Others that do are `EINVAL`.
     fn can_dump(kind: u16) -> bool;
@@ -170,10 +165,14 @@ impl<P: Protocol> Registration<P> {
         unsafe { bindings::netlink_kernel_release(*Self::socket_of(net)) }
     }
 
-    extern "C" fn join(_net: *mut bindings::net, group: c_int) -> c_int {
-        match P::PRIVILEGED_GROUPS.contains(&(group as u32)) && !cred::has(Capability::NetAdmin) {
-            true => EPERM.to_errno(),
-            false => 0,
+    /// # Safety
+    ///
+    /// `net` must be that of a socket.
+    unsafe extern "C" fn join(net: *mut bindings::net, group: c_int) -> c_int {
+        // SAFETY: The socket holds the namespace.
+        match P::may_join(&unsafe { Weak::from_raw(net) }, group as u32) {
+            true => 0,
+            false => EPERM.to_errno(),
         }
     }
 

@@ -9,8 +9,10 @@ use crate::{
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
+    cred::{self, Capability},
     kmod,
     netlink::{Protocol, Registration, Request, Writer},
+    netns::Weak,
     sync::{Global, Published},
 };
 use rdma_uapi::netlink::{
@@ -69,8 +71,10 @@ struct Rdma;
 impl Protocol for Rdma {
     const UNIT: u32 = UNIT;
 
-    // A listener that never answers would hold up everyone's path queries.
-    const PRIVILEGED_GROUPS: &'static [u32] = &[group::LOCAL_SERVICE];
+    /// A local service that never answers would hold up everyone's path queries.
+    fn may_join(namespace: &Weak, group: u32) -> bool {
+        group != group::LOCAL_SERVICE || !namespace.is_initial() || cred::has(Capability::NetAdmin)
+    }
 
     fn can_dump(kind: u16) -> bool {
         use command::*;

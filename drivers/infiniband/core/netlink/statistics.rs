@@ -108,7 +108,8 @@ pub(super) fn set(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
         return Err(EINVAL);
     }
     let criteria = request.number(attr::STAT_AUTO_MODE_MASK)?.unwrap_or(0);
-    if mode.is_some_and(|mode| mode != counter_mode::AUTO || criteria != 0) {
+    let is_idle = |mode| mode == counter_mode::AUTO && criteria == 0;
+    if !mode.is_none_or(is_idle) || subject.counter_names().is_err() {
         return Err(request.refuse(EOPNOTSUPP, c"The device has no counters for single QPs"));
     }
     subject.write(out, |_| Ok(()))
