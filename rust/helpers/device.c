@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/device.h>
+#include <linux/pci.h>
 
 void kext_dev_set_uevent_suppress(struct device *dev, bool suppress)
 {
@@ -9,8 +10,23 @@ void kext_dev_set_uevent_suppress(struct device *dev, bool suppress)
 
 bool kext_device_is_bound_to(struct device *dev, const char *driver)
 {
-	guard(device)(dev);
-	return dev->driver && !strcmp(dev->driver->name, driver);
+	bool is_bound;
+
+	if (!device_trylock(dev))
+		return false;
+	is_bound = dev->driver && !strcmp(dev->driver->name, driver);
+	device_unlock(dev);
+	return is_bound;
+}
+
+struct pci_driver *kext_pci_driver_of(struct pci_dev *pdev)
+{
+	return READ_ONCE(pdev->driver);
+}
+
+bool kext_pci_channel_offline(struct pci_dev *pdev)
+{
+	return pci_channel_offline(pdev);
 }
 
 void kext_device_lock(struct device *dev)

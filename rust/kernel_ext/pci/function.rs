@@ -3,7 +3,12 @@
 //! An enabled PCI function.
 
 use super::{Config, Setback, Step};
-use crate::{bindings, device, dma::Lease, workqueue::Trigger};
+use crate::{
+    bindings, device,
+    dma::Lease,
+    sysfs::{Added, Directory},
+    workqueue::Trigger,
+};
 use core::{
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,6 +23,8 @@ use kernel::{
 
 /// The longest entry of a scatter list.
 const MAX_SEGMENT: u32 = 1 << 30;
+/// The longest read of PCI Express.
+const MAX_READ_REQUEST: c_int = 4096;
 
 /// A PCI function that a driver has to itself. Dropping it disables the function, and unbinding
 /// waits for that.
@@ -36,7 +43,7 @@ pub struct Function {
 impl Function {
     /// # Safety
     ///
-    /// The caller must be probing `pci`.
+    /// `pci` must be locked, and be being probed by the caller's driver or be bound to it.
     pub(super) unsafe fn enable(
         pci: &pci::Device,
         name: &'static CStr,
@@ -48,7 +55,7 @@ impl Function {
             .ok_or(ENODEV)
             .step("reach the device")?;
         let generic: &Device = pci.as_ref();
-        // SAFETY: A device counts as bound while it is being probed.
+        // SAFETY: It is bound, or is being probed, which counts as that.
         let lease = Lease::first(unsafe { generic.as_bound() }).step("track its mappings")?;
         // SAFETY: The device is valid, and the caller's to enable.
         to_result(unsafe { bindings::pci_enable_device(raw) }).step("enable the device")?;
@@ -113,7 +120,31 @@ impl Function {
         Config(self.pci())
     }
 
-    /// Whether it still answers. One that has been pulled out reads as all ones.
+    /// Has the function read memory in the largest pieces that PCI-X or PCI Express allows.
+    pub fn enlarge_reads(&self) -> Result {
+        let (raw, config) = (self.as_raw(), self.config());
+        let has = |capability: u32| config.find_capability(capability as u8).is_some();
+        if has(bindings::PCI_CAP_ID_PCIX) {
+            // SAFETY: The device is valid.
+            to_result(unsafe { bindings::pcix_set_mmrbc(raw, bindings::pcix_get_max_mmrbc(raw)) })?;
+        }
+        if has(bindings::PCI_CAP_ID_EXP) {
+            // SAFETY: The device is valid.
+            to_result(unsafe { bindings::pcie_set_readrq(raw, MAX_READ_REQUEST) })?;
+        }
+        Ok(())
+    }
+
+    /// Shows `files` in the function's directory in sysfs.
+    pub fn show(self: &Arc<Self>, files: Directory) -> Result<Files> {
+        Ok(Files {
+            // SAFETY: A device is unbound before it is deleted, and that waits for `_function`.
+            _added: unsafe { files.add_to_device(device::as_raw(self.device())) }?,
+            _function: self.clone(),
+        })
+    }
+
+    /// Whether it still answers. It does not once it is pulled out, or cut off after an error.
     pub fn is_present(&self) -> bool {
         is_present(self.pci())
     }
@@ -144,8 +175,15 @@ impl Function {
 }
 
 fn is_present(pci: &pci::Device) -> bool {
+    let raw = ptr::from_ref(pci).cast_mut().cast();
     // SAFETY: `pci::Device` is a transparent wrapper of a valid device.
-    unsafe { bindings::pci_device_is_present(ptr::from_ref(pci).cast_mut().cast()) }
+    unsafe { !bindings::kext_pci_channel_offline(raw) && bindings::pci_device_is_present(raw) }
+}
+
+/// Files in a [`Function`]'s directory. Dropping it removes them, and waits for their closures.
+pub struct Files {
+    _added: Added,
+    _function: Arc<Function>,
 }
 
 impl Drop for Function {

@@ -34,14 +34,19 @@ impl<const LEN: usize> Mmio<LEN> {
     /// Maps from `offset` of `bar`, or fails with `EINVAL` if that is outside it, unaligned, or not
     /// in memory space.
     pub fn map(function: &Arc<Function>, bar: u8, offset: u64) -> Result<Self> {
-        function.locate(bar, offset, LEN)?;
-        let alignment = if LEN < 8 { 4 } else { 8 };
+        Self::map_longer(function, bar, offset, LEN)
+    }
+
+    /// Maps `len` bytes, which are at least `LEN`.
+    fn map_longer(function: &Arc<Function>, bar: u8, offset: u64, len: usize) -> Result<Self> {
+        function.locate(bar, offset, len)?;
+        let alignment = if len < 8 { 4 } else { 8 };
         if offset % alignment != 0 {
             return Err(EINVAL);
         }
         let (raw, offset) = (function.as_raw(), offset.try_into()?);
         // SAFETY: The device is valid, and has the BAR.
-        let base = unsafe { bindings::pci_iomap_range(raw, bar.into(), offset, LEN) };
+        let base = unsafe { bindings::pci_iomap_range(raw, bar.into(), offset, len) };
         Ok(Self {
             base: NonNull::new(base).ok_or(ENOMEM)?,
             owner: Owner::Function(function.clone()),
@@ -51,7 +56,12 @@ impl<const LEN: usize> Mmio<LEN> {
     /// Plain memory in place of registers, from which a test reads back what was written.
     #[cfg(ironband_kunit)]
     pub fn without_device() -> Result<Self> {
-        let mut words = KVec::from_elem(0, LEN.div_ceil(8), GFP_KERNEL)?;
+        Self::in_memory(LEN)
+    }
+
+    #[cfg(ironband_kunit)]
+    fn in_memory(len: usize) -> Result<Self> {
+        let mut words = KVec::from_elem(0, len.div_ceil(8), GFP_KERNEL)?;
         Ok(Self {
             base: NonNull::new(words.as_mut_ptr()).ok_or(ENOMEM)?.cast(),
             owner: Owner::Memory { _words: words },
@@ -101,16 +111,55 @@ impl<const LEN: usize> Mmio<LEN> {
     pub fn write_pair<const OFFSET: usize>(&self, first: u32, second: u32) {
         self.write64::<OFFSET>((u64::from(first) << 32) | u64::from(second));
     }
+}
 
-    /// Writes the `index`th 64-bit word in one access, or fails with `EINVAL` if there is none.
+/// A device's memory, in 64-bit words whose number is known only at run time.
+///
+/// # Invariants
+///
+/// `registers` has `words` aligned words.
+pub struct Window {
+    registers: Mmio<0>,
+    words: usize,
+}
+
+impl Window {
+    /// Maps `len` bytes, and fails as [`Mmio::map`] does.
+    pub fn map(function: &Arc<Function>, bar: u8, offset: u64, len: usize) -> Result<Self> {
+        Ok(Self {
+            registers: Mmio::map_longer(function, bar, offset, len)?,
+            words: len / 8,
+        })
+    }
+
+    /// Plain memory in place of a device's, from which a test reads back what was written.
+    #[cfg(ironband_kunit)]
+    pub fn without_device(len: usize) -> Result<Self> {
+        Ok(Self {
+            registers: Mmio::in_memory(len)?,
+            words: len / 8,
+        })
+    }
+
+    fn at(&self, index: usize) -> Result<*mut c_void> {
+        let base = self.registers.base.as_ptr();
+        (index < self.words)
+            .then(|| base.wrapping_byte_add(index * 8))
+            .ok_or(EINVAL)
+    }
+
+    /// Reads the `index`th word, or fails with `EINVAL` if there is none.
+    #[cfg(ironband_kunit)]
+    pub fn read(&self, index: usize) -> Result<u64> {
+        // SAFETY: `at` gives only words of the window.
+        Ok(unsafe { kernel::bindings::readq(self.at(index)?) }.swap_bytes())
+    }
+
+    /// Writes the `index`th word in one access, or fails with `EINVAL` if there is none.
     #[cfg(CONFIG_64BIT)]
-    pub fn write_word64(&self, index: usize, value: u64) -> Result {
-        if index >= LEN / 8 {
-            return Err(EINVAL);
-        }
-        let at = self.base.as_ptr().wrapping_byte_add(index * 8);
-        // SAFETY: The word is within the registers, and aligned as they are.
-        unsafe { kernel::bindings::writeq(value.swap_bytes(), at) };
+    pub fn write(&self, index: usize, value: u64) -> Result {
+        // SAFETY: `at` gives only words of the window.
+        unsafe { kernel::bindings::writeq(value.swap_bytes(), self.at(index)?) };
         Ok(())
     }
 }

@@ -42,6 +42,8 @@ pub struct CqEvents {
     /// How many it has had. The card ignores a request for an event that gives an outdated count.
     count: AtomicU32,
     handler: Arc<dyn CompletionHandler>,
+    /// Whether they only wake a program, and so can wait until the interrupt is over.
+    pub(crate) may_wait: bool,
 }
 
 /// A request for a CQ's next event.
@@ -61,10 +63,23 @@ impl Arming {
 }
 
 impl CqEvents {
-    /// Events that go to `handler`.
+    /// The events of a CQ of the kernel's, which go to `handler`.
     pub fn new(handler: Arc<dyn CompletionHandler>) -> Result<Arc<Self>> {
-        let count = AtomicU32::new(0);
-        Ok(Arc::new(Self { count, handler }, GFP_KERNEL)?)
+        Self::create(handler, false)
+    }
+
+    /// The events of a program's CQ, which go to `handler`.
+    pub fn of_program(handler: Arc<dyn CompletionHandler>) -> Result<Arc<Self>> {
+        Self::create(handler, true)
+    }
+
+    fn create(handler: Arc<dyn CompletionHandler>, may_wait: bool) -> Result<Arc<Self>> {
+        let this = Self {
+            count: AtomicU32::new(0),
+            handler,
+            may_wait,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
     /// Counts an event and passes it on. Calls must not overlap.

@@ -4,26 +4,36 @@
 //!
 //! An EQ's lock is held while its events are handled, so that a CQ that has left it hears no more.
 //! It comes before every lock that a completion handler takes.
+//!
+//! In a burst, the events of programs' CQs are left to a worker, so that programs cannot keep a CPU
+//! in the interrupt, or the kernel's own CQs waiting.
 
 use crate::{cq::CqEvents, layout::Encode, objects::LiveEq};
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::RBTreeNode,
     sync::{Arc, SpinLockIrq},
 };
-use kernel_ext::new_generic_lock;
+use kernel_ext::{
+    new_generic_lock, new_worker,
+    workqueue::{OrderedQueue, Trigger, Worker},
+};
 
 mod dispatch;
 mod entry;
+mod listeners;
 
 pub use dispatch::{Dispatcher, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS};
 pub use entry::Eqe;
+use listeners::Listeners;
 
 /// How many entries may have been consumed without the card being told.
 pub const SPARE_ENTRIES: u32 = 128;
 
-/// The size of an EQ for completions. Less the spare entries, this is how many CQs it takes.
-pub const COMPLETION_ENTRIES: u32 = 8192;
+/// The size of an EQ that takes `cqs` CQs.
+pub fn entries_for(cqs: u32) -> u32 {
+    (cqs + SPARE_ENTRIES).next_power_of_two()
+}
 
 /// The entries of an EQ, as one family hands them back and forth.
 pub trait EventRing: Send + 'static {
@@ -39,11 +49,7 @@ pub trait EventRing: Send + 'static {
 
 struct Consumer<R> {
     ring: R,
-    cqs: RBTree<u32, Arc<CqEvents>>,
-    /// One of `cqs`: that of the last event, which is likely to have the next too.
-    recent: Option<(u32, Arc<CqEvents>)>,
-    /// How many more CQs it can take without overflowing. Each has one event under way at most.
-    room: u32,
+    cqs: Listeners,
 }
 
 impl<R> Unpin for Consumer<R> {}
@@ -54,6 +60,7 @@ pub(crate) struct Handler<R> {
     #[pin]
     consumer: SpinLockIrq<Consumer<R>>,
     dispatcher: Dispatcher,
+    deferrer: Trigger,
     pub(crate) number: u32,
 }
 
@@ -61,26 +68,42 @@ impl<R: EventRing> Handler<R> {
     /// Handles the events that have come, asks for the next interrupt, and says if there were any.
     #[inline]
     pub(crate) fn run(&self) -> bool {
-        let Consumer {
-            ring, cqs, recent, ..
-        } = &mut *self.consumer.lock();
-        ring.drain(|eqe: &Eqe| {
+        let Consumer { ring, cqs } = &mut *self.consumer.lock();
+        let mut completions = 0;
+        let had_work = ring.drain(|eqe: &Eqe| {
             if !eqe.is_completion() {
                 return self.dispatcher.dispatch(eqe);
             }
-            let number = eqe.object();
-            if !matches!(recent, Some((last, _)) if *last == number) {
-                *recent = cqs.get(&number).map(|cq| (number, cq.clone()));
-            }
-            if let Some((_, cq)) = recent {
-                cq.raise();
-            }
-        })
+            completions += 1;
+            cqs.on_event(eqe.object(), completions);
+        });
+        if cqs.are_behind() {
+            self.deferrer.schedule();
+        }
+        had_work
     }
+
+    fn catch_up(&self) {
+        let cqs = &mut self.consumer.lock().cqs;
+        cqs.catch_up();
+        if cqs.are_behind() {
+            self.deferrer.schedule();
+        }
+    }
+}
+
+/// Not being generic, this keeps the worker's lock class in one module.
+#[inline(never)]
+fn new_deferrer() -> Result<Worker> {
+    new_worker!(
+        &OrderedQueue::new(c"ib_cq_events")?,
+        "ib_mellanox::deferrer"
+    )
 }
 
 /// An EQ.
 pub struct Eq<R: EventRing> {
+    _deferrer: Worker,
     _live: LiveEq,
     _mapping: R::Mapping,
     pub(crate) handler: Arc<Handler<R>>,
@@ -96,18 +119,23 @@ impl<R: EventRing> Eq<R> {
         context: &dyn Encode,
     ) -> Result<Self> {
         let consumer = Consumer {
-            room: ring.entries() - SPARE_ENTRIES,
+            cqs: Listeners::new(ring.entries() - SPARE_ENTRIES),
             ring,
-            cqs: RBTree::new(),
-            recent: None,
         };
+        let mut deferrer = new_deferrer()?;
+        let trigger = deferrer.trigger().clone();
         let handler = pin_init!(Handler {
             consumer <- new_generic_lock!(SpinLockIrq, consumer, c"ib_mellanox::eq"),
             dispatcher: dispatcher.clone(),
+            deferrer: trigger,
             number,
         });
+        let handler = Arc::pin_init(handler, GFP_KERNEL)?;
+        let late = handler.clone();
+        deferrer.start(move || late.catch_up())?;
         Ok(Self {
-            handler: Arc::pin_init(handler, GFP_KERNEL)?,
+            _deferrer: deferrer,
+            handler,
             _live: LiveEq::new(&dispatcher.commands, number, context)?,
             _mapping: mapping,
         })
@@ -121,9 +149,8 @@ impl<R: EventRing> Eq<R> {
     /// Passes on the events of a CQ, or fails with `ENOMEM` if the EQ has all that it can take.
     pub fn listen(&self, cq: u32, events: Arc<CqEvents>) -> Result<Listening<R>> {
         let node = RBTreeNode::new(cq, events, GFP_KERNEL)?;
-        let mut consumer = self.handler.consumer.lock();
-        consumer.room = consumer.room.checked_sub(1).ok_or(ENOMEM)?;
-        consumer.cqs.insert(node);
+        let added = self.handler.consumer.lock().cqs.add(node);
+        added.map_err(|_| ENOMEM)?;
         let handler = self.handler.clone();
         Ok(Listening { handler, cq })
     }
@@ -137,12 +164,8 @@ pub struct Listening<R> {
 
 impl<R> Drop for Listening<R> {
     fn drop(&mut self) {
-        let mut consumer = self.handler.consumer.lock();
-        consumer.room += 1;
-        consumer.recent = None;
-        let events = consumer.cqs.remove_node(&self.cq);
-        // The completion handler's own drop may sleep.
-        drop(consumer);
+        // The completion handler's own drop may sleep, so the lock goes first.
+        let events = self.handler.consumer.lock().cqs.remove(self.cq);
         drop(events);
     }
 }

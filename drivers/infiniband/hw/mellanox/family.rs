@@ -54,12 +54,4 @@ impl Family {
     pub(crate) fn cq_resize_variant(self) -> u8 {
         (self == Self::InfiniHost).into()
     }
-
-    /// The size of an entry of the multicast table.
-    pub const fn multicast_entry_size(self) -> u16 {
-        match self {
-            Self::InfiniHost => 0x100,
-            Self::ConnectX => 0x400,
-        }
-    }
 }

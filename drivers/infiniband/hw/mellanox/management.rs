@@ -168,7 +168,8 @@ impl Management {
         *reply = match commands.attempt(&MadIfc::new(commands.family(), request, question)) {
             Ok(_) if question.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
             Ok(answer) => answer,
-            Err(Failure::Refused(Status::BAD_PACKET)) => return Ok(MadOutcome::Consumed),
+            // Any peer can cause this, with a wrong key for one, so it is not logged.
+            Err(failure @ Failure::Refused(Status::BAD_PACKET)) => return Err(failure.into()),
             Err(failure) => return Err(commands.report(MadIfc::NAME, failure)),
         };
 

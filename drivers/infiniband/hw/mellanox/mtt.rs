@@ -18,7 +18,7 @@ use kernel::{
 use kernel_ext::{
     dma::{Segment, CACHE_LINE},
     mm::PinnedMapping,
-    pci::Mmio,
+    pci::Window,
 };
 
 pub mod pages;
@@ -52,12 +52,6 @@ pub enum Home {
     /// the window, which a card that hides its memory does not have.
     Card(Arc<Commands>, Extent, Option<Window>),
 }
-
-/// The size of a table in the card's memory.
-pub const CARD_TABLE_LEN: usize = 64 << 20;
-
-/// Shows such a table.
-pub type Window = Mmio<CARD_TABLE_LEN>;
 
 /// Entries of an [`Mtt`], which are freed when this is dropped.
 pub struct Translation {
@@ -166,7 +160,7 @@ impl Mtt {
                 Home::Card(.., Some(window)) if count - done <= BATCH => {
                     let first = offset as usize / ADDRESS_LEN as usize;
                     for (index, address) in (first..first + count - done).zip(&mut addresses) {
-                        window.write_word64(index, address)?;
+                        window.write(index, address)?;
                     }
                     count - done
                 }

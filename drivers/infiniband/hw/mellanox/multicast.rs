@@ -12,7 +12,7 @@ use kernel::{prelude::*, rbtree::RBTree};
 
 mod table;
 
-pub use table::{max_members, Multicast, ENTRIES};
+pub use table::{max_members, Multicast};
 
 /// A QP that receives a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,14 +3,13 @@
 //! What both families do alike for programs.
 
 use crate::{
-    eq::{COMPLETION_ENTRIES, SPARE_ENTRIES},
     firmware::Info,
     flag,
+    icm::Extent,
     limits::Limits,
     management::Node,
     multicast,
     objects::region::{remote_flags, WRITABLE},
-    Family,
 };
 use ib_core::{
     device::UserAttr,
@@ -33,11 +32,8 @@ const OPTIONAL_ABILITIES: [(u32, u64); 5] = [
     (ability::ADDRESS_PORT_CHECK, 1 << 20),
 ];
 
-/// How many CQs each completion vector takes.
-pub const CQS_PER_VECTOR: u32 = COMPLETION_ENTRIES - SPARE_ENTRIES;
-
 /// What programs are told, as far as it is alike. The rest is zero.
-pub fn attr(family: Family, limits: &Limits, firmware: &Info, node: &Node) -> UserAttr {
+pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> UserAttr {
     let mandatory = ability::CHANGE_PORT
         | ability::PORT_ACTIVE_EVENT
         | ability::SYSTEM_IMAGE_GUID
@@ -63,8 +59,8 @@ pub fn attr(family: Family, limits: &Limits, firmware: &Info, node: &Node) -> Us
         max_queue_depth: 0,
         max_read_segments: 0,
         max_srq: QueueSize::NONE,
-        max_groups: multicast::ENTRIES,
-        max_group_members: multicast::max_members(family) as u32,
+        max_groups: groups.entries,
+        max_group_members: multicast::max_members(groups) as u32,
         max_message: 0,
         ack_delay: limits.ack_delay & 0x1f,
     }

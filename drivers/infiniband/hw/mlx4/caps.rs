@@ -2,6 +2,7 @@
 
 //! What a card says that it can do, beyond the limits that InfiniHost has too.
 
+use crate::params;
 use core::ops::{Deref, Range};
 use ib_mellanox::{
     command::{Commands, Request},
@@ -31,6 +32,7 @@ layout! {
         0x4e => log_blueflames_per_page: u8,
         0x66 => reserved_xrc_domains: u8,
         0x68 => counters: u32,
+        0x78 => more_events: u8,
         0x80 => rdma_entry_size: u16,
         0x84 => auxiliary_entry_size: u16,
         0x86 => alternate_entry_size: u16,
@@ -66,6 +68,12 @@ pub(crate) enum Feature {
     WideCqEntries = 62,
 }
 
+impl Feature {
+    fn bit(self) -> u64 {
+        1 << self as u8
+    }
+}
+
 pub(crate) struct Caps {
     pub(crate) limits: Limits,
     pub(crate) own: Own,
@@ -81,15 +89,31 @@ impl Deref for Caps {
 
 impl Caps {
     pub(crate) fn query(commands: &Commands) -> Result<Self> {
-        Limits::query(commands).map(|(limits, own)| Self { limits, own })
+        let (mut limits, own) = Limits::query(commands)?;
+        if !params::enable_64b_cqe_eqe.value() {
+            limits.features &= !(Feature::WideEqEntries.bit() | Feature::WideCqEntries.bit());
+        }
+        Ok(Self { limits, own })
     }
 
     pub(crate) fn has(&self, feature: Feature) -> bool {
-        (self.features >> feature as u8) & 1 != 0
+        self.features & feature.bit() != 0
     }
 
     pub(crate) fn counts_errors_per_port(&self) -> bool {
         self.own.more_features & (1 << 17) != 0
+    }
+
+    pub(crate) fn reports_cables(&self) -> bool {
+        self.own.more_features & (1 << 7) != 0
+    }
+
+    pub(crate) fn has_enhanced_qos(&self) -> bool {
+        self.own.more_features & (1 << 13) != 0
+    }
+
+    pub(crate) fn reports_lane_changes(&self) -> bool {
+        self.own.more_events & (1 << 5) != 0
     }
 
     pub(crate) fn can_restrict_management(&self) -> bool {

@@ -4,12 +4,13 @@
 
 use crate::{
     caps::{Caps, Feature},
+    params,
     profile::{Profile, Queue, LOG_RDMA_PER_QP},
 };
 use ib_mellanox::{
     command::Commands,
     flag,
-    icm::{AuxiliaryArea, Table, Tables},
+    icm::{AuxiliaryArea, Extent, Table, Tables},
     layout,
     mtt::{Home, Mtt, Translation},
     objects::Initialised,
@@ -23,8 +24,11 @@ use kernel_ext::{
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
 const BIG_ENDIAN_HOST: u32 = 1 << 1;
+const ENHANCED_QOS: u32 = 1 << 2;
 const IPOIB_CHECKSUM: u32 = 1 << 3;
 const FLOW_COUNTERS: u32 = 1 << 4;
+
+const RECOVERABLE_ERRORS: u32 = 1 << 31;
 
 const WIDE_EQ_ENTRIES: u32 = 1 << 29;
 const WIDE_CQ_ENTRIES: u32 = 1 << 30;
@@ -42,6 +46,7 @@ layout! {
         0x000 => version: u8,
         0x00e => cache_line: u8,
         0x014 => flags: u32,
+        0x018 => events: u32,
         0x030 => qp_table: u64,
         0x048 => srq_table: u64,
         0x050 => cq_table: u64,
@@ -77,8 +82,13 @@ impl Setup {
             cache_line: (log(CACHE_LINE as u32 / 16) << 5) | CACHE_LINE_IS_GIVEN,
             flags: CHECK_ADDRESS_PORT
                 | flag(cfg!(target_endian = "big"), BIG_ENDIAN_HOST)
+                | flag(
+                    caps.has_enhanced_qos() && params::enable_qos.value(),
+                    ENHANCED_QOS,
+                )
                 | flag(caps.has_checksums(), IPOIB_CHECKSUM)
                 | flag(caps.has(Feature::FlowCounters), FLOW_COUNTERS),
+            events: flag(caps.reports_cables(), RECOVERABLE_ERRORS),
             qp_table: profile.qp.base_and_size(),
             srq_table: profile.srq.base_and_size(),
             cq_table: profile.cq.base_and_size(),
@@ -156,6 +166,7 @@ impl Icm {
 pub(crate) struct Context {
     _initialised: Initialised,
     pub(crate) icm: Icm,
+    pub(crate) multicast: Extent,
 }
 
 impl Context {
@@ -166,6 +177,7 @@ impl Context {
         Ok(Self {
             _initialised: Initialised::new(commands, &setup).step("initialise the card")?,
             icm,
+            multicast: profile.multicast,
         })
     }
 }

@@ -17,7 +17,7 @@ use ib_mellanox::{
     command::{Commands, Request},
     commands,
     cq::{entries_for, resize, CqEvents},
-    eq::Listening,
+    eq::{Eq, Listening},
     icm::Entries,
     ids::Id,
     layout,
@@ -112,14 +112,16 @@ impl Live {
         ring: Entrance<'_>,
         signalling: Signalling,
     ) -> Result<Self> {
-        let eq = hca
-            .completion_eqs()
-            .get(signalling.vector as usize)
-            .ok_or(EINVAL)?;
+        let eqs = hca.completion_eqs();
+        let wanted = eqs.get(signalling.vector as usize).ok_or(EINVAL)?;
         let entries = hca.context.icm.cqs.back(number.get())?;
-        let listening = eq.listen(number.get(), signalling.events)?;
+        let join = |eq: &Eq<EventRing>| {
+            let listening = eq.listen(number.get(), signalling.events.clone());
+            listening.map(|listening| (eq.number(), listening))
+        };
+        let (eq, listening) = join(wanted).or_else(|_| join(&eqs[0]))?;
         let mut context = CqContext {
-            eq: eq.number().try_into()?,
+            eq: eq.try_into()?,
             record: signalling.record,
             ..context_of(ring)
         };

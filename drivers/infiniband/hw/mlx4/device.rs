@@ -27,7 +27,7 @@ use ib_mellanox::{
     commands,
     management::{self, Management, Node},
 };
-use ib_wire::{Gid, Pkey, PortNum};
+use ib_wire::{Gid, Pkey, PortNum, PortState};
 use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
 use kernel_ext::dma::Segment;
 
@@ -44,12 +44,12 @@ struct Device {
     hca: Arc<Hca>,
 }
 
-pub(crate) fn register(hca: &Arc<Hca>, events: EventSink) -> Result<Registration> {
+pub(crate) fn register(
+    hca: &Arc<Hca>,
+    events: &EventSink,
+    ports: &[PortNum],
+) -> Result<Registration> {
     let (management, node) = Management::new(&hca.commands)?;
-    let mut ports = KVec::new();
-    for port in hca.ports.iter() {
-        ports.push(port.number, GFP_KERNEL)?;
-    }
     let device = Device {
         management,
         hca: hca.clone(),
@@ -59,8 +59,8 @@ pub(crate) fn register(hca: &Arc<Hca>, events: EventSink) -> Result<Registration
         parent: hca.commands.device(),
         attr: attr(hca, &node)?,
         node_description: node.description,
-        ports: &ports,
-        events,
+        ports,
+        events: events.clone(),
         ops: Arc::new(device, GFP_KERNEL)?,
     })
 }
@@ -95,14 +95,20 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
             xrc: caps.has(Feature::Xrc),
             management_events: caps.has(Feature::ManagementEvents),
         },
-        user: user::attr(hca, node),
+        user: Some(user::attr(hca, node)),
     })
 }
 
 impl DeviceOps for Device {
     fn query_port(&self, port: PortNum) -> Result<PortAttr> {
         let port = self.hca.ports.get(port)?;
-        port.agent(&self.hca.commands).attr(port.gids, port.pkeys)
+        let agent = port.agent(&self.hca.commands);
+        let attr = agent.attr(port.gids, port.pkeys)?;
+        // The core asks at each of the port's events, and so when it has come up.
+        if self.hca.hides_lane_changes && attr.state == PortState::Active {
+            self.hca.lanes.read(agent);
+        }
+        Ok(attr)
     }
 
     fn read_gids(&self, port: PortNum, table: &mut [Gid]) -> Result {

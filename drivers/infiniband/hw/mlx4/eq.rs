@@ -2,17 +2,20 @@
 
 //! The card's EQs. The first takes commands and other rare events, and each of the others is a
 //! completion vector.
+//!
+//! An EQ needs an entry for each of its CQs, which for all of a card's is megabytes. Only vector 0
+//! has that many, and takes the CQs for which another vector has no room.
 
 use crate::{
     caps::{Caps, Feature, EQS_PER_UAR},
     context::{pages_word, Context},
     firmware::Firmware,
-    module_parameters,
+    params, profile,
 };
 use core::ops::Range;
 use ib_mellanox::{
     adapter::Adapter,
-    eq::{Dispatcher, Eq, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS, SRQ_EVENTS},
+    eq::{entries_for, Dispatcher, Eq, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS},
     flag,
     icm::CARD_PAGE,
     interrupts::{Intx, Wiring},
@@ -30,6 +33,7 @@ pub(crate) use notices::Notices;
 use ring::{EventRing, Width};
 
 const GENERAL_ENTRIES: u32 = 512;
+const SMALL_VECTOR_ENTRIES: u32 = 8192;
 const MAX_VECTORS: u32 = 128;
 
 const ARMED: u32 = 9 << 8;
@@ -61,7 +65,7 @@ impl Wiring for Eqs<'_> {
     const MIN_EQS: u32 = 2;
 
     fn max_vectors(&self) -> u32 {
-        let allowed = match module_parameters::msi_x.value() {
+        let allowed = match params::msi_x.value().unsigned_abs() {
             1 => MAX_VECTORS,
             limit => limit.min(MAX_VECTORS),
         };
@@ -79,7 +83,8 @@ impl Wiring for Eqs<'_> {
 
         let entries = match index {
             0 => GENERAL_ENTRIES,
-            _ => COMPLETION_ENTRIES,
+            1 => entries_for(profile::CQS - self.caps.reserved_cqs()),
+            _ => SMALL_VECTOR_ENTRIES,
         };
         let width = Width::of(self.caps.has(Feature::WideEqEntries));
         let memory = QueueMemory::new(function, width.shape(entries).end())?;

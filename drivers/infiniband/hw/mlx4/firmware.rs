@@ -67,6 +67,9 @@ layout! {
 
 const SUBNET_CLASS: u32 = 1;
 
+/// Where the [`Restrictions`] on Set, GetResp, Trap and TrapRepress start.
+const GUARDED_METHODS: [usize; 4] = [0x10, 0x20, 0x40, 0x70];
+
 commands! {
     struct SetPageSize = (0x034, "MOD_STAT_CFG") -> (),
         |_| Request::mailbox(&StaticConfig { sets_page_size: 1, log_page_size: 0 });
@@ -112,8 +115,14 @@ impl Firmware {
     }
 }
 
-/// Lets firmware that is set up as a firewall answer the packets that it guards.
-pub(crate) fn apply_management_restrictions(commands: &Commands) -> Result {
+/// Lets firmware that is set up as a firewall answer the packets that it guards, and returns
+/// whether it is one.
+pub(crate) fn apply_management_restrictions(commands: &Commands) -> Result<bool> {
     let restrictions = commands.execute(&QueryRestrictions)?;
-    commands.execute(&ApplyRestrictions { restrictions })
+    let is_firewall = (GUARDED_METHODS.iter()).all(|at| restrictions.attributes[at / 4] != 0);
+    commands.execute(&ApplyRestrictions { restrictions })?;
+    if is_firewall {
+        dev_info!(commands.device(), "the card is in secure-host mode\n");
+    }
+    Ok(is_firewall)
 }

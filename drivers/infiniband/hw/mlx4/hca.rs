@@ -24,7 +24,7 @@ use ib_mellanox::{
     watchdog::Watchdog,
     Family, Uar, UAR_BAR,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::pci::{Function, Mmio, Setback, Step};
 
 /// How many QP numbers after the firmware's own stand for Ethernet addresses.
@@ -32,6 +32,9 @@ const ETHERNET_QPS: u32 = 256;
 
 /// The page with the doorbells of the kernel's QPs and CQs. Those before it are the EQs'.
 pub(crate) const KERNEL_UAR: u32 = 128;
+
+/// How many pages of doorbells one of the kernel's pages spans. A program gets them all.
+pub(crate) const UARS_PER_PAGE: u32 = (PAGE_SIZE / CARD_PAGE) as u32;
 
 pub(crate) struct Hca {
     _watchdog: Watchdog,
@@ -43,7 +46,7 @@ pub(crate) struct Hca {
     pub(crate) pd_numbers: Ids,
     pub(crate) srq_numbers: Ids,
     pub(crate) xrc_domains: Ids,
-    /// The pages of doorbells that programs can have.
+    /// The parts of the user access region that programs can have, in the kernel's pages.
     pub(crate) user_uars: Ids,
     interrupts: Interrupts<EventRing>,
     pub(crate) uar: Arc<Uar>,
@@ -56,6 +59,8 @@ pub(crate) struct Hca {
     pub(crate) caps: Caps,
     pub(crate) ports: Ports,
     pub(crate) lanes: Arc<Lanes>,
+    /// Whether the firmware takes a new map of lanes with no word to the host.
+    pub(crate) hides_lane_changes: bool,
 }
 
 impl Hca {
@@ -70,14 +75,13 @@ impl Hca {
         let commands = Commands::new(function, Family::ConnectX, events.clone())?;
         let firmware = Firmware::start(&commands).step("start the firmware")?;
         let caps = Caps::query(&commands).step("read the card's capabilities")?;
-        let ports = Ports::find(&commands, &firmware, &caps).step("find an InfiniBand port")?;
+        let ports = Ports::find(&commands, &firmware, &caps).step("query the ports")?;
 
         let context = Context::open(&commands, &caps)?;
         let adapter = Adapter::query(&commands).step("identify the board")?;
-        if caps.can_restrict_management() {
-            firmware::apply_management_restrictions(&commands)
+        let is_firewall = caps.can_restrict_management()
+            && firmware::apply_management_restrictions(&commands)
                 .step("set up the management firewall")?;
-        }
         let uar = map_kernel_uar(function, &caps).step("map the doorbells")?;
 
         let lanes = Arc::new(Lanes::default(), GFP_KERNEL).step("set up events")?;
@@ -97,11 +101,10 @@ impl Hca {
 
         let qp_numbers =
             Numbers::new(&commands, first_qp(&caps), profile::QPS).step("set up QP0 and QP1")?;
-        (ports.configure(&commands, &lanes)).step("configure the ports")?;
 
         let this = Self {
             _watchdog: Watchdog::start(&commands, &firmware.info).step("start the watchdog")?,
-            multicast: Multicast::new(&commands).step("set up multicast")?,
+            multicast: Multicast::new(&commands, context.multicast).step("set up multicast")?,
             cq_numbers: Ids::new(caps.reserved_cqs()..profile::CQS).step("number the CQs")?,
             mpt_numbers: Ids::new(caps.reserved_mpts()..profile::MPTS)
                 .step("number the regions")?,
@@ -110,8 +113,9 @@ impl Hca {
             srq_numbers: Ids::new(caps.reserved_srqs()..profile::SRQS).step("number the SRQs")?,
             xrc_domains: Ids::new(caps.plain_srq_domain() + 1..profile::XRC_DOMAINS)
                 .step("number the XRC domains")?,
-            user_uars: Ids::new(KERNEL_UAR + 1..caps.uar_pages())
+            user_uars: Ids::new(KERNEL_UAR / UARS_PER_PAGE + 1..caps.uar_pages() / UARS_PER_PAGE)
                 .step("number the doorbell pages")?,
+            hides_lane_changes: is_firewall && !caps.reports_lane_changes(),
             qp_numbers,
             interrupts,
             uar,

@@ -3,17 +3,21 @@
 //! The driver for the InfiniBand ports of ConnectX, ConnectX-2 and ConnectX-3.
 //!
 //! [`hca`] brings a card up in steps, each a value that undoes itself when dropped, and [`device`]
-//! offers it to the core. In a struct, fields stand in the order in which they are undone.
+//! shows it to the core, with the ports that [`offer`] picks. In a struct, fields stand in the
+//! order in which they are undone.
 
 #![deny(unsafe_code)]
 
-use ib_core::device::{self as ib_device, EventSink};
+use ib_core::device::EventSink;
 use kernel::{
     pci::{DeviceId, IdTable, Vendor},
     prelude::*,
     sync::Arc,
 };
-use kernel_ext::pci::{self, Function, Setback, Step};
+use kernel_ext::{
+    module::Alias,
+    pci::{self, Files, Function, Setback, Step},
+};
 
 mod ah;
 mod caps;
@@ -25,6 +29,8 @@ mod eq;
 mod firmware;
 mod hca;
 mod mr;
+mod offer;
+mod params;
 mod port;
 mod profile;
 mod qp;
@@ -39,26 +45,22 @@ module! {
     authors: ["The Ironband authors"],
     description: "Mellanox ConnectX InfiniBand driver",
     license: "GPL",
-    params: {
-        internal_err_reset: i32 {
-            default: 1,
-            description: "0: leave a card down that has failed, otherwise: restart it",
-        },
-        msi_x: u32 {
-            default: 1,
-            description: "0: use INTx, 1: use MSI-X, more: use at most so many MSI-X vectors",
-        },
-    },
 }
 
 struct Mlx4Module {
     _driver: pci::Registration<Card>,
+    _aliases: [Alias; 2],
 }
 
 impl kernel::Module for Mlx4Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        params::check()?;
         Ok(Self {
-            _driver: pci::Registration::new(module)?,
+            _aliases: [
+                Alias::new(module, c"mlx4_core")?,
+                Alias::new(module, c"mlx4_ib")?,
+            ],
+            _driver: pci::Registration::recovering(module)?,
         })
     }
 }
@@ -85,28 +87,43 @@ fn is_before_connectx3(device_id: u16) -> bool {
     device_id >= 0x6340
 }
 
-/// A card that is bound. The core drops every object before it lets go, so `_hca` is the last
-/// reference, and the card is down when this has been dropped.
+/// A card that is bound. Once its files are gone `offer` is the last reference, and the core drops
+/// every object before it lets go, so the card is down when this has been dropped.
 struct Card {
-    _registration: ib_device::Registration,
-    _hca: Arc<hca::Hca>,
+    _files: Files,
+    offer: Arc<offer::Offer>,
 }
 
 impl pci::Driver for Card {
     const NAME: &'static CStr = c"mlx4_core";
     const ID_TABLE: IdTable<()> = &PCI_IDS;
+    type Settings = offer::Choices;
 
-    fn probe(function: Arc<Function>) -> Result<Self, Setback> {
+    fn probe(function: Arc<Function>, choices: Self::Settings) -> Result<Self, Setback> {
         let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
-        let registration = device::register(&hca, events);
+        let offer = offer::Offer::new(hca, events, choices)?;
+        let files = offer.files().and_then(|files| function.show(files));
         Ok(Self {
-            _registration: registration.step("register the device")?,
-            _hca: hca,
+            _files: files.step("add the ports' files")?,
+            offer,
         })
     }
 
+    fn settings(&self) -> Self::Settings {
+        self.offer.choices()
+    }
+
     fn restarts() -> bool {
-        module_parameters::internal_err_reset.value() != 0
+        params::internal_err_reset.value() != 0
+    }
+}
+
+impl pci::Recover for Card {
+    fn on_pci_error(&self) {
+        self.offer
+            .hca
+            .commands
+            .abandon(fmt!("there has been a PCI error"));
     }
 }

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The card's InfiniBand ports.
+//! The card's ports.
 
 use crate::{
     caps::{Caps, Feature},
     firmware::Firmware,
+    params,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ib_mellanox::{
-    command::{Command, Commands, Immediate, Request},
+    command::{Command, Commands, Request},
     commands, layout,
     layout::Layout,
     limits::MAX_PORTS,
@@ -50,9 +51,6 @@ layout! {
 commands! {
     struct Query { port: u8 } = (0x043, "QUERY_PORT") -> Info,
         |this| Request::NONE.on(this.port.into());
-    /// Replies with the type of link at the other end, or 0.
-    struct Sense { port: u8 } = (0x04d, "SENSE_PORT") -> Immediate,
-        |this| Request::NONE.on(this.port.into());
     struct Set { port: u8, settings: Settings } = (0x00c, "SET_PORT") -> (),
         |this| Request::mailbox(&this.settings).on(this.port.into());
     struct Open { port: u8, limits: Option<OldLimits> } = (0x009, "INIT_PORT") -> (),
@@ -74,27 +72,70 @@ impl Lanes {
         }
     }
 
+    /// Asks the firmware. Lane 0 serves if that fails, which is logged. Sleeps.
+    pub(crate) fn read(&self, agent: Agent<'_>) {
+        self.set(agent.port, agent.lanes().unwrap_or(0));
+    }
+
     pub(crate) fn get(&self, port: PortNum, sl: ServiceLevel) -> u8 {
         let map = self.0.get(port.index()).map_or(0, |map| map.load(Relaxed));
         (map >> (60 - 4 * sl.get())) as u8 & 0xf
     }
 }
 
+/// The link layer that a port is set to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PortType {
+    InfiniBand,
+    Ethernet,
+    /// Whichever its cable has. Only InfiniBand is of use to this driver, so the port is opened as
+    /// that without sensing, and comes up whenever such a cable does.
+    Auto,
+}
+
+impl PortType {
+    /// The type of a port with `link_types`, for which `port_type_array` has `code`.
+    pub(crate) fn choose(link_types: u8, can_sense: bool, code: i32) -> Self {
+        match (link_types & (INFINIBAND | ETHERNET), code) {
+            (ETHERNET, _) => Self::Ethernet,
+            (0 | INFINIBAND, _) => Self::InfiniBand,
+            _ if can_sense && link_types & SENSES_BY_DEFAULT != 0 => Self::Auto,
+            (_, 0) if link_types & PREFERS_ETHERNET != 0 => Self::Ethernet,
+            (_, 0 | 1) => Self::InfiniBand,
+            (_, 2) => Self::Ethernet,
+            _ => Self::Auto,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct Port {
     pub(crate) number: PortNum,
     pub(crate) gids: u16,
     pub(crate) pkeys: u16,
+    /// What the firmware and the module's parameter make it.
+    pub(crate) default_type: PortType,
+    link_types: u8,
     has_old_commands: bool,
 }
 
-/// The ports that are not set to Ethernet; at least one.
+/// All ports, whatever their type.
 pub(crate) struct Ports(KVec<Port>);
 
 impl Ports {
     pub(crate) fn find(commands: &Commands, firmware: &Firmware, caps: &Caps) -> Result<Self> {
         let has_old_commands = firmware.has_old_port_commands();
         let mut ports = KVec::new();
-        for port in 1..=caps.ports() {
+        // The older chips can sense without saying so.
+        let can_sense = caps.has(Feature::MixedPortTypes)
+            && (caps.has(Feature::PortSensing)
+                || crate::is_before_connectx3(commands.function().pci().device_id()));
+        let codes = match params::port_type_array.value() {
+            // `mlx4_core` reads it so.
+            [0, 1] => [1, 1],
+            codes => codes,
+        };
+        for (port, code) in (1..=caps.ports()).zip(codes) {
             let info = match has_old_commands {
                 true => Info {
                     link_types: INFINIBAND,
@@ -102,17 +143,12 @@ impl Ports {
                 },
                 false => commands.execute(&Query { port })?,
             };
-            if is_ethernet(commands, caps, port, info.link_types) {
-                dev_info!(
-                    commands.device(),
-                    "skipping port {port}, which is set to Ethernet\n"
-                );
-                continue;
-            }
             let port = Port {
                 number: PortNum::new(port).ok_or(EINVAL)?,
                 gids: 1 << (info.log_gids_and_pkeys >> 4),
                 pkeys: 1 << (info.log_gids_and_pkeys & 0xf),
+                default_type: PortType::choose(info.link_types, can_sense, code),
+                link_types: info.link_types,
                 has_old_commands,
             };
             ports.push(port, GFP_KERNEL)?;
@@ -121,14 +157,6 @@ impl Ports {
             return Err(ENODEV);
         }
         Ok(Self(ports))
-    }
-
-    pub(crate) fn configure(&self, commands: &Commands, lanes: &Lanes) -> Result {
-        for port in self.iter() {
-            port.offer_largest_mtu(commands)?;
-            lanes.set(port.number, port.agent(commands).lanes()?);
-        }
-        Ok(())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Port> {
@@ -140,40 +168,32 @@ impl Ports {
     }
 }
 
-fn is_ethernet(commands: &Commands, caps: &Caps, port: u8, link_types: u8) -> bool {
-    if link_types & INFINIBAND == 0 || link_types & ETHERNET == 0 {
-        return link_types & ETHERNET != 0;
-    }
-    // The older chips can sense without saying so.
-    let can_sense = caps.has(Feature::PortSensing)
-        || crate::is_before_connectx3(commands.function().pci().device_id());
-    if can_sense && caps.has(Feature::MixedPortTypes) && link_types & SENSES_BY_DEFAULT != 0 {
-        match commands
-            .execute(&Sense { port })
-            .map(|sensed| sensed.0.try_into())
-        {
-            Ok(Ok(INFINIBAND)) => return false,
-            Ok(Ok(ETHERNET)) => return true,
-            _ => {}
-        }
-    }
-    link_types & PREFERS_ETHERNET != 0
-}
-
 impl Port {
     pub(crate) fn agent<'a>(&self, commands: &'a Commands) -> Agent<'a> {
         let port = self.number;
         Agent { commands, port }
     }
 
-    /// The lanes share the port's buffer, so some chips take that MTU only with fewer of them.
-    fn offer_largest_mtu(&self, commands: &Commands) -> Result {
+    /// Whether the firmware offers `port_type`.
+    pub(crate) fn can_be(&self, port_type: PortType) -> bool {
+        let needed = match port_type {
+            PortType::InfiniBand => INFINIBAND,
+            PortType::Ethernet => ETHERNET,
+            PortType::Auto => INFINIBAND | ETHERNET,
+        };
+        self.link_types & needed == needed
+    }
+
+    /// Sets a closed port up for InfiniBand with up to `mtu`. The lanes share the port's buffer,
+    /// so some chips take the largest only with fewer of them.
+    pub(crate) fn configure(&self, commands: &Commands, mtu: Mtu) -> Result {
         let mut command = Set {
             port: self.number.get(),
             settings: Settings::ZERO,
         };
-        command.settings.capabilities = self.agent(commands).capabilities()?;
-        let (mtu, mut lanes) = (u32::from(Mtu::Bytes4096.code()), 8);
+        // The port works without the capabilities that it came with, and the failure is logged.
+        command.settings.capabilities = self.agent(commands).capabilities().unwrap_or(0);
+        let (mtu, mut lanes) = (u32::from(mtu.code()), 8);
         loop {
             command.settings.changes = CHANGE_MTU | CHANGE_LANES | (mtu << 12) | (lanes << 4);
             match commands.attempt(&command) {

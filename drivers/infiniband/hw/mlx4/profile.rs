@@ -2,11 +2,8 @@
 
 //! How many objects of each kind a card is set up for, and where their tables lie in ICM.
 
-use crate::caps::Caps;
-use ib_mellanox::{
-    icm::{pack, Extent},
-    multicast, Family,
-};
+use crate::{caps::Caps, params};
+use ib_mellanox::icm::{pack, Extent};
 use kernel::prelude::*;
 
 pub(crate) const QPS: u32 = 1 << 18;
@@ -14,8 +11,9 @@ pub(crate) const CQS: u32 = 1 << 16;
 pub(crate) const MPTS: u32 = 1 << 19;
 pub(crate) const PDS: u32 = 1 << 15;
 pub(crate) const SRQS: u32 = 1 << 16;
+const GROUPS: u32 = 1 << 13;
 const MIN_MTTS: usize = 1 << 20;
-const MAX_MTTS: usize = 1 << 30;
+const MAX_MTTS: usize = 1 << 31;
 
 /// How many RDMA reads a QP answers at a time, as a power of two.
 pub(crate) const LOG_RDMA_PER_QP: u32 = 4;
@@ -56,7 +54,7 @@ impl Profile {
     pub(crate) fn new(caps: &Caps, memory_pages: usize) -> Result<Self> {
         // Enough to register all of the machine's memory twice.
         let mtts = (2 * memory_pages)
-            .clamp(MIN_MTTS, MAX_MTTS)
+            .clamp(MIN_MTTS << params::log_mtts_per_seg.value(), MAX_MTTS)
             .next_power_of_two();
         let table = |entry_size: u16, entries| Extent::new(entry_size, entries);
         let mut this = Self {
@@ -70,7 +68,7 @@ impl Profile {
             eq: table(caps.eq_entry_size, caps.physical_eqs().next_power_of_two()),
             mpt: table(caps.mpt_entry_size, MPTS),
             mtt: table(caps.own.mtt_entry_size, mtts as u32),
-            multicast: table(Family::ConnectX.multicast_entry_size(), multicast::ENTRIES),
+            multicast: table(1 << params::log_group_size(), GROUPS),
             bytes: 0,
         };
         this.rdma.entry_size <<= LOG_RDMA_PER_QP;

@@ -3,5 +3,6 @@
 //! KUnit suites that play the card.
 
 mod completions;
+mod ports;
 mod requests;
 mod sizes;

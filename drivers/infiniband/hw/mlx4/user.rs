@@ -5,7 +5,7 @@
 use crate::{
     caps::Feature,
     cq::{Live, Signalling},
-    hca::{self, Hca},
+    hca::{self, Hca, UARS_PER_PAGE},
     mr::UserMr,
     profile,
     qp::{self, context::Poster, geometry},
@@ -25,12 +25,11 @@ use ib_core::{
 use ib_mellanox::{
     cq::{entries_for, CqEvents},
     flag,
-    icm::CARD_PAGE,
     ids::Id,
     management::Node,
     mtt::Translation,
-    user::{self, Place, CQS_PER_VECTOR},
-    Family, UAR_BAR,
+    user::{self, Place},
+    UAR_BAR,
 };
 use kernel::{
     page::{PAGE_SHIFT, PAGE_SIZE},
@@ -45,12 +44,10 @@ pub(crate) mod layout;
 /// A read must fit in 512 bytes.
 const MAX_READ_SEGMENTS: u32 = 30;
 
-/// `None` if a page of the kernel's would hold the doorbells of several programs.
-pub(crate) fn attr(hca: &Hca, node: &Node) -> Option<UserAttr> {
+pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
     let caps = &hca.caps;
-    let common = user::attr(Family::ConnectX, caps, &hca.firmware.info, node);
-    let vectors = hca.completion_eqs().len() as u32;
-    (PAGE_SIZE == CARD_PAGE).then(|| UserAttr {
+    let common = user::attr(caps, hca.context.multicast, &hca.firmware.info, node);
+    UserAttr {
         driver_id: abi::DRIVER_ID,
         abi_version: match caps.has(Feature::WideCqEntries) {
             true => abi::ABI_VERSION,
@@ -61,7 +58,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> Option<UserAttr> {
         max_pds: profile::PDS - caps.reserved_pds(),
         max_mrs: profile::MPTS - caps.reserved_mpts(),
         max_ahs: i32::MAX as u32,
-        max_cqs: (profile::CQS - caps.reserved_cqs()).min(vectors * CQS_PER_VECTOR),
+        max_cqs: profile::CQS - caps.reserved_cqs(),
         max_qps: profile::QPS - hca::first_qp(caps),
         max_srqs: profile::SRQS - caps.reserved_srqs(),
         max_queue_depth: geometry::max_depth(caps),
@@ -72,7 +69,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> Option<UserAttr> {
         },
         max_message: 1 << caps.log_message(),
         ..common
-    })
+    }
 }
 
 struct Context {
@@ -83,7 +80,7 @@ struct Context {
 pub(crate) fn open(hca: &Arc<Hca>) -> Result<NewContext> {
     let (caps, uar) = (&hca.caps, hca.user_uars.take()?);
     let page = |start: u64, caching| {
-        let offset = start + u64::from(uar.get()) * CARD_PAGE as u64;
+        let offset = start + u64::from(uar.get()) * PAGE_SIZE as u64;
         IoPage::new(hca.commands.function(), UAR_BAR, offset, caching)
     };
     // The BlueFlame pages lie behind the doorbells, as far as the BAR goes.
@@ -125,6 +122,11 @@ fn translate(hca: &Hca, given: &Given<'_>) -> Result<Translation> {
 }
 
 impl Context {
+    /// The card's number for the page on which the program rings.
+    fn card_uar(&self) -> u32 {
+        self.uar.get() * UARS_PER_PAGE
+    }
+
     fn record(&self, given: &Given<'_>, request: abi::CreateQueue) -> Result<Place> {
         Place::new(
             self.hca.commands.function(),
@@ -165,10 +167,10 @@ impl ContextOps for Context {
         let (translation, entries) = (translate(hca, &given)?, entries_for(capacity));
         let record = self.record(&given, given.request.read()?)?;
         let signalling = Signalling {
-            uar: self.uar.get(),
+            uar: self.card_uar(),
             record: record.address(),
             vector,
-            events: CqEvents::new(handler)?,
+            events: CqEvents::of_program(handler)?,
         };
         let cq = Cq {
             live: Live::new(
@@ -197,7 +199,7 @@ impl ContextOps for Context {
             .transpose()?;
         let placement = qp::Placement {
             poster: Poster::Program {
-                uar: self.uar.get(),
+                uar: self.card_uar(),
                 prefetches: request.sq_no_prefetch == 0,
             },
             shapes,

@@ -7,7 +7,6 @@ use crate::{
     cq,
     hca::Hca,
     port,
-    profile::RDMA_PER_QP,
     qp::{self, geometry},
     srq, user,
 };
@@ -76,7 +75,7 @@ impl Device {
             max_cq_entries: limits.cq_size() - 1,
             max_srq_depth: limits.max_srq_depth(),
             max_reads: limits.max_reads(),
-            max_peer_reads: RDMA_PER_QP,
+            max_peer_reads: hca.mode.basics().profile.reads_per_qp(),
             completion_vectors: 1,
             max_cq_moderation: None,
             features: Features {

@@ -2,10 +2,10 @@
 
 //! The card's three EQs: for completions, for faults and ports, and for commands.
 
-use crate::{mode::Mode, module_parameters, mr::Regions, profile};
+use crate::{mode::Mode, mr::Regions, params, profile};
 use ib_mellanox::{
     eq::{
-        Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, COMPLETION_ENTRIES, FAULT_AND_PORT_EVENTS,
+        entries_for, Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS,
         SRQ_EVENTS,
     },
     flag,
@@ -29,12 +29,15 @@ const CARD_FAILED: u8 = 0x08;
 const MEMORY_ERROR: u8 = 0x0e;
 const OWN_EVENTS: u64 = (1 << CARD_FAILED) | (1 << MEMORY_ERROR);
 
-/// Each one's name, number of entries, and kinds of event.
-const PLAN: [(&str, u32, u64); 3] = [
-    ("comp", COMPLETION_ENTRIES, 0),
-    ("async", 256, FAULT_AND_PORT_EVENTS | OWN_EVENTS),
-    ("cmd", 256, COMMAND_EVENTS),
+/// Each one's name, and kinds of event.
+const PLAN: [(&str, u64); 3] = [
+    ("comp", 0),
+    ("async", FAULT_AND_PORT_EVENTS | OWN_EVENTS),
+    ("cmd", COMMAND_EVENTS),
 ];
+
+/// The size of those that take no completions.
+const GENERAL_ENTRIES: u32 = 256;
 
 const ARMED: u32 = 1 << 8;
 /// In the context of an EQ or a CQ: its address is one within a region.
@@ -87,7 +90,7 @@ impl Wiring for Eqs<'_> {
     const MIN_EQS: u32 = PLAN.len() as u32;
 
     fn max_vectors(&self) -> u32 {
-        flag(module_parameters::msi_x.value() != 0, Self::MIN_EQS)
+        flag(params::msi_x.value() != 0, Self::MIN_EQS)
     }
 
     fn create_eq(&self, index: u32, uses_msix: bool) -> Result<Eq<EventRing>> {
@@ -95,7 +98,11 @@ impl Wiring for Eqs<'_> {
         if number >= profile::EQS {
             return Err(ENOSPC);
         }
-        let shape = Shape::new(PLAN[index as usize].1, size_of::<Eqe>());
+        let entries = match index as usize {
+            FOR_COMPLETIONS => entries_for(self.mode.basics().cqs()),
+            _ => GENERAL_ENTRIES,
+        };
+        let shape = Shape::new(entries, size_of::<Eqe>());
         let memory = QueueMemory::new(self.dispatcher.commands.function(), shape.end())?;
         let region = (self.regions).of_queue(self.pd, &memory, READABLE | WRITABLE)?;
         let mut context = EqContext {
@@ -115,7 +122,7 @@ impl Wiring for Eqs<'_> {
 
     fn kinds(&self, index: u32) -> u64 {
         let takes_srq_events = index as usize == FOR_FAULTS && self.mode.basics().limits.has_srqs();
-        PLAN[index as usize].2 | flag(takes_srq_events, SRQ_EVENTS)
+        PLAN[index as usize].1 | flag(takes_srq_events, SRQ_EVENTS)
     }
 
     fn name(&self, vector: Option<u32>) -> Result<CString> {

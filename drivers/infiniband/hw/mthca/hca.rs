@@ -8,7 +8,7 @@ use crate::{
     eq::{ring::EventRing, Eqs, Faults, FOR_FAULTS},
     mode::{Mode, Throttle},
     mr::Regions,
-    profile,
+    params, profile,
     qp::directory::Directory,
 };
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -68,10 +68,15 @@ impl Hca {
         let chip = Chip::of(pci.device_id()).filter(|_| has_registers);
         let chip = chip.ok_or(ENODEV).step("recognise the chip")?;
         let commands = Commands::new(function, Family::InfiniHost, events.clone())?;
+        if params::tune_pci.value() != 0 {
+            function.enlarge_reads().step("tune the PCI bus")?;
+        }
         let mode = chip.start(&commands)?;
         let adapter = Adapter::query(&commands).step("identify the board")?;
 
-        let limits = &mode.basics().limits;
+        let (limits, tables) = (&mode.basics().limits, &mode.basics().profile);
+        let cq_numbers =
+            Ids::new(limits.reserved_cqs()..tables.cq.entries).step("number the CQs")?;
         let regions = Regions::new(&commands, &mode).step("number the regions")?;
         let pd_numbers = Ids::new(limits.reserved_pds()..profile::PDS).step("number the PDs")?;
         let own_pd = pd_numbers.take().step("number the PDs")?;
@@ -89,15 +94,15 @@ impl Hca {
         let interrupts = Interrupts::start(&commands, &eqs).step("set up interrupts")?;
         let first_qp = limits.reserved_qps().next_multiple_of(2);
         let qp_numbers =
-            Numbers::new(&commands, first_qp, profile::QPS).step("set up QP0 and QP1")?;
+            Numbers::new(&commands, first_qp, tables.qp.entries).step("set up QP0 and QP1")?;
 
         // A card without SRQs has no table for them, and the core asks it for none.
-        let (first_srq, srq_count) = (limits.reserved_srqs(), mode.basics().profile.srq.entries);
+        let (first_srq, srq_count) = (limits.reserved_srqs(), tables.srq.entries);
         let this = Self {
             _watchdog: Watchdog::start(&commands, &mode.basics().firmware)
                 .step("start the watchdog")?,
-            multicast: Multicast::new(&commands).step("set up multicast")?,
-            cq_numbers: Ids::new(limits.reserved_cqs()..profile::CQS).step("number the CQs")?,
+            multicast: Multicast::new(&commands, tables.multicast).step("set up multicast")?,
+            cq_numbers,
             srq_numbers: Ids::new(first_srq..srq_count.max(first_srq + 1))
                 .step("number the SRQs")?,
             user_uars: Ids::new(

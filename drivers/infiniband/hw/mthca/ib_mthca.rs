@@ -10,7 +10,10 @@
 
 use ib_core::device::{self as ib_device, EventSink};
 use kernel::{pci::IdTable, prelude::*, sync::Arc};
-use kernel_ext::pci::{self, Function, Setback, Step};
+use kernel_ext::{
+    module::Alias,
+    pci::{self, Function, Setback, Step},
+};
 
 mod ah;
 mod chip;
@@ -20,6 +23,7 @@ mod eq;
 mod hca;
 mod mode;
 mod mr;
+mod params;
 mod port;
 mod profile;
 mod qp;
@@ -34,25 +38,18 @@ module! {
     authors: ["The Ironband authors"],
     description: "Mellanox InfiniHost InfiniBand driver",
     license: "GPL",
-    params: {
-        catas_reset_disable: i32 {
-            default: 0,
-            description: "0: restart a card that has failed, otherwise: leave it down",
-        },
-        msi_x: i32 {
-            default: 1,
-            description: "0: use INTx, otherwise: use MSI-X if it works",
-        },
-    },
 }
 
 struct MthcaModule {
     _driver: pci::Registration<Card>,
+    _alias: Alias,
 }
 
 impl kernel::Module for MthcaModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        params::correct();
         Ok(Self {
+            _alias: Alias::new(module, c"ib_mthca")?,
             _driver: pci::Registration::new(module)?,
         })
     }
@@ -68,8 +65,9 @@ struct Card {
 impl pci::Driver for Card {
     const NAME: &'static CStr = c"ib_mthca";
     const ID_TABLE: IdTable<()> = chip::ID_TABLE;
+    type Settings = ();
 
-    fn probe(function: Arc<Function>) -> Result<Self, Setback> {
+    fn probe(function: Arc<Function>, (): ()) -> Result<Self, Setback> {
         let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
         let registration = device::register(&hca, events);
@@ -79,7 +77,9 @@ impl pci::Driver for Card {
         })
     }
 
+    fn settings(&self) {}
+
     fn restarts() -> bool {
-        module_parameters::catas_reset_disable.value() == 0
+        params::catas_reset_disable.value() == 0
     }
 }

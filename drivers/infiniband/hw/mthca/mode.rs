@@ -133,6 +133,11 @@ pub(crate) struct Basics {
 }
 
 impl Basics {
+    /// How many CQs are not the firmware's.
+    pub(crate) fn cqs(&self) -> u32 {
+        (self.profile.cq.entries).saturating_sub(self.limits.reserved_cqs())
+    }
+
     fn new(
         function: &Arc<Function>,
         firmware: Info,

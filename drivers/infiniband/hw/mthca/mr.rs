@@ -4,10 +4,7 @@
 //!
 //! The card reaches even its own queues through one.
 
-use crate::{
-    mode::{Mode, Object},
-    profile::MPTS,
-};
+use crate::mode::{Mode, Object};
 use ib_core::{
     driver::{user::MrSpec, MrOps, RemoteMrOps},
     verbs::{RemoteAccess, RemoteAddress},
@@ -32,8 +29,15 @@ use kernel_ext::{
     mm::{Pinned, PinnedMapping},
 };
 
-/// A bit above the index, so that no key is the one that ends a list of segments.
-const KEY_TAG: u32 = MPTS;
+/// A bit above the index of any of `regions`, so that no key is the one that ends a list of
+/// segments. Bit 23 will not do, since Sinai has a use for it.
+fn key_tag(regions: u32) -> u32 {
+    match regions {
+        0..=0x100 => 0x200,
+        0x80_0000 => 0x100_0000,
+        _ => regions,
+    }
+}
 
 layout! {
     struct MptEntry[0x40] {
@@ -68,6 +72,7 @@ impl MrOps for Region {
 /// Makes regions. Process context.
 pub(crate) struct Regions {
     indices: Ids,
+    key_tag: u32,
     generations: Generations,
     mode: Arc<dyn Mode>,
     commands: Arc<Commands>,
@@ -75,8 +80,10 @@ pub(crate) struct Regions {
 
 impl Regions {
     pub(crate) fn new(commands: &Arc<Commands>, mode: &Arc<dyn Mode>) -> Result<Self> {
+        let count = mode.basics().profile.mpt.entries;
         Ok(Self {
-            indices: Ids::new(mode.basics().limits.reserved_mpts()..MPTS)?,
+            indices: Ids::new(mode.basics().limits.reserved_mpts()..count)?,
+            key_tag: key_tag(count),
             generations: Generations::default(),
             mode: mode.clone(),
             commands: commands.clone(),
@@ -161,7 +168,7 @@ impl Regions {
     fn create(&self, mut entry: MptEntry, translation: Option<Translation>) -> Result<Region> {
         let index = self.indices.take()?;
         let entries = self.mode.back(Object::Region, index.get())?;
-        let key = self.mode.key(entry.key | KEY_TAG | index.get());
+        let key = self.mode.key(entry.key | self.key_tag | index.get());
         entry.key = key.stored;
         Ok(Region {
             live: LiveRegion::new(&self.commands, index.get(), &entry)?,

@@ -2,30 +2,26 @@
 
 //! How many objects of each kind a card is set up for, and where their tables lie.
 
+use crate::params;
 use core::ops::Range;
 use ib_mellanox::{
     flag,
     icm::{pack, Extent, CARD_PAGE},
     layout,
     limits::Limits,
-    mtt, multicast, Family,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel_ext::module::param::Int;
 
-pub(crate) const QPS: u32 = 1 << 16;
-pub(crate) const CQS: u32 = 1 << 16;
-pub(crate) const MPTS: u32 = 1 << 17;
 pub(crate) const PDS: u32 = 1 << 15;
 pub(crate) const EQS: u32 = 32;
-pub(crate) const VECTORS: u32 = 1 << 15;
-const MTTS: u32 = mtt::CARD_TABLE_LEN as u32 / MTT_ENTRY_SIZE;
 
 pub(crate) const VECTOR_SIZE: usize = 32;
-/// Eight addresses, which is what the card assumes unless it is told.
-const MTT_ENTRY_SIZE: u32 = 64;
-/// How many RDMA reads a QP answers at a time.
-pub(crate) const RDMA_PER_QP: u8 = 4;
-const RDMA_ENTRY_SIZE: u32 = RDMA_PER_QP as u32 * 32;
+/// Eight addresses: the smallest segment of the MTT that a card in Tavor mode can be told of.
+const MIN_TAVOR_SEGMENT_SIZE: u32 = 64;
+/// What the card keeps of an RDMA read that it is answering.
+const READ_SIZE: u32 = 32;
+const GROUP_SIZE: u32 = 0x100;
 /// The doorbell records that go with one page of doorbells.
 const RECORDS_SIZE: u32 = 1 << 18;
 
@@ -58,6 +54,7 @@ layout! {
         0x0d6 => multicast_heads: u16,
         0x0db => log_multicast_entries: u8,
         0x0f0 => mpt_base: u64,
+        0x0f9 => log_segment_units: u8,
         0x0fb => log_mpts: u8,
         0x100 => mtt_base: u64,
         0x129 => log_record_pages: u8,
@@ -91,13 +88,17 @@ pub(crate) struct Profile {
     pub(crate) bytes: u64,
 }
 
+/// A table that has as many entries as a parameter says.
+fn table(entry_size: impl Into<u32>, count: &Int) -> Extent {
+    Extent::new(entry_size, count.value().unsigned_abs())
+}
+
 impl Profile {
     /// For Tavor mode, within `memory`. It fails as [`pack`] does.
     pub(crate) fn in_card(limits: &Limits, own: &OwnLimits, memory: Range<u64>) -> Result<Self> {
-        let this = Self {
-            vectors: Extent::new(VECTOR_SIZE as u32, VECTORS),
-            ..Self::common(limits, own)
-        };
+        let mut this = Self::common(limits, own);
+        this.vectors = table(VECTOR_SIZE as u32, &params::num_udav);
+        this.mtt.entry_size = this.mtt.entry_size.max(MIN_TAVOR_SEGMENT_SIZE);
         this.place(memory)
     }
 
@@ -115,20 +116,25 @@ impl Profile {
     fn common(limits: &Limits, own: &OwnLimits) -> Self {
         let srqs = flag(limits.has_srqs(), 1 << (own.log_srqs & 0x1f));
         let uars = (limits.uar_bytes() / PAGE_SIZE as u64) as u32;
-        let multicast_entry_size = Family::InfiniHost.multicast_entry_size();
+        let reads = params::rdb_per_qp.value().unsigned_abs();
         Self {
-            qp: Extent::new(limits.qp_entry_size, QPS),
-            qp_extension: Extent::new(own.qp_extension_size, QPS),
-            rdma: Extent::new(RDMA_ENTRY_SIZE, QPS),
+            qp: table(limits.qp_entry_size, &params::num_qp),
+            qp_extension: table(own.qp_extension_size, &params::num_qp),
+            rdma: table(reads * READ_SIZE, &params::num_qp),
             srq: Extent::new(limits.srq_entry_size, srqs),
-            cq: Extent::new(limits.cq_entry_size, CQS),
+            cq: table(limits.cq_entry_size, &params::num_cq),
             eq: Extent::new(limits.eq_entry_size, EQS),
-            mpt: Extent::new(limits.mpt_entry_size, MPTS),
-            mtt: Extent::new(MTT_ENTRY_SIZE, MTTS),
-            multicast: Extent::new(multicast_entry_size, multicast::ENTRIES),
+            mpt: table(limits.mpt_entry_size, &params::num_mpt),
+            mtt: table(8u32 << params::log_mtts_per_seg.value(), &params::num_mtt),
+            multicast: table(GROUP_SIZE, &params::num_mcg),
             scratch: Extent::new(own.scratch_size.max(1), uars),
             ..Self::default()
         }
+    }
+
+    /// How many RDMA reads a QP answers at a time.
+    pub(crate) fn reads_per_qp(&self) -> u8 {
+        (self.rdma.entry_size / READ_SIZE) as u8
     }
 
     pub(crate) fn tables(&mut self) -> [&mut Extent; 14] {
@@ -159,6 +165,11 @@ impl Profile {
 impl Setup {
     pub(crate) fn new(limits: &Limits, profile: &Profile) -> Self {
         let log_pages = |bytes: usize| (bytes / CARD_PAGE).checked_ilog2().unwrap_or(0) as u8;
+        // In mem-free mode, which has records, segments are the driver's own affair.
+        let segment_units = flag(
+            profile.records.entries == 0,
+            profile.mtt.entry_size / MIN_TAVOR_SEGMENT_SIZE,
+        );
         Self {
             options: 0,
             flags: CHECK_ADDRESS_PORT
@@ -177,6 +188,7 @@ impl Setup {
             multicast_heads: (profile.multicast.entries / 2) as u16,
             log_multicast_entries: profile.multicast.log_entries(),
             mpt_base: profile.mpt.base,
+            log_segment_units: segment_units.checked_ilog2().unwrap_or(0) as u8,
             log_mpts: profile.mpt.log_entries(),
             mtt_base: profile.mtt.base,
             log_record_pages: log_pages(profile.records.entry_size as usize),

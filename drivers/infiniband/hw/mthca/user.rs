@@ -26,12 +26,11 @@ use ib_mellanox::{
     flag,
     ids::Id,
     management::Node,
-    user::{self, CQS_PER_VECTOR},
-    Family, UAR_BAR,
+    user, UAR_BAR,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::mm::{Caching, IoPage, Pinned};
-use rdma_uapi::{mthca as abi, user_verbs::ability};
+use rdma_uapi::mthca as abi;
 
 pub(crate) mod layout;
 mod records;
@@ -40,30 +39,25 @@ mod regions;
 use records::{Record, Records};
 use regions::{Held, Regions};
 
-const RAW_MULTICAST: u64 = 1 << 19;
-
 pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
     let (mode, basics) = (&hca.mode, hca.mode.basics());
-    let limits = &basics.limits;
-    let common = user::attr(Family::InfiniHost, limits, &basics.firmware, node);
+    let (limits, tables) = (&basics.limits, &basics.profile);
+    let common = user::attr(limits, tables.multicast, &basics.firmware, node);
     UserAttr {
         driver_id: abi::DRIVER_ID,
         abi_version: abi::ABI_VERSION,
-        abilities: common.abilities
-            | flag(limits.features & RAW_MULTICAST != 0, ability::RAW_MULTICAST),
         max_pds: profile::PDS - limits.reserved_pds(),
-        max_mrs: profile::MPTS - limits.reserved_mpts(),
-        max_cqs: CQS_PER_VECTOR,
-        max_qps: profile::QPS - limits.reserved_qps(),
-        max_srqs: basics
-            .profile
-            .srq
-            .entries
-            .saturating_sub(limits.reserved_srqs()),
+        max_mrs: tables.mpt.entries - limits.reserved_mpts(),
+        max_cqs: basics.cqs(),
+        max_qps: tables.qp.entries - limits.reserved_qps(),
+        max_srqs: tables.srq.entries.saturating_sub(limits.reserved_srqs()),
         max_queue_depth: mode.usable_depth(limits.queue_size()),
         max_read_segments: geometry::max_segments(limits),
         max_srq: QueueSize {
-            depth: limits.max_srq_depth(),
+            depth: flag(
+                limits.has_srqs(),
+                mode.usable_depth(limits.max_srq_depth() + 1),
+            ),
             segments: layout::max_srq_segments(limits),
         },
         max_message: 1 << 31,
@@ -92,7 +86,7 @@ pub(crate) fn open(hca: &Arc<Hca>) -> Result<NewContext> {
         ops: KBox::new(context, GFP_KERNEL)?,
         pages: [Some(page), None],
         reply: Private::of(abi::Context {
-            qp_tab_size: profile::QPS,
+            qp_tab_size: hca.mode.basics().profile.qp.entries,
             uarc_size: table.entry_size,
         }),
     })
@@ -144,7 +138,7 @@ impl ContextOps for Context {
             self.records
                 .map(&hca.commands, Wish::Cq(capacity), &given)?;
         let cq = Cq {
-            _live: cq::Live::new(hca, &context, CqEvents::new(handler)?)?,
+            _live: cq::Live::new(hca, &context, CqEvents::of_program(handler)?)?,
             region,
             entries,
             pd: request.pdn,

@@ -184,6 +184,12 @@ impl Commands {
         self.answered.complete();
     }
 
+    /// Stops the card for `cause`, with no wait for its answer to a command.
+    pub fn abandon(&self, cause: Arguments<'_>) {
+        self.on_failure();
+        self.stop(&mut self.channel.lock(), cause);
+    }
+
     /// Stops the card if it has failed or `has_died`, with no wait for its answer to a command.
     /// `has_died` is never called during a reset, and must not sleep.
     pub(crate) fn check_health(&self, has_died: impl FnOnce() -> bool) -> Result<(), Failure> {
@@ -192,8 +198,7 @@ impl Commands {
             return Ok(());
         }
         drop(awaited);
-        self.on_failure();
-        self.stop(&mut self.channel.lock(), fmt!("{}", Failure::Stopped));
+        self.abandon(fmt!("{}", Failure::Stopped));
         Err(Failure::Stopped)
     }
 

@@ -4,8 +4,12 @@
 
 use super::{Entry, Groups, Member, Store};
 use crate::{
-    command::{Commands, Immediate, Request},
-    commands, flag, layout, Family,
+    command::{Command, Commands, Immediate, Request},
+    commands, flag,
+    icm::Extent,
+    layout,
+    layout::{Encode, Layout},
+    Family,
 };
 use ib_wire::{Gid, Qpn};
 use kernel::{
@@ -14,67 +18,83 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// The number of entries that a card is set up for.
-pub const ENTRIES: u32 = 1 << 13;
-
-const MEMBERS_OFFSET: usize = 0x20;
-const MAX_MEMBERS: usize = 248;
-
 const IS_MEMBER: u32 = 1 << 31;
 const BLOCK_LOOPBACK: u32 = 1 << 30;
 
 layout! {
-    /// The larger of the families' entries. ConnectX counts the members, and InfiniHost marks each.
-    struct RawEntry[0x400] {
+    /// What an entry has before its members. ConnectX counts those, and InfiniHost marks each.
+    struct Head[0x20] {
         /// The index, from bit 6.
         0x00 => next: u32,
         0x04 => count: u32,
         0x10 => gid: [u8; 16],
-        0x20 => members: [u32; MAX_MEMBERS],
     }
 }
 
 commands! {
-    struct Write { index: u32, entry: RawEntry } = (0x026, "WRITE_MGM") -> (),
-        |this| Request::mailbox(&this.entry).on(this.index);
     struct Hash { gid: Gid } = (0x027, "MGID_HASH") -> Immediate,
         |this| Request::mailbox(&this.gid.0);
 }
 
-/// The most QPs in one group.
-pub fn max_members(family: Family) -> usize {
-    (usize::from(family.multicast_entry_size()) - MEMBERS_OFFSET) / size_of::<u32>()
+/// It borrows its entry, which may be too large for the stack.
+struct Write<'a> {
+    index: u32,
+    entry: Entry<'a>,
+    family: Family,
 }
 
-struct Table(Arc<Commands>);
+impl Command for Write<'_> {
+    const OPCODE: u16 = 0x026;
+    const NAME: &'static str = "WRITE_MGM";
+    type Reply = ();
+
+    fn request(&self) -> Request<'_> {
+        Request::mailbox(self).on(self.index)
+    }
+}
+
+impl Encode for Write<'_> {
+    fn encode(&self, bytes: &mut [u8]) {
+        let Entry { gid, members, next } = self.entry;
+        let (count, mark) = match self.family {
+            Family::InfiniHost => (0, IS_MEMBER),
+            Family::ConnectX => (members.len() as u32, 0),
+        };
+        let (next, gid) = (next << 6, gid.0);
+        Head { next, count, gid }.encode(bytes);
+        for (index, member) in members.iter().enumerate() {
+            let raw = mark | member.qpn.get() | flag(member.blocks_loopback, BLOCK_LOOPBACK);
+            raw.encode_at(bytes, Head::LEN + index * u32::LEN);
+        }
+    }
+}
+
+/// The most QPs in one group of `table`.
+pub fn max_members(table: Extent) -> usize {
+    (table.entry_size as usize - Head::LEN) / u32::LEN
+}
+
+struct Table {
+    commands: Arc<Commands>,
+    extent: Extent,
+}
 
 impl Store for Table {
     fn max_members(&self) -> usize {
-        max_members(self.0.family())
+        max_members(self.extent)
     }
 
     fn hash(&mut self, gid: Gid) -> Result<u32> {
-        Ok((self.0.execute(&Hash { gid })?.0 as u16).into())
+        Ok((self.commands.execute(&Hash { gid })?.0 as u16).into())
     }
 
     fn write(&mut self, index: u32, entry: Entry<'_>) -> Result {
-        let (count, mark) = match self.0.family() {
-            Family::InfiniHost => (0, IS_MEMBER),
-            Family::ConnectX => (entry.members.len() as u32, 0),
-        };
-        let mut command = Write {
+        let family = self.commands.family();
+        self.commands.execute(&Write {
             index,
-            entry: RawEntry {
-                next: entry.next << 6,
-                count,
-                gid: entry.gid.0,
-                members: [0; MAX_MEMBERS],
-            },
-        };
-        for (raw, member) in command.entry.members.iter_mut().zip(entry.members) {
-            *raw = mark | member.qpn.get() | flag(member.blocks_loopback, BLOCK_LOOPBACK);
-        }
-        self.0.execute(&command)
+            entry,
+            family,
+        })
     }
 }
 
@@ -84,8 +104,9 @@ pub struct Multicast(Arc<Mutex<Groups<Table>>>);
 
 impl Multicast {
     /// Manages the table of a card that has just been initialised.
-    pub fn new(commands: &Arc<Commands>) -> Result<Self> {
-        let groups = Groups::new(Table(commands.clone()), ENTRIES)?;
+    pub fn new(commands: &Arc<Commands>, extent: Extent) -> Result<Self> {
+        let commands = commands.clone();
+        let groups = Groups::new(Table { commands, extent }, extent.entries)?;
         Arc::pin_init(new_mutex!(groups, "ib_mellanox::multicast"), GFP_KERNEL).map(Self)
     }
 

@@ -16,8 +16,12 @@ use kernel::{prelude::*, sync::Arc};
 
 const WARNING: u8 = 0x1b;
 const PORT_MANAGEMENT: u8 = 0x1d;
+const RECOVERABLE_ERROR: u8 = 0x3e;
 
 const TOO_HOT: u8 = 0;
+
+const BAD_CABLE: u8 = 1;
+const UNSUPPORTED_CABLE: u8 = 2;
 
 const GUID_TABLE: u8 = 0x14;
 const PORT_INFO: u8 = 0x15;
@@ -38,22 +42,39 @@ pub(crate) struct Notices(pub(crate) Arc<Lanes>);
 impl Notices {
     /// A bit for each kind of them to ask the card for.
     pub(super) fn kinds(caps: &Caps) -> u64 {
-        (1 << WARNING) | flag(caps.has(Feature::ManagementEvents), 1 << PORT_MANAGEMENT)
+        (1 << WARNING)
+            | flag(caps.has(Feature::ManagementEvents), 1 << PORT_MANAGEMENT)
+            | flag(caps.reports_cables(), 1 << RECOVERABLE_ERROR)
     }
 }
 
 impl OwnEvents for Notices {
     fn dispatch(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
         let (kind, subtype, first) = (eqe.kind.get(), eqe.subtype.get(), eqe.data[0].get());
-        if (kind, subtype) == (WARNING, TOO_HOT) {
-            dispatcher.warn(fmt!("the card is too hot: {} degrees", first >> 16));
-            return true;
+        match (kind, subtype) {
+            (WARNING, TOO_HOT) => {
+                dispatcher.warn(fmt!("the card is too hot: {} degrees", first >> 16));
+            }
+            (RECOVERABLE_ERROR, BAD_CABLE) => {
+                dispatcher.warn(fmt!("port {} has a bad cable", first as u8));
+            }
+            (RECOVERABLE_ERROR, UNSUPPORTED_CABLE) => {
+                dispatcher.warn(fmt!("a cable is of a kind that the card does not support"));
+            }
+            (PORT_MANAGEMENT, _) => return self.on_port_change(dispatcher, eqe),
+            _ => return false,
         }
-        let (PORT_MANAGEMENT, Some(port)) = (kind, PortNum::new(first as u8)) else {
+        true
+    }
+}
+
+impl Notices {
+    fn on_port_change(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
+        let Some(port) = PortNum::new(eqe.data[0].get() as u8) else {
             return false;
         };
         let report = |event| dispatcher.events.report(Event::Port(port, event));
-        match subtype {
+        match eqe.subtype.get() {
             GUID_TABLE => report(PortEvent::GidChange),
             PKEY_TABLE => report(PortEvent::PkeyChange),
             SL_TO_VL_TABLE => self.0.set(port, eqe.long(1)),

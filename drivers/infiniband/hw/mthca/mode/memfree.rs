@@ -43,6 +43,8 @@ use records::{Owner, Records};
 
 /// The option of Sinai that has it find keys faster, if they have the form that it likes.
 const FAST_KEYS: u32 = 1;
+/// That form leaves room for so many regions.
+const MAX_FAST_KEYS: u32 = 1 << 23;
 
 const EQ_IS_MEMFREE: u32 = 8 << 8;
 
@@ -135,6 +137,10 @@ impl MemFree {
         let profile = Profile::in_host(&limits, &own).step("lay out the context tables")?;
         let icm = Icm::map(commands, &limits, &profile).step("map the context tables")?;
         let mut setup = Setup::new(&limits, &profile);
+        let variant = match profile.mpt.entries {
+            ..=MAX_FAST_KEYS => variant,
+            _ => Variant::Arbel,
+        };
         if variant == Variant::Sinai {
             setup.options = FAST_KEYS;
         }
@@ -246,8 +252,8 @@ impl Mode for MemFree {
     }
 
     fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
-        let (record, id) = self.records.take_for_srq(parts.number.get())?;
-        parts.finish(Counter::new(record.cells()?), record.index, (record, id))
+        let record = self.records.take_for_srq(parts.number.get())?;
+        parts.finish(Counter::new(record.cells()?), record.index, record)
     }
 
     fn start_srq(

@@ -30,7 +30,7 @@ use ib_mellanox::{
     srq,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio, Setback, Step};
+use kernel_ext::pci::{Function, Mmio, Setback, Step, Window};
 
 pub(crate) mod queues;
 pub(crate) mod vectors;
@@ -109,7 +109,7 @@ impl Tavor {
         let profile =
             Profile::in_card(&limits, &own, memory.clone()).step("lay out the context tables")?;
         let vectors = window(function, profile.vectors, &memory)
-            .and_then(|window| Vectors::new(function, window, profile.vectors.base))
+            .and_then(|window| Vectors::new(function, window, profile.vectors))
             .step("map the address vectors")?;
         let window = window(function, profile.mtt, &memory).step("map the translation table")?;
         let home = Home::Card(commands.clone(), profile.mtt, window);
@@ -129,14 +129,11 @@ impl Tavor {
 }
 
 /// Maps `table`, unless the card hides its `memory`.
-fn window<const LEN: usize>(
-    function: &Arc<Function>,
-    table: Extent,
-    memory: &Range<u64>,
-) -> Result<Option<Mmio<LEN>>> {
+fn window(function: &Arc<Function>, table: Extent, memory: &Range<u64>) -> Result<Option<Window>> {
+    let (offset, len) = (table.base - memory.start, table.bytes().try_into()?);
     match function.pci().resource_len(MEMORY_BAR.into())? {
         0 => Ok(None),
-        _ => Mmio::map(function, MEMORY_BAR, table.base - memory.start).map(Some),
+        _ => Window::map(function, MEMORY_BAR, offset, len).map(Some),
     }
 }
 

@@ -6,18 +6,17 @@ use crate::{
     ah::{encode, throttle, Surroundings},
     mode::{
         memfree::{self, Variant},
-        tavor::{
-            self,
-            vectors::{Table, Window},
-        },
+        tavor::{self, vectors::Table},
         Key, Throttle,
     },
-    profile::VECTORS,
 };
 use ib_core::{driver::AddressVector, verbs::AhAttr};
-use ib_mellanox::{ah::handle, layout::Layout, testing::FAR};
+use ib_mellanox::{ah::handle, icm::Extent, layout::Layout, testing::FAR};
 use ib_wire::{PortNum, Rate};
 use kernel::prelude::*;
+use kernel_ext::pci::Window;
+
+const VECTORS: u32 = 1 << 15;
 
 /// A 4x DDR port.
 const AROUND: Surroundings = Surroundings {
@@ -109,7 +108,12 @@ mod suite {
 
     #[test]
     fn tavors_table_fills_up_and_takes_its_entries_back() -> Result {
-        let table = Table::new(Window::without_device()?, 0xe600_0000)?;
+        let extent = Extent {
+            base: 0xe600_0000,
+            ..Extent::new(32u32, VECTORS)
+        };
+        let table = Table::new(Window::without_device(1 << 20)?, extent)?;
+        let word = |offset: usize| table.window().read(offset / 8);
         let (vector, _) = memfree_vector(&FAR)?;
         let mut slots = KVVec::with_capacity(VECTORS as usize, GFP_KERNEL)?;
         for _ in 0..VECTORS {
@@ -117,15 +121,14 @@ mod suite {
         }
         assert!(table.store(&vector).is_none());
         assert_eq!(slots.last().map(|slot| slot.address()), Some(0xe60f_ffe0));
-        assert_eq!(table.window().read32::<0xf_ffe0>(), 0x0100_1234);
-        assert_eq!(table.window().read32::<0xf_ffec>(), 0x3ab1_2345);
+        assert_eq!(word(0xf_ffe0)? >> 32, 0x0100_1234);
+        assert_eq!(word(0xf_ffe8)? as u32, 0x3ab1_2345);
 
         slots.remove(1)?;
         let again = table.store(&AddressVector([0x77; 32]));
         assert_eq!(again.map(|slot| slot.address()), Some(0xe600_0020));
-        let window = table.window();
         assert_eq!(
-            [window.read32::<0x3c>(), window.read32::<0x40>()],
+            [word(0x38)? >> 32, word(0x40)? >> 32],
             [0x7777_7777, 0x0100_1234]
         );
         Ok(())

@@ -4,7 +4,7 @@
 //!
 //! Each is a counter, and a word that says whose it is. Those that go with a doorbell, from which
 //! the card recovers one that it has dropped, grow from the bottom, and the others from the top.
-//! A CQ or a QP has one of each.
+//! A CQ or a QP has one of each, and no page holds both kinds.
 
 use crate::cq::ring::CqDoorbell;
 use ib_mellanox::{
@@ -39,6 +39,8 @@ pub(crate) struct Claim {
     pub(super) index: u32,
     page: Arc<QueueMemory>,
     whole: Record<Be64>,
+    /// Its place among the [`Records`], which is free once the record has been cleared.
+    id: Option<Id>,
 }
 
 impl Claim {
@@ -47,7 +49,12 @@ impl Claim {
         let whole = Record::<Be64>::new(page, index as usize * RECORD_SIZE % PAGE_SIZE)?;
         whole.set(tag.into());
         let page = page.clone();
-        Ok(Self { index, page, whole })
+        Ok(Self {
+            index,
+            page,
+            whole,
+            id: None,
+        })
     }
 
     /// The record, or its start.
@@ -65,7 +72,6 @@ impl Drop for Claim {
 pub(super) struct Pair {
     pub(super) low: Claim,
     pub(super) high: Claim,
-    _id: Id,
 }
 
 impl Pair {
@@ -74,10 +80,22 @@ impl Pair {
     }
 }
 
+/// The end of the table from which records of one kind grow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Low,
+    High,
+}
+
+/// A page of records, and which kind it holds.
+type Page = (SharedPage, End);
+
 /// The kernel's records. A page is mapped when it is first needed, and stays. Process context.
 pub(super) struct Records {
-    pages: Pin<KBox<Mutex<KVec<Option<SharedPage>>>>>,
-    pairs: Ids,
+    pages: Pin<KBox<Mutex<KVec<Option<Page>>>>>,
+    /// The distances from each end.
+    low: Ids,
+    high: Ids,
     count: u32,
     base: u64,
     commands: Arc<Commands>,
@@ -93,7 +111,8 @@ impl Records {
         let count = table.entry_size / RECORD_SIZE as u32;
         Ok(Self {
             pages: KBox::pin_init(new_mutex!(pages, "ib_mthca::records"), GFP_KERNEL)?,
-            pairs: Ids::new(0..count / 2)?,
+            low: Ids::new(0..count)?,
+            high: Ids::new(0..count)?,
             count,
             base: table.base + table.offset_of(uar),
             commands: commands.clone(),
@@ -106,30 +125,33 @@ impl Records {
             Owner::Cq => (CQ_ARM, CQ_POSITION),
             Owner::Qp => (SEND_QUEUE, RECV_QUEUE),
         };
-        let id = self.pairs.take_lowest()?;
         Ok(Pair {
-            low: self.claim(id.get(), (number << 8) | low)?,
-            high: self.claim(self.count - 1 - id.get(), (number << 8) | high)?,
-            _id: id,
+            low: self.claim(End::Low, (number << 8) | low)?,
+            high: self.claim(End::High, (number << 8) | high)?,
         })
     }
 
-    /// The one record of an SRQ, which takes the place of a pair.
-    pub(super) fn take_for_srq(&self, number: u32) -> Result<(Claim, Id)> {
-        let id = self.pairs.take_lowest()?;
-        Ok((
-            self.claim(self.count - 1 - id.get(), (number << 8) | SHARED_QUEUE)?,
-            id,
-        ))
+    /// The one record of an SRQ.
+    pub(super) fn take_for_srq(&self, number: u32) -> Result<Claim> {
+        self.claim(End::High, (number << 8) | SHARED_QUEUE)
     }
 
-    fn claim(&self, index: u32, tag: u32) -> Result<Claim> {
+    fn claim(&self, end: End, tag: u32) -> Result<Claim> {
+        let (index, id) = match end {
+            End::Low => self.low.take_lowest().map(|id| (id.get(), id)),
+            End::High => (self.high.take_lowest()).map(|id| (self.count - 1 - id.get(), id)),
+        }?;
         let (mut pages, number) = (self.pages.lock(), index as usize * RECORD_SIZE / PAGE_SIZE);
         let address = self.base + (number * PAGE_SIZE) as u64;
-        let page = match pages.get_mut(number).ok_or(EINVAL)? {
+        let (page, owner) = match pages.get_mut(number).ok_or(EINVAL)? {
             Some(page) => page,
-            vacant => vacant.insert(SharedPage::map(&self.commands, address)?),
+            vacant => vacant.insert((SharedPage::map(&self.commands, address)?, end)),
         };
-        Claim::new(page.memory(), index, tag)
+        if *owner != end {
+            return Err(ENOMEM);
+        }
+        let mut claim = Claim::new(page.memory(), index, tag)?;
+        claim.id = Some(id);
+        Ok(claim)
     }
 }

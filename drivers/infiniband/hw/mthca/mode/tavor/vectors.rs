@@ -4,12 +4,12 @@
 //!
 //! Its own memory is the nearer. They go to the host's if that is hidden or full.
 
-use crate::profile::{VECTORS, VECTOR_SIZE};
+use crate::profile::VECTOR_SIZE;
 use ib_core::{
     driver::{AddressVector, NewAh},
     verbs::AhAttr,
 };
-use ib_mellanox::{ah::handle, layout::Layout};
+use ib_mellanox::{ah::handle, icm::Extent, layout::Layout};
 use kernel::{
     alloc::Flags,
     new_spinlock_irq,
@@ -18,12 +18,10 @@ use kernel::{
 };
 use kernel_ext::{
     dma::Pool,
-    pci::{Function, Mmio},
+    pci::{Function, Window},
 };
 
 const WORDS: usize = VECTOR_SIZE / size_of::<u64>();
-
-pub(crate) type Window = Mmio<{ VECTORS as usize * VECTOR_SIZE }>;
 
 /// The table in the card's memory. Any context; its lock comes last.
 #[pin_data]
@@ -33,20 +31,21 @@ pub(crate) struct Table {
     base: u64,
     /// Has room for every entry.
     #[pin]
-    free: SpinLockIrq<KVVec<u16>>,
+    free: SpinLockIrq<KVVec<u32>>,
 }
 
 /// An entry of the [`Table`], which is taken until this is dropped.
 pub(crate) struct Slot {
     table: Arc<Table>,
-    index: u16,
+    index: u32,
 }
 
 impl Table {
-    pub(crate) fn new(window: Window, base: u64) -> Result<Arc<Self>> {
-        let mut free = KVVec::with_capacity(VECTORS as usize, GFP_KERNEL)?;
-        for index in (0..VECTORS).rev() {
-            free.push_within_capacity(index.try_into()?)?;
+    pub(crate) fn new(window: Window, extent: Extent) -> Result<Arc<Self>> {
+        let Extent { base, entries, .. } = extent;
+        let mut free = KVVec::with_capacity(entries as usize, GFP_KERNEL)?;
+        for index in (0..entries).rev() {
+            free.push_within_capacity(index)?;
         }
         let free = new_spinlock_irq!(free, "ib_mthca::vectors");
         Arc::pin_init(pin_init!(Self { window, base, free <- free }), GFP_KERNEL)
@@ -57,8 +56,8 @@ impl Table {
         let index = self.free.lock().pop()?;
         let table = self.clone();
         let slot = Slot { table, index };
-        for (at, word) in (usize::from(index) * WORDS..).zip(<[u64; WORDS]>::decode(&vector.0)) {
-            self.window.write_word64(at, word).ok()?;
+        for (at, word) in (index as usize * WORDS..).zip(<[u64; WORDS]>::decode(&vector.0)) {
+            self.window.write(at, word).ok()?;
         }
         Some(slot)
     }
@@ -100,9 +99,15 @@ pub(super) struct Vectors {
 }
 
 impl Vectors {
-    /// Uses the table that the card has at `base`, if it shows that in a `window`.
-    pub(super) fn new(function: &Arc<Function>, window: Option<Window>, base: u64) -> Result<Self> {
-        let card = window.map(|window| Table::new(window, base)).transpose()?;
+    /// Uses the table that the card has at `extent`, if it shows that in a `window`.
+    pub(super) fn new(
+        function: &Arc<Function>,
+        window: Option<Window>,
+        extent: Extent,
+    ) -> Result<Self> {
+        let card = window
+            .map(|window| Table::new(window, extent))
+            .transpose()?;
         let host = Pool::new(function, c"mthca_av")?;
         Ok(Self { card, host })
     }
