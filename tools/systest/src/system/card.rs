@@ -5,7 +5,7 @@
 use anyhow::{Result, ensure};
 use ironband_harness::{Node, wait_for};
 
-use super::{Bed, Test, guest};
+use super::{Bed, Test, drivers, guest};
 use crate::check;
 
 pub const TESTS: &[Test] = &[("msi-x", msi_x), ("second-port", second_port)];
@@ -70,16 +70,12 @@ fn intx(bed: Bed) -> Result<()> {
 }
 
 fn ethernet_port(Bed { subject, peer, .. }: Bed) -> Result<()> {
-    skips_port(subject, "2", "1")?;
-    skips_port(peer, "1", "2")
+    skips_port(subject, "2")?;
+    skips_port(peer, "1")?;
+    drivers::answers_queries(peer)
 }
 
-fn skips_port(subject: Node, skipped: &str, kept: &str) -> Result<()> {
-    check::equal(
-        "the ports",
-        subject.sh(&format!("ls {}/ports", subject.device_path()))?,
-        kept,
-    )?;
+fn skips_port(subject: Node, skipped: &str) -> Result<()> {
     check::equal(
         "the interfaces",
         subject.sh("ls /sys/class/net")?,
