@@ -156,7 +156,11 @@ unsafe impl QpOps for Qp {
     }
 
     fn detach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {
-        self.multicast.detach(group, self.number())
+        match self.multicast.detach(group, self.number()) {
+            // A card that has failed has no groups, and the QP must leave them to be destroyed.
+            Err(_) if self.commands.has_failed() => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 

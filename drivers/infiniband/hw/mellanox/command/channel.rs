@@ -184,6 +184,11 @@ impl Commands {
         self.answered.complete();
     }
 
+    /// Whether the card has failed, and so takes no more commands. Any context.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.awaited.lock().has_failed
+    }
+
     /// Stops the card for `cause`, with no wait for its answer to a command.
     pub fn abandon(&self, cause: Arguments<'_>) {
         self.on_failure();
@@ -228,7 +233,7 @@ impl Commands {
         has_mailbox_reply: bool,
         timeout: Delta,
     ) -> Result<u64, Failure> {
-        if self.awaited.lock().has_failed {
+        if self.has_failed() {
             return Err(Failure::Stopped);
         }
         // The copies cannot fail: the scratch space and the mailboxes are of one size.
