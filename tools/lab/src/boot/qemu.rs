@@ -125,6 +125,11 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
 
     add("-serial", &format!("file:{name}.log"));
     let (bus, address) = if config.root_port {
+        // Under ACPI's hot-plug a root port never reports its link as up, so no reset succeeds.
+        add(
+            "-global",
+            "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off",
+        );
         add("-device", &root_port(1));
         ("port1", "0")
     } else {
