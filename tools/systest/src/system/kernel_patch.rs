@@ -59,7 +59,7 @@ pub fn share_modules(lab: &Lab) -> Result<()> {
 
 pub fn insmod(node: Node, directory: &str, modules: &str) -> Result<()> {
     node.sh(&format!(
-        "for module in {modules}; do insmod {directory}/$module.ko; done"
+        "modprobe configfs; for module in {modules}; do insmod {directory}/$module.ko; done"
     ))
     .map(drop)
 }
