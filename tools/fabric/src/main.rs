@@ -36,7 +36,7 @@ enum Command {
         /// Record every packet that crosses a link, for Wireshark
         #[arg(long, value_name = "FILE")]
         pcap: Option<PathBuf>,
-        /// Seed what the cards vary: reserved counts, entry sizes, register offsets, delays
+        /// Seed what the cards vary: some reserved counts, register offsets, delays
         #[arg(long, default_value_t = 0)]
         seed: u64,
         /// Add hosts without a guest, which answer ARP and pings from 198.18.0.1 on

@@ -51,12 +51,15 @@ pub struct Card {
     pub chip: &'static str,
     pub ports: u8,
     pub has_checksums: bool,
+    /// That of a link to the switch, as sysfs shows it.
+    pub rate: &'static str,
 }
 
 const CX3: Card = Card {
     name: "cx3",
     family: &MLX4,
     chip: "MT4099",
+    rate: "56 Gb/sec (4X FDR)",
     ports: 2,
     has_checksums: true,
 };
@@ -65,6 +68,7 @@ const TAVOR: Card = Card {
     name: "tavor",
     family: &MTHCA,
     chip: "MT25208 (MT23108 compat mode)",
+    rate: "20 Gb/sec (4X DDR)",
     ports: 2,
     has_checksums: false,
 };
@@ -81,12 +85,14 @@ pub static CARDS: [Card; 6] = [
     Card {
         name: "cx2",
         chip: "MT26428",
+        rate: "40 Gb/sec (4X QDR)",
         ..CX3
     },
     TAVOR,
     Card {
         name: "tavor-hidden",
         chip: "MT23108",
+        rate: "10 Gb/sec (4X SDR)",
         ..TAVOR
     },
     ARBEL,
@@ -94,7 +100,7 @@ pub static CARDS: [Card; 6] = [
         name: "sinai",
         chip: "MT25204",
         ports: 1,
-        ..ARBEL
+        ..TAVOR
     },
 ];
 

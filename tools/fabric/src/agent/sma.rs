@@ -5,7 +5,7 @@
 use super::{Mad, Node, Status, attribute};
 use crate::{
     fields::Fields,
-    link::{PKEYS, Port, PortInfo},
+    link::{Port, PortInfo},
 };
 
 /// What a Set changed, for cards that tell their driver.
@@ -101,7 +101,7 @@ impl Node {
         data.put64(4, identity.guid);
         data.put64(12, identity.guid);
         data.put64(20, self.port(self.end_port(arrival)).guids[0]);
-        data.put16(28, PKEYS as u16);
+        data.put16(28, self.ports[0].pkeys.len() as u16);
         data.put16(30, identity.device);
         data.put32(32, identity.revision.into());
         data.put32(36, (u32::from(arrival) << 24) | identity.vendor);

@@ -25,6 +25,7 @@ const OWN_CAPABILITIES: u32 = capability::TRAPS
     | capability::MASK_NOTICE
     | capability::CLIENT_REREGISTER
     | capability::LOCAL_CHANGE_NOTICE;
+const HOST_CAPABILITIES: u32 = capability::IS_SM | capability::HOST_SERVICES;
 const LOCAL_CHANGE_TRAP: u16 = 144;
 
 pub struct Adapter {
@@ -51,6 +52,7 @@ impl Adapter {
             // Until SET_PORT raises it.
             port.info.set_mtu_cap(4);
             port.info.set_speeds(spec.speeds);
+            port.pkeys.resize(spec.pkeys, 0);
             port
         });
         Self {
@@ -96,7 +98,7 @@ impl Adapter {
             info.clear_q_key_violations();
         }
         let capabilities =
-            OWN_CAPABILITIES | mailbox.be32(4) & (capability::IS_SM | capability::HOST_SERVICES);
+            info.capabilities() & !HOST_CAPABILITIES | mailbox.be32(4) & HOST_CAPABILITIES;
         if capabilities != info.capabilities() {
             info.set_capabilities(capabilities);
             self.raise_trap(number, false);
@@ -148,7 +150,7 @@ impl Adapter {
         match mad.class() {
             _ if repress => {}
             class::LID_ROUTED | class::DIRECTED_ROUTE => mad.respond(|smp| match smp.attribute() {
-                // None of the speeds that this attribute is for.
+                // It is for FDR10, which only Mellanox's own switches have.
                 attribute::MELLANOX_PORT_INFO => Ok([0; 64]),
                 _ => self.node.subnet_attribute(number, smp),
             }),

@@ -5,6 +5,7 @@
 use super::{
     Host,
     completion::{Arrival, Ending, Syndrome, syndrome},
+    flow_counters::Direction,
     hca::Hca,
     offload,
     port::{self, Addressee},
@@ -37,7 +38,10 @@ impl Hca {
         let mut fate = Fate::Dropped;
         for index in targets {
             match self.deliver(host, port, index, packet, headers, payload) {
-                Ok(true) => fate = Fate::Taken,
+                Ok(true) => {
+                    self.count_flow(index, Direction::Received, packet);
+                    fate = Fate::Taken;
+                }
                 Ok(false) => {}
                 Err(fault) => self.break_qp(host, index, fault),
             }

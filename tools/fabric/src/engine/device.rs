@@ -23,7 +23,6 @@ use crate::{
 
 pub const RESET: u64 = 0xf0010;
 pub const UAR_PAGE: u64 = 4096;
-pub const UAR_PAGES: u32 = 2048;
 pub const ERROR_BUFFER_WORDS: u32 = 16;
 
 /// What the shared parts have to know of a card.
@@ -34,21 +33,28 @@ pub struct Spec {
     pub pci: PciLayout,
     pub description: &'static str,
     pub board: &'static str,
-    /// A bit for each of SDR, DDR and QDR.
+    /// A bit for each of SDR, DDR, QDR and FDR.
     pub speeds: u8,
+    pub pkeys: usize,
     pub version: [u16; 3],
     pub firmware_pages: u16,
     pub max_icm: u64,
     pub log_max_commands: u8,
     pub interrupt_pin: u8,
-    /// Offsets in BAR 0.
+    /// The register that clears the pin: its BAR, and its offset there.
+    pub clear_bar: u32,
     pub clear_register: u64,
+    /// An offset in BAR 0.
     pub error_buffer: u64,
 }
 
 impl Spec {
     pub fn port_guid(&self, port: u8) -> u64 {
         self.guid + u64::from(port)
+    }
+
+    pub fn is_clear_register(&self, bar: u32, offset: u64) -> bool {
+        (bar, offset & !4) == (self.clear_bar, self.clear_register)
     }
 
     fn hcr(&self) -> Hcr {
@@ -161,7 +167,7 @@ impl Device {
                 );
                 self.hcr.write(&mut self.host, offset, data.be32(0))
             }
-            (0, _, 4) if offset & !4 == self.spec.clear_register => {
+            (_, _, 4) if self.spec.is_clear_register(bar, offset) => {
                 let bits = half_register(offset, data);
                 let pin = self.spec.interrupt_pin;
                 require!(

@@ -8,6 +8,13 @@ pub enum Event {
     Completion {
         cqn: u32,
     },
+    PathMigrated {
+        qpn: u32,
+    },
+    /// The peer has migrated to a path that is not this QP's alternate one.
+    MigrationFailed {
+        qpn: u32,
+    },
     /// A connected QP has had its first request, and cannot send yet.
     Established {
         qpn: u32,
@@ -62,10 +69,12 @@ impl Event {
     pub fn kind(&self) -> u8 {
         match self {
             Self::Completion { .. } => 0x00,
+            Self::PathMigrated { .. } => 0x01,
             Self::Established { .. } => 0x02,
             Self::SendQueueDrained { .. } => 0x03,
             Self::CqOverflow { .. } => 0x04,
             Self::QpFatal { .. } => 0x05,
+            Self::MigrationFailed { .. } => 0x07,
             Self::Port { .. } => 0x09,
             Self::Command { .. } => COMMAND_EVENT,
             Self::EqOverflow { .. } => 0x0f,
@@ -87,6 +96,8 @@ impl Event {
             Self::Completion { cqn: number }
             | Self::SendQueueDrained { qpn: number }
             | Self::QpFatal { qpn: number }
+            | Self::PathMigrated { qpn: number }
+            | Self::MigrationFailed { qpn: number }
             | Self::Established { qpn: number }
             | Self::InvalidRequest { qpn: number }
             | Self::AccessViolation { qpn: number }

@@ -116,7 +116,8 @@ impl Device {
             CommandState,
             "the ICM size has not been set"
         );
-        Ok((self.firmware.icm_size.unwrap_or(0) >> 25) + u64::from(self.spec.firmware_pages) / 8)
+        // Eight bytes for each page of ICM and a little more, which gives what real cards ask for.
+        Ok((self.firmware.icm_size.unwrap_or(0) / PAGE * 8).div_ceil(PAGE) + 12)
     }
 
     fn expect_auxiliary_area(&self) -> Checked {

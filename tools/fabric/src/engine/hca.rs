@@ -14,6 +14,7 @@ use super::{
     completion::{Completion, Ending, Syndrome},
     cq::Cqs,
     eq::Eqs,
+    flow_counters::FlowCounter,
     multicast::Groups,
     qp::Qp,
     queues::Srq,
@@ -47,6 +48,8 @@ pub struct Hca {
     /// By table index. A QP in the reset state has no entry.
     pub qps: BTreeMap<u32, Qp>,
     pub groups: Groups,
+    /// Empty unless INIT_HCA has enabled them.
+    pub flow_counters: Vec<FlowCounter>,
     /// The indices of the QPs whose send queues may hold work, in the order of their turns.
     pub sending: VecDeque<u32>,
     /// The indices of the QPs in the error state.
@@ -55,8 +58,8 @@ pub struct Hca {
     pub waiting_since: [Option<Instant>; 2],
     /// The numbers that stand for QP0 and for QP1 of the first port.
     pub special_bases: [Option<u32>; 2],
-    /// The counts of failed work requests, by their syndrome and whether they were sends.
-    pub failures: BTreeMap<(Syndrome, bool), u32>,
+    /// The counts of failed work requests, by their port, their syndrome and whether they were sends.
+    pub failures: BTreeMap<(u8, Syndrome, bool), u32>,
 }
 
 impl Hca {
@@ -76,6 +79,7 @@ impl Hca {
             srqs: BTreeMap::new(),
             qps: BTreeMap::new(),
             groups,
+            flow_counters: Vec::new(),
             sending: VecDeque::new(),
             flushing: BTreeSet::new(),
             waiting_since: [None; 2],
@@ -143,7 +147,10 @@ impl Hca {
     pub fn complete(&mut self, host: &mut Host, cqn: u32, completion: Completion) {
         if let Ending::SendFailed(syndrome) | Ending::ReceiveFailed(syndrome) = completion.ending {
             let is_send = matches!(completion.ending, Ending::SendFailed(_));
-            let count = self.failures.entry((syndrome, is_send)).or_default();
+            let port = self
+                .find_qp(completion.qpn)
+                .map_or(1, |index| self.qps[&index].port);
+            let count = self.failures.entry((port, syndrome, is_send)).or_default();
             *count = count.wrapping_add(1);
         }
         self.cqs.complete(host, &mut self.eqs, cqn, completion);

@@ -3,7 +3,10 @@
 //! Host memory that the driver lends to the card: the firmware's own areas, and the context
 //! memory (ICM), which has an address space of its own.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{Host, hcr::Command, memory::Memory};
 use crate::{
@@ -113,12 +116,16 @@ impl PrivateArea {
 struct Page {
     bus_address: u64,
     guarded: bool,
+    /// The first ICM address of the command that mapped it.
+    mapping: u64,
 }
 
 #[derive(Default)]
 pub struct Icm {
     /// By ICM address.
     pages: BTreeMap<u64, Page>,
+    /// The mappings that went with an earlier one, and that the driver has yet to unmap itself.
+    swept: BTreeSet<u64>,
 }
 
 impl Icm {
@@ -145,6 +152,7 @@ impl Icm {
                 Page {
                     bus_address: loan.bus_address,
                     guarded: false,
+                    mapping: loans[0].icm_address,
                 },
             )
         };
@@ -165,10 +173,12 @@ impl Icm {
         Ok(())
     }
 
-    /// The range may run past what is mapped: drivers unmap whole chunks of a shorter table.
+    /// The range may run past what is mapped: drivers unmap whole chunks of a shorter table,
+    /// and so those that follow it before their turn.
     pub fn unmap(&mut self, memory: &Memory, range: Range<u64>) -> Checked {
+        let start = range.start;
         require!(
-            self.pages.contains_key(&range.start),
+            self.swept.remove(&start) || self.pages.contains_key(&start),
             IcmUnmapped,
             "ICM address {:#x} is not mapped",
             range.start
@@ -182,6 +192,9 @@ impl Icm {
             .iter()
             .filter_map(|address| self.pages.remove(address))
             .collect();
+        let mappings = pages.iter().map(|page| page.mapping);
+        self.swept
+            .extend(mappings.filter(|&mapping| mapping > start));
         pages
             .iter()
             .filter(|page| page.guarded)

@@ -14,6 +14,7 @@ pub mod device;
 pub mod eq;
 pub mod event;
 pub mod firmware;
+pub mod flow_counters;
 pub mod hca;
 pub mod hcr;
 pub mod icm;

@@ -46,6 +46,11 @@ impl Entry {
         }
     }
 
+    /// ConnectX keeps the groups of other protocols in the same table.
+    fn is_for_infiniband(&self) -> bool {
+        self.1 == Members::Flagged || self.0[4] >> 6 == 0
+    }
+
     fn in_use(&self) -> bool {
         match self.1 {
             Members::Counted => self.count() > 0,
@@ -128,7 +133,7 @@ impl Groups {
                 .filter(|_| entry.next() != 0)
         };
         let mut chain = std::iter::successors(self.entries.get(&self.hash(gid)), next);
-        let group = chain.find(|entry| entry.gid() == *gid);
+        let group = chain.find(|entry| entry.gid() == *gid && entry.is_for_infiniband());
         group.into_iter().flat_map(|entry| {
             let mask = if entry.1 == Members::Flagged {
                 MASK_24

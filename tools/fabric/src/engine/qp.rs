@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{
     Host,
     buffer::Footprint,
-    connected::{self, Connection, PathFormat},
+    connected::{self, Alternate, Connection, PathFormat},
     hca::Hca,
     hcr::{Outcome, Status},
     qp_state::{QpState, Transition},
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fields::{Fields, bit},
-    link::{PKEYS, connected::Transport},
+    link::connected::Transport,
     rules::{Checked, Fault, fault, require},
 };
 
@@ -42,6 +42,7 @@ const COUNTERS: usize = 180;
 // Bits of the mask of optional parameters.
 const NEW_PKEY_INDEX: u32 = 4;
 const NEW_QKEY: u32 = 5;
+const NEW_COUNTER: u32 = 20;
 
 const SERVICE_RC: u8 = 0;
 const SERVICE_UC: u8 = 1;
@@ -74,7 +75,14 @@ pub trait QpFormat: PathFormat {
     /// The offsets of the bytes with the P_Key index and the port.
     const PKEY_INDEX: usize;
     const PORT: usize;
+    const PKEYS: usize;
     const HAS_XRC: bool;
+    /// The offset of the byte that names a flow counter, if the family has those.
+    const COUNTER_INDEX: Option<usize> = None;
+
+    fn migrates_paths(&self) -> bool {
+        false
+    }
 
     fn queues(
         &self,
@@ -120,7 +128,10 @@ pub struct Qp {
     pub announces_drain: bool,
     /// A connected QP has it from RTR on.
     pub connection: Option<Connection>,
-    context: Context,
+    /// What it becomes if its path migrates, while it is armed or being armed.
+    pub alternate: Option<Box<Alternate>>,
+    pub counter: Option<u8>,
+    pub(super) context: Context,
 }
 
 pub fn srq_number(context: &Context) -> Option<u32> {
@@ -146,9 +157,15 @@ pub fn rung(qp: Option<&mut Qp>, page: u32, qpn: u32) -> Checked<&mut Qp> {
     Ok(qp)
 }
 
-fn pkey_index<F: QpFormat>(context: &Context) -> Checked<usize> {
+/// The flow counter that a transition gives its QP, if it names one.
+pub fn counter_index<F: QpFormat>(optional: u32, context: &Context) -> Option<u8> {
+    let offset = F::COUNTER_INDEX.filter(|_| bit(optional, NEW_COUNTER))?;
+    Some(context[offset])
+}
+
+pub(super) fn pkey_index<F: QpFormat>(context: &Context) -> Checked<usize> {
     let index = usize::from(context[F::PKEY_INDEX]);
-    require!(index < PKEYS, CommandParameter, "P_Key index {index}");
+    require!(index < F::PKEYS, CommandParameter, "P_Key index {index}");
     Ok(index)
 }
 
@@ -211,6 +228,8 @@ impl Qp {
             starved: false,
             announces_drain: false,
             connection: None,
+            alternate: None,
+            counter: None,
             context,
         })
     }
@@ -253,6 +272,9 @@ impl Qp {
         if let Service::Connected(transport) = self.service {
             connected::take_parameters::<F>(&mut kept, context, transition, optional);
             Connection::update(&mut self.connection, format, transport, transition, &kept)?;
+            if format.migrates_paths() && self.connection.is_some() {
+                self.alternate = Alternate::after(format, transport, &self.context, &kept)?;
+            }
         }
         self.context = kept;
         Ok(())

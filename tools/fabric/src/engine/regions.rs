@@ -102,7 +102,7 @@ impl Region {
             Buffer::physical(start)
         } else {
             require!(
-                (12..32).contains(&page_shift),
+                (tables.min_page_shift..32).contains(&page_shift),
                 RegionFormat,
                 "pages of 2^{page_shift} bytes"
             );

@@ -7,6 +7,7 @@ use std::mem;
 use super::{
     Host,
     completion::{Completion, Ending, Syndrome, syndrome},
+    flow_counters::Direction,
     hca::Hca,
     offload,
     payload::Payload,
@@ -181,9 +182,10 @@ impl Hca {
             )) => {
                 qp.psn = (qp.psn + packets.len() as u32) & MASK_24;
                 host.stats.tx_packets += packets.len() as u64;
-                packets
-                    .into_iter()
-                    .for_each(|packet| port::send(port, packet, force_loopback));
+                for packet in packets {
+                    self.count_flow(index, Direction::Sent, &packet);
+                    port::send(port, packet, force_loopback);
+                }
                 ending
             }
             Err(fault) => {

@@ -77,6 +77,10 @@ pub struct Tables {
     /// The MTT table's size is not given: it ends where the next table starts.
     pub mtt_end: u64,
     pub reserved_pds: u32,
+    /// The UARs through which QPs and CQs may be rung.
+    pub doorbell_pages: Range<u32>,
+    /// That of the smallest page of a region.
+    pub min_page_shift: u32,
     /// If not, their addresses are bus addresses.
     pub in_icm: bool,
 }
@@ -177,6 +181,15 @@ impl Tables {
             "PD {pd} is the firmware's"
         );
         Ok(pd)
+    }
+
+    pub fn check_doorbell_page(&self, page: u32) -> Checked<u32> {
+        require!(
+            self.doorbell_pages.contains(&page),
+            DoorbellPage,
+            "UAR {page} is reserved or does not exist"
+        );
+        Ok(page)
     }
 
     /// Where `count` MTT entries are, given the address of the first.

@@ -11,7 +11,7 @@ use super::{
     event::Event,
     hca::Hca,
     hcr::{Command, Outcome, Status},
-    qp::{CONTEXT_SIZE, Qp, QpFormat},
+    qp::{CONTEXT_SIZE, Qp, QpFormat, counter_index},
     qp_state::{QpState, Transition},
     tables::Kind,
 };
@@ -82,10 +82,10 @@ impl Hca {
         Ok(())
     }
 
-    pub fn modify_qp(
+    pub fn modify_qp<F: QpFormat>(
         &mut self,
         host: &mut Host,
-        format: &impl QpFormat,
+        format: &F,
         command: &Command,
         transition: Transition,
     ) -> Outcome {
@@ -123,6 +123,8 @@ impl Hca {
 
         let mailbox: [u8; CONTEXT_OFFSET + CONTEXT_SIZE] = command.read_mailbox(host)?;
         let context = mailbox.array(CONTEXT_OFFSET);
+        let counter = counter_index::<F>(mailbox.be32(0), &context);
+        counter.map(|index| self.flow_counter(index)).transpose()?;
         let Some(qp) = self.qps.get_mut(&index) else {
             self.tables.check_new(host, Kind::Qp, index, false)?;
             let mut qp = Qp::new(host, self, format, qpn, context)?;
@@ -138,9 +140,11 @@ impl Hca {
         };
         qp.modify(host, format, transition, mailbox.be32(0), &context)?;
         (qp.state, qp.faulted) = (transition.to, false);
+        qp.counter = counter.or(qp.counter);
         if state != QpState::SendDrained || transition.to != state {
             qp.announces_drain = transition.to == QpState::SendDrained && bit(command.modifier, 31);
         }
+        self.migrate_if_told(host, index);
         self.announce_drain(host, index);
         if state == QpState::SendDrained {
             self.schedule(index);

@@ -97,6 +97,7 @@ impl Datagram {
             solicited: self.solicited,
             pkey: self.pkey,
             destination_qp: self.destination_qp,
+            migrated: false,
             wants_ack: false,
             psn: self.psn,
         }

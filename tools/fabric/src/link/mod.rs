@@ -18,4 +18,4 @@ pub use packet::{
     Packet, is_multicast,
 };
 pub use port::{CREDITS, GUIDS, PKEYS, Port};
-pub use port_info::{PortInfo, capability};
+pub use port_info::{PortInfo, SDR_TO_FDR, capability};

@@ -59,6 +59,8 @@ pub struct Base {
     pub grh: Option<Grh>,
     pub opcode: u8,
     pub solicited: bool,
+    /// MigReq: the sender's QP is in the migrated state.
+    pub migrated: bool,
     pub pkey: u16,
     pub destination_qp: u32,
     pub wants_ack: bool,
@@ -103,6 +105,7 @@ impl Base {
             grh,
             opcode: bth[0],
             solicited: bit(bth[1], 7),
+            migrated: bit(bth[1], 6),
             pkey: bth.be16(2),
             destination_qp: bth.low24(4),
             wants_ack: bit(bth[8], 7),
@@ -133,7 +136,9 @@ impl Base {
             bytes.put(LRH_SIZE + 24, &grh.destination);
         }
         bytes[bth] = self.opcode;
-        bytes[bth + 1] = (u8::from(self.solicited) << 7) | (((padded - payload.len()) as u8) << 4);
+        bytes[bth + 1] = (u8::from(self.solicited) << 7)
+            | (u8::from(self.migrated) << 6)
+            | (((padded - payload.len()) as u8) << 4);
         bytes.put16(bth + 2, self.pkey);
         bytes.put32(bth + 4, self.destination_qp);
         bytes.put32(

@@ -4,11 +4,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Counter, Counters, Gid, Packet, PortInfo, port_info::Agreement};
+use super::{
+    Counter, Counters, Gid, Packet, PortInfo,
+    port_info::{Agreement, SDR_TO_FDR},
+};
 use crate::control::{PhysicalState, PortState};
 
 /// The data packets that a buffer takes before it holds back whoever fills it.
 pub const CREDITS: usize = 16;
+/// The size of a P_Key table, but for ConnectX's.
 pub const PKEYS: usize = 64;
 pub const GUIDS: usize = 32;
 
@@ -37,7 +41,7 @@ impl Lanes {
 pub struct Port {
     pub info: PortInfo,
     pub guids: [u64; GUIDS],
-    pub pkeys: [u16; PKEYS],
+    pub pkeys: Vec<u16>,
     /// By input port; a card uses 0.
     pub sl_to_vl: BTreeMap<u8, [u8; 8]>,
     pub arbitration: [[u8; 64]; 4],
@@ -63,7 +67,7 @@ impl Port {
         let mut port = Self {
             info: PortInfo::new(capabilities),
             guids: [0; GUIDS],
-            pkeys: [0; PKEYS],
+            pkeys: vec![0; PKEYS],
             sl_to_vl: BTreeMap::new(),
             arbitration: [[0; 64]; 4],
             counters: Counters::default(),
@@ -89,6 +93,7 @@ impl Port {
             state: PortState::Active,
             ..Self::new(guid, capabilities)
         };
+        port.info.set_speeds(SDR_TO_FDR);
         if let Some(agreement) = port.info.negotiate(&port.info) {
             port.info.adopt(agreement);
         }

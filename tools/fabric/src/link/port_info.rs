@@ -14,6 +14,7 @@ pub mod capability {
     pub const TRAPS: u32 = 1 << 3;
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
+    pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     /// Connection management, SNMP, device management and vendor classes.
     pub const HOST_SERVICES: u32 = 0b11011 << 16;
     pub const MASK_NOTICE: u32 = 1 << 22;
@@ -49,9 +50,14 @@ const GUID_CAP: usize = 50;
 const REREGISTER_AND_TIMEOUT: usize = 51;
 const RESPONSE_TIME: usize = 52;
 const ERROR_THRESHOLDS: usize = 53;
+const EXTENDED_ACTIVE_AND_SUPPORTED: usize = 62;
+const EXTENDED_ENABLED: usize = 63;
 
 const WIDTHS_1X_4X: u8 = 3;
 const SPEEDS_SDR_TO_QDR: u8 = 7;
+/// A bit for each speed. That of FDR stands for the first of the extended speeds.
+pub const SDR_TO_FDR: u8 = 0xf;
+const NO_EXTENDED_SPEED: u8 = 30;
 const MTU_2048: u8 = 4;
 const MTU_4096: u8 = 5;
 
@@ -67,6 +73,8 @@ pub struct Request {
 pub(super) struct Agreement {
     width: u8,
     speed: u8,
+    /// It overrides `speed` unless it is 0.
+    extended_speed: u8,
     mtu: u8,
 }
 
@@ -152,6 +160,13 @@ impl PortInfo {
                 take(offset, mask);
             }
         }
+        match new[EXTENDED_ENABLED] & 0x1f {
+            0 => {}
+            NO_EXTENDED_SPEED => self.0[EXTENDED_ENABLED] = 0,
+            speeds => {
+                self.0[EXTENDED_ENABLED] = speeds & self.0[EXTENDED_ACTIVE_AND_SUPPORTED] & 0xf
+            }
+        }
         Some(request)
     }
 
@@ -162,11 +177,20 @@ impl PortInfo {
         Some(Agreement {
             width: best(WIDTH_ENABLED)?,
             speed: best(SPEED_ACTIVE_AND_ENABLED)?,
+            extended_speed: best(EXTENDED_ENABLED).unwrap_or(0),
             mtu: self.0[MTU_CAP].min(peer.0[MTU_CAP]),
         })
     }
 
-    pub(super) fn adopt(&mut self, Agreement { width, speed, mtu }: Agreement) {
+    pub(super) fn adopt(&mut self, agreement: Agreement) {
+        let Agreement {
+            width,
+            speed,
+            extended_speed,
+            mtu,
+        } = agreement;
+        self.0[EXTENDED_ACTIVE_AND_SUPPORTED] =
+            (extended_speed << 4) | self.0[EXTENDED_ACTIVE_AND_SUPPORTED] & 0xf;
         self.0[WIDTH_ACTIVE] = width;
         self.0[SPEED_ACTIVE_AND_ENABLED] = (speed << 4) | self.0[SPEED_ACTIVE_AND_ENABLED] & 0xf;
         self.0[MTU_AND_SM_SL] = (mtu << 4) | self.sm_sl();
@@ -214,8 +238,13 @@ impl PortInfo {
         self.0.put32(CAPABILITIES, mask);
     }
 
-    /// `speeds` has a bit for each of SDR, DDR and QDR.
+    /// `speeds` has a bit for each of SDR, DDR, QDR and FDR.
     pub fn set_speeds(&mut self, speeds: u8) {
+        let (extended, speeds) = (speeds >> 3, speeds & SPEEDS_SDR_TO_QDR);
+        if extended != 0 {
+            self.set_capabilities(self.capabilities() | capability::EXTENDED_SPEEDS);
+        }
+        self.0.put(EXTENDED_ACTIVE_AND_SUPPORTED, &[extended; 2]);
         self.0[SPEEDS_AND_STATE] = speeds << 4;
         self.0[SPEED_ACTIVE_AND_ENABLED] = (1 << 4) | speeds;
     }

@@ -2,7 +2,7 @@
 
 //! Firmware commands: which exist, and when each is legal.
 
-use super::{Mlx4, cq, layout::Layout, ports, regions, ring, srq};
+use super::{Mlx4, cq, function, layout::Layout, ports, regions, ring, srq};
 use crate::{
     engine::{
         commands::not_open,
@@ -68,9 +68,17 @@ impl Mlx4 {
             .zip(self.layout.as_mut())
             .ok_or_else(not_open)?;
         let (host, adapter, number) = (&mut device.host, &mut device.adapter, command.modifier);
+        let is_cx3 = self.profile.is_cx3();
         match command.opcode {
             QUERY_HCA => command.write_mailbox(host, &layout.parameters)?,
-            DIAG_RPRT => command.write_mailbox(host, &diagnostics(hca))?,
+            DIAG_RPRT => {
+                let port = (is_cx3 && number != 0).then(|| adapter.check_port(number));
+                command.write_mailbox(host, &diagnostics(hca, port.transpose()?))?
+            }
+
+            QUERY_FUNC if is_cx3 => function::query(host, &self.profile, layout, command)?,
+            QUERY_IF_STAT if is_cx3 => function::read_flow_counter(host, hca, command)?,
+            MAD_DEMUX if is_cx3 => function::demultiplex_mads(host, command)?,
 
             INIT_PORT => adapter.open_port(host, number)?,
             SET_PORT => ports::set_port(host, &self.profile, adapter, command)?,
@@ -108,9 +116,13 @@ fn configure_special_qps(hca: &mut Hca, base: u32) -> Checked {
     outcome.inspect_err(|_| hca.special_bases = before)
 }
 
-fn diagnostics(hca: &Hca) -> [u8; 512] {
+/// The counts of one port, or of the whole card.
+fn diagnostics(hca: &Hca, only: Option<u8>) -> [u8; 512] {
     let mut report = [0; 512];
-    for (&(syndrome, is_send), &count) in &hca.failures {
+    for (&(port, syndrome, is_send), &count) in &hca.failures {
+        if only.is_some_and(|only| only != port) {
+            continue;
+        }
         let pair = |receives: usize| receives + 4 * usize::from(is_send);
         let counter = match syndrome {
             Syndrome::Length => pair(0x00),
@@ -124,7 +136,8 @@ fn diagnostics(hca: &Hca) -> [u8; 512] {
             Syndrome::RetriesExceeded => 0x5c,
             Syndrome::RnrRetriesExceeded => 0x64,
         };
-        report.put32(counter, count);
+        let total = report.be32(counter).wrapping_add(count);
+        report.put32(counter, total);
     }
     report.put32(0x1a0, hca.cqs.overflows);
     report

@@ -4,10 +4,7 @@
 
 use std::time::Duration;
 
-use super::{
-    layout::{Layout, check_doorbell_page},
-    ring::entry_ring,
-};
+use super::{layout::Layout, ring::entry_ring};
 use crate::{
     engine::{
         Host,
@@ -104,7 +101,7 @@ pub fn create(host: &Host, hca: &mut Hca, layout: &Layout, command: &Command) ->
         "the consumer index of a new CQ is {consumer:#x}"
     );
     let eqn = hca.eqs.check_exists(context[23].into())?;
-    let page = check_doorbell_page(context.low24(12))?;
+    let page = hca.tables.check_doorbell_page(context.low24(12))?;
     let (ring, footprint) = entry_ring(host, &hca.tables, &context, layout.cqe_size, 0)?;
     let records = Records {
         consumer: record,

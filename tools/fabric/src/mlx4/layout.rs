@@ -2,16 +2,19 @@
 
 //! Where the driver put the context tables in ICM, as INIT_HCA says.
 
+use std::ops::Range;
+
 use super::{
     cq,
-    profile::{EQ_UAR_PAGES, LOG_MAX_EQS, Profile},
+    profile::{
+        EQ_UAR_PAGES, FLOW_COUNTERS, FUNCTION_EQS, LOG_MAX_EQS, Profile, SYSTEM_EQS, UAR_PAGES,
+    },
     regions::Mpts,
 };
 use crate::{
     engine::{
         Host,
         cq::Cqs,
-        device::UAR_PAGES,
         hca::{Hca, Offloads},
         multicast::{Groups, Members},
         regions::Regions,
@@ -24,12 +27,18 @@ use crate::{
 /// Each of the four kinds of object has this many entries in the cMPT table.
 const CMPTS_PER_KIND: u64 = 1 << 24;
 
+/// In place of the count of EQs: the driver has mapped those of the whole card, and will ask which
+/// are its own.
+const USES_SYSTEM_EQS: u8 = 0x1f;
+
 pub struct Layout {
     /// As the driver passed them, for QUERY_HCA.
     pub parameters: [u8; 512],
     pub cqe_size: u64,
     pub eqe_size: u64,
     pub mpts: Mpts,
+    /// The EQs that the driver may use.
+    pub eqs: Range<u32>,
 }
 
 impl Layout {
@@ -48,11 +57,20 @@ impl Layout {
             "the big-endian flag is set on a little-endian host"
         );
         require!(!bit(flags, 6), InitHca, "flow steering was not offered");
-        require!(
-            profile.is_cx3() || (large >> 29) & 3 == 0,
-            InitHca,
-            "64-byte entries were not offered"
-        );
+        let (has_counters, has_system_eqs) =
+            (bit(flags, 4), parameters[0x87] & 0x1f == USES_SYSTEM_EQS);
+        for (option, is_on) in [
+            ("64-byte entries", (large >> 29) & 3 != 0),
+            ("flow counters", has_counters),
+            ("system EQs", has_system_eqs),
+            ("B0 steering", bit(parameters[0xd8], 3)),
+        ] {
+            require!(
+                profile.is_cx3() || !is_on,
+                InitHca,
+                "only ConnectX-3 offers {option}"
+            );
+        }
         let (log_uars, log_uar_page) = (parameters[0x12a], parameters[0x12b]);
         let uars = EQ_UAR_PAGES.ilog2() + 1..=UAR_PAGES.ilog2();
         require!(
@@ -67,7 +85,21 @@ impl Layout {
             count("SRQs", 0x4f, 23)?,
             count("CQs", 0x57, 24)?,
         );
-        let (eqs, mpts) = (count("EQs", 0x87, LOG_MAX_EQS)?, count("MPTs", 0xfb, 24)?);
+        let mpts = count("MPTs", 0xfb, 24)?;
+        let (eqs, first_uar) = if has_system_eqs {
+            let declared = parameters.be16(0x8a);
+            require!(declared == SYSTEM_EQS, InitHca, "{declared} system EQs");
+            // Linux then rings its queues through the pages of the EQs as well.
+            (
+                profile.first_function_eq.into()..FUNCTION_EQS.into(),
+                profile.reserved_uars.into(),
+            )
+        } else {
+            (
+                profile.first_free_eq()..count("EQs", 0x87, LOG_MAX_EQS)? as u32,
+                EQ_UAR_PAGES,
+            )
+        };
         let reads = count("RDMA reads per QP", 0x97, 7)?;
         let group_size = count("bytes per group", 0xd3, 12)?;
         let (buckets, group_entries) = (count("buckets", 0xd7, 16)?, count("groups", 0xdb, 16)?);
@@ -84,7 +116,7 @@ impl Layout {
         let cqc = table("CQC", 0x50, profile.cqs.entry_size.into(), cqs);
         let altc = table("ALTC", 0x60, profile.altc_size.into(), qps);
         let auxc = table("AUXC", 0x70, profile.auxc_size.into(), qps);
-        let eqc = table("EQC", 0x80, profile.eqs.entry_size.into(), eqs);
+        let eqc = table("EQC", 0x80, profile.eqs.entry_size.into(), eqs.end.into());
         let rdmarc = table("RDMARC", 0x90, u64::from(profile.rdmarc_size) * reads, qps);
         let groups = table("MCG", 0xc0, group_size, group_entries);
         let dmpt = table("dMPT", 0xf0, profile.mpts.entry_size.into(), mpts);
@@ -101,6 +133,11 @@ impl Layout {
             entries: CMPTS_PER_KIND,
             ..cmpt
         };
+        if has_system_eqs {
+            for table in [eqc, cmpt_of(Kind::Eq)] {
+                host.icm.check_mapped(table.span(0..SYSTEM_EQS.into()))?;
+            }
+        }
         let of_qps = [qpc, auxc, altc, cmpt_of(Kind::Qp)]
             .into_iter()
             .chain(rdmarc);
@@ -109,13 +146,15 @@ impl Layout {
                 Space::new(profile.qps.reserved, of_qps.collect()),
                 Space::new(profile.srqs.reserved, vec![srqc, cmpt_of(Kind::Srq)]),
                 Space::new(profile.cqs.reserved, vec![cqc, cmpt_of(Kind::Cq)]),
-                Space::new(profile.first_free_eq(), vec![eqc, cmpt_of(Kind::Eq)]),
+                Space::new(eqs.start, vec![eqc, cmpt_of(Kind::Eq)]),
                 Space::new(profile.mpts.reserved, vec![dmpt]),
             ],
             groups,
             mtt,
             mtt_end: next_base(&all, mtt, icm_size),
             reserved_pds: profile.reserved_pds,
+            doorbell_pages: first_uar..UAR_PAGES,
+            min_page_shift: profile.min_page_shift(),
             in_icm: true,
         };
         let layout = Self {
@@ -123,6 +162,7 @@ impl Layout {
             cqe_size: if bit(large, 30) { 64 } else { 32 },
             eqe_size: if bit(large, 29) { 64 } else { 32 },
             mpts: Mpts::default(),
+            eqs,
         };
         let offloads = Offloads {
             checksums: bit(flags, 3),
@@ -130,19 +170,10 @@ impl Layout {
         };
         let regions = Regions::new(&tables, 8, profile.reserved_lkey);
         let groups = Groups::new(host, Members::Counted, groups, buckets)?;
-        Ok((
-            layout,
-            Hca::new(tables, offloads, regions, Cqs::new(cq::encode), groups),
-        ))
+        let mut hca = Hca::new(tables, offloads, regions, Cqs::new(cq::encode), groups);
+        if has_counters {
+            hca.flow_counters.resize(FLOW_COUNTERS, Default::default());
+        }
+        Ok((layout, hca))
     }
-}
-
-/// Checks the doorbell page that a context names.
-pub fn check_doorbell_page(page: u32) -> Checked<u32> {
-    require!(
-        (EQ_UAR_PAGES..UAR_PAGES).contains(&page),
-        DoorbellPage,
-        "UAR {page} is reserved or does not exist"
-    );
-    Ok(page)
 }

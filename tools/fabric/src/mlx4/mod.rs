@@ -5,6 +5,7 @@
 mod blueflame;
 mod commands;
 mod cq;
+mod function;
 mod layout;
 mod ports;
 mod profile;
@@ -65,10 +66,12 @@ impl Family for Mlx4 {
 
     fn write(&mut self, device: &mut Device, bar: u32, offset: u64, data: &[u8]) -> Checked {
         match bar {
-            2 => match offset.checked_sub(BLUEFLAME_PAGES) {
-                Some(offset) => registers::copy_wqe(device, &mut self.copies, offset, data),
-                None => registers::ring_doorbell(device, offset, data),
-            },
+            2 if !device.spec.is_clear_register(bar, offset) => {
+                match offset.checked_sub(BLUEFLAME_PAGES) {
+                    Some(offset) => registers::copy_wqe(device, &mut self.copies, offset, data),
+                    None => registers::ring_doorbell(device, offset, data),
+                }
+            }
             _ => self.semaphores.write(device, bar, offset, data),
         }
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What one card says about itself. Whatever real cards may vary, the seed does.
+//! What one card says about itself: the values of real cards, and the seed's where those vary.
 
 use fastrand::Rng;
 
@@ -9,20 +9,27 @@ use crate::{
     CardKind, Chip, PortType,
     engine::{
         Bus, PciLayout,
-        device::{Spec, UAR_PAGE, UAR_PAGES},
+        device::{Spec, UAR_PAGE},
         qp::LOG_MAX_MESSAGE,
         tables::{MTT_ENTRY, TableFormat},
     },
     fields::Fields,
-    link::{GUIDS, PKEYS},
+    link::{GUIDS, SDR_TO_FDR},
 };
 
+pub const UAR_PAGES: u32 = 1024;
 /// The first pages hold the doorbells of the event queues.
 pub const EQ_UAR_PAGES: u32 = 128;
 pub const VECTORS: u16 = 128;
 pub const LOG_MAX_ENTRIES: u8 = 22;
 pub const LOG_MAX_WQES: u8 = 14;
 pub const LOG_MAX_EQS: u8 = 9;
+/// The EQs of all functions of a ConnectX-3, and where those of this function end.
+pub const SYSTEM_EQS: u16 = 1024;
+pub const FUNCTION_EQS: u16 = 128;
+pub const FLOW_COUNTERS: usize = 128;
+pub const PKEYS: usize = 128;
+const FIRMWARE_KIB: u16 = 6168;
 const MAX_ICM: u64 = 1 << 40;
 /// A bit for each code of 2.5, 10, 5, 20 and 40 Gb/s.
 pub const STATIC_RATES: u16 = (1 << 7) | (1 << 8) | (1 << 10) | (1 << 11) | (1 << 12);
@@ -38,9 +45,12 @@ mod flag {
     pub const KEY_VIOLATION_COUNTERS: u64 = 3 << 8;
     pub const MIXED_PORT_TYPES: u64 = 1 << 12;
     pub const LONG_LSO_HEADERS: u64 = 1 << 15;
+    pub const PATH_MIGRATION: u64 = 1 << 17;
     pub const ATOMICS: u64 = 1 << 18;
     pub const AV_PORT_CHECK: u64 = 1 << 20;
     pub const UD_MULTICAST: u64 = 1 << 21;
+    pub const B0_STEERING: u64 = 3 << 41;
+    pub const FLOW_COUNTERS: u64 = 1 << 48;
     pub const PORT_SENSING: u64 = 1 << 55;
     pub const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
     pub const LARGE_EQES_AND_CQES: u64 = 3 << 61;
@@ -62,7 +72,9 @@ pub struct Profile {
     pub cmpt_size: u16,
     /// ConnectX-2 offers none, so that drivers are also tried on a region of their own.
     pub reserved_lkey: Option<u32>,
-    reserved_uars: u8,
+    pub reserved_uars: u8,
+    /// The first EQ that QUERY_FUNC offers, which need not be the first that is not reserved.
+    pub first_function_eq: u16,
 }
 
 fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
@@ -86,6 +98,11 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
             "IRONBAND_CX2",
         ),
     };
+    let (speeds, clear_bar, clear_register) = match kind.chip() {
+        // It is in the second doorbell page, which is always reserved.
+        Chip::Cx3 => (SDR_TO_FDR, 2, UAR_PAGE),
+        _ => (SDR_TO_FDR >> 1, 0, 0xf0040),
+    };
     Spec {
         kind,
         guid,
@@ -103,12 +120,14 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
         },
         description,
         board,
-        speeds: 0b111,
+        speeds,
+        pkeys: PKEYS,
         version,
         max_icm: MAX_ICM,
-        firmware_pages: random.u16(300..700),
+        firmware_pages: FIRMWARE_KIB / 4,
         interrupt_pin: random.u8(..64),
-        clear_register: 0xf0040 + 8 * random.u64(..16),
+        clear_bar,
+        clear_register: clear_register + 8 * random.u64(..16),
         error_buffer: 0x1f000 + 0x40 * random.u64(..32),
         log_max_commands: random.u8(3..=5),
     }
@@ -116,28 +135,33 @@ fn spec(kind: CardKind, guid: u64, random: &mut Rng) -> Spec {
 
 impl Profile {
     pub fn new(kind: CardKind, guid: u64, random: &mut Rng) -> Self {
-        let mut table = |size: u16, log_reserved: u8| TableFormat {
-            entry_size: size << random.u8(0..=1),
-            reserved: 1 << random.u8(log_reserved..=log_reserved + 2),
+        let is_cx3 = kind.chip() == Chip::Cx3;
+        let table = |entry_size, reserved| TableFormat {
+            entry_size,
+            reserved,
         };
-        let (qps, cqs, srqs) = (table(256, 5), table(64, 5), table(64, 4));
-        let (eqs, mpts) = (table(64, 2), table(64, 4));
+        let (reserved_eqs, reserved_mpts, log_reserved_mtts, reserved_uars) = if is_cx3 {
+            // Real cards reserve up to 7 UARs, but iPXE's eight EQs would all be on those pages.
+            (8, 256, random.u8(5..=6), random.u8(2..=3))
+        } else {
+            (4 << random.u8(0..=1), 16, 4, random.u8(1..=7))
+        };
         Self {
-            qps,
-            cqs,
-            srqs,
-            eqs,
-            mpts,
-            reserved_mtts: 1 << random.u8(4..=8),
-            reserved_pds: random.u32(1..=8),
-            auxc_size: 64 << random.u8(0..=1),
-            altc_size: 64 << random.u8(0..=1),
-            rdmarc_size: 16 << random.u8(0..=1),
-            cmpt_size: 64 << random.u8(0..=1),
-            reserved_lkey: (kind.chip() == Chip::Cx3).then(|| random.u32(2..16) << 8),
+            qps: table(256, 64),
+            cqs: table(128, 128),
+            srqs: table(128, 64),
+            eqs: table(128, reserved_eqs),
+            mpts: table(64 << random.u8(0..=1), reserved_mpts),
+            reserved_mtts: 1 << log_reserved_mtts,
+            reserved_pds: 4,
+            auxc_size: 1,
+            altc_size: 64,
+            rdmarc_size: 32,
+            cmpt_size: 64,
+            reserved_lkey: is_cx3.then(|| random.u32(2..16) << 8),
             spec: spec(kind, guid, random),
-            // iPXE makes room for eight EQs beyond the reserved ones, whatever the UARs take.
-            reserved_uars: random.u8(1..=6).min((eqs.reserved + 7) as u8 / 4),
+            reserved_uars,
+            first_function_eq: 4 * random.u16(4..=7),
             reserved_xrc_domains: random.u16(..4),
         }
     }
@@ -151,6 +175,11 @@ impl Profile {
         self.is_cx3() || self.spec.kind.port_type(port) != PortType::Ethernet
     }
 
+    /// That of the smallest page of a region.
+    pub fn min_page_shift(&self) -> u32 {
+        if self.is_cx3() { 9 } else { 12 }
+    }
+
     /// A reserved doorbell page takes its four event queues with it.
     pub fn first_free_eq(&self) -> u32 {
         self.eqs.reserved.max(u32::from(self.reserved_uars) * 4)
@@ -162,6 +191,7 @@ impl Profile {
         out.put16(0x00, self.spec.firmware_pages);
         out.put16(0x0a, COMMAND_INTERFACE);
         out.put64(0x20, self.spec.clear_register);
+        out[0x28] = (self.spec.clear_bar as u8 / 2) << 6;
         out
     }
 
@@ -201,11 +231,16 @@ impl Profile {
             | flag::AV_PORT_CHECK
             | flag::UD_MULTICAST;
         if self.is_cx3() {
-            flags |= flag::PORT_SENSING | flag::PORT_MANAGEMENT_EVENTS | flag::LARGE_EQES_AND_CQES;
+            flags |= flag::PATH_MIGRATION
+                | flag::B0_STEERING
+                | flag::FLOW_COUNTERS
+                | flag::PORT_SENSING
+                | flag::PORT_MANAGEMENT_EVENTS
+                | flag::LARGE_EQES_AND_CQES;
         }
         let mut out = [0; 256];
         // Sizes and counts are logarithms, but for the reserved UARs, PDs and XRC domains.
-        out.put(0x10, &[LOG_MAX_WQES + 1, LOG_MAX_WQES]); // entries of an SRQ, of a QP
+        out.put(0x10, &[LOG_MAX_WQES, LOG_MAX_WQES]); // entries of an SRQ, of a QP
         out.put(0x12, &[self.qps.log_reserved(), 24]);
         out.put(0x14, &[self.srqs.log_reserved() << 4, 23]);
         out.put(0x19, &[LOG_MAX_ENTRIES, self.cqs.log_reserved(), 24]);
@@ -233,7 +268,7 @@ impl Profile {
         out.put64(0x40, flags);
         out[0x48] = self.reserved_uars << 4;
         out[0x49] = (u64::from(UAR_PAGES) * UAR_PAGE).ilog2() as u8 - 20;
-        out[0x4b] = 12; // the smallest page
+        out[0x4b] = self.min_page_shift() as u8;
         out[0x4c] = 0x80; // BlueFlame
         out[0x4d] = REGISTER.ilog2() as u8;
         out[0x4e] = (UAR_PAGE / REGISTER).ilog2() as u8;
@@ -264,6 +299,12 @@ impl Profile {
             out.put32(0x98, key);
         }
         out.put64(0xa0, MAX_ICM);
+        if self.is_cx3() {
+            out.put16(0x26, SYSTEM_EQS);
+            out.put32(0x68, FLOW_COUNTERS as u32);
+            out.put32(0x9c, 1 << 17); // DIAG_RPRT for each port
+            out.put32(0xb0, 1); // MAD_DEMUX
+        }
         out
     }
 }

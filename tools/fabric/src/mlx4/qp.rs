@@ -6,8 +6,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::{
     commands::SPECIAL_BLOCK,
-    layout::check_doorbell_page,
-    profile::{LOG_MAX_WQES, Profile},
+    profile::{LOG_MAX_WQES, PKEYS, Profile},
     ring::queue_buffer,
     send_queue::{SendRing, check_static_rate},
 };
@@ -113,7 +112,13 @@ impl PathFormat for Profile {
 impl QpFormat for Profile {
     const PKEY_INDEX: usize = 27;
     const PORT: usize = 56;
+    const PKEYS: usize = PKEYS;
     const HAS_XRC: bool = true;
+    const COUNTER_INDEX: Option<usize> = Some(28);
+
+    fn migrates_paths(&self) -> bool {
+        self.is_cx3()
+    }
 
     fn queues(
         &self,
@@ -156,7 +161,8 @@ impl QpFormat for Profile {
             pd: hca.tables.check_pd(context.low24(PD))?,
             may_use_reserved_key: bit(context[RESERVED_KEY], 4),
         };
-        check_doorbell_page(context.low24(DOORBELL_PAGE))?;
+        hca.tables
+            .check_doorbell_page(context.low24(DOORBELL_PAGE))?;
         let length = sq.bytes() + rq.bytes();
         let buffer = queue_buffer(
             host,

@@ -4,9 +4,12 @@
 
 use std::time::Instant;
 
-use super::{blueflame::Copies, profile::EQ_UAR_PAGES};
+use super::{
+    blueflame::Copies,
+    profile::{EQ_UAR_PAGES, UAR_PAGES},
+};
 use crate::{
-    engine::device::{Device, RESET, UAR_PAGE, UAR_PAGES, no_register},
+    engine::device::{Device, RESET, UAR_PAGE, no_register},
     fields::{Fields, bit},
     rules::{Checked, require},
 };

@@ -21,7 +21,7 @@ pub fn create(host: &Host, hca: &mut Hca, command: &Command) -> Checked {
     hca.check_new(host, Kind::Srq, srqn)?;
     let context: [u8; 64] = command.read_mailbox(host)?;
     let (log_size, log_stride) = (context[0] & 0xf, (context[4] & 7) + 4);
-    let sound = log_size <= LOG_MAX_WQES + 1 && (5..=9).contains(&log_stride);
+    let sound = log_size <= LOG_MAX_WQES && (5..=9).contains(&log_stride);
     require!(
         sound,
         QueueGeometry,

@@ -85,7 +85,7 @@ pub fn create(host: &Host, hca: &mut Hca, layout: &Layout, command: &Command) ->
         "the context of CQ {cqn:#x} has another number"
     );
     let eqn = hca.eqs.check_exists(context[23].into())?;
-    let page = layout.check_doorbell_page(context.low24(12))?;
+    let page = hca.tables.check_doorbell_page(context.low24(12))?;
     let (ring, mut footprint) =
         entry_ring(host, hca, layout, &context, context.low24(24), LOG_MAX_CQES)?;
     let mut records = None;

@@ -38,7 +38,7 @@ pub fn create(host: &Host, hca: &mut Hca, layout: &Layout, pin: u8, command: &Co
         None => (
             Arming::parse(state, 0)?,
             context.low24(16),
-            Some(layout.check_doorbell_page(context.low24(12))?),
+            Some(hca.tables.check_doorbell_page(context.low24(12))?),
         ),
     };
     let line = match context[23].checked_sub(FIRST_VECTOR) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::{
     cq,
-    profile::{LOG_MAX_SRQS, Profile},
+    profile::{Profile, RESERVED_UARS, UAR_PAGES},
     records::RecordArea,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     engine::{
         Host,
         cq::Cqs,
-        device::{UAR_PAGE, UAR_PAGES},
+        device::UAR_PAGE,
         hca::{Hca, Offloads},
         multicast::{Groups, Members},
         regions::Regions,
@@ -36,7 +36,6 @@ pub struct Layout {
     pub rdb_base: u64,
     pub ports: u8,
     pub static_rates: u16,
-    uars: Range<u32>,
 }
 
 impl Layout {
@@ -56,7 +55,7 @@ impl Layout {
             "the big-endian flag is set on a little-endian host"
         );
         require!(
-            checksums == 0 || checksums == 7 && mem_free,
+            checksums == 0 || checksums == 7 && profile.has_checksums(),
             InitHca,
             "checksum flags {checksums:#b}"
         );
@@ -92,7 +91,7 @@ impl Layout {
             "SRQC",
             0x48,
             profile.srqs.entry_size.into(),
-            count("SRQs", 0x4f, LOG_MAX_SRQS)?,
+            count("SRQs", 0x4f, profile.log_max_srqs())?,
         );
         let cqc = table(
             "CQC",
@@ -152,6 +151,8 @@ impl Layout {
             mtt,
             mtt_end: next_base(&all, mtt, room.end),
             reserved_pds: profile.reserved_pds,
+            doorbell_pages: RESERVED_UARS..uars as u32,
+            min_page_shift: 12,
             in_icm: mem_free,
         };
         let layout = Self {
@@ -161,7 +162,6 @@ impl Layout {
             rdb_base: rdb.base,
             ports: profile.spec.kind.ports(),
             static_rates: profile.static_rates(),
-            uars: profile.reserved_uars..uars as u32,
         };
         let offloads = Offloads {
             checksums: checksums != 0,
@@ -174,15 +174,5 @@ impl Layout {
             layout,
             Hca::new(tables, offloads, regions, Cqs::new(cq::encode), groups),
         ))
-    }
-
-    /// Checks the doorbell page that a context names.
-    pub fn check_doorbell_page(&self, page: u32) -> Checked<u32> {
-        require!(
-            self.uars.contains(&page),
-            DoorbellPage,
-            "UAR {page} is reserved or does not exist"
-        );
-        Ok(page)
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What one card says about itself. Whatever real cards may vary, the seed does.
+//! What one card says about itself: the values of real cards, and the seed's where those vary or
+//! are not known.
 
 use fastrand::Rng;
 
@@ -8,7 +9,7 @@ use crate::{
     CardKind, Chip,
     engine::{
         Bus, Host, PciLayout,
-        device::{Spec, UAR_PAGE, UAR_PAGES},
+        device::{Spec, UAR_PAGE},
         icm::PAGE,
         tables::{MTT_ENTRY, TableFormat},
     },
@@ -17,15 +18,16 @@ use crate::{
 };
 
 pub const VECTORS: u16 = 32;
+pub const UAR_PAGES: u32 = 2048;
 pub const EQS: u32 = 64;
+pub const RESERVED_UARS: u32 = 1;
 pub const LOG_MAX_CQES: u8 = 17;
 pub const LOG_MAX_WQES: u8 = 14;
-/// The whole table is then at least one of the chunks in which Linux unmaps ICM.
-pub const LOG_MAX_SRQS: u8 = 13;
 pub const MTU_2048: u8 = 4;
 pub const LANES: u8 = 8;
 pub const DDR_SIZE: u64 = 128 << 20;
 
+const FIRMWARE_KIB: u16 = 5136;
 const SDR: u8 = 0b01;
 const SDR_AND_DDR: u8 = 0b11;
 
@@ -67,7 +69,6 @@ pub struct Profile {
     /// Segments in Tavor mode, entries in mem-free mode.
     pub reserved_mtts: u32,
     pub reserved_pds: u32,
-    pub reserved_uars: u32,
 }
 
 fn spec(kind: CardKind, guid: u64, mode: Mode, random: &mut Rng) -> Spec {
@@ -130,11 +131,13 @@ fn spec(kind: CardKind, guid: u64, mode: Mode, random: &mut Rng) -> Spec {
         description,
         board,
         speeds,
+        pkeys: PKEYS,
         version,
-        firmware_pages: random.u16(300..700),
+        firmware_pages: FIRMWARE_KIB / 4,
         max_icm: 1 << 32,
         log_max_commands: random.u8(3..=5),
         interrupt_pin: random.u8(..64),
+        clear_bar: 0,
         clear_register,
         error_buffer: 0x1f000 + 0x40 * random.u64(..32),
     }
@@ -154,38 +157,40 @@ impl Profile {
             },
         };
         let mem_free = matches!(mode, Mode::MemFree { .. });
-        // Larger entries would not leave room in the DDR for Linux's default tables.
-        let mut table = |size: u16, log_reserved: u8| TableFormat {
-            entry_size: size << random.u8(0..=mem_free.into()),
-            reserved: 1 << random.u8(log_reserved..=log_reserved + 2),
-        };
-        let (qps, cqs, srqs) = (table(256, 5), table(64, 5), table(32, 4));
-        let mpts = TableFormat {
-            entry_size: 64,
-            ..table(64, 4)
+        let table = |entry_size, reserved| TableFormat {
+            entry_size,
+            reserved,
         };
         Self {
             spec: spec(kind, guid, mode, random),
             mode,
-            qps,
-            cqs,
-            srqs,
-            mpts,
-            eqs: TableFormat {
-                entry_size: 64,
-                reserved: random.u32(1..=3),
-            },
+            qps: table(256, 1024),
+            cqs: table(64, 128),
+            srqs: table(32, 64),
+            mpts: table(64, 16),
+            eqs: table(64, 1),
             eqpc_size: 32 << random.u8(0..=1),
             scratch_size: 32 << random.u8(0..=1),
-            reserved_mtts: 1 << random.u8(4..=8),
-            reserved_pds: random.u32(1..=8),
-            // iPXE takes it for granted that the second page is free.
-            reserved_uars: if mem_free { 1 } else { random.u32(1..=6) },
+            reserved_mtts: 16,
+            reserved_pds: if mem_free { 4 } else { 0 },
         }
     }
 
     pub fn is_mem_free(&self) -> bool {
         matches!(self.mode, Mode::MemFree { .. })
+    }
+
+    /// Sinai's last firmware has none.
+    pub fn has_checksums(&self) -> bool {
+        self.spec.kind.chip() == Chip::Arbel
+    }
+
+    pub fn log_max_srqs(&self) -> u8 {
+        if self.spec.kind.chip() == Chip::Sinai {
+            10
+        } else {
+            13
+        }
     }
 
     /// A bit for each code that an address vector may hold. The first chip has only 4x and 1x.
@@ -267,7 +272,7 @@ impl Profile {
         // the last for one too, and so only leaves more alone.)
         out.put(0x10, &[LOG_MAX_WQES, LOG_MAX_WQES]); // entries of an SRQ, of a QP
         out.put(0x12, &[self.qps.log_reserved(), 24]);
-        out.put(0x14, &[self.srqs.log_reserved() << 4, LOG_MAX_SRQS]);
+        out.put(0x14, &[self.srqs.log_reserved() << 4, self.log_max_srqs()]);
         out.put(0x19, &[LOG_MAX_CQES, self.cqs.log_reserved(), 24]);
         out.put(0x1d, &[24, self.eqs.reserved as u8, EQS.ilog2() as u8]); // MPTs; EQs
         out.put(0x20, &[(self.reserved_mtts.ilog2() as u8) << 4, 31]); // and a region's bytes
@@ -283,7 +288,7 @@ impl Profile {
         out[0x3b] = GUIDS.ilog2() as u8;
         out.put16(0x3c, self.static_rates());
         out[0x3f] = PKEYS.ilog2() as u8;
-        out[0x48] = (self.reserved_uars as u8) << 4;
+        out[0x48] = (RESERVED_UARS as u8) << 4;
         out[0x49] = (u64::from(UAR_PAGES) * UAR_PAGE).ilog2() as u8 - 20;
         out[0x4b] = 12; // the smallest page
         out[0x51] = 59; // gather entries
@@ -304,8 +309,10 @@ impl Profile {
         for (index, size) in entry_sizes.into_iter().enumerate() {
             out.put16(0x80 + 2 * index, size);
         }
-        if self.is_mem_free() {
+        if self.has_checksums() {
             flags |= flag::IPOIB_CHECKSUM;
+        }
+        if self.is_mem_free() {
             out[0x55] = 31; // scatter entries
             out.put16(0x56, 512); // bytes of a receive WQE
             out.put16(0x90, MTT_ENTRY as u16);

@@ -63,6 +63,7 @@ impl PathFormat for Layout {
 impl QpFormat for Layout {
     const PKEY_INDEX: usize = 35;
     const PORT: usize = 32;
+    const PKEYS: usize = crate::link::PKEYS;
     const HAS_XRC: bool = false;
 
     fn queues(
@@ -82,7 +83,9 @@ impl QpFormat for Layout {
             pd: hca.tables.check_pd(context.low24(PD))?,
             may_use_reserved_key: false,
         };
-        let page = self.check_doorbell_page(context.low24(DOORBELL_PAGE))?;
+        let page = hca
+            .tables
+            .check_doorbell_page(context.low24(DOORBELL_PAGE))?;
         let region = hca.regions.find(domain.pd, context.be32(WQE_KEY), false)?;
         let mut footprint = footprint(region);
         let memory = WqeMemory {

@@ -28,14 +28,14 @@ pub fn create(host: &Host, hca: &mut Hca, layout: &Layout, command: &Command) ->
     hca.check_new(host, Kind::Srq, hca.tables.index(Kind::Srq, srqn))?;
     let context = command.read_mailbox(host)?;
     let srq = match layout.records {
-        Some(area) => mem_free(host, hca, layout, area, srqn, context)?,
-        None => tavor(hca, layout, context)?,
+        Some(area) => mem_free(host, hca, area, srqn, context)?,
+        None => tavor(hca, context)?,
     };
     hca.srqs.insert(srqn, srq);
     Ok(())
 }
 
-fn tavor(hca: &Hca, layout: &Layout, context: [u8; 64]) -> Checked<Srq> {
+fn tavor(hca: &Hca, context: [u8; 64]) -> Checked<Srq> {
     let (units, pd) = (context.be32(4) & 0x3f, context.low24(8));
     require!(
         units >= 2,
@@ -52,7 +52,7 @@ fn tavor(hca: &Hca, layout: &Layout, context: [u8; 64]) -> Checked<Srq> {
         footprint: footprint(region),
         pd,
         xrc: None,
-        doorbell_page: Some(layout.check_doorbell_page(context.low24(16))?),
+        doorbell_page: Some(hca.tables.check_doorbell_page(context.low24(16))?),
         limit: context.be16(20),
         consumed: 0,
         context,
@@ -63,7 +63,6 @@ fn tavor(hca: &Hca, layout: &Layout, context: [u8; 64]) -> Checked<Srq> {
 fn mem_free(
     host: &Host,
     hca: &Hca,
-    layout: &Layout,
     area: RecordArea,
     srqn: u32,
     context: [u8; 64],
@@ -81,7 +80,7 @@ fn mem_free(
         .buffer
         .tail(region.offset(base, (size * stride).into())?);
     let mut footprint = footprint(region);
-    let page = layout.check_doorbell_page(context.low24(12))?;
+    let page = hca.tables.check_doorbell_page(context.low24(12))?;
     let mut claim = Claim {
         area,
         page,

@@ -10,7 +10,7 @@ use std::time::Instant;
 use self::{management::LinkTrap, tables::Tables};
 use crate::{
     agent::{Identity, Node, NodeType},
-    link::{Counter, PERMISSIVE_LID, Packet, Port, capability, is_multicast},
+    link::{Counter, PERMISSIVE_LID, Packet, Port, SDR_TO_FDR, capability, is_multicast},
 };
 
 /// The most ports that take a cable.
@@ -56,6 +56,9 @@ impl Switch {
         all.extend((0..ports).map(|_| {
             let mut port = Port::new(identity.guid, 0);
             port.open = true;
+            port.info.set_speeds(SDR_TO_FDR);
+            // Only port 0 has capabilities.
+            port.info.set_capabilities(0);
             port
         }));
         Self {

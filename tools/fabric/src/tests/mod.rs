@@ -11,6 +11,7 @@ mod infinihost;
 mod injection;
 mod port_types;
 mod programs;
+mod real_cards;
 mod rig;
 mod rules;
 mod starvation;

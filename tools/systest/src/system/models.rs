@@ -14,6 +14,8 @@ pub const TESTS: &[Test] = &[
     ("guest-clock", guest_clock),
     ("long-inline", long_inline),
     ("flash-tool", flash_tool),
+    ("link-rate", link_rate),
+    ("path-migration", path_migration),
 ];
 
 pub const LONE_TESTS: &[LoneTest] = &[];
@@ -71,10 +73,34 @@ fn long_inline(bed: Bed) -> Result<()> {
     no_rule_is_broken(bed)
 }
 
-/// The model has no flash, so the tool fails, but it does no wrong in trying.
+/// The tool knows the chip, and fails only at the flash, which the model lacks.
 fn flash_tool(bed: Bed) -> Result<()> {
-    let query = format!("exec mstflint -d {} q", bed.subject.slot()?);
-    guest::refuses(bed.subject, &query, "-E-")?;
+    let query = format!("exec mstflint -d {} q >&2", bed.subject.slot()?);
+    guest::refuses(bed.subject, &query, "Flash")?;
+    no_rule_is_broken(bed)
+}
+
+/// The port and the subnet manager agree on it, and datagrams go at the rate of their path.
+fn link_rate(bed: Bed) -> Result<()> {
+    for (node, peer) in bed.both_ways() {
+        let rate = node.read(&guest::port_file(node, 1, "rate"))?;
+        check::equal("the rate", rate, node.card.rate)?;
+        guest::ping(node, &peer.ipv4(), "")?;
+    }
+    let (from, to) = (guest::lid(bed.subject, 1)?, guest::lid(bed.peer, 1)?);
+    let path = bed
+        .subject
+        .sh(&format!("exec saquery -p --slid {from} --dlid {to}"))?;
+    // Exactly 56 Gb/s.
+    check::contains(&path.to_lowercase(), "0x8c")
+}
+
+fn path_migration(bed: Bed) -> Result<()> {
+    guest::share_program(bed.lab, "migrate")?;
+    for node in bed.in_order() {
+        guest::wait_for_port(node, 2, "4: ACTIVE")?;
+        node.sh("exec timeout 120 /share/migrate")?;
+    }
     no_rule_is_broken(bed)
 }
 

@@ -11,6 +11,7 @@ use crate::{
         Host,
         completion::{Syndrome, syndrome},
         event::Event,
+        flow_counters::Direction,
         hca::Hca,
         port::{self, Addressee},
         qp_state::QpState,
@@ -32,9 +33,13 @@ impl Hca {
         header: Header,
         payload: &[u8],
     ) -> Fate {
-        let Some(index) = self.connected_qp(port, incoming, &base) else {
+        let Some(index) = self.connected_qp(host, port, incoming, &base) else {
             return Fate::Dropped;
         };
+        self.qp(index).arm_on(&base);
+        if incoming.waiting_since.is_none() {
+            self.count_flow(index, Direction::Received, incoming.packet);
+        }
         self.schedule(index);
         let (request, srq) = match header {
             Header::Request { request, srq } => (request, srq),
@@ -63,15 +68,24 @@ impl Hca {
     }
 
     /// The index of the QP that a packet is for, if it is from that QP's peer.
-    fn connected_qp(&self, port: &mut Port, incoming: &Incoming, base: &Base) -> Option<u32> {
+    fn connected_qp(
+        &mut self,
+        host: &mut Host,
+        port: &mut Port,
+        incoming: &Incoming,
+        base: &Base,
+    ) -> Option<u32> {
         let Addressee::Qp(qpn) = port::addressee(port, base, incoming.packet.travelled)? else {
             return None;
         };
-        let index = self.find_qp(qpn)?;
+        let index = self
+            .find_qp(qpn)
+            .filter(|index| self.qps[index].state.receives())?;
+        self.follow_peer(host, index, incoming, base)
+            .then_some(())?;
         let qp = &self.qps[&index];
         let parameters = &qp.connection.as_ref()?.parameters;
-        let listens = qp.state.receives()
-            && qp.port == incoming.port
+        let listens = qp.port == incoming.port
             && Transport::of(base.opcode) == Some(parameters.transport)
             && base.slid == parameters.path.dlid;
         (listens && port::check_pkey(port, base, Some(qp.pkey_index)).is_some()).then_some(index)

@@ -4,11 +4,12 @@
 //!
 //! [`requester`] and [`responder`] keep the sequence numbers of the two ends of a connection.
 //! [`transmit`] feeds them to the port, [`arrival`] sorts what comes from it, and [`execute`]
-//! carries out the requests that are due.
+//! carries out the requests that are due. [`migration`] moves them to another path.
 
 mod arrival;
 mod entry;
 mod execute;
+mod migration;
 mod parameters;
 mod requester;
 mod responder;
@@ -17,7 +18,10 @@ mod work;
 
 use std::time::Instant;
 
-pub use self::parameters::{PathFormat, take_parameters};
+pub use self::{
+    migration::Alternate,
+    parameters::{PathFormat, take_parameters},
+};
 use self::{
     parameters::{Parameters, RECEIVE_PSN},
     requester::Requester,

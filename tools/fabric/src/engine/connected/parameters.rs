@@ -17,7 +17,7 @@ use crate::{
 };
 
 // Offsets in the context.
-const MIGRATION: usize = 2;
+pub const MIGRATION: usize = 2;
 const REMOTE_QP: usize = 20;
 const SEND_LIMITS: usize = 113;
 const RECEIVE_LIMITS: usize = 145;

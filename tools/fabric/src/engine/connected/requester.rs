@@ -183,6 +183,17 @@ impl Requester {
         }
     }
 
+    /// Whether its last retry has timed out.
+    pub fn is_giving_up(&self, now: Instant, parameters: &Parameters) -> bool {
+        self.retries >= parameters.retries && self.timeout_at.is_some_and(|at| at <= now)
+    }
+
+    /// Sends all that is unacknowledged again, with every retry left.
+    pub fn start_over(&mut self) {
+        self.retries = 0;
+        self.rewind();
+    }
+
     fn rewind(&mut self) {
         (self.cursor, self.timeout_at) = (self.acknowledged, None);
     }

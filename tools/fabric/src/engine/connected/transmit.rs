@@ -14,6 +14,7 @@ use crate::{
         Host,
         completion::{Completion, Ending, Syndrome},
         event::Event,
+        flow_counters::Direction,
         hca::Hca,
         port,
         qp_state::QpState,
@@ -31,6 +32,14 @@ impl Hca {
         node: &mut Node,
         index: u32,
     ) -> Checked<bool> {
+        let Connection {
+            requester,
+            parameters,
+            ..
+        } = self.connection(index);
+        if requester.is_giving_up(host.now, parameters) && self.qps[&index].is_armed() {
+            self.migrate(host, index);
+        }
         let port = node.port(self.qps[&index].port);
         self.send_responses(host, port, index)?;
         let mut more = match self.qps[&index].state {
@@ -147,7 +156,8 @@ impl Hca {
         index: u32,
         packet: &Outgoing,
     ) -> Checked {
-        let pkey = port.pkeys[self.qps[&index].pkey_index];
+        let qp = &self.qps[&index];
+        let (pkey, migrated) = (port.pkeys[qp.pkey_index], qp.is_migrated());
         let parameters = &self.connection(index).parameters;
         let (opcode, headers) = packet.header.encode(parameters.transport);
         let path = &parameters.path;
@@ -159,6 +169,7 @@ impl Hca {
             grh: path.grh(port)?,
             opcode,
             solicited: packet.solicited,
+            migrated,
             pkey,
             destination_qp: parameters.remote_qp,
             wants_ack: packet.wants_ack,
@@ -167,7 +178,9 @@ impl Hca {
         host.stats.tx_packets += 1;
         // A service level that is mapped to VL15 is discarded.
         if base.vl != MANAGEMENT_VL {
-            port::send(port, base.packet(&headers, &packet.payload), false);
+            let packet = base.packet(&headers, &packet.payload);
+            self.count_flow(index, Direction::Sent, &packet);
+            port::send(port, packet, false);
         }
         Ok(())
     }

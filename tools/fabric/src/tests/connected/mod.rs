@@ -3,6 +3,7 @@
 //! The connected transports, on ConnectX. What InfiniHost does otherwise is tested with that card.
 
 mod errors;
+mod migration;
 mod operations;
 mod retries;
 mod shared;
@@ -10,8 +11,8 @@ mod states;
 mod wire;
 
 /// The indices of two regions that the rig leaves free.
-const FIRST_REGION: u32 = 0x81;
-const SECOND_REGION: u32 = 0x82;
+const FIRST_REGION: u32 = 0x181;
+const SECOND_REGION: u32 = 0x182;
 
 // The opcodes of receive completions.
 const WRITTEN: u32 = 0;

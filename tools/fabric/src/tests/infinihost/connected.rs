@@ -13,7 +13,7 @@ const SEND_ERROR: u8 = 0xff;
 
 fn connect(card: &str, settings: Settings) -> Pair {
     let mut driver = Driver::open(card, 0);
-    let [a, b] = [(0x108, 0x109), (0x109, 0x108)].map(|(qpn, peer)| {
+    let [a, b] = [(0x408, 0x409), (0x409, 0x408)].map(|(qpn, peer)| {
         let mut qp = driver.prepare_qp(qpn);
         let context = &mut qp.mailbox[8..];
         settings.apply(context, 32, LID, peer);
@@ -158,7 +158,7 @@ fn in_tavor_mode_one_error_completion_stands_for_all_later_requests() {
 fn tavors_error_completion_counts_the_doorbells_of_requests_that_are_under_way() {
     let Pair { driver, a, .. } = &mut connect("tavor", RELIABLE);
     // Nothing answers, so all are sent and none finishes.
-    driver.rig.command(TO_ERROR, 0x109, 0);
+    driver.rig.command(TO_ERROR, 0x409, 0);
     for length in [2, 1, 3] {
         driver.send(a, &vec![request(SEND, &[]); length]);
     }

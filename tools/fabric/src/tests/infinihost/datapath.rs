@@ -231,9 +231,9 @@ fn an_srq_follows_its_links_and_raises_its_events() {
 }
 
 #[test]
-fn mem_free_cards_compute_and_verify_checksums() {
-    for (card, flags, good) in [("arbel", 0x30, true), ("sinai", 0x10, false)] {
-        let Pair { driver, a, b } = &mut Pair::new(card);
+fn arbel_computes_and_verifies_checksums() {
+    for (flags, good) in [(0x30, true), (0x10, false)] {
+        let Pair { driver, a, b } = &mut Pair::new("arbel");
         let mut frame = tcp_headers();
         frame.put16(6, 40);
         driver.receive(b, 1);

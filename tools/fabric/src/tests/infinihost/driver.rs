@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-pub use crate::tests::rig::{CHUNK, DDR_BAR, Fields, MPT, PAGE, PD, RESET, Rig, Ring, SPECIAL_QPS};
+pub use crate::tests::rig::{CHUNK, DDR_BAR, Fields, MPT, PAGE, PD, RESET, Rig, Ring};
 use crate::{
     agent::{attribute, class},
     engine::opcode::*,
@@ -19,6 +19,7 @@ const RECORDS: u64 = 1 << 30;
 /// The offset of the first MTT entry that no seed reserves.
 pub const FIRST_MTT: u64 = 256 * 64;
 
+pub const SPECIAL_QPS: u32 = 0x400;
 pub const EQN: u32 = 5;
 pub const UAR: u32 = 8;
 pub const LID: u16 = 7;
@@ -79,6 +80,8 @@ impl Driver {
                 .iter()
                 .for_each(|&table| rig.map_chunk(table as u64 * CHUNK));
             rig.map_chunk(RECORDS);
+            // The reserved QPs fill the first.
+            rig.map_chunk((QPC as u64 + 1) * CHUNK);
             self.records = rig.chunks[TABLES.len()].1 + u64::from(UAR) * PAGE;
         } else {
             rig.command(SYS_EN, 0, 0);
@@ -92,11 +95,12 @@ impl Driver {
             .iter()
             .for_each(|&table| parameters.put64(table, self.table(table)));
         parameters.put64(0x138, RECORDS);
-        parameters[0x17] = if self.mem_free { 0x39 } else { 0x01 };
+        let has_checksums = crate::fields::bit(self.rig.capabilities[0x47], 7);
+        parameters[0x17] = if has_checksums { 0x39 } else { 0x01 };
         for (offset, value) in [
-            (0x37, 9),
+            (0x37, 11),
             (0x4f, 8),
-            (0x57, 9),
+            (0x57, 11),
             (0x87, 5),
             (0xd3, 7),
             (0xd7, 32),

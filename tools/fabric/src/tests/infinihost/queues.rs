@@ -77,7 +77,7 @@ impl Pair {
     pub fn seeded(card: &str, seed: u64) -> Self {
         let mut driver = Driver::open(card, seed);
         // The high bits of a QPN, and of its CQ's number, are the driver's to choose.
-        let (a, b) = (driver.create_qp(0x108), driver.create_qp(0x7_0109));
+        let (a, b) = (driver.create_qp(0x408), driver.create_qp(0x7_0409));
         Self { driver, a, b }
     }
 
@@ -302,7 +302,7 @@ impl Driver {
             .into_iter()
             .for_each(|(offset, value)| context.put32(offset, value));
         self.rig.command_with(SW2HW_SRQ, SRQN, &context);
-        let mut qp = self.prepare_qp(0x110);
+        let mut qp = self.prepare_qp(0x410);
         qp.mailbox.put32(8 + 172, (1 << 24) | SRQN);
         self.start_qp(&qp);
         (address, record, qp)

@@ -2,7 +2,7 @@
 
 //! From reset to an open HCA.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use super::*;
 
@@ -23,20 +23,20 @@ pub const CQC: usize = 0x50;
 pub const DMPT: usize = 0xf0;
 pub const MTT: usize = 0x100;
 const TABLES: [usize; 10] = [QPC, 0x48, CQC, 0x60, 0x70, 0x80, 0x90, 0xc0, DMPT, MTT];
-const ICM_SIZE: u64 = 16 << 30;
+const ICM_SIZE: u64 = 6 << 30;
 
 pub const GROUP_BUCKETS: u32 = 32;
 pub const EQN: u32 = 32;
 pub const PD: u32 = 9;
 pub const UAR: u32 = 128;
 /// The index of the region that covers all memory, and its key.
-pub const MPT: u32 = 0x80;
+pub const MPT: u32 = 0x180;
 pub const KEY: u32 = MPT << 8;
 pub const SPECIAL_QPS: u32 = 0x100;
 
 /// Behind the cMPT table, which is at 0.
 pub fn icm_base(table: usize) -> u64 {
-    (8 << 30) + ((table as u64) << 22)
+    (4 << 30) + ((table as u64) << 22)
 }
 
 /// The entry of a physical region that may be written.
@@ -142,7 +142,7 @@ impl Rig {
             (0xd7, 5),
             (0xdb, 6),
             (0xfb, 10),
-            (0x12a, 11),
+            (0x12a, 10),
         ] {
             parameters[offset] = log;
         }
@@ -152,6 +152,22 @@ impl Rig {
     /// Brings up the HCA with an EQ for all events, a region, and the special QPs' numbers.
     pub fn open(&mut self) {
         let parameters = self.prepare_hca();
+        self.open_with(parameters);
+    }
+
+    /// The same with what Linux asks of a ConnectX-3. Returns the EQs of the function.
+    pub fn open_as_linux(&mut self) -> Range<u32> {
+        let mut parameters = self.prepare_hca();
+        parameters[0x17] |= 0x10;
+        parameters[0x87] = 0x1f;
+        parameters.put16(0x8a, self.capabilities.be16(0x26));
+        parameters[0xd8] = 8;
+        self.open_with(parameters);
+        let function: [u8; 8] = self.query(QUERY_FUNC, 0);
+        function.be16(4).into()..function.be16(6).into()
+    }
+
+    fn open_with(&mut self, parameters: [u8; 512]) {
         self.command_with(INIT_HCA, 0, &parameters);
         self.eq = self.create_eq(EQN, 8);
         self.command(MAP_EQ, EQN, u64::MAX);

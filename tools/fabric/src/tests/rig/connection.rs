@@ -54,6 +54,11 @@ pub struct Settings {
     pub rights: u8,
 }
 
+/// The states of path migration, as in byte 2 of a context.
+pub const ARMED: u8 = 0x00;
+pub const REARM: u8 = 0x08;
+pub const MIGRATED: u8 = 0x18;
+
 pub const RELIABLE: Settings = Settings {
     service: RC,
     psn: 0x12_3456,
@@ -74,6 +79,7 @@ impl Settings {
     /// Writes what both families have in the same place. `path` is where the family has that.
     pub fn apply(self, context: &mut [u8], path: usize, lid: u16, qpn: u32) {
         context[1] = self.service;
+        context[2] = MIGRATED;
         context[8] = (1 << 5) | 30;
         context.put32(20, qpn);
         context.put16(path + 6, lid);

@@ -108,6 +108,11 @@ impl Subnet {
     pub fn new(card: &str, seed: u64) -> Self {
         let mut rig = Rig::cold(card, seed);
         rig.open();
+        Self::around(rig)
+    }
+
+    /// Given a card whose HCA is open.
+    pub fn around(mut rig: Rig) -> Self {
         let mut qp0 = rig.create_qp(SPECIAL_QPS, 1);
         for port in [1, 2] {
             rig.command(INIT_PORT, port.into(), 0);

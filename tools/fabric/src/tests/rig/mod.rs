@@ -23,7 +23,7 @@ pub use crate::{engine::opcode::*, fields::Fields};
 
 /// Above 4 GiB, so that no address survives being cut to 32 bits.
 const RAM: u64 = 1 << 32;
-const RAM_SIZE: usize = 64 << 20;
+const RAM_SIZE: usize = 128 << 20;
 pub const PAGE: u64 = 4096;
 pub const HCR: u64 = 0x80680;
 pub const GO: u32 = 1 << 23;

@@ -3,11 +3,11 @@
 //! Event, completion and work queues.
 
 use super::*;
-use crate::engine::device::UAR_PAGES;
 
 pub const RST2INIT: u16 = 0x19;
 pub const INIT2RTR: u16 = 0x1a;
 pub const RTR2RTS: u16 = 0x1b;
+pub const RTS2RTS: u16 = 0x1c;
 pub const SQERR2RTS: u16 = 0x1d;
 pub const TO_ERROR: u16 = 0x1e;
 pub const RTS2SQD: u16 = 0x1f;
@@ -24,6 +24,7 @@ pub const SQ_STRIDE: u64 = 256;
 pub const HEADROOM: u32 = 2048 / SQ_STRIDE as u32 + 1;
 pub const RQ_SIZE: u32 = 128;
 const RQ_STRIDE: u64 = 32;
+const FIRST_BLUEFLAME_PAGE: u32 = 1024;
 pub const SRQ_SIZE: u16 = 8;
 
 /// An EQ or a CQ.
@@ -250,7 +251,7 @@ impl Rig {
     /// Writes a part of a WQE to the BlueFlame page, in the words that a CPU would.
     pub fn write_blueflame(&mut self, offset: u64, bytes: &[u8]) {
         for (offset, word) in (offset..).step_by(8).zip(bytes.chunks(8)) {
-            self.doorbell(UAR_PAGES + UAR, offset, word);
+            self.doorbell(FIRST_BLUEFLAME_PAGE + UAR, offset, word);
         }
     }
 

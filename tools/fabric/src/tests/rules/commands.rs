@@ -134,6 +134,37 @@ cases! {
     InitHca: tables_overlap(rig = cold()) {
         init_hca_with(rig, |parameters| parameters.put64(MTT, icm_base(QPC)));
     }
+    InitHca: flow_counters_on_connectx_2(rig = Rig::cold("cx2", 0)) {
+        init_hca_with(rig, |parameters| parameters[0x17] |= 0x10);
+    }
+    InitHca: b0_steering_on_connectx_2(rig = Rig::cold("cx2", 0)) {
+        init_hca_with(rig, |parameters| parameters[0xd8] = 8);
+    }
+    InitHca: system_eqs_without_their_number(rig = cold()) {
+        init_hca_with(rig, |parameters| parameters[0x87] = 0x1f);
+    }
+    ReservedIndex: eq_below_those_of_the_function(rig = cold()) {
+        let eqn = rig.open_as_linux().start - 1;
+        let (_, context) = rig.ring(eqn, 4);
+        assert_eq!(rig.attempt_with(SW2HW_EQ, 0, eqn, &context), 0x05);
+    }
+    ReservedIndex: eq_beyond_those_of_the_function(rig = cold()) {
+        let eqn = rig.open_as_linux().end;
+        let (_, context) = rig.ring(eqn, 4);
+        assert_eq!(rig.attempt_with(SW2HW_EQ, 0, eqn, &context), 0x05);
+    }
+    ReservedIndex: flow_counter_that_init_hca_left_off(rig = open()) {
+        let mut qp = rig.prepare_qp(0x108, 1);
+        rig.command_with(RST2INIT, qp.qpn, &qp.mailbox);
+        qp.mailbox.put32(0, 1 << 20);
+        assert_eq!(rig.attempt_with(INIT2RTR, 0, qp.qpn, &qp.mailbox), 0x05);
+    }
+    CommandParameter: restrictions_that_the_firmware_did_not_give(rig = open()) {
+        assert_eq!(rig.attempt_with(MAD_DEMUX, 0, 1, &[1]), 0x03);
+    }
+    RegisterMap: pin_cleared_in_the_wrong_bar(rig = open()) {
+        rig.write(rig.firmware.be64(0x20), 0);
+    }
     EthernetPort: infiniband_settings_for_ethernet(rig = Rig::cold("cx2,port2=eth", 0)) {
         rig.open();
         assert_ne!(rig.attempt_with(SET_PORT, 0, 2, &[]), 0);
@@ -159,6 +190,6 @@ cases! {
     InterruptClear: clear_mask_swapped_twice(rig = open()) {
         let pin = rig.adapter[0x10];
         let register = rig.firmware.be64(0x20) + if pin < 32 { 4 } else { 0 };
-        rig.write(register, (1u32 << (pin % 32)).swap_bytes());
+        rig.doorbell(0, register, &(1u32 << (pin % 32)).to_le_bytes());
     }
 }

@@ -25,7 +25,7 @@ fn create_cq_with(driver: &mut Driver, mistake: impl FnOnce(&mut Driver, Ring, &
 }
 
 fn create_qp_with(driver: &mut Driver, mistake: impl FnOnce(&mut Rig, &mut Qp)) {
-    let mut qp = driver.prepare_qp(0x108);
+    let mut qp = driver.prepare_qp(0x408);
     mistake(&mut driver.rig, &mut qp);
     assert_ne!(driver.rig.attempt_with(RST2INIT, 0, qp.qpn, &qp.mailbox), 0);
 }
@@ -93,6 +93,11 @@ cases! {
     }
     InitHca: checksums_in_tavor_mode(driver = Driver::reset("tavor", 0)) {
         init_hca_with(driver, |parameters| parameters[0x17] = 0x39);
+    }
+    InitHca: checksums_on_sinai(driver = Driver::reset("sinai", 0)) {
+        let mut parameters = driver.prepare_hca();
+        parameters[0x17] = 0x39;
+        assert_ne!(driver.rig.attempt_with(INIT_HCA, 0, 0, &parameters), 0);
     }
     InitHca: key_layout_of_sinai_on_arbel(driver = Driver::reset("arbel", 0)) {
         init_hca_with(driver, |parameters| parameters[0x0f] = 1);
@@ -269,7 +274,7 @@ cases! {
         }
     }
     ReceiveFill: last_scatter_entry_left_blank(Pair { driver, a, .. } = Pair::new("arbel")) {
-        let mut qp = driver.prepare_qp(0x110);
+        let mut qp = driver.prepare_qp(0x410);
         driver.rig.poke(qp.address + 32, &[0; 32]);
         driver.start_qp(&qp);
         let payload = driver.receive(&mut qp, 1);
