@@ -112,10 +112,6 @@ impl Administrator {
         self.asked
     }
 
-    pub(super) fn ask(&mut self, request: Mad) -> Result<Question> {
-        self.ask_for(Party::default(), request)
-    }
-
     pub(super) fn ask_for(&mut self, party: Party, request: Mad) -> Result<Question> {
         let number = self.next_number();
         self.ask_as(number, party, request, Patience::USUAL)

@@ -9,11 +9,11 @@ use super::{
     administrator::{read_answer, Administrator, Question},
     JoinKind, JoinRequest, JoinState, JoinStatus, McMemberRecord, Report,
 };
-use crate::mad::Outcome;
+use crate::mad::{Outcome, Party};
 use ib_wire::Gid;
 use kernel::{prelude::*, sync::Arc};
 
-/// The most users of one group.
+/// The most users of one group that a party of programs has. No card attaches nearly as many QPs.
 const MAX_USERS: usize = 4_096;
 
 /// The most ticks between two tries of a join.
@@ -29,6 +29,7 @@ enum Standing {
 }
 
 struct User {
+    party: Party,
     request: JoinRequest,
     report: JoinReport,
     standing: Standing,
@@ -64,7 +65,9 @@ enum Errand {
 
 pub(super) struct Group {
     mgid: Gid,
-    users: KVec<User>,
+    /// Whose share it counts against, until it has been left.
+    pub(super) founder: Party,
+    users: KVVec<User>,
     /// The ways in which the administrator may count the port a member, and which must be left.
     held: JoinState,
     /// The ways in which it is known to.
@@ -74,10 +77,11 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(mgid: Gid) -> Self {
+    pub(super) fn new(mgid: Gid, founder: Party) -> Self {
         Self {
             mgid,
-            users: KVec::new(),
+            founder,
+            users: KVVec::new(),
             held: JoinState::default(),
             granted: JoinState::default(),
             record: None,
@@ -85,17 +89,40 @@ impl Group {
         }
     }
 
-    pub(super) fn add_user(&mut self, request: &JoinRequest, report: &JoinReport) -> Result {
-        if self.users.len() >= MAX_USERS {
+    pub(super) fn add_user(
+        &mut self,
+        party: Party,
+        request: &JoinRequest,
+        report: &JoinReport,
+    ) -> Result {
+        let share = self.users.iter().filter(|user| user.party == party);
+        if party != Party::default() && share.count() >= MAX_USERS {
             return Err(ENOMEM);
         }
         let user = User {
+            party,
             request: *request,
             report: report.clone(),
             standing: Standing::Wanted(0),
             backoff: 1,
         };
-        Ok(self.users.push(user, GFP_KERNEL)?)
+        self.users.reserve(1, GFP_KERNEL)?;
+        // Joins are asked for in this order, and the kernel's must not wait for a program's.
+        let index = if party == Party::default() {
+            self.users.partition_point(|other| other.party == party)
+        } else {
+            self.users.len()
+        };
+        self.users
+            .insert_within_capacity(index, user)
+            .map_err(|_| ENOMEM)
+    }
+
+    /// Takes in that the port has been made a member in the way of `kind`.
+    pub(super) fn adopt(&mut self, kind: JoinKind, record: McMemberRecord) {
+        self.record = Some(record);
+        self.held.insert(kind);
+        self.granted.insert(kind);
     }
 
     pub(super) fn remove_user(&mut self, report: &JoinReport) {
@@ -161,7 +188,7 @@ impl Group {
         let is_due = |user: &&mut User| user.standing == Standing::Wanted(0);
         for user in self.users.iter_mut().filter(is_due) {
             let request = administrator.own_gid().map(|gid| user.request.to_mad(gid));
-            match request.and_then(|request| administrator.ask(request)) {
+            match request.and_then(|request| administrator.ask_for(user.party, request)) {
                 Ok(question) => {
                     let (kind, user) = (user.request.kind, user.report.clone());
                     let was_held = self.held.contains(kind);
@@ -190,7 +217,7 @@ impl Group {
             let request = administrator
                 .own_gid()
                 .map(|gid| kind.leave(self.mgid, gid));
-            match request.and_then(|request| administrator.ask(request)) {
+            match request.and_then(|request| administrator.ask_for(self.founder, request)) {
                 Ok(question) => return Some((question, Errand::Leave(kind))),
                 // As after a leave that goes unanswered: the switches send what nobody takes.
                 Err(_) => self.held.remove(kind),
@@ -225,8 +252,7 @@ impl Group {
 
     fn on_join(&mut self, kind: JoinKind, asker: &JoinReport, answer: Result<McMemberRecord>) {
         if let Ok(record) = answer {
-            self.record = Some(record);
-            self.granted.insert(kind);
+            self.adopt(kind, record);
         }
         for user in &mut self.users {
             let has_asked = Arc::ptr_eq(&user.report, asker);

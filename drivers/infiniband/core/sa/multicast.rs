@@ -2,34 +2,26 @@
 
 //! A port's multicast groups, and the handles of their users.
 
-use super::{
-    administrator::Administrator,
-    group::{Group, JoinReport},
-    JoinRequest, McMemberRecord, Report,
-};
+use super::{administrator::Administrator, group::JoinReport, JoinRequest, McMemberRecord, Report};
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Loss, Outcome, Outgoing, Received},
+    mad::{Handler, Loss, Outcome, Outgoing, Party, Received},
     verbs::{AhAttr, GlobalRoute},
 };
 use ib_wire::{mad::padded, Gid, PortNum};
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
     sync::{Arc, Mutex},
-    time::Delta,
 };
 use kernel_ext::{
     new_worker,
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
-/// The most groups of one port: as many as there are multicast LIDs.
-const MAX_GROUPS: usize = 16_384;
+mod table;
 
-/// The unit in which joins back off.
-const TICK: Delta = Delta::from_secs(1);
+use table::{Key, Table};
 
 /// How a [`Membership`] stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,32 +40,42 @@ pub enum JoinStatus {
 /// share of a kind is dropped.
 pub struct Membership {
     groups: Arc<Groups>,
-    mgid: Gid,
+    key: Key,
     report: JoinReport,
 }
 
 impl Membership {
     /// Joins a group, whatever the port's state, and schedules `notify` when the status changes.
     ///
-    /// Fails with `EINVAL` for a GID that is no group's, and with `ENOMEM` past a limit.
+    /// A group that the administrator is to name is asked for only once, and gives `EAGAIN` unless
+    /// the port is active. Any other GID that is no group's gives `EINVAL`.
     pub fn join(
         device: &Device,
         port: PortNum,
         request: &JoinRequest,
         notify: Trigger,
     ) -> Result<Self> {
-        if !request.mgid.is_multicast() {
+        Self::join_for(Party::default(), device, port, request, notify)
+    }
+
+    /// The same for a program, whose joins take turns with those of other parties. Fails with
+    /// `ENOMEM` past the share of `party`.
+    pub fn join_for(
+        party: Party,
+        device: &Device,
+        port: PortNum,
+        request: &JoinRequest,
+        notify: Trigger,
+    ) -> Result<Self> {
+        if !request.mgid.is_multicast() && request.mgid != Gid::default() {
             return Err(EINVAL);
         }
         let groups = device.port(port)?.groups.get()?;
         let report = Report::new(JoinStatus::Pending, notify)?;
-        let mut table = groups.table.lock();
-        table.make_room_for(request.mgid)?;
-        let added = table.update(request.mgid, |group| group.add_user(request, &report));
-        drop(table);
-        added.unwrap_or(Err(ENODEV)).map(|()| Self {
+        let key = groups.table.lock().join(party, request, &report)?;
+        Ok(Self {
             groups,
-            mgid: request.mgid,
+            key,
             report,
         })
     }
@@ -86,20 +88,14 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let mut table = self.groups.table.lock();
-        table.update(self.mgid, |group| group.remove_user(&self.report));
+        self.groups.table.lock().leave(self.key, &self.report);
     }
 }
 
 /// The record of a group that `port` is a member of for anyone, or `EADDRNOTAVAIL`. Sleeps.
 pub fn joined_group(port: &Port, mgid: Gid) -> Result<McMemberRecord> {
     let groups = port.groups.get()?;
-    let record = groups
-        .table
-        .lock()
-        .groups
-        .get(&mgid)
-        .and_then(Group::record);
+    let record = groups.table.lock().record(mgid);
     record.ok_or(EADDRNOTAVAIL)
 }
 
@@ -121,54 +117,6 @@ impl AhAttr {
     }
 }
 
-struct Table {
-    /// There only while the service runs.
-    administrator: Option<Administrator>,
-    groups: RBTree<Gid, Group>,
-    len: usize,
-    worker: Trigger,
-}
-
-impl Table {
-    fn make_room_for(&mut self, mgid: Gid) -> Result {
-        self.administrator.as_ref().ok_or(ENODEV)?;
-        if self.groups.get(&mgid).is_some() {
-            return Ok(());
-        }
-        if self.len >= MAX_GROUPS {
-            return Err(ENOMEM);
-        }
-        self.groups
-            .try_create_and_insert(mgid, Group::new(mgid), GFP_KERNEL)?;
-        self.len += 1;
-        Ok(())
-    }
-
-    /// Changes a group, and does what follows from that.
-    fn update<R>(&mut self, mgid: Gid, change: impl FnOnce(&mut Group) -> R) -> Option<R> {
-        let administrator = self.administrator.as_mut()?;
-        let group = self.groups.get_mut(&mgid)?;
-        let result = change(group);
-        group.settle(administrator);
-        if group.is_backing_off() {
-            self.worker.schedule_after(TICK);
-        } else if group.is_idle() {
-            self.groups.remove(&mgid);
-            self.len -= 1;
-        }
-        Some(result)
-    }
-
-    fn tick(&mut self) {
-        let mut next = self.groups.keys().next().copied();
-        while let Some(mgid) = next {
-            let cursor = self.groups.cursor_lower_bound(&mgid);
-            next = cursor.and_then(|here| here.peek_next().map(|(&after, _)| after));
-            self.update(mgid, Group::tick);
-        }
-    }
-}
-
 /// A port's groups.
 #[pin_data]
 pub(crate) struct Groups {
@@ -184,29 +132,19 @@ impl Handler for Groups {
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
         let mgid = McMemberRecord::mgid_in(&padded(&send.bytes));
-        let mut table = self.table.lock();
-        table.update(mgid, |group| group.on_outcome(send.context, outcome));
+        self.table.lock().on_outcome(mgid, send.context, outcome);
     }
 }
 
 impl EventListener for Groups {
     /// After any event of the port, the administrator may know less or otherwise than it did.
     fn on_event(&self, event: Event) {
-        let table = &mut *self.table.lock();
-        let (Event::Port(port, event), Some(administrator)) = (event, &table.administrator) else {
-            return;
-        };
-        if port != self.port {
-            return;
-        }
-        let is_cut_off = event == PortEvent::Down || !administrator.is_reachable();
-        for group in table.groups.values_mut() {
-            group.doubt(administrator);
-            if is_cut_off {
-                group.tell_all(JoinStatus::Pending);
+        match event {
+            Event::Port(port, event) if port == self.port => {
+                self.table.lock().doubt(event == PortEvent::Down)
             }
+            _ => {}
         }
-        table.worker.schedule();
     }
 }
 
@@ -223,12 +161,7 @@ impl Running {
             &OrderedQueue::for_reclaim(c"ib_mcast")?,
             "ib_core::sa_rejoin"
         )?;
-        let table = Table {
-            administrator: None,
-            groups: RBTree::new(),
-            len: 0,
-            worker: worker.trigger().clone(),
-        };
+        let table = Table::new(worker.trigger().clone());
         let groups = pin_init!(Groups {
             port: port.number(),
             table <- new_mutex!(table, "ib_core::sa_groups"),
@@ -249,13 +182,8 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let mut table = self.groups.table.lock();
-        for group in core::mem::take(&mut table.groups).values() {
-            group.tell_all(JoinStatus::Failed(ENODEV));
-        }
-        let administrator = table.administrator.take();
+        let administrator = self.groups.table.lock().close();
         // Dropping it waits for the handler, which takes the lock.
-        drop(table);
         drop(administrator);
     }
 }

@@ -141,7 +141,7 @@ pub struct GroupParams {
 /// Asks for membership of a group.
 #[derive(Clone, Copy, Debug)]
 pub struct JoinRequest {
-    /// The group.
+    /// The group, or zero for a new one that the administrator is to name.
     pub mgid: Gid,
     /// The partition that it lies in.
     pub pkey: Pkey,
@@ -235,8 +235,12 @@ impl McMemberRecord {
     /// Reads the answer to a [`JoinRequest`] for `mgid`.
     pub fn from_answer(mad: &Mad, mgid: Gid) -> Result<Self, Refusal> {
         let record: &Layout = transmute_ref!(answer(mad, ATTRIBUTE)?);
-        let mlid = Lid(record.mlid.get());
-        if record.mgid != mgid.0 || !mlid.is_multicast() {
+        let (asked, mgid, mlid) = (mgid, Gid(record.mgid), Lid(record.mlid.get()));
+        let is_as_asked = match asked == Gid::default() {
+            true => mgid.is_multicast(),
+            false => mgid == asked,
+        };
+        if !is_as_asked || !mlid.is_multicast() {
             return Err(Refusal::Malformed);
         }
         let route = record.sl_flow_label_and_hop_limit.get();

@@ -3,6 +3,7 @@
 //! Counting and redoing multicast joins.
 
 use super::*;
+use crate::mad::Party;
 use kernel::time::{Delta, Instant, Monotonic};
 
 const GROUP: Gid = Gid([0xff; 16]);
@@ -199,6 +200,52 @@ mod suite {
             }
             [&early, &late].map(lid_of) == [Some(3); 2]
         }));
+        Ok(())
+    }
+
+    #[test]
+    fn a_group_that_the_administrator_names_is_shared_and_left() -> Result {
+        let bench = Bench::new()?;
+        let unnamed = JoinRequest {
+            mgid: Gid::default(),
+            ..FULL
+        };
+        let name = |mut request: Mad| {
+            request[RECORD..][..16].copy_from_slice(&GROUP.0);
+            bench.grant(&request, 1)
+        };
+        let first = bench.join(unnamed)?;
+        name(bench.next_mad()?)?;
+        assert_eq!(wait_for(|| record_of(&first))?.mgid, GROUP);
+        assert_eq!(lid_of(&bench.join(FULL)?), Some(1));
+        assert!(bench.is_quiet()?);
+        drop(first);
+        bench.grant(&bench.expect(Method::DELETE, JoinKind::Full)?, 1)?;
+
+        // One whose user does not wait for its name is left too.
+        drop(bench.join(unnamed)?);
+        name(bench.next_mad()?)?;
+        bench.expect(Method::DELETE, JoinKind::Full).map(drop)
+    }
+
+    #[test]
+    fn a_party_that_has_had_its_share_leaves_room_for_others() -> Result {
+        let bench = Bench::new()?;
+        // Nothing is asked while the port is down.
+        bench.set_state(PortState::Down, PortEvent::Down)?;
+        let join = |party, number: u128| {
+            let mgid = Gid((u128::MAX - number).to_be_bytes());
+            let (device, request) = (bench.subnet.card.device(), JoinRequest { mgid, ..FULL });
+            Membership::join_for(party, device, PORT, &request, bench.notify())
+        };
+        let mut held = KVVec::new();
+        for number in 0..16_384 {
+            held.push(join(Party(1), number)?, GFP_KERNEL)?;
+        }
+        assert_eq!(join(Party(1), 1 << 20).err(), Some(ENOMEM));
+        assert!(join(Party(2), 1 << 20).is_ok() && join(Party::default(), 1 << 20).is_ok());
+        held.pop();
+        assert!(join(Party(1), 1 << 20).is_ok());
         Ok(())
     }
 
