@@ -16,9 +16,11 @@
 #include <linux/pci.h>
 #include <linux/poll.h>
 #include <linux/rtnetlink.h>
+#include <linux/sysctl.h>
 #include <linux/sysfs.h>
 
 #include "cgroup.c"
+#include "configfs.c"
 #include "device.c"
 #include "dma.c"
 #include "fs.c"

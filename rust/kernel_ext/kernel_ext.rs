@@ -9,6 +9,8 @@ use kernel_ext_bindings as bindings;
 pub mod cgroup;
 pub mod chrdev;
 pub mod class;
+#[cfg(CONFIG_CONFIGFS_FS)]
+pub mod configfs;
 pub mod cpu;
 pub mod cred;
 mod device;
@@ -26,6 +28,8 @@ pub mod pci;
 pub mod print;
 pub mod random;
 pub mod sync;
+#[cfg(CONFIG_SYSCTL)]
+pub mod sysctl;
 pub mod sysfs;
 pub mod trace;
 pub mod workqueue;
