@@ -51,6 +51,21 @@ pub enum Body {
     Lookup(Lookup),
     /// SIDR_REP: tells.
     Answer(Answer),
+    /// LAP: offers an alternate path for a connection.
+    LoadPath,
+    /// APR: answers that.
+    PathResponse(PathStatus),
+}
+
+/// What has become of an offer of an alternate path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathStatus(pub u8);
+
+impl PathStatus {
+    /// The sender has no such connection.
+    pub const NO_CONNECTION: Self = Self(1);
+    /// It does not load alternate paths.
+    pub const UNSUPPORTED: Self = Self(2);
 }
 
 /// Bytes that the users at the two ends tell each other. Their length does not travel.
@@ -86,6 +101,15 @@ pub enum Transport {
     Xrc,
 }
 
+/// Enhanced connection establishment: what the two users agree on for their cards' vendor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ece {
+    /// The vendor's number, of which 24 bits travel.
+    pub vendor_id: u32,
+    /// Its options.
+    pub attr_mod: u32,
+}
+
 /// What each end says of its QP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
@@ -101,6 +125,8 @@ pub struct Offer {
     pub rnr_retries: Retries,
     /// Whether it receives from an SRQ.
     pub has_srq: bool,
+    /// Its vendor's options.
+    pub ece: Ece,
 }
 
 /// How the two ends wait for each other. A code of time stands for 4.096 µs times two to its power.
@@ -144,6 +170,8 @@ pub struct Request {
     pub patience: Patience,
     /// The way from the requester.
     pub path: IbPathRecord,
+    /// Whether a second one has come with it. None is ever sent.
+    pub has_alternate_path: bool,
     /// For the service.
     pub private: Private<92>,
 }
@@ -161,6 +189,8 @@ pub struct Reply {
     pub first_psn: Psn,
     /// The code of how long its card may take to acknowledge.
     pub ack_delay: u8,
+    /// Whether it turns the request's alternate path down.
+    pub lacks_failover: bool,
     /// For the requester.
     pub private: Private<196>,
 }
@@ -264,6 +294,7 @@ impl Message {
             Body::Request(_) => reject(Topic::Request),
             Body::Reply(_) => reject(Topic::Reply),
             Body::Disconnect(_) => Body::Disconnected,
+            Body::LoadPath => Body::PathResponse(PathStatus::NO_CONNECTION),
             Body::Lookup(Lookup { service_id, .. }) => Body::Answer(Answer {
                 service_id,
                 place: Err(match reason {

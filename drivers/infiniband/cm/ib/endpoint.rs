@@ -8,7 +8,7 @@ use crate::{
 };
 use ib_core::{
     device::Device,
-    mad::Destination,
+    mad::{Destination, Party},
     sa::PathRecord,
     verbs::{QpChange, QpKind, QpState},
 };
@@ -65,6 +65,7 @@ impl Endpoint {
     }
 
     fn open(
+        party: Party,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
@@ -78,7 +79,10 @@ impl Endpoint {
             qpn: Qpn::GSI,
             pkey_index: port.find_pkey(record.pkey)?,
         };
-        let id = manager.table.lock().open(peer, |id| Some(start(id)))?;
+        let id = manager
+            .table
+            .lock()
+            .open(party, peer, |id| Some(start(id)))?;
         let this = Self::of(manager, id);
         this.watch(notify);
         Ok(this)
@@ -86,9 +90,20 @@ impl Endpoint {
 
     /// Asks for a connection over `path`, and schedules `notify` for each event.
     ///
-    /// Fails with `ENOENT` if `port` lacks the path's GID or partition, and with `ENOMEM` past the
-    /// device's limit.
+    /// Fails with `ENOENT` if `port` lacks the path's GID or partition.
     pub fn connect(
+        device: &Arc<Device>,
+        port: PortNum,
+        path: &PathRecord,
+        proposal: &Proposal,
+        notify: Trigger,
+    ) -> Result<Self> {
+        Self::connect_for(Party::default(), device, port, path, proposal, notify)
+    }
+
+    /// The same for a program, whose requests take turns with those of other parties.
+    pub fn connect_for(
+        party: Party,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
@@ -106,24 +121,26 @@ impl Endpoint {
             ack_timeout: ack_timeout(ack_delay(device), record.packet_lifetime),
             patience: Patience::USUAL,
             path: record,
+            has_alternate_path: false,
             private: proposal.private,
         };
-        let mut this = Self::open(device, port, path, notify, |id| {
+        let mut this = Self::open(party, device, port, path, notify, |id| {
             Machine::request(id, &request)
         })?;
         this.terms = Some(Terms::of_requester(port, &request));
         Ok(this)
     }
 
-    /// Asks where a datagram service is. Otherwise as [`Self::connect`].
+    /// Asks where a datagram service is. Otherwise as [`Self::connect_for`].
     pub fn look_up(
+        party: Party,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
         lookup: &Lookup,
         notify: Trigger,
     ) -> Result<Self> {
-        Self::open(device, port, path, notify, |id| {
+        Self::open(party, device, port, path, notify, |id| {
             Machine::look_up(id, lookup)
         })
     }
@@ -189,6 +206,7 @@ impl Endpoint {
             is_xrc: terms.kind.is_xrc(),
             first_psn: terms.first_psn,
             ack_delay: ack_delay(device),
+            lacks_failover: terms.has_alternate_path,
             private,
         };
         self.step(|machine| machine.accept(&reply))?;

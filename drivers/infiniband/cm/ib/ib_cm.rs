@@ -13,6 +13,7 @@
 
 use ib_core::client;
 use kernel::prelude::*;
+use kernel_ext::module::Alias;
 
 mod endpoint;
 mod listener;
@@ -24,7 +25,7 @@ mod tests;
 
 pub use endpoint::{Endpoint, Proposal};
 pub use ib_wire::cm::{
-    Answer, Denial, Event, Lookup, Offer, Private, Reason, Rejection, Reply, Request, State,
+    Answer, Denial, Ece, Event, Lookup, Offer, Private, Reason, Rejection, Reply, Request, State,
     Transport,
 };
 pub use listener::{Incoming, Listener, Wish};
@@ -41,11 +42,13 @@ module! {
 struct CmModule {
     _client: client::Registration,
     _managers: manager::Installed,
+    _alias: Alias,
 }
 
 impl kernel::Module for CmModule {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
+            _alias: Alias::new(module, c"ib_cm")?,
             _managers: manager::Installed::new()?,
             _client: client::Registration::new(manager::Client)?,
         })

@@ -58,7 +58,7 @@ impl Wish {
 
 /// Takes the requests for some services, on all ports of a device.
 ///
-/// While 1,024 of them wait, more go unanswered. Dropping it refuses those that wait.
+/// While 1,024 of one peer's wait, more of those go unanswered. Dropping it refuses those that wait.
 pub struct Listener {
     manager: Arc<Manager>,
     last: u64,
@@ -114,8 +114,9 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         let mut table = self.manager.table.lock();
-        for arrival in table.services.remove(self.last) {
+        while let Some(arrival) = table.services.pop(self.last) {
             table.release(arrival.id);
         }
+        table.services.remove(self.last);
     }
 }

@@ -74,7 +74,9 @@ impl Handler for Manager {
         self.table.lock().receive(&padded(&mad.bytes), &mad.from)
     }
 
-    fn on_finish(&self, _send: Outgoing, _outcome: Outcome) {}
+    fn on_finish(&self, send: Outgoing, _outcome: Outcome) {
+        self.table.lock().on_turn_over(send.context);
+    }
 }
 
 pub(crate) struct Client;

@@ -1,70 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device's conversations and services: whom a message is for, and carrying out what follows.
+//! A device's conversations and services, and carrying out what each step leads to.
 
 use ib_core::{
     device::{cm::Counters, Device},
-    mad::{Agent, Destination, Loss},
+    mad::{message_of, Agent, Destination, Outgoing, Party, SendId},
     verbs::LinkAddress,
 };
 use ib_wire::{
-    cm::{Body, Effects, Event, Kind, Machine, Message, OutOfTurn, Reason, State, Timer},
+    cm::{Effects, Event, Kind, Machine, OutOfTurn, State, Timer},
     mad::Mad,
-    Guid, Lid, PortNum, Qpn,
+    PortNum,
 };
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::Arc,
-    time::{Delta, Instant, Monotonic},
-};
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use kernel_ext::{random, workqueue::Trigger};
 
+mod agenda;
+mod reception;
 mod services;
 
+use agenda::{Agenda, Alarm};
+use reception::Claim;
 pub(crate) use services::Arrival;
 use services::Services;
 
-/// The most conversations of a device, with those in time-wait.
-const MAX_ENDS: usize = 131_072;
+/// The most conversations that go on without a user. One more says its farewell only once, and has
+/// no time-wait. The others are bounded by their users, so nobody is refused for another's sake.
+const MAX_ORPHANS: usize = 131_072;
 
 /// The most events of one conversation: its outcome, its end, and that of its time-wait.
 const MAX_EVENTS: usize = 3;
 
-/// The least time between two looks at all timers.
-const TICK: Delta = Delta::from_millis(50);
+/// How long an unanswered message keeps others back, so that a dead peer holds nobody up for long.
+const LONGEST_TURN_MS: u32 = 1_000;
 
-/// Something of a peer's that only one conversation can be about.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
-    /// Its number for a connection, by which a repeated request is known.
-    Number(Guid, u32),
-    /// A QP, until its connection ends.
-    Qp(Guid, Qpn),
-    /// Its number for a look-up.
-    Lookup(PortNum, Lid, u32),
-}
+/// Farewells wait in a line of their own, and not in front of their user's new requests.
+const ORPHANS: Party = Party(u64::MAX);
 
-impl Claim {
-    /// What `message` makes its conversation about.
-    fn all_of(message: &Message, from: &Destination) -> [Option<Self>; 2] {
-        let connection = |adapter, qpn| {
-            [
-                Some(Self::Number(adapter, message.sender)),
-                Some(Self::Qp(adapter, qpn)),
-            ]
-        };
-        let LinkAddress::InfiniBand { dlid, .. } = from.address.link;
-        match &message.body {
-            Body::Request(request) => connection(request.adapter, request.offer.qpn),
-            Body::Reply(reply) => connection(reply.adapter, reply.offer.qpn),
-            Body::Lookup(_) => [
-                Some(Self::Lookup(from.address.port, dlid, message.sender)),
-                None,
-            ],
-            _ => [None; 2],
-        }
-    }
+/// A peer, which is none of the parties that users are.
+fn party_of(peer: &Destination) -> Party {
+    let LinkAddress::InfiniBand { dlid, .. } = peer.address.link;
+    Party((1 << 63) | (u64::from(peer.address.port.get()) << 16) | u64::from(dlid.0))
 }
 
 /// Whoever holds an end.
@@ -74,11 +50,23 @@ struct User {
     events: KVec<Event>,
 }
 
+/// A message that asks for an answer, while it is held back or counts among those that are out.
+struct Turn {
+    send: SendId,
+    /// The conversation's number, below one that tells its messages apart.
+    context: u64,
+    /// What is left of the wait for the answer once the turn is over.
+    rest_ms: u32,
+}
+
 /// One end of a conversation. It stays until it is closed and has no user.
 struct End {
     machine: Machine,
     peer: Destination,
-    deadline: Option<Delta>,
+    party: Party,
+    /// The alarm does not run during a turn.
+    turn: Option<Turn>,
+    alarm: Alarm,
     /// Of the peer's number, and of its QP.
     claims: [Option<Claim>; 2],
     user: Option<User>,
@@ -90,23 +78,15 @@ pub(crate) struct Table {
     pub(crate) agents: KVec<(PortNum, Agent)>,
     pub(crate) services: Services,
     ends: RBTree<u32, End>,
-    len: usize,
+    orphans: usize,
     claims: RBTree<Claim, u32>,
     /// Numbers are given out in turn, from one that a peer cannot remember from before a reload.
     last_id: u32,
-    timer: Trigger,
-    started: Instant<Monotonic>,
+    turns: u32,
+    agenda: Agenda,
 }
 
 impl Unpin for Table {}
-
-/// What became of a message that was not refused.
-enum Uptake {
-    New,
-    Repeat,
-    /// There is no room for it. Without an answer the peer sends it again.
-    PutOff,
-}
 
 impl Table {
     /// `timer` must lead to [`Self::expire`].
@@ -116,11 +96,11 @@ impl Table {
             agents: KVec::new(),
             services: Services::default(),
             ends: RBTree::new(),
-            len: 0,
+            orphans: 0,
             claims: RBTree::new(),
             last_id: random::word(),
-            timer,
-            started: Instant::now(),
+            turns: 0,
+            agenda: Agenda::new(timer),
         }
     }
 
@@ -130,36 +110,74 @@ impl Table {
         }
     }
 
+    fn agent_for(&self, peer: &Destination) -> Option<&Agent> {
+        let mut agents = self.agents.iter();
+        agents.find_map(|(port, agent)| (*port == peer.address.port).then_some(agent))
+    }
+
     /// A message that cannot be queued is as good as lost, which the protocol allows for.
     fn send(&self, mad: &Mad, to: &Destination) {
-        let agent = self
-            .agents
-            .iter()
-            .find(|(port, _)| *port == to.address.port);
-        if agent.is_some_and(|(_, agent)| agent.send_once(mad, to).is_ok()) {
+        if self
+            .agent_for(to)
+            .is_some_and(|agent| agent.send_once(mad, to).is_ok())
+        {
             self.count(to, |counters| counters.sent.count(Kind::of(mad)));
         }
     }
 
-    fn send_rebuff(&self, rebuff: Option<Message>, to: &Destination) {
-        if let Some(rebuff) = rebuff {
-            self.send(&rebuff.to_mad(), to);
+    /// Sends a message of conversation `id` in its turn, and waits `wait_ms` from then on.
+    fn ask(&mut self, id: u32, mad: &Mad, wait_ms: u32) {
+        self.turns = self.turns.wrapping_add(1);
+        let context = (u64::from(self.turns) << u32::BITS) | u64::from(id);
+        let timeout_ms = wait_ms.min(LONGEST_TURN_MS);
+        let send = self.ends.get(&id).and_then(|end| {
+            let outgoing = Outgoing {
+                to: end.peer,
+                bytes: message_of(mad).ok()?,
+                timeout_ms,
+                retries: 0,
+                context,
+            };
+            let send = self
+                .agent_for(&end.peer)?
+                .send_paced(end.party, outgoing)
+                .ok()?;
+            self.count(&end.peer, |counters| counters.sent.count(Kind::of(mad)));
+            Some(send)
+        });
+        let Some(end) = self.ends.get_mut(&id) else {
+            return;
+        };
+        end.turn = send.map(|send| Turn {
+            send,
+            context,
+            rest_ms: wait_ms - timeout_ms,
+        });
+        match send {
+            Some(_) => self.agenda.stop(&mut end.alarm),
+            None => self.agenda.start(&mut end.alarm, wait_ms),
+        }
+    }
+
+    /// The turn of the message with `context` has ended without an answer.
+    pub(crate) fn on_turn_over(&mut self, context: u64) {
+        let Some(end) = self.ends.get_mut(&(context as u32)) else {
+            return;
+        };
+        if let Some(turn) = end.turn.take_if(|turn| turn.context == context) {
+            self.agenda.start(&mut end.alarm, turn.rest_ms);
         }
     }
 
     /// Adds the end that `start` makes, given its number. The caller is its user.
-    ///
-    /// Fails with `ENOMEM` past the limit.
     pub(crate) fn open(
         &mut self,
+        party: Party,
         peer: Destination,
         start: impl FnOnce(u32) -> Option<(Machine, Effects)>,
     ) -> Result<u32> {
         if self.agents.is_empty() {
             return Err(ENODEV);
-        }
-        if self.len >= MAX_ENDS {
-            return Err(ENOMEM);
         }
         let mut id = self.last_id;
         while id == self.last_id || id == 0 || self.ends.get(&id).is_some() {
@@ -173,12 +191,14 @@ impl Table {
         let end = End {
             machine,
             peer,
-            deadline: None,
+            party,
+            turn: None,
+            alarm: Alarm::new(id)?,
             claims: [None; 2],
             user,
         };
         self.ends.try_create_and_insert(id, end, GFP_KERNEL)?;
-        (self.last_id, self.len) = (id, self.len + 1);
+        self.last_id = id;
         self.apply(id, &effects);
         Ok(id)
     }
@@ -201,8 +221,12 @@ impl Table {
     /// The user lets go. The end stays for as long as the protocol needs it.
     pub(crate) fn release(&mut self, id: u32) {
         if let Some(end) = self.ends.get_mut(&id) {
-            end.user = None;
-            let effects = end.machine.close();
+            (end.user, end.party) = (None, ORPHANS);
+            self.orphans += 1;
+            let mut effects = end.machine.close();
+            if self.orphans > MAX_ORPHANS {
+                effects.timer = end.machine.forget().timer;
+            }
             self.apply(id, &effects);
         }
     }
@@ -232,14 +256,15 @@ impl Table {
         let Some(end) = self.ends.get_mut(&id) else {
             return;
         };
+        let ended_turn = end.turn.take_if(|_| effects.timer != Timer::Keep);
+        let mut wait_ms = None;
         match effects.timer {
             Timer::Keep => {}
-            Timer::Stop => end.deadline = None,
-            Timer::Start(millis) => {
-                let delay = Delta::from_millis(millis.into());
-                end.deadline = Some(self.started.elapsed() + delay);
-                self.timer.schedule_after(delay.max(TICK));
+            Timer::Stop => self.agenda.stop(&mut end.alarm),
+            Timer::Start(millis) if effects.send.is_some() && end.machine.is_asking() => {
+                wait_ms = Some(millis)
             }
+            Timer::Start(millis) => self.agenda.start(&mut end.alarm, millis),
         }
         if let (Some(event), Some(user)) = (effects.event, &mut end.user) {
             let _ = user.events.push_within_capacity(event);
@@ -255,175 +280,30 @@ impl Table {
         }
         if is_closed && end.user.is_none() {
             self.ends.remove(&id);
-            self.len -= 1;
+            self.orphans -= 1;
         }
-        if let Some(mad) = &effects.send {
-            self.send(mad, &peer);
+        if let Some((turn, agent)) = ended_turn.zip(self.agent_for(&peer)) {
+            agent.cancel(turn.send);
+        }
+        match (&effects.send, wait_ms) {
+            (Some(mad), Some(wait_ms)) => self.ask(id, mad, wait_ms),
+            (Some(mad), None) => self.send(mad, &peer),
+            (None, _) => {}
         }
     }
 
     /// Acts on the timers that have run out.
     pub(crate) fn expire(&mut self) {
-        let (now, mut from) = (self.started.elapsed(), Some(0));
-        let mut earliest = None;
-        while let Some(mut cursor) = from.and_then(|id| self.ends.cursor_lower_bound_mut(&id)) {
-            let (&id, end) = cursor.current_mut();
-            from = id.checked_add(1);
-            match end.deadline {
-                Some(deadline) if deadline <= now => {
-                    let (effects, peer) = (end.machine.on_timeout(), end.peer);
-                    if let Some(mad) = effects.send.as_ref().filter(|_| effects.is_repeat) {
-                        self.count(&peer, |counters| counters.resent.count(Kind::of(mad)));
-                    }
-                    self.apply(id, &effects);
-                }
-                deadline => earliest = [earliest, deadline].into_iter().flatten().min(),
+        while let Some(id) = self.agenda.first_due() {
+            let Some(end) = self.ends.get_mut(&id) else {
+                return;
+            };
+            self.agenda.stop(&mut end.alarm);
+            let (effects, peer) = (end.machine.on_timeout(), end.peer);
+            if let Some(mad) = effects.send.as_ref().filter(|_| effects.is_repeat) {
+                self.count(&peer, |counters| counters.resent.count(Kind::of(mad)));
             }
+            self.apply(id, &effects);
         }
-        if let Some(deadline) = earliest {
-            let delay = Delta::from_nanos(deadline.as_nanos() - now.as_nanos());
-            self.timer.schedule_after(delay.max(TICK));
-        }
-    }
-
-    /// Takes a datagram from the wire.
-    pub(crate) fn receive(&mut self, mad: &Mad, from: &Destination) -> Result<(), Loss> {
-        self.count(from, |counters| counters.received.count(Kind::of(mad)));
-        let message = Message::parse(mad).map_err(|fault| {
-            self.send_rebuff(fault.rebuff(mad), from);
-            Loss::Malformed
-        })?;
-        let outcome = match (self.addressee(&message, from), &message.body) {
-            (Some(id), _) => self.deliver(id, &message, from),
-            (None, Body::Request(_) | Body::Lookup(_)) => self.admit(&message, from),
-            (None, _) => Err(Reason::STALE),
-        };
-        match outcome {
-            Ok(Uptake::New) => Ok(()),
-            Ok(Uptake::Repeat) => {
-                self.count(from, |counters| counters.duplicates.count(Kind::of(mad)));
-                Ok(())
-            }
-            Ok(Uptake::PutOff) => Err(Loss::NoRoom),
-            Err(reason) => {
-                self.send_rebuff(message.rebuff(reason), from);
-                Err(match reason {
-                    Reason::NO_SERVICE => Loss::Unclaimed,
-                    Reason::NO_RESOURCES => Loss::NoRoom,
-                    _ => Loss::Unexpected,
-                })
-            }
-        }
-    }
-
-    fn addressee(&self, message: &Message, from: &Destination) -> Option<u32> {
-        let holder = |claim| self.claims.get(&claim).copied();
-        let id = match &message.body {
-            Body::Request(_) | Body::Lookup(_) => holder(Claim::all_of(message, from)[0]?)?,
-            Body::Reject(why) if message.receiver == 0 => {
-                holder(Claim::Number(why.adapter, message.sender))?
-            }
-            _ => message.receiver,
-        };
-        self.machine(id)?.is_from_peer(message).then_some(id)
-    }
-
-    fn deliver(
-        &mut self,
-        id: u32,
-        message: &Message,
-        from: &Destination,
-    ) -> Result<Uptake, Reason> {
-        let state = self.machine(id).map(Machine::state);
-        let is_new_reply =
-            state == Some(State::RequestSent) && matches!(message.body, Body::Reply(_));
-        if is_new_reply {
-            match self.claim(id, Claim::all_of(message, from)) {
-                Ok(()) => {}
-                Err(Reason::NO_RESOURCES) => return Ok(Uptake::PutOff),
-                Err(reason) => {
-                    let _ = self.step(id, |machine| Ok(machine.on_refused_reply(reason)));
-                    return Err(reason);
-                }
-            }
-        }
-        let Some(end) = self.ends.get_mut(&id) else {
-            return Ok(Uptake::New);
-        };
-        let effects = end.machine.on_message(message);
-        self.apply(id, &effects);
-        Ok(if effects.is_repeat {
-            Uptake::Repeat
-        } else {
-            Uptake::New
-        })
-    }
-
-    /// Makes `claims` those of an end.
-    ///
-    /// A peer that uses a QP again has forgotten its old connection, which is therefore ended.
-    fn claim(&mut self, id: u32, claims: [Option<Claim>; 2]) -> Result<(), Reason> {
-        if let Some(&old) = claims
-            .iter()
-            .flatten()
-            .find_map(|claim| self.claims.get(claim))
-        {
-            let _ = self.step(old, Machine::disconnect);
-            return Err(Reason::STALE);
-        }
-        let reserve = || RBTreeNodeReservation::new(GFP_KERNEL).map_err(|_| Reason::NO_RESOURCES);
-        let (nodes, end) = ([reserve()?, reserve()?], self.ends.get_mut(&id));
-        end.ok_or(Reason::STALE)?.claims = claims;
-        for (node, claim) in nodes.into_iter().zip(claims.into_iter().flatten()) {
-            self.claims.insert(node.into_node(claim, id));
-        }
-        Ok(())
-    }
-
-    /// Starts a conversation for the service that `message` asks for.
-    fn admit(&mut self, message: &Message, from: &Destination) -> Result<Uptake, Reason> {
-        let port = self
-            .device
-            .port(from.address.port)
-            .map_err(|_| Reason::BAD_GID)?;
-        let service_id = match &message.body {
-            Body::Request(request) => {
-                let path = &request.path;
-                let indices = port.find_gid(path.dgid).and(port.find_pkey(path.pkey));
-                indices.map_err(|_| Reason::BAD_GID)?;
-                if path.mtu.code() > port.attr().max_mtu.code() {
-                    return Err(Reason::BAD_MTU);
-                }
-                request.service_id
-            }
-            Body::Lookup(lookup) => lookup.service_id,
-            _ => return Err(Reason::NO_SERVICE),
-        };
-        let room = self
-            .services
-            .make_room(service_id)
-            .ok_or(Reason::NO_SERVICE)?;
-        let Ok(room) = room else {
-            return Ok(Uptake::PutOff);
-        };
-
-        let adapter = self.device.attr().node_guid;
-        let start = |id| Some((Machine::receive(id, adapter, message)?, Effects::default()));
-        let id = self.open(*from, start).map_err(|_| Reason::NO_RESOURCES)?;
-        if let Err(reason) = self.claim(id, Claim::all_of(message, from)) {
-            let _ = self.step(id, |machine| Ok(machine.forget()));
-            self.release(id);
-            return Err(reason);
-        }
-        let arrival = KBox::write(
-            room,
-            Arrival {
-                id,
-                message: *message,
-                from: *from,
-            },
-        );
-        self.services.push(service_id, arrival);
-        Ok(Uptake::New)
     }
 }

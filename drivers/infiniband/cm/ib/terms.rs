@@ -24,6 +24,8 @@ pub(crate) struct Terms {
     pub(crate) first_psn: Psn,
     pub(crate) max_peer_reads: u8,
     pub(crate) max_reads: u8,
+    /// Whether the peer has offered an alternate path, which is not loaded.
+    pub(crate) has_alternate_path: bool,
     retries: Retries,
     ack_timeout: AckTimeout,
     /// The other QP, and the sequence number that it expects first.
@@ -47,6 +49,7 @@ impl Terms {
             first_psn: request.first_psn,
             max_peer_reads: request.offer.max_peer_reads,
             max_reads: request.offer.max_reads,
+            has_alternate_path: request.has_alternate_path,
             retries: request.retries,
             ack_timeout: request.ack_timeout,
             peer: None,

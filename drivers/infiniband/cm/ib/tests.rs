@@ -4,6 +4,7 @@
 
 use crate::{manager::Running, *};
 use ib_core::{
+    mad::Party,
     sa::{IbPathRecord, PathRecord},
     testing::{Options, TestDevice},
     verbs::QpState,
@@ -204,7 +205,14 @@ mod suite {
             private: Private::NONE,
         };
         let (device, path) = (bench.card.device(), bench.path()?);
-        let mut asker = Endpoint::look_up(device, PortNum::FIRST, &path, &lookup, bench.notify())?;
+        let mut asker = Endpoint::look_up(
+            Party(1),
+            device,
+            PortNum::FIRST,
+            &path,
+            &lookup,
+            bench.notify(),
+        )?;
         let place = Ok((Qpn::from_low_bits(9), Qkey(5)));
         bench.incoming()?.endpoint.answer(place, Private::NONE)?;
         assert!(matches!(next(|| asker.next_event())?, Event::Answered(it) if it.place == place));

@@ -15,6 +15,12 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 type Data = [u8; MAD_LEN - HEADER_LEN];
 
+const VENDOR_MASK: u32 = 0x00ff_ffff;
+
+/// A reply's "Failover Accepted" field, and its code for "not supported".
+const FAILOVER_MASK: u8 = 3 << 1;
+const NO_FAILOVER: u8 = 1 << 1;
+
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Datagram {
@@ -47,7 +53,8 @@ struct RequestLayout {
     hop_limit: u8,
     sl_and_locality: u8,
     ack_timeout: u8,
-    alternate_path: [u8; 44],
+    alternate_slid: U16,
+    rest_of_alternate_path: [u8; 42],
     private: [u8; 92],
 }
 
@@ -68,7 +75,8 @@ struct ReplyLayout {
     private: [u8; 196],
 }
 
-/// A receipt has the same start, with a code of time in place of the length.
+/// A receipt has the same start, with a code of time in place of the length, and so has a path
+/// response, with its status there.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct RejectLayout {
@@ -129,6 +137,8 @@ impl Kind {
     const DISCONNECTED: Self = Self(0x16);
     const LOOKUP: Self = Self(0x17);
     const ANSWER: Self = Self(0x18);
+    const LOAD_PATH: Self = Self(0x19);
+    const PATH_RESPONSE: Self = Self(0x1a);
 
     /// The specification's names for all kinds, in the order of their attributes.
     pub const NAMES: [&str; 11] = [
@@ -149,7 +159,7 @@ impl Kind {
 /// Why a datagram is no [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// It is of an unknown kind, or about alternate paths.
+    /// It is of an unknown kind.
     Unknown,
     /// It is a request for what cannot be.
     Impossible(Reason),
@@ -228,6 +238,7 @@ impl RequestLayout {
         let lid = |lid: Lid| U16::new(if is_local { lid } else { Lid::PERMISSIVE }.0);
         Self {
             sender,
+            vendor: (offer.ece.vendor_id & VENDOR_MASK).into(),
             service_id: request.service_id.into(),
             adapter: request.adapter.0.into(),
             qpn_and_peer_reads: pack(offer.qpn.get(), offer.max_peer_reads),
@@ -258,7 +269,7 @@ impl RequestLayout {
         }
     }
 
-    fn read(&self) -> Result<Request, Reason> {
+    fn read(&self, attr_mod: u32) -> Result<Request, Reason> {
         let (first, last) = (
             self.patience_transport_and_flow_control,
             self.cm_retries_srq_and_extension,
@@ -282,6 +293,10 @@ impl RequestLayout {
                 has_flow_control: first & 1 != 0,
                 rnr_retries: Retries::from_low_bits(self.mtu_and_rnr_retries),
                 has_srq: last & 8 != 0,
+                ece: Ece {
+                    vendor_id: self.vendor.get() & VENDOR_MASK,
+                    attr_mod,
+                },
             },
             first_psn: Psn::from_low_bits(first_psn),
             retries: Retries::from_low_bits(second),
@@ -306,6 +321,7 @@ impl RequestLayout {
                 rate: Rate::from_code(rate & 0x3f).unwrap_or(Rate::PORT),
                 packet_lifetime: ack_timeout.get().saturating_sub(1),
             },
+            has_alternate_path: self.alternate_slid.get() != 0,
             private: Private(self.private),
         })
     }
@@ -313,22 +329,22 @@ impl RequestLayout {
 
 impl ReplyLayout {
     fn new(sender: U32, receiver: U32, reply: &Reply) -> Self {
-        let (offer, qpn) = (&reply.offer, pack(reply.offer.qpn.get(), 0));
-        let (qpn, xrc_qpn) = if reply.is_xrc {
-            (U32::ZERO, qpn)
-        } else {
-            (qpn, U32::ZERO)
-        };
+        let (offer, qpn) = (&reply.offer, reply.offer.qpn.get());
+        let (qpn, xrc_qpn) = if reply.is_xrc { (0, qpn) } else { (qpn, 0) };
+        // The vendor's number is spread over three bytes that were once reserved.
+        let [_, high, middle, low] = offer.ece.vendor_id.to_be_bytes();
+        let failover = if reply.lacks_failover { NO_FAILOVER } else { 0 };
         Self {
             sender,
             receiver,
             qkey: U32::ZERO,
-            qpn,
-            xrc_qpn,
-            psn: pack(reply.first_psn.get(), 0),
+            qpn: pack(qpn, high),
+            xrc_qpn: pack(xrc_qpn, middle),
+            psn: pack(reply.first_psn.get(), low),
             max_peer_reads: offer.max_peer_reads,
             max_reads: offer.max_reads,
             ack_delay_failover_and_flow_control: (reply.ack_delay << 3)
+                | failover
                 | u8::from(offer.has_flow_control),
             rnr_retries_and_srq: (offer.rnr_retries.get() << 5) | (u8::from(offer.has_srq) << 4),
             adapter: reply.adapter.0.into(),
@@ -336,7 +352,8 @@ impl ReplyLayout {
         }
     }
 
-    fn read(&self) -> Reply {
+    fn read(&self, attr_mod: u32) -> Reply {
+        let vendor_id = [U32::ZERO, self.qpn, self.xrc_qpn, self.psn].map(|word| unpack(word).1);
         let is_xrc = qpn_in(self.qpn).get() == 0 && qpn_in(self.xrc_qpn).get() != 0;
         Reply {
             adapter: Guid(self.adapter.get()),
@@ -347,10 +364,15 @@ impl ReplyLayout {
                 has_flow_control: self.ack_delay_failover_and_flow_control & 1 != 0,
                 rnr_retries: Retries::from_low_bits(self.rnr_retries_and_srq >> 5),
                 has_srq: self.rnr_retries_and_srq & 0x10 != 0,
+                ece: Ece {
+                    vendor_id: u32::from_be_bytes(vendor_id),
+                    attr_mod,
+                },
             },
             is_xrc,
             first_psn: Psn::from_low_bits(unpack(self.psn).0),
             ack_delay: self.ack_delay_failover_and_flow_control >> 3,
+            lacks_failover: self.ack_delay_failover_and_flow_control & FAILOVER_MASK != 0,
             private: Private(self.private),
         }
     }
@@ -362,11 +384,12 @@ impl Message {
         let Datagram { header, data } = transmute!(*mad);
         let start: RejectLayout = transmute!(data);
         let (mut sender, mut receiver) = (start.sender.get(), start.receiver.get());
+        let attr_mod = header.modifier.get();
         let body = match Kind::of(mad) {
             Kind::REQUEST => {
                 let layout: RequestLayout = transmute!(data);
                 receiver = 0;
-                Body::Request(layout.read().map_err(Fault::Impossible)?)
+                Body::Request(layout.read(attr_mod).map_err(Fault::Impossible)?)
             }
             Kind::RECEIPT => Body::Receipt(Topic::from_byte(start.topic), start.details_len >> 3),
             Kind::REJECT => Body::Reject(Rejection {
@@ -375,7 +398,7 @@ impl Message {
                 adapter: Guid(start.adapter.get()),
                 private: Private(start.private),
             }),
-            Kind::REPLY => Body::Reply(ReplyLayout::read(&transmute!(data))),
+            Kind::REPLY => Body::Reply(ReplyLayout::read(&transmute!(data), attr_mod)),
             Kind::READY => Body::Ready,
             Kind::DISCONNECT => {
                 let BriefLayout { qpn, .. } = transmute!(data);
@@ -403,6 +426,8 @@ impl Message {
                     private: Private(layout.private),
                 })
             }
+            Kind::LOAD_PATH => Body::LoadPath,
+            Kind::PATH_RESPONSE => Body::PathResponse(PathStatus(start.details_len)),
             _ => return Err(Fault::Unknown),
         };
         Ok(Self {
@@ -478,9 +503,23 @@ impl Message {
                 };
                 (Kind::ANSWER, transmute!(layout))
             }
+            Body::LoadPath => (Kind::LOAD_PATH, brief(Qpn::default())),
+            Body::PathResponse(status) => {
+                let layout = RejectLayout {
+                    sender,
+                    receiver,
+                    details_len: status.0,
+                    ..RejectLayout::new_zeroed()
+                };
+                (Kind::PATH_RESPONSE, transmute!(layout))
+            }
         };
         let mut header = Header::new(Class::CM, CLASS_VERSION, Method::SEND, kind.0);
         header.tid.set(self.tid);
+        if let Body::Request(Request { offer, .. }) | Body::Reply(Reply { offer, .. }) = &self.body
+        {
+            header.modifier.set(offer.ece.attr_mod);
+        }
         transmute!(Datagram { header, data })
     }
 }

@@ -110,6 +110,8 @@ pub struct Machine {
     own_qpn: Qpn,
     peer_qpn: Qpn,
     service_id: u64,
+    /// Whether its QP is an XRC target, which serves on when its user has gone.
+    is_xrc_target: bool,
     /// How long an answer may take, and how often a message is sent again.
     patience_ms: u32,
     retries: u8,
@@ -135,6 +137,7 @@ impl Machine {
             own_qpn: Qpn::default(),
             peer_qpn: Qpn::default(),
             service_id,
+            is_xrc_target: false,
             patience_ms: millis(Patience::USUAL.requester),
             retries: Patience::USUAL.retries,
             time_wait_ms: 0,
@@ -170,6 +173,7 @@ impl Machine {
         let this = match &first.body {
             Body::Request(request) => Self {
                 peer_qpn: request.offer.qpn,
+                is_xrc_target: request.transport == Transport::Xrc,
                 patience_ms: millis(request.patience.responder.min(LONGEST_TIME)),
                 retries: request.patience.retries,
                 time_wait_ms: millis(request.ack_timeout.get().min(LONGEST_TIME)),
@@ -196,6 +200,15 @@ impl Machine {
         matches!(
             self.state,
             RequestSent | RequestReceived | ReplySent | ReplyReceived | Established
+        )
+    }
+
+    /// Whether it waits for an answer from the other end.
+    pub fn is_asking(&self) -> bool {
+        use State::*;
+        matches!(
+            self.state,
+            RequestSent | ReplySent | DisconnectSent | LookupSent
         )
     }
 
@@ -326,10 +339,12 @@ impl Machine {
         ))
     }
 
-    /// Takes the shortest way to the end that leaves the other end knowing of it.
+    /// Takes the shortest way to the end that leaves the other end knowing of it. An XRC target's
+    /// connection is left standing.
     pub fn close(&mut self) -> Effects {
         let farewell = match self.state {
             State::RequestSent => self.reject(Reason::TIMEOUT, Private::NONE),
+            State::Established if self.is_xrc_target => Ok(self.forget()),
             State::Established | State::DisconnectReceived => self.disconnect(),
             State::LookupReceived => self.answer(Err(Denial::REFUSED), Private::NONE),
             State::LookupSent => Ok(self.forget()),
@@ -347,7 +362,7 @@ impl Machine {
     pub fn on_timeout(&mut self) -> Effects {
         use State::*;
         match self.state {
-            RequestSent | ReplySent | DisconnectSent | LookupSent if self.retries_left > 0 => {
+            _ if self.is_asking() && self.retries_left > 0 => {
                 self.retries_left -= 1;
                 Effects {
                     timer: Timer::Start(self.wait_ms),
@@ -441,6 +456,22 @@ impl Machine {
             }
             (DisconnectSent, Body::Disconnected) => {
                 self.enter(TimeWait).telling(Event::Disconnected)
+            }
+
+            (ReplySent | Established, Body::LoadPath) => {
+                let refusal = Message {
+                    tid: message.tid,
+                    sender: self.own_id,
+                    receiver: message.sender,
+                    body: Body::PathResponse(PathStatus::UNSUPPORTED),
+                };
+                Effects {
+                    send: Some(refusal.to_mad()),
+                    ..Effects::default()
+                }
+            }
+            (_, Body::LoadPath) => {
+                Self::repeat(message.rebuff(Reason::STALE).map(|it| it.to_mad()))
             }
 
             (LookupSent, Body::Answer(answer)) => {

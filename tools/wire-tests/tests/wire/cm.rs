@@ -50,6 +50,7 @@ fn reply() -> Reply {
         is_xrc: false,
         first_psn: request().first_psn,
         ack_delay: 15,
+        lacks_failover: false,
         private: Private::join(&[b"wel", b"come"]).unwrap(),
     }
 }
@@ -135,6 +136,82 @@ fn a_reply_has_its_fields_where_the_specification_does() {
         (60, b"welcome"),
     ]);
     assert_eq!(asked().1.accept(&reply()).unwrap().send, Some(expected));
+}
+
+#[test]
+fn a_vendors_options_are_where_the_specification_has_them() {
+    let ece = Ece {
+        vendor_id: 0x0a_0b0c,
+        attr_mod: 0x0102_0304,
+    };
+    let (mut request, mut reply) = (request(), reply());
+    (request.offer.ece, reply.offer.ece) = (ece, ece);
+    let asking = Machine::request(ASKER, &request).1.send.unwrap();
+    assert_eq!(asking[20..24], [1, 2, 3, 4]);
+    assert_eq!(asking[28..32], [0, 0xa, 0xb, 0xc]);
+    assert_eq!(
+        Message::parse(&asking).unwrap().body,
+        Body::Request(request)
+    );
+    let answer = asked().1.accept(&reply).unwrap().send.unwrap();
+    assert_eq!(answer[20..24], [1, 2, 3, 4]);
+    assert_eq!([answer[39], answer[43], answer[47]], [0xa, 0xb, 0xc]);
+    assert_eq!(Message::parse(&answer).unwrap().body, Body::Reply(reply));
+}
+
+#[test]
+fn an_alternate_path_in_a_request_is_seen_and_can_be_turned_down() {
+    let mut mad = request_bytes();
+    mad[121] = 5;
+    assert!(!request().has_alternate_path);
+    assert!(
+        matches!(Message::parse(&mad).unwrap().body, Body::Request(it) if it.has_alternate_path)
+    );
+    let reply = Reply {
+        lacks_failover: true,
+        ..reply()
+    };
+    let answer = asked().1.accept(&reply).unwrap().send.unwrap();
+    assert_eq!((answer[50] >> 1) & 3, 1);
+}
+
+#[test]
+fn a_later_alternate_path_is_refused_and_the_connection_stays() {
+    let (_, mut answerer) = connected();
+    let ids = |first, second| [[first; 4], [second; 4]].concat();
+    let offer = mad_with(&[(0, &HEADER), (15, &[9, 0, 0x19]), (24, &ids(0x11, 0x22))]);
+    let offer = Message::parse(&offer).unwrap();
+    let refusal = |status| {
+        let (start, status) = ([9, 0, 0x1a], [status]);
+        Some(mad_with(&[
+            (0, &HEADER),
+            (15, &start),
+            (24, &ids(0x22, 0x11)),
+            (33, &status),
+        ]))
+    };
+    assert_eq!(answerer.on_message(&offer).send, refusal(2));
+    assert_eq!(answerer.state(), State::Established);
+    assert_eq!(
+        offer.rebuff(Reason::STALE).map(|it| it.to_mad()),
+        refusal(1)
+    );
+}
+
+#[test]
+fn an_xrc_target_is_closed_without_a_word() {
+    let request = Request {
+        transport: Transport::Xrc,
+        ..request()
+    };
+    let first = sent(Machine::request(ASKER, &request).1);
+    let mut target = Machine::receive(ANSWERER, Guid(0xbb), &first).unwrap();
+    let _ = target.accept(&reply()).and_then(|_| target.establish());
+    assert_eq!((target.close().send, target.state()), (None, State::Closed));
+    assert!(matches!(
+        sent(connected().1.close()).body,
+        Body::Disconnect(_)
+    ));
 }
 
 #[test]

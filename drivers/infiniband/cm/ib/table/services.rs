@@ -2,14 +2,21 @@
 
 //! The services of a device, and the requests that wait for them.
 
+use super::party_of;
 use core::{mem::MaybeUninit, ops::RangeInclusive};
-use ib_core::mad::Destination;
+use ib_core::mad::{Destination, Party};
 use ib_wire::cm::Message;
-use kernel::{prelude::*, rbtree::RBTree};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+};
 use kernel_ext::workqueue::Trigger;
 
-/// The most requests that wait for one listener.
-const BACKLOG: usize = 1024;
+/// The most requests of one peer that wait for one listener.
+const PEER_BACKLOG: usize = 1024;
+
+/// While so many wait for a listener, it has room only for peers that have none waiting.
+const BACKLOG: usize = 65_536;
 
 /// The first message of a conversation.
 pub(crate) struct Arrival {
@@ -21,8 +28,56 @@ pub(crate) struct Arrival {
 struct Service {
     first: u64,
     notify: Trigger,
-    /// Oldest first.
-    waiting: KVec<KBox<Arrival>>,
+    /// By the order of their coming.
+    waiting: RBTree<u64, KBox<Arrival>>,
+    arrived: u64,
+    len: usize,
+    /// How many of them each peer has, if any.
+    shares: RBTree<Party, usize>,
+}
+
+/// All the memory that a request needs in order to wait.
+pub(super) struct Room {
+    arrival: KBox<MaybeUninit<Arrival>>,
+    place: RBTreeNodeReservation<u64, KBox<Arrival>>,
+    share: RBTreeNodeReservation<Party, usize>,
+}
+
+impl Service {
+    fn make_room(&self, from: &Destination) -> Result<Room> {
+        let is_full = |&share: &usize| share >= PEER_BACKLOG || self.len >= BACKLOG;
+        if self.shares.get(&party_of(from)).is_some_and(is_full) {
+            return Err(ENOMEM);
+        }
+        Ok(Room {
+            arrival: KBox::new_uninit(GFP_KERNEL)?,
+            place: RBTreeNodeReservation::new(GFP_KERNEL)?,
+            share: RBTreeNodeReservation::new(GFP_KERNEL)?,
+        })
+    }
+
+    fn push(&mut self, room: Room, arrival: Arrival) {
+        let peer = party_of(&arrival.from);
+        let share = self.shares.get(&peer).map_or(1, |share| share + 1);
+        self.shares.insert(room.share.into_node(peer, share));
+        (self.arrived, self.len) = (self.arrived + 1, self.len + 1);
+        let arrival = KBox::write(room.arrival, arrival);
+        self.waiting
+            .insert(room.place.into_node(self.arrived, arrival));
+        self.notify.schedule();
+    }
+
+    fn pop(&mut self) -> Option<KBox<Arrival>> {
+        let (_, oldest) = self.waiting.cursor_front_mut()?.remove_current();
+        let (_, arrival) = oldest.to_key_value();
+        let peer = party_of(&arrival.from);
+        match self.shares.get_mut(&peer) {
+            Some(share @ 2..) => *share -= 1,
+            _ => drop(self.shares.remove(&peer)),
+        }
+        self.len -= 1;
+        Some(arrival)
+    }
 }
 
 /// Ranges of service ids, by the last of each.
@@ -52,42 +107,34 @@ impl Services {
         let service = Service {
             first: *ids.start(),
             notify,
-            waiting: KVec::new(),
+            waiting: RBTree::new(),
+            arrived: 0,
+            len: 0,
+            shares: RBTree::new(),
         };
         self.0
             .try_create_and_insert(*ids.end(), service, GFP_KERNEL)
             .map(drop)
     }
 
-    /// Returns what still waits for the range that ends with `last`.
-    pub(crate) fn remove(&mut self, last: u64) -> KVec<KBox<Arrival>> {
-        self.0
-            .remove(&last)
-            .map(|service| service.waiting)
-            .unwrap_or_default()
+    /// Frees the range that ends with `last`, for which nothing waits.
+    pub(crate) fn remove(&mut self, last: u64) {
+        self.0.remove(&last);
     }
 
-    /// Room for one more request, or `None` if nobody listens for `id`.
-    pub(super) fn make_room(&mut self, id: u64) -> Option<Result<KBox<MaybeUninit<Arrival>>>> {
-        let waiting = &mut self.serving(id)?.waiting;
-        let has_room = waiting.len() < BACKLOG && waiting.reserve(1, GFP_KERNEL).is_ok();
-        Some(
-            KBox::new_uninit(GFP_KERNEL)
-                .ok()
-                .filter(|_| has_room)
-                .ok_or(ENOMEM),
-        )
+    /// Room for one more request of `from`, or `None` if nobody listens for `id`.
+    pub(super) fn make_room(&mut self, id: u64, from: &Destination) -> Option<Result<Room>> {
+        Some(self.serving(id)?.make_room(from))
     }
 
-    /// Follows [`Self::make_room`].
-    pub(super) fn push(&mut self, id: u64, arrival: KBox<Arrival>) {
+    pub(super) fn push(&mut self, id: u64, room: Room, arrival: Arrival) {
         if let Some(service) = self.serving(id) {
-            let _ = service.waiting.push_within_capacity(arrival);
-            service.notify.schedule();
+            service.push(room, arrival);
         }
     }
 
+    /// The oldest request for the range that ends with `last`.
     pub(crate) fn pop(&mut self, last: u64) -> Option<KBox<Arrival>> {
-        self.0.get_mut(&last)?.waiting.remove(0).ok()
+        self.0.get_mut(&last)?.pop()
     }
 }
