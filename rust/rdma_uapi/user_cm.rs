@@ -30,6 +30,7 @@ pub mod command {
         DISCONNECT = 10,
         INIT_QP_ATTR = 11,
         GET_EVENT = 12,
+        GET_OPTION = 13,
         SET_OPTION = 14,
         NOTIFY = 15,
         JOIN_IP_MCAST = 16,
@@ -39,7 +40,8 @@ pub mod command {
         BIND = 20,
         RESOLVE_ADDR = 21,
         JOIN_MCAST = 22,
-        LAST = 24,
+        RESOLVE_IB_SERVICE = 23,
+        WRITE_CM_EVENT = 24,
     }
 }
 
@@ -61,6 +63,10 @@ pub mod event {
         MULTICAST_ERROR = 13,
         ADDR_CHANGE = 14,
         TIMEWAIT_EXIT = 15,
+        ADDRINFO_RESOLVED = 16,
+        ADDRINFO_ERROR = 17,
+        USER = 18,
+        INTERNAL = 19,
     }
 }
 
@@ -81,6 +87,15 @@ pub mod query {
         ADDR = 0,
         PATH = 1,
         GID = 2,
+        IB_SERVICE = 3,
+    }
+}
+
+/// What `RESOLVE_IB_SERVICE` can go by.
+pub mod service_flag {
+    numbers! { u32:
+        ID = 1,
+        NAME = 2,
     }
 }
 
@@ -149,6 +164,31 @@ structs! {
         reserved: u32,
         src_addr: AnyAddress,
         dst_addr: AnyAddress,
+    }
+
+    /// `RESOLVE_IB_SERVICE`.
+    struct ResolveService[88] {
+        id: u32,
+        reserved: u32,
+        service_id: u64,
+        service_name: [[u8; 32]; 2],
+        flags: u32,
+        reserved1: u32,
+    }
+
+    /// What the response to a `QUERY` of services starts with. Their records follow.
+    struct ServiceInfo[8] {
+        num_service_recs: u32,
+        reserved: u32,
+    }
+
+    /// `WRITE_CM_EVENT`, as far as it is passed on.
+    struct WriteEvent[24] {
+        id: u32,
+        reserved: u32,
+        event: u32,
+        status: i32,
+        arg: u64,
     }
 
     /// A path. The LIDs, the flow label and the P_Key are big-endian.
@@ -254,14 +294,20 @@ structs! {
         reserved: [u8; 7],
     }
 
-    /// `CONNECT`, without the vendor's options that may follow.
+    /// A vendor's options.
+    struct Ece[8] {
+        vendor_id: u32,
+        attr_mod: u32,
+    }
+
+    /// `CONNECT`. An [`Ece`] may follow.
     struct Connect[280] {
         conn_param: ConnParam,
         id: u32,
         reserved: u32,
     }
 
-    /// `ACCEPT`, without them too.
+    /// `ACCEPT`. So it may here.
     struct Accept[288] {
         uid: u64,
         connect: Connect,
@@ -333,7 +379,7 @@ structs! {
         status: i32,
         param: UdParam,
         reserved: u32,
-        ece: [u32; 2],
+        ece: Ece,
     }
 
     /// `SET_OPTION`.

@@ -2,7 +2,7 @@
 
 //! Devices of the class `misc`.
 
-use super::{FileKind, Operations};
+use super::{FileKind, Number, Operations};
 use crate::{
     bindings,
     sysfs::{Added, Directory},
@@ -22,7 +22,7 @@ pub struct Misc {
 
 // SAFETY: Any thread may deregister it.
 unsafe impl Send for Misc {}
-// SAFETY: It has no methods.
+// SAFETY: Its method only reads what does not change.
 unsafe impl Sync for Misc {}
 
 impl Misc {
@@ -51,6 +51,13 @@ impl Misc {
         // SAFETY: It is registered until `drop`, which removes the attributes first.
         this.attributes = Some(unsafe { attributes.add_to_device((*device).this_device) }?);
         Ok(this)
+    }
+
+    /// Its number.
+    pub fn number(&self) -> Number {
+        // SAFETY: The device is valid, and keeps its minor while it is registered.
+        let minor = unsafe { (*self.raw.get()).minor };
+        Number::new(bindings::MISC_MAJOR, minor.unsigned_abs())
     }
 }
 

@@ -2,14 +2,18 @@
 
 //! Asking a network namespace about its interfaces, addresses and routes.
 
-use crate::{bindings, workqueue::Trigger};
+use crate::bindings;
 use core::{
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::RangeInclusive,
     ptr,
 };
-use kernel::{container_of, error::to_result, prelude::*, sync::Arc, types::Opaque};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+mod watch;
+
+pub use watch::LinkWatch;
 
 const MAX_ADDRESS_LEN: usize = bindings::MAX_ADDR_LEN as usize;
 
@@ -19,7 +23,7 @@ pub struct Link(bindings::kext_link);
 
 impl Link {
     fn empty() -> Self {
-        // SAFETY: It holds only integers.
+        // SAFETY: It holds only integers and Booleans.
         Self(unsafe { mem::zeroed() })
     }
 
@@ -31,6 +35,16 @@ impl Link {
     /// Its `ARPHRD_*` number.
     pub fn hardware_type(&self) -> u16 {
         self.0.type_
+    }
+
+    /// Whether it has been set up.
+    pub fn is_up(&self) -> bool {
+        self.0.is_up
+    }
+
+    /// Whether it is a bond of others.
+    pub fn is_bond(&self) -> bool {
+        self.0.is_bond
     }
 
     fn cut<'a>(&self, address: &'a [u8]) -> &'a [u8] {
@@ -54,6 +68,8 @@ pub struct Route {
     pub source: IpAddr,
     /// The interface to send on.
     pub link: Link,
+    /// Whether the next hop is a router.
+    pub has_gateway: bool,
     next_hop: Option<[u8; MAX_ADDRESS_LEN]>,
 }
 
@@ -88,6 +104,11 @@ impl Namespace {
         )?)
     }
 
+    /// A number that no other namespace has while this one lives.
+    pub fn key(&self) -> usize {
+        self.0.addr()
+    }
+
     /// The ports that it gives to sockets that do not ask for one.
     pub fn local_ports(&self) -> RangeInclusive<u16> {
         let (mut low, mut high) = (0, 0);
@@ -102,29 +123,22 @@ impl Namespace {
         unsafe { bindings::kext_net_binds_v6_only(self.0) }
     }
 
-    fn link_from(&self, index: u32) -> Option<Link> {
-        let mut link = Link::empty();
-        // SAFETY: The namespace is valid, and `link` is valid for writes.
-        unsafe { bindings::kext_net_link_from(self.0, index as usize, &mut link.0) }.then_some(link)
-    }
-
-    /// Its interfaces.
-    pub fn links(&self) -> impl Iterator<Item = Link> + '_ {
-        core::iter::successors(self.link_from(1), |last| self.link_from(last.index() + 1))
-    }
-
     /// The interface with this index.
     pub fn link(&self, index: u32) -> Option<Link> {
-        self.link_from(index).filter(|link| link.index() == index)
+        let mut link = Link::empty();
+        // SAFETY: The namespace is valid, and `link` is valid for writes.
+        unsafe { bindings::kext_net_link(self.0, index as c_int, &mut link.0) }.then_some(link)
     }
 
-    /// The interface that has `address`. Unless `scope` is 0, an IPv6 address is looked for only on
-    /// the one with that index.
+    /// The interface that has `address`. Unless `scope` is 0, it is looked for only on the one with
+    /// that index.
     pub fn owner_of(&self, address: IpAddr, scope: u32) -> Option<Link> {
         // SAFETY: The namespace is valid, and an IPv6 address is as long as the helper reads.
         let index = unsafe {
             match address {
-                IpAddr::V4(it) => bindings::kext_net_owner_of_ipv4(self.0, it.to_bits().to_be()),
+                IpAddr::V4(it) => {
+                    bindings::kext_net_owner_of_ipv4(self.0, it.to_bits().to_be(), scope as c_int)
+                }
                 IpAddr::V6(it) => {
                     bindings::kext_net_owner_of_ipv6(self.0, it.octets().as_ptr(), scope as c_int)
                 }
@@ -133,17 +147,44 @@ impl Namespace {
         self.link(index.unsigned_abs())
     }
 
+    /// Whether the routes lead from `source` to `destination` through `link`.
+    pub fn leads_to(&self, source: IpAddr, destination: IpAddr, link: &Link) -> bool {
+        let (net, index) = (self.0, link.0.index);
+        match (source, destination) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => {
+                let (from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
+                // SAFETY: The namespace is valid.
+                unsafe { bindings::kext_net_leads_to_ipv4(net, from, to, index) }
+            }
+            (IpAddr::V6(from), IpAddr::V6(to)) => {
+                let (from, to) = (from.octets(), to.octets());
+                // SAFETY: The namespace is valid, and the addresses are as long as the helper reads.
+                unsafe { bindings::kext_net_leads_to_ipv6(net, from.as_ptr(), to.as_ptr(), index) }
+            }
+            _ => false,
+        }
+    }
+
     /// Finds the way from `source`, which may be unspecified, out of the interface with index
     /// `link` or else of any. Fails with `EINVAL` if the two addresses are of different families.
     pub fn route(&self, source: IpAddr, destination: IpAddr, link: u32) -> Result<Route> {
         let (index, mut link, mut hop) = (link.try_into()?, Link::empty(), [0; MAX_ADDRESS_LEN]);
         let (net, out, hop_out) = (self.0, &raw mut link.0, hop.as_mut_ptr());
+        let mut has_gateway = false;
         let (status, source) = match (source, destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 let (mut from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
                 // SAFETY: The namespace is valid, and the helper writes no more than there is.
                 let status = unsafe {
-                    bindings::kext_net_route_ipv4(net, &mut from, to, index, out, hop_out)
+                    bindings::kext_net_route_ipv4(
+                        net,
+                        &mut from,
+                        to,
+                        index,
+                        out,
+                        hop_out,
+                        &mut has_gateway,
+                    )
                 };
                 (status, Ipv4Addr::from_bits(u32::from_be(from)).into())
             }
@@ -151,8 +192,16 @@ impl Namespace {
                 let (mut from, to) = (from.octets(), to.octets());
                 // SAFETY: As above.
                 let status = unsafe {
-                    let from = from.as_mut_ptr();
-                    bindings::kext_net_route_ipv6(net, from, to.as_ptr(), index, out, hop_out)
+                    let (from, to) = (from.as_mut_ptr(), to.as_ptr());
+                    bindings::kext_net_route_ipv6(
+                        net,
+                        from,
+                        to,
+                        index,
+                        out,
+                        hop_out,
+                        &mut has_gateway,
+                    )
                 };
                 (status, Ipv6Addr::from(from).into())
             }
@@ -162,6 +211,7 @@ impl Namespace {
         Ok(Route {
             source,
             link,
+            has_gateway,
             next_hop: (status > 0).then_some(hop),
         })
     }
@@ -171,66 +221,5 @@ impl Drop for Namespace {
     fn drop(&mut self) {
         // SAFETY: By the type invariant.
         unsafe { bindings::kext_put_net(self.0) }
-    }
-}
-
-struct Watcher {
-    notifier: Opaque<bindings::notifier_block>,
-    notify: Trigger,
-}
-
-/// Schedules a trigger whenever a bond fails over, or an interface changes its hardware address.
-/// Creating and dropping it take RTNL.
-///
-/// # Invariants
-///
-/// The notifier is registered.
-pub struct AddressWatch(Pin<KBox<Watcher>>);
-
-// SAFETY: A notifier may be unregistered from any thread.
-unsafe impl Send for AddressWatch {}
-// SAFETY: It has no methods.
-unsafe impl Sync for AddressWatch {}
-
-impl AddressWatch {
-    /// Starts watching.
-    pub fn new(notify: Trigger) -> Result<Self> {
-        let notifier = Opaque::new(bindings::notifier_block {
-            notifier_call: Some(Self::notify),
-            next: ptr::null_mut(),
-            priority: 0,
-        });
-        let watcher = KBox::pin(Watcher { notifier, notify }, GFP_KERNEL)?;
-        // SAFETY: It stays in place until `drop` unregisters it.
-        to_result(unsafe { bindings::register_netdevice_notifier(watcher.notifier.get()) })?;
-        Ok(Self(watcher))
-    }
-
-    /// # Safety
-    ///
-    /// Only the network core may call it, for the notifier of a `Watcher`.
-    unsafe extern "C" fn notify(
-        notifier: *mut bindings::notifier_block,
-        event: c_ulong,
-        _details: *mut c_void,
-    ) -> c_int {
-        let watched = [
-            bindings::netdev_cmd_NETDEV_BONDING_FAILOVER,
-            bindings::netdev_cmd_NETDEV_CHANGEADDR,
-        ];
-        if watched.iter().any(|&it| it as c_ulong == event) {
-            // SAFETY: The watcher lives while its notifier is registered.
-            unsafe { &*container_of!(Opaque::cast_from(notifier), Watcher, notifier) }
-                .notify
-                .schedule();
-        }
-        bindings::NOTIFY_DONE as c_int
-    }
-}
-
-impl Drop for AddressWatch {
-    fn drop(&mut self) {
-        // SAFETY: It is registered by the type invariant. This waits for calls that are running.
-        unsafe { bindings::unregister_netdevice_notifier(self.0.notifier.get()) };
     }
 }

@@ -227,6 +227,10 @@ impl Address {
         self.size() == other.size()
     }
 
+    pub(crate) fn has_host_of(&self, other: &Self) -> bool {
+        self.has_family_of(other) && self.host() == other.host() && self.scope() == other.scope()
+    }
+
     /// Whether it names no interface in particular, as a loopback address does not either.
     pub(crate) fn is_wildcard(&self) -> bool {
         self.host().is_unspecified() || self.host().is_loopback()
@@ -265,6 +269,15 @@ impl Address {
         }
     }
 
+    /// Nothing but its family.
+    pub(crate) fn blank(&self) -> Self {
+        match self {
+            Self::Ip(SocketAddr::V4(_)) => Self::ANY,
+            Self::Ip(SocketAddr::V6(_)) => Self::Ip((Ipv6Addr::UNSPECIFIED, 0).into()),
+            Self::Ib(_) => Self::Ib(IbAddress::default()),
+        }
+    }
+
     pub(crate) const ANY: Self = Self::Ip(SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0));
 
     pub(crate) fn at_loopback(self) -> Self {
@@ -300,10 +313,12 @@ impl Address {
 
     /// The group that it stands for in `space`, on the link whose broadcast group is `broadcast`.
     ///
-    /// The datagram space has groups of its own, so that they do not reach IPoIB.
+    /// The datagram space has groups of its own, so that they do not reach IPoIB. A wildcard
+    /// stands for a new group, which has no name yet.
     pub(crate) fn group(&self, space: Space, broadcast: Gid) -> Gid {
         const ASSIGNED_BY_MANAGER: u128 = 0xff10_a01b << 96;
         let (signature, group) = match (self, self.host()) {
+            _ if self.is_wildcard() => return Gid::default(),
             (Self::Ib(address), _) => return address.gid,
             (_, IpAddr::V6(it)) if it.to_bits() & (0xfff0_ffff << 96) == ASSIGNED_BY_MANAGER => {
                 return Gid(it.octets())

@@ -4,17 +4,21 @@
 
 use crate::{
     hub::{Adapter, Hub},
-    ports::Binding,
+    ports::{Binding, Key},
     Address, IbAddress, Place, Space,
 };
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 use ib_cm::{Denial, Incoming, Private, Reason, Wish};
 use ib_core::verbs::QpKind;
-use ib_wire::{cm::IpHeader, Gid};
+use ib_wire::cm::IpHeader;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{net::ip::Namespace, workqueue::Trigger};
 
-/// The most requests that wait for a listener's owner to take them.
+mod entrance;
+
+use entrance::{gid_asked, Entrance};
+
+/// The most requests that wait for a listener's worker, which has its turn after every batch.
 const MAX_WAITING: usize = 1024;
 
 /// What a listener takes, and what has come for it.
@@ -58,20 +62,12 @@ impl Arrival {
 }
 
 pub(crate) fn dispatch(hub: &Hub, adapter: &Arc<Adapter>, incoming: KBox<Incoming>) {
-    let service_id = incoming.wish.service_id();
+    let asking = Asking::new(hub, adapter, &incoming);
     let mut ports = hub.ports.lock();
-    let holders = match Space::from_code(service_id >> 16) {
-        Some(space) => ports.holders_mut((space, service_id as u16)),
-        None => &mut [],
-    };
-    let asking = Asking {
-        hub,
-        adapter,
-        incoming: &incoming,
-    };
-    let found = holders
-        .iter_mut()
-        .find_map(|it| Some((asking.meet(it)?, it.inbox.as_mut()?)));
+    let found = asking.and_then(|asking| {
+        let mut holders = ports.holders_mut(asking.port).iter_mut();
+        holders.find_map(|it| Some((asking.meet(it)?, it.inbox.as_mut()?)))
+    });
     let Some(((place, own, peer), inbox)) = found else {
         let endpoint = &incoming.endpoint;
         let _ = match incoming.wish {
@@ -100,17 +96,49 @@ pub(crate) fn dispatch(hub: &Hub, adapter: &Arc<Adapter>, incoming: KBox<Incomin
     }
 }
 
+/// A request, and where it has come in.
 struct Asking<'a> {
-    hub: &'a Hub,
     adapter: &'a Arc<Adapter>,
     incoming: &'a Incoming,
+    /// What it asks for, in the one namespace that it is for.
+    port: Key,
+    /// Keeps that key from becoming another namespace's.
+    _namespace: Namespace,
+    /// Its addresses and the place of its interface, unless it is one for `AF_IB`.
+    by_ip: Option<(IpHeader, Place)>,
 }
 
-impl Asking<'_> {
+impl<'a> Asking<'a> {
+    /// `None` if it cannot be for anybody.
+    fn new(hub: &Hub, adapter: &'a Arc<Adapter>, incoming: &'a Incoming) -> Option<Self> {
+        let service_id = incoming.wish.service_id();
+        let space = Space::from_code(service_id >> 16)?;
+        let (namespace, by_ip) = match IpHeader::parse(incoming.wish.private()) {
+            Some(header) => {
+                let entrance = Entrance::find(hub, adapter, incoming, header.destination)?;
+                if !entrance.admits(&header) {
+                    return None;
+                }
+                (entrance.namespace, Some((header, entrance.place)))
+            }
+            None => (adapter.device.namespace().ok()?, None),
+        };
+        Some(Self {
+            adapter,
+            incoming,
+            port: Key::new(&namespace, space, service_id as u16),
+            _namespace: namespace,
+            by_ip,
+        })
+    }
+
     /// The place and the two addresses of the request, if `binding` listens for it.
     fn meet(&self, binding: &Binding) -> Option<(Place, Address, Address)> {
         let inbox = binding.inbox.as_ref()?;
-        let is_here = |place: &Place| Arc::ptr_eq(&place.adapter, self.adapter);
+        let is_here = |place: &Place| {
+            Arc::ptr_eq(&place.adapter, self.adapter)
+                && (self.by_ip.is_some() || place.port == self.incoming.port)
+        };
         if !inbox
             .kind
             .is_none_or(|kind| kind == self.incoming.endpoint.qp_kind())
@@ -120,23 +148,7 @@ impl Asking<'_> {
         }
         match binding.address {
             Address::Ip(_) => self.meet_by_ip(binding),
-            Address::Ib(_)
-                if inbox
-                    .place
-                    .as_ref()
-                    .is_some_and(|it| it.port != self.incoming.port) =>
-            {
-                None
-            }
             Address::Ib(own) => self.meet_by_gid(own),
-        }
-    }
-
-    /// The GID that the request is for, which a look-up does not say.
-    fn own_gid(&self) -> Option<Gid> {
-        match &self.incoming.wish {
-            Wish::Connection(request) => Some(request.path.dgid),
-            Wish::Lookup(_) => None,
         }
     }
 
@@ -149,7 +161,7 @@ impl Asking<'_> {
                 .and_then(|port| port.gid(0))
                 .ok()
         };
-        let (gid, pkey) = (self.own_gid().or_else(first)?, wish.pkey());
+        let (gid, pkey) = (gid_asked(wish).or_else(first)?, wish.pkey());
         let mut peer = IbAddress {
             pkey,
             ..IbAddress::default()
@@ -171,23 +183,19 @@ impl Asking<'_> {
     }
 
     fn meet_by_ip(&self, binding: &Binding) -> Option<(Place, Address, Address)> {
-        let IpHeader {
-            source,
-            destination,
-        } = IpHeader::parse(self.incoming.wish.private())?;
-        let is_of_a_host = |address: IpAddr| {
-            !(address.is_unspecified() || address.is_loopback() || address.is_multicast())
-        };
+        let (
+            IpHeader {
+                source,
+                destination,
+            },
+            place,
+        ) = self.by_ip.as_ref()?;
         let wanted = binding.address.host();
         let is_wanted = match binding.address.is_wildcard() {
             true => !binding.is_family_only || wanted.is_ipv4() == destination.is_ipv4(),
-            false => wanted == destination,
+            false => wanted == *destination,
         };
-        if !is_wanted || !is_of_a_host(source.ip()) || !is_of_a_host(destination) {
-            return None;
-        }
-        let place = self.place_in(&binding.namespace, destination)?;
-        if ![0, place.link].contains(&binding.address.scope().ok()?) {
+        if !is_wanted || ![0, place.link].contains(&binding.address.scope().ok()?) {
             return None;
         }
         let scoped = |mut address| {
@@ -199,21 +207,7 @@ impl Asking<'_> {
             }
             Address::Ip(address)
         };
-        let own = SocketAddr::new(destination, self.incoming.wish.service_id() as u16);
-        Some((place.clone(), scoped(own), scoped(source)))
-    }
-
-    /// The interface of `namespace` on which the request has come, if `destination` is an address
-    /// there. ARP answers for any address on any interface, so it may be another interface's.
-    fn place_in(&self, namespace: &Namespace, destination: IpAddr) -> Option<Place> {
-        let is_ours = |place: &Place| {
-            Arc::ptr_eq(&place.adapter, self.adapter)
-                && place.port == self.incoming.port
-                && place.pkey.partition() == self.incoming.wish.pkey().partition()
-                && self.own_gid().is_none_or(|gid| gid == place.gid)
-        };
-        let place_of = |link| Place::of_link(self.hub, &link).ok().filter(is_ours);
-        let owner = namespace.owner_of(destination, 0)?;
-        place_of(owner).or_else(|| namespace.links().find_map(place_of))
+        let own = SocketAddr::new(*destination, self.port.port);
+        Some((place.clone(), scoped(own), scoped(*source)))
     }
 }

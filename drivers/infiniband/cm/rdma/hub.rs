@@ -5,6 +5,7 @@
 use crate::{dispatch, ports::Ports, Space};
 use ib_cm::Listener;
 use ib_core::{client, device::Device};
+use ib_wire::PortNum;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -15,18 +16,32 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    net::ip::AddressWatch,
+    net::ip::LinkWatch,
     new_worker,
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
+/// How many requests are dispatched before the identifiers that share the queue have their turn.
+const BATCH: usize = 64;
+
 /// A device, which identifiers may know for longer than it is there.
-pub(crate) struct Adapter {
+pub struct Adapter {
     pub(crate) device: Arc<Device>,
     is_gone: Atomic<bool>,
+    roce_tos: KVec<Atomic<u32>>,
 }
 
 impl Adapter {
+    /// The device.
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// The type of service that a port gives RoCE connections, and so none over InfiniBand.
+    pub fn roce_tos(&self, port: PortNum) -> Result<&Atomic<u32>> {
+        self.roce_tos.get(usize::from(port.get()) - 1).ok_or(EINVAL)
+    }
+
     pub(crate) fn is_gone(&self) -> bool {
         self.is_gone.load(Relaxed)
     }
@@ -47,6 +62,7 @@ pub struct Hub {
     members: Mutex<Members>,
     #[pin]
     pub(crate) ports: Mutex<Ports>,
+    pub(crate) interfaces: LinkWatch,
     queue: Arc<OrderedQueue>,
 }
 
@@ -54,6 +70,12 @@ impl Hub {
     /// A queue for work that takes identifiers' events.
     pub fn queue(&self) -> &Arc<OrderedQueue> {
         &self.queue
+    }
+
+    /// The first device of this name, in whichever namespace, or `ENODEV`.
+    pub fn adapter(&self, name: &CStr) -> Result<Arc<Adapter>> {
+        self.find_adapter(|it| (*it.device.name() == *name).then(|| it.clone()))
+            .ok_or(ENODEV)
     }
 
     /// The first thing that `look` finds.
@@ -106,7 +128,6 @@ impl Hub {
 /// Keeps a hub supplied with devices and news. Fields drop in order.
 pub struct Running {
     _client: client::Registration,
-    _addresses: AddressWatch,
     _waker: Worker,
     hub: Arc<Hub>,
 }
@@ -116,7 +137,9 @@ impl Running {
     pub fn new() -> Result<Self> {
         let queue = OrderedQueue::new(c"rdma_cm")?;
         let mut waker = new_worker!(&queue, "rdma_cm::waker")?;
+        let interfaces = LinkWatch::new(c"ipoib", waker.trigger().clone())?;
         let hub = pin_init!(Hub {
+            interfaces,
             members <- new_mutex!(Members::default(), "rdma_cm::members"),
             ports <- new_mutex!(Ports::default(), "rdma_cm::ports"),
             queue,
@@ -125,7 +148,6 @@ impl Running {
         let woken = hub.clone();
         waker.start(move || woken.wake_all())?;
         Ok(Self {
-            _addresses: AddressWatch::new(waker.trigger().clone())?,
             _client: client::Registration::new(Client(hub.clone()))?,
             _waker: waker,
             hub,
@@ -142,7 +164,6 @@ struct Client(Arc<Hub>);
 
 impl client::Client for Client {
     const NAME: &'static CStr = c"rdma_cm";
-    const NODES: &'static [&'static str] = &["rdma_cm"];
     type Data = Served;
 
     fn add(&self, device: &Arc<Device>) -> Result<Served> {
@@ -150,7 +171,12 @@ impl client::Client for Client {
         if ib_core::testing::is_test_device(device) {
             return Err(EOPNOTSUPP);
         }
+        let mut roce_tos = KVec::new();
+        for _ in 0..device.last_port() {
+            roce_tos.push(Atomic::new(0), GFP_KERNEL)?;
+        }
         let adapter = Adapter {
+            roce_tos,
             device: device.clone(),
             is_gone: Atomic::new(false),
         };
@@ -168,10 +194,15 @@ impl client::Client for Client {
             hub: hub.clone(),
             adapter: adapter.clone(),
         };
+        let again = served.dispatcher.trigger().clone();
         served.dispatcher.start(move || {
-            while let Some(incoming) = listener.next_request() {
+            for _ in 0..BATCH {
+                let Some(incoming) = listener.next_request() else {
+                    return;
+                };
                 dispatch::dispatch(&hub, &adapter, incoming);
             }
+            again.schedule();
         })?;
         Ok(served)
     }

@@ -5,22 +5,27 @@
 use crate::{
     dispatch::Inbox,
     place::gid_in,
-    ports::{Binding, Key},
+    ports::{self, Binding, Key},
     Address, Arrival, Hub, Place, Space,
 };
 use ib_cm::{Endpoint, Private};
 use ib_core::{
     device::cm::{Identifier, Listing},
-    sa::{PathQuery, PathRecord},
+    mad::Party,
+    sa::{calling_party, PathQuery, PathRecord, ServiceQuery, ServiceRecord},
     verbs::{AhAttr, QpKind},
 };
 use ib_wire::{AckTimeout, Gid, Qkey, Qpn};
 use kernel::{
+    alloc::flags::GFP_KERNEL_ACCOUNT,
     prelude::*,
     sync::{aref::ARef, Arc},
     task::Task,
 };
-use kernel_ext::{net::ip::Namespace, workqueue::Trigger};
+use kernel_ext::{
+    net::ip::{Link, Namespace},
+    workqueue::Trigger,
+};
 
 mod connect;
 mod multicast;
@@ -43,6 +48,8 @@ pub struct Datagrams {
 pub enum Event {
     /// How [`Id::resolve_address`] has ended.
     Address(Result),
+    /// How [`Id::resolve_service`] has.
+    Service(Result),
     /// How [`Id::resolve_route`] has.
     Route(Result),
     /// A peer asks a listener. [`Id::for_request`] makes what answers it.
@@ -58,7 +65,7 @@ pub enum Event {
         /// How it is reached.
         outcome: Result<Datagrams>,
     },
-    /// The identifier's interface has moved to another port.
+    /// The identifier's bond has failed over to another port.
     Moved,
     /// Its device has gone, and it can only be dropped.
     Removed,
@@ -83,6 +90,8 @@ enum Stage {
     Listening,
     Resolving(resolve::Search),
     Resolved,
+    SeekingService(ServiceQuery),
+    ServiceFound,
     /// There is no query for a path that has been given.
     Routing(Option<PathQuery>),
     Routed,
@@ -91,14 +100,22 @@ enum Stage {
     Removed,
 }
 
+/// Whom an identifier is for.
+#[derive(Clone)]
+struct Owner {
+    namespace: Arc<Namespace>,
+    process: ARef<Task>,
+    /// The user, whose shares of the port's groups and turns it draws on.
+    party: Party,
+}
+
 /// An address that listens, connects or joins groups.
 ///
 /// A step that is out of turn fails with `EINVAL`. Dropping it refuses, disconnects and leaves.
 pub struct Id {
     hub: Arc<Hub>,
     number: u32,
-    namespace: Arc<Namespace>,
-    process: ARef<Task>,
+    owner: Owner,
     notify: Trigger,
     space: Space,
     /// The kind of its QP, unless it is to listen for any.
@@ -107,15 +124,18 @@ pub struct Id {
 
     own: Option<Address>,
     peer: Option<Address>,
+    /// Whether the peer has asked for it.
+    is_passive: bool,
     port: Option<Key>,
     place: Option<Place>,
-    /// The GID that the place's interface had when it was last looked at.
+    /// The GID that the place's bond had when it was last looked at.
     link_gid: Option<Gid>,
     peer_gid: Gid,
     path: Option<PathRecord>,
     qpn: Option<Qpn>,
     qkey: Option<Qkey>,
-    groups: KVec<multicast::Group>,
+    groups: multicast::Groups,
+    services: KVVec<ServiceRecord>,
     listings: KVec<Listing>,
 
     type_of_service: u8,
@@ -132,13 +152,17 @@ impl Id {
         kind: Option<QpKind>,
         notify: Trigger,
     ) -> Result<KBox<Self>> {
-        let owner = (Namespace::current()?, current!().group_leader().into());
+        let owner = Owner {
+            namespace: Namespace::current()?,
+            process: current!().group_leader().into(),
+            party: calling_party(),
+        };
         Self::create(hub, owner, space, kind, notify)
     }
 
     fn create(
         hub: &Arc<Hub>,
-        (namespace, process): (Arc<Namespace>, ARef<Task>),
+        owner: Owner,
         space: Space,
         kind: Option<QpKind>,
         notify: Trigger,
@@ -146,14 +170,14 @@ impl Id {
         let this = Self {
             hub: hub.clone(),
             number: hub.enrol(notify.clone())?,
-            namespace,
-            process,
+            owner,
             notify,
             space,
             kind,
             stage: Stage::Idle,
             own: None,
             peer: None,
+            is_passive: false,
             port: None,
             place: None,
             link_gid: None,
@@ -161,14 +185,15 @@ impl Id {
             path: None,
             qpn: None,
             qkey: None,
-            groups: KVec::new(),
+            groups: multicast::Groups::default(),
+            services: KVVec::new(),
             listings: KVec::new(),
             type_of_service: 0,
             is_reusable: false,
             is_family_only: None,
             ack_timeout: None,
         };
-        Ok(KBox::new(this, GFP_KERNEL)?)
+        Ok(KBox::new(this, GFP_KERNEL_ACCOUNT)?)
     }
 
     /// Creates the one that accepts or rejects a request to this listener.
@@ -180,17 +205,14 @@ impl Id {
             peer,
         } = KBox::into_inner(arrival);
         let endpoint = KBox::into_inner(incoming).endpoint;
-        let (owner, kind) = (
-            (self.namespace.clone(), self.process.clone()),
-            endpoint.qp_kind(),
-        );
+        let (owner, kind) = (self.owner.clone(), endpoint.qp_kind());
         let mut new = Self::create(&self.hub, owner, self.space, Some(kind), notify.clone())?;
         endpoint.watch(notify);
         if let Some(path @ PathRecord::InfiniBand(record)) = endpoint.path() {
             (new.path, new.peer_gid) = (Some(path), record.dgid);
         }
         (new.own, new.peer, new.place) = (Some(own), Some(peer), Some(place));
-        (new.stage, new.ack_timeout) = (Stage::Connecting(endpoint), self.ack_timeout);
+        (new.stage, new.is_passive) = (Stage::Connecting(endpoint), true);
         Ok(new)
     }
 
@@ -209,9 +231,20 @@ impl Id {
         self.kind == Some(QpKind::Datagram)
     }
 
-    /// Its own address and its peer's, as far as it has them.
+    /// Its own address and its peer's, once it is bound. A peer that is unknown has only a family.
     pub fn addresses(&self) -> [Option<Address>; 2] {
-        [self.own, self.peer]
+        [self.own, self.peer.or(self.own.map(|own| own.blank()))]
+    }
+
+    /// The service that its path is for.
+    pub fn service_id(&self) -> u64 {
+        let server = if self.is_passive { self.own } else { self.peer };
+        server.map_or(0, |server| server.service_id(self.space))
+    }
+
+    /// What [`Self::resolve_service`] has found.
+    pub fn services(&self) -> &[ServiceRecord] {
+        &self.services
     }
 
     /// Where it is, once its address says.
@@ -267,38 +300,36 @@ impl Id {
     ///
     /// Fails with `EADDRNOTAVAIL` if no interface has it, and `ENODEV` if that is on no device.
     pub fn bind(&mut self, address: Address) -> Result {
+        self.bind_towards(address, None)
+    }
+
+    fn bind_towards(&mut self, address: Address, peer: Option<Address>) -> Result {
+        let (hub, namespace) = (&self.hub, &self.owner.namespace);
         let (Stage::Idle, scope) = (&self.stage, address.scope()?) else {
             return Err(EINVAL);
         };
         let place = match address {
             _ if address.is_wildcard() => None,
-            Address::Ib(own) => Some(Place::of_gid(&self.hub, own.gid, own.pkey)?),
+            Address::Ib(own) => Some(Place::of_gid(hub, namespace, own.gid, own.pkey)?),
             Address::Ip(own) => {
-                let link = self
-                    .namespace
-                    .owner_of(own.ip(), scope)
-                    .ok_or(EADDRNOTAVAIL)?;
-                Some(Place::of_link(&self.hub, &link)?)
+                let link = namespace.owner_of(own.ip(), scope).ok_or(EADDRNOTAVAIL)?;
+                Some(Place::of_link(hub, namespace, &link)?)
             }
         };
         let is_family_only = self.is_family_only.unwrap_or_else(|| match address {
-            Address::Ip(own) => own.is_ipv4() || self.namespace.binds_v6_only(),
+            Address::Ip(own) => own.is_ipv4() || namespace.binds_v6_only(),
             Address::Ib(_) => false,
         });
         let binding = Binding {
             id: self.number,
-            namespace: self.namespace.clone(),
             address,
+            peer,
             is_reusable: self.is_reusable,
             is_family_only,
             inbox: None,
         };
-        let (space, port) = self
-            .hub
-            .ports
-            .lock()
-            .bind(address.space(self.space)?, binding)?;
-        (self.own, self.port) = (Some(address.with_port(space, port)), Some((space, port)));
+        let key = ports::bind(&hub.ports, namespace, address.space(self.space)?, binding)?;
+        (self.own, self.port) = (Some(address.with_port(key.space, key.port)), Some(key));
         (self.place, self.stage) = (place, Stage::Bound);
         Ok(())
     }
@@ -337,7 +368,7 @@ impl Id {
         {
             self.stage = Stage::Removed;
             self.listings.clear();
-            self.groups.clear();
+            self.groups = multicast::Groups::default();
             self.release_port();
             return Some(Event::Removed);
         }
@@ -347,6 +378,7 @@ impl Id {
                 self.with_binding(oldest).flatten().map(Event::Request)
             }
             Stage::Resolving(_) => self.follow_search().map(Event::Address),
+            Stage::SeekingService(_) => self.follow_service_query().map(Event::Service),
             Stage::Routing(_) => self.follow_query().map(Event::Route),
             _ => self.follow_endpoint(),
         };
@@ -357,8 +389,13 @@ impl Id {
 
     fn follow_link(&mut self) -> Option<Event> {
         let place = self.place.as_ref()?;
-        let gid = gid_in(self.namespace.link(place.link)?.address()).ok()?;
-        (self.link_gid.replace(gid).unwrap_or(place.gid) != gid).then_some(Event::Moved)
+        let bond = self
+            .owner
+            .namespace
+            .link(place.link)
+            .filter(Link::is_bond)?;
+        let gid = gid_in(bond.address()).ok()?;
+        (self.link_gid.replace(gid) != Some(gid) && gid != place.gid).then_some(Event::Moved)
     }
 
     /// Shows administrators how it stands now, among the resources of each device that it is on.
@@ -378,6 +415,8 @@ impl Id {
                 Stage::Bound => 7,
                 Stage::Listening => 8,
                 Stage::Removed => 9,
+                Stage::SeekingService(_) => 11,
+                Stage::ServiceFound => 12,
             },
             addresses: self
                 .addresses()
@@ -387,7 +426,9 @@ impl Id {
             (Some(place), _) => self
                 .hub
                 .devices(|device| Arc::ptr_eq(device, place.device())),
-            (None, Stage::Listening) => self.hub.devices(|_| true),
+            (None, Stage::Listening) => self
+                .hub
+                .devices(|device| device.is_visible_in(&self.owner.namespace)),
             (None, _) => KVec::new(),
         };
         let is_on = |listing: &Listing, device| Arc::ptr_eq(listing.device(), device);
@@ -397,7 +438,7 @@ impl Id {
             if let Some(listing) = self.listings.iter().find(|listing| is_on(listing, device)) {
                 listing.update(identifier);
             } else if let Ok(new) =
-                Listing::new(device, self.number, self.process.clone(), identifier)
+                Listing::new(device, self.number, self.owner.process.clone(), identifier)
             {
                 let _ = self.listings.push(new, GFP_KERNEL);
             }

@@ -6,9 +6,9 @@ use crate::hub::{Adapter, Hub};
 use ib_core::device::{Device, Port};
 use ib_wire::{Gid, Pkey, PortNum, PortState};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::ip::Link;
+use kernel_ext::net::ip::{Link, Namespace};
 
-const ARPHRD_INFINIBAND: u16 = 32;
+pub(crate) const ARPHRD_INFINIBAND: u16 = 32;
 
 /// The GID in one of IPoIB's hardware addresses, behind its flags and its QP's number.
 pub(crate) fn gid_in(address: &[u8]) -> Result<Gid> {
@@ -47,10 +47,17 @@ impl Place {
         }
     }
 
-    /// The first place that `look` finds on a port, or `ENODEV`.
-    fn find(hub: &Hub, look: impl Fn(&Port) -> Option<(Gid, Pkey)>) -> Result<Self> {
+    /// The first place that `look` finds on a port that `namespace` may use, or `ENODEV`.
+    fn find(
+        hub: &Hub,
+        namespace: &Namespace,
+        look: impl Fn(&Port) -> Option<(Gid, Pkey)>,
+    ) -> Result<Self> {
         let found = hub.find_adapter(|adapter| {
-            let mut ports = adapter.device.ports();
+            let mut ports = adapter
+                .device
+                .is_visible_in(namespace)
+                .then(|| adapter.device.ports())?;
             let (port, (gid, pkey)) = ports.find_map(|port| Some((port.number(), look(port)?)))?;
             Some(Self::new(adapter, port, gid, pkey))
         });
@@ -58,12 +65,22 @@ impl Place {
     }
 
     /// On the port that has `gid`.
-    pub(crate) fn of_gid(hub: &Hub, gid: Gid, pkey: Pkey) -> Result<Self> {
-        Self::find(hub, |port| port.find_gid(gid).ok().map(|_| (gid, pkey)))
+    pub(crate) fn of_gid(hub: &Hub, namespace: &Namespace, gid: Gid, pkey: Pkey) -> Result<Self> {
+        Self::find(hub, namespace, |port| {
+            port.find_gid(gid).ok().map(|_| (gid, pkey))
+        })
     }
 
     /// That of an interface of IPoIB's, or of a bond of those.
-    pub(crate) fn of_link(hub: &Hub, link: &Link) -> Result<Self> {
+    pub(crate) fn of_link(hub: &Hub, namespace: &Namespace, link: &Link) -> Result<Self> {
+        Self::with_link(link, |gid, pkey| Self::of_gid(hub, namespace, gid, pkey))
+    }
+
+    /// The same, as `locate` finds it from the interface's GID and partition.
+    pub(crate) fn with_link(
+        link: &Link,
+        locate: impl FnOnce(Gid, Pkey) -> Result<Self>,
+    ) -> Result<Self> {
         if link.hardware_type() != ARPHRD_INFINIBAND {
             return Err(ENODEV);
         }
@@ -72,14 +89,14 @@ impl Place {
         Ok(Self {
             link: link.index(),
             broadcast,
-            ..Self::of_gid(hub, gid_in(link.address())?, pkey)?
+            ..locate(gid_in(link.address())?, pkey)?
         })
     }
 
     /// The place of `peer` itself, or else an active one in its subnet and partition.
-    pub(crate) fn towards(hub: &Hub, peer: Gid, pkey: Pkey) -> Result<Self> {
-        Self::of_gid(hub, peer, pkey).or_else(|_| {
-            Self::find(hub, |port| {
+    pub(crate) fn towards(hub: &Hub, namespace: &Namespace, peer: Gid, pkey: Pkey) -> Result<Self> {
+        Self::of_gid(hub, namespace, peer, pkey).or_else(|_| {
+            Self::find(hub, namespace, |port| {
                 let gid = port.find_pkey(pkey).and(port.gid(0)).ok()?;
                 (is_active(port) && gid.prefix() == peer.prefix()).then_some((gid, pkey))
             })
@@ -87,10 +104,12 @@ impl Place {
     }
 
     /// Any place, and an active one if there is one.
-    pub(crate) fn anywhere(hub: &Hub) -> Result<Self> {
+    pub(crate) fn anywhere(hub: &Hub, namespace: &Namespace) -> Result<Self> {
         let first = |port: &Port| port.gid(0).ok().zip(port.pkey(0).ok());
-        Self::find(hub, |port| first(port).filter(|_| is_active(port)))
-            .or_else(|_| Self::find(hub, first))
+        Self::find(hub, namespace, |port| {
+            first(port).filter(|_| is_active(port))
+        })
+        .or_else(|_| Self::find(hub, namespace, first))
     }
 
     /// The device.
@@ -103,6 +122,9 @@ impl Place {
     }
 }
 
-fn is_active(port: &Port) -> bool {
-    port.attr().state == PortState::Active
+pub(crate) fn is_active(port: &Port) -> bool {
+    matches!(
+        port.attr().state,
+        PortState::Active | PortState::ActiveDefer
+    )
 }

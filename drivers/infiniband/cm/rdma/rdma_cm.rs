@@ -7,8 +7,8 @@
 //!
 //! It knows IPoIB only by its hardware addresses, which hold a port's GID and a partition.
 //!
-//! Lock order: whatever guards an identifier, the table of ports, then the hub's members or the
-//! locks of the connection manager and of the core.
+//! Lock order: whatever guards an identifier, the table of ports or that of interfaces, then the
+//! hub's members or the locks of the connection manager and of the core.
 
 #![deny(unsafe_code)]
 
@@ -23,7 +23,7 @@ mod tests;
 
 pub use address::{Address, IbAddress, Space};
 pub use dispatch::Arrival;
-pub use hub::{Hub, Running};
+pub use hub::{Adapter, Hub, Running};
 pub use id::{Datagrams, Event, Id, Params, Setting};
 pub use place::Place;
 

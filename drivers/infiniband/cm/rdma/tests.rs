@@ -3,12 +3,12 @@
 //! Addresses and ports, which need no device.
 
 use crate::{
-    ports::{Binding, Ports},
+    ports::{bind, shuffled, Binding, Ports},
     Address, IbAddress, Space,
 };
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ib_wire::Gid;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{new_mutex, prelude::*, sync::Mutex};
 use kernel_ext::net::ip::Namespace;
 
 const PORT: u16 = 7174;
@@ -19,12 +19,15 @@ fn at(host: impl Into<IpAddr>, port: u16) -> Address {
     Address::Ip(SocketAddr::new(host.into(), port))
 }
 
-fn binding(namespace: &Arc<Namespace>, id: u32, address: Address) -> Binding {
-    let namespace = namespace.clone();
+fn no_ports() -> Result<Pin<KBox<Mutex<Ports>>>> {
+    KBox::pin_init(new_mutex!(Ports::default(), "rdma_cm::test"), GFP_KERNEL)
+}
+
+fn binding(id: u32, address: Address) -> Binding {
     Binding {
         id,
-        namespace,
         address,
+        peer: None,
         is_reusable: false,
         is_family_only: true,
         inbox: None,
@@ -77,30 +80,38 @@ mod suite {
 
     #[test]
     fn an_address_has_one_holder_in_each_space() -> Result {
-        let (mut ports, net) = (Ports::default(), Namespace::current()?);
-        let key = ports.bind(Space::Tcp, binding(&net, 1, at(HOST, PORT)))?;
-        let mut bind = |space, address| ports.bind(space, binding(&net, 2, address)).map(drop);
-        assert_eq!(bind(Space::Tcp, at(HOST, PORT)), Err(EADDRINUSE));
+        let (ports, net) = (no_ports()?, Namespace::current()?);
+        let take = |id, space, address| bind(&ports, &net, space, binding(id, address));
+        let key = take(1, Space::Tcp, at(HOST, PORT))?;
+        assert_eq!(take(2, Space::Tcp, at(HOST, PORT)), Err(EADDRINUSE));
         assert_eq!(
-            bind(Space::Tcp, at(Ipv4Addr::UNSPECIFIED, PORT)),
+            take(2, Space::Tcp, at(Ipv4Addr::UNSPECIFIED, PORT)),
             Err(EADDRNOTAVAIL)
         );
-        assert_eq!(bind(Space::Tcp, at(Ipv6Addr::UNSPECIFIED, PORT)), Ok(()));
-        assert_eq!(bind(Space::Udp, at(HOST, PORT)), Ok(()));
-        ports.release(key, 1);
-        assert_eq!(
-            ports.bind(Space::Tcp, binding(&net, 3, at(HOST, PORT))),
-            Ok(key)
-        );
+        assert!(take(2, Space::Tcp, at(Ipv6Addr::UNSPECIFIED, PORT)).is_ok());
+        assert!(take(2, Space::Udp, at(HOST, PORT)).is_ok());
+        ports.lock().release(key, 1);
+        assert_eq!(take(3, Space::Tcp, at(HOST, PORT)), Ok(key));
         Ok(())
     }
 
     #[test]
     fn any_port_is_a_free_local_one() -> Result {
-        let (mut ports, net) = (Ports::default(), Namespace::current()?);
-        let (_, first) = ports.bind(Space::Tcp, binding(&net, 1, at(HOST, 0)))?;
-        let (_, second) = ports.bind(Space::Tcp, binding(&net, 2, at(HOST, 0)))?;
-        assert!(first != second && net.local_ports().contains(&first));
+        let (ports, net) = (no_ports()?, Namespace::current()?);
+        let first = bind(&ports, &net, Space::Tcp, binding(1, at(HOST, 0)))?;
+        let second = bind(&ports, &net, Space::Tcp, binding(2, at(HOST, 0)))?;
+        assert!(first != second && net.local_ports().contains(&first.port));
         Ok(())
+    }
+
+    #[test]
+    fn a_search_tries_every_port_once() {
+        for len in 1..=64 {
+            let mut tried = 0_u64;
+            for port in shuffled(u16::MAX - (len - 1)..=u16::MAX) {
+                tried ^= 1 << (u16::MAX - port);
+            }
+            assert_eq!(tried, u64::MAX >> (64 - len));
+        }
     }
 }

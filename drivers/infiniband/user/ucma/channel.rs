@@ -5,13 +5,13 @@
 use crate::context::Context;
 use core::mem;
 use kernel::{
+    alloc::flags::GFP_KERNEL_ACCOUNT,
     fs::File,
     new_mutex,
     prelude::*,
     rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
     static_lock_class,
     sync::{
-        atomic::{Atomic, Relaxed},
         poll::{PollCondVarBox, PollTable},
         Arc, Mutex,
     },
@@ -20,14 +20,10 @@ use kernel_ext::{chrdev::Readiness, workqueue::Worker};
 use rdma_cm::Hub;
 use rdma_uapi::user_cm::EventInfo;
 
-/// The most identifiers of one file.
-const MAX_IDS: usize = 65_536;
-
-/// With so many unread events, a file takes no command that would lead to another.
-const MAX_UNREAD: usize = 65_536;
-
-/// Orders the events of all files, so that they keep their keys when they move to another.
-static CLOCK: Atomic<u64> = Atomic::new(0);
+/// With so many unread events, and more for each of its identifiers, a file takes no command that
+/// would lead to another. Workers make them, so they are not charged to the program.
+const MAX_UNREAD: usize = 131_072;
+const MAX_UNREAD_PER_ID: usize = 8;
 
 /// What an event is about, beside its identifier.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +35,7 @@ pub(crate) enum Topic {
     Request,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Unread {
     pub(crate) id: u32,
     pub(crate) topic: Topic,
@@ -55,7 +52,8 @@ pub(crate) struct Entry {
     /// How many of its events have been read, which the program must see acknowledged.
     reported: u32,
     /// The same for each of its groups, by their numbers.
-    groups: KVec<(u32, u32)>,
+    groups: KVVec<(u32, u32)>,
+    unread: usize,
     unread_requests: u32,
 }
 
@@ -68,10 +66,11 @@ impl Entry {
             worker,
             context,
             reported: 0,
-            groups: KVec::new(),
+            groups: KVVec::new(),
+            unread: 0,
             unread_requests: 0,
         };
-        RBTreeNode::new(number, entry, GFP_KERNEL)
+        RBTreeNode::new(number, entry, GFP_KERNEL_ACCOUNT)
     }
 }
 
@@ -81,7 +80,7 @@ pub(crate) struct Removed {
     pub(crate) reported: u32,
     events: RBTree<u64, Unread>,
     /// The identifiers of requests that the program has not heard of.
-    _unheard: RBTree<u32, Entry>,
+    unheard: RBTree<u32, Entry>,
 }
 
 #[derive(Default)]
@@ -90,6 +89,8 @@ struct State {
     len: usize,
     events: RBTree<u64, Unread>,
     unread: usize,
+    /// The key of the latest event.
+    clock: u64,
 }
 
 impl Unpin for State {}
@@ -107,14 +108,34 @@ impl State {
         self.entries.remove_node(&number).inspect(|_| self.len -= 1)
     }
 
-    fn take_events(&mut self, is_wanted: impl Fn(&Unread) -> bool) -> RBTree<u64, Unread> {
-        let (mut taken, mut from) = (RBTree::new(), 0);
-        while let Some(cursor) = self.events.cursor_lower_bound_mut(&from) {
-            from = cursor.current().0 + 1;
-            if is_wanted(cursor.current().1) {
-                taken.insert(cursor.remove_current().1);
-                self.unread -= 1;
+    /// Queues an event behind all others, unless its identifier has gone.
+    fn append(&mut self, room: Room, event: Unread) {
+        if let Some(entry) = self.entries.get_mut(&event.id) {
+            entry.unread += 1;
+            entry.unread_requests += u32::from(event.topic == Topic::Request);
+            (self.unread, self.clock) = (self.unread + 1, self.clock + 1);
+            self.events.insert(room.into_node(self.clock, event));
+        }
+    }
+
+    /// Takes out those events of identifier `id` that are wanted.
+    fn take_events(&mut self, id: u32, is_wanted: impl Fn(&Unread) -> bool) -> RBTree<u64, Unread> {
+        let mut taken = RBTree::new();
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return taken;
+        };
+        let mut next = self.events.cursor_front_mut();
+        while let Some(cursor) = next.filter(|_| entry.unread > 0) {
+            let event = cursor.current().1;
+            if event.id != id || !is_wanted(event) {
+                next = cursor.move_next();
+                continue;
             }
+            entry.unread_requests -= u32::from(event.topic == Topic::Request);
+            (entry.unread, self.unread) = (entry.unread - 1, self.unread - 1);
+            let node;
+            (next, node) = cursor.remove_current();
+            taken.insert(node);
         }
         taken
     }
@@ -129,6 +150,7 @@ impl State {
         self.unread -= 1;
         if let Some(entry) = self.entries.get_mut(&id) {
             entry.reported = entry.reported.wrapping_add(1);
+            entry.unread -= 1;
             entry.unread_requests -= u32::from(topic == Topic::Request);
             for (_, reported) in entry
                 .groups
@@ -161,10 +183,10 @@ impl Channel {
         Arc::pin_init(channel, GFP_KERNEL)
     }
 
-    /// Fails with `ENOMEM` if it is at a limit.
-    pub(crate) fn check_room(&self, for_id: bool) -> Result {
+    /// Fails with `ENOMEM` if it is at its limit of unread events.
+    pub(crate) fn check_room(&self) -> Result {
         let state = self.state.lock();
-        let has_room = state.unread < MAX_UNREAD && (!for_id || state.len < MAX_IDS);
+        let has_room = state.unread < MAX_UNREAD + MAX_UNREAD_PER_ID * state.len;
         has_room.then_some(()).ok_or(ENOMEM)
     }
 
@@ -184,37 +206,40 @@ impl Channel {
             .clone())
     }
 
-    /// Takes an identifier out, with its unread events.
+    /// Takes an identifier out, with its unread events and the requests that those tell of.
     pub(crate) fn remove(&self, number: u32) -> Result<Removed> {
         let state = &mut *self.state.lock();
-        let entry = state.entries.get_mut(&number).ok_or(ENOENT)?;
-        entry.unread_requests = 0;
-        let (reported, mut unheard) = (entry.reported, RBTree::new());
-        let requests =
-            state.take_events(|event| event.id == number && event.topic == Topic::Request);
-        for request in requests.values() {
+        let reported = state.entries.get(&number).ok_or(ENOENT)?.reported;
+        let (events, mut unheard) = (state.take_events(number, |_| true), RBTree::new());
+        for request in events
+            .values()
+            .filter(|event| event.topic == Topic::Request)
+        {
             state
                 .remove(request.info.id)
                 .map(|entry| unheard.insert(entry));
         }
-        let events = state.take_events(|event| event.id == number);
         Ok(Removed {
             entry: state.remove(number),
             reported,
             events,
-            _unheard: unheard,
+            unheard,
         })
     }
 
-    /// Takes over the identifier and the events of `removed`.
+    /// Takes over all of `removed`. Its events come after those that are here.
     pub(crate) fn adopt(&self, number: u32, removed: &mut Removed) {
         let state = &mut *self.state.lock();
         if let Some(entry) = removed.entry.take() {
             state.insert(number, entry);
         }
+        while let Some(cursor) = removed.unheard.cursor_front_mut() {
+            let number = *cursor.current().0;
+            state.insert(number, cursor.remove_current().1);
+        }
         while let Some(cursor) = removed.events.cursor_front_mut() {
-            state.events.insert(cursor.remove_current().1);
-            state.unread += 1;
+            let event = *cursor.current().1;
+            state.append(cursor.remove_current().1.into_reservation(), event);
         }
         self.changed.notify_all();
     }
@@ -241,17 +266,13 @@ impl Channel {
         new: Option<EntryNode>,
     ) -> Option<EntryNode> {
         let state = &mut *self.state.lock();
-        let Some(entry) = state.entries.get_mut(&event.id) else {
+        if state.entries.get(&event.id).is_none() {
             return new;
-        };
+        }
         if let Some(new) = new {
-            entry.unread_requests += 1;
             state.insert(event.info.id, new);
         }
-        state
-            .events
-            .insert(room.into_node(CLOCK.fetch_add(1, Relaxed), event));
-        state.unread += 1;
+        state.append(room, event);
         self.changed.notify_all();
         None
     }
@@ -301,7 +322,9 @@ impl Channel {
     /// Forgets a group and its unread events. Returns how many have been read.
     pub(crate) fn remove_group(&self, id: u32, group: u32) -> Result<u32> {
         let state = &mut *self.state.lock();
-        state.take_events(|event| event.topic == Topic::Group && event.info.id == group);
+        state.take_events(id, |event| {
+            event.topic == Topic::Group && event.info.id == group
+        });
         let groups = &mut state.entries.get_mut(&id).ok_or(ENOENT)?.groups;
         let index = groups.iter().position(|it| it.0 == group).ok_or(ENOENT)?;
         Ok(groups.remove(index)?.1)

@@ -3,15 +3,16 @@
 //! Which function runs each command, and those about an identifier's life.
 
 use crate::{
-    channel::Channel,
+    channel::{Channel, Room, Topic, Unread},
     context::{Context, State},
     file::{Call, FILES},
+    report::fill,
 };
 use core::mem::offset_of;
 use ib_core::verbs::QpKind;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, fs::LocalFile, prelude::*, sync::Arc};
 use rdma_cm::{Id, Space};
-use rdma_uapi::user_cm::{command::*, CreateId, EventInfo, Question};
+use rdma_uapi::user_cm::{command::*, event, CreateId, EventInfo, Question, WriteEvent};
 
 mod address;
 mod connection;
@@ -26,10 +27,12 @@ pub(crate) fn run(channel: &Arc<Channel>, mut call: Call) -> Result {
         DESTROY_ID => destroy,
         MIGRATE_ID => migrate,
         GET_EVENT => get_event,
+        WRITE_CM_EVENT => write_event,
         BIND_IP => address::bind_ip,
         BIND => address::bind,
         RESOLVE_IP => address::resolve_ip,
         RESOLVE_ADDR => address::resolve,
+        RESOLVE_IB_SERVICE => address::resolve_service,
         RESOLVE_ROUTE => address::resolve_route,
         SET_OPTION => address::set_option,
         JOIN_IP_MCAST => address::join_ip,
@@ -44,7 +47,7 @@ pub(crate) fn run(channel: &Arc<Channel>, mut call: Call) -> Result {
         QUERY_ROUTE => query::route,
         QUERY => query::any,
         INIT_QP_ATTR => query::qp_attr,
-        ..=LAST => return Err(ENOSYS),
+        GET_OPTION => return Err(ENOSYS),
         _ => return Err(EINVAL),
     };
     command(channel, &mut call)
@@ -57,7 +60,7 @@ fn with<T>(channel: &Channel, id: u32, command: impl FnOnce(&mut State) -> Resul
 
 /// The same for one that leads to an event, which fails with `ENOMEM` while too many are unread.
 fn start<T>(channel: &Channel, id: u32, command: impl FnOnce(&mut Id) -> Result<T>) -> Result<T> {
-    channel.check_room(false)?;
+    channel.check_room()?;
     with(channel, id, |state| command(&mut state.id))
 }
 
@@ -79,9 +82,8 @@ fn create(channel: &Arc<Channel>, call: &mut Call) -> Result {
         }
     };
     call.respond(request.response, WORD, || {
-        channel.check_room(true)?;
         let make = |notify| Id::new(&channel.hub, space, kind, notify);
-        let (number, entry) = Context::create(channel, Some(request.uid), make)?;
+        let (number, entry) = Context::create(channel, request.uid, make)?;
         channel.add(number, entry);
         Ok(number)
     })
@@ -101,11 +103,11 @@ fn migrate(channel: &Arc<Channel>, call: &mut Call) -> Result {
         id,
         argument: descriptor,
     } = call.request()?;
+    LocalFile::fget(descriptor).map_err(|_| ENOENT)?;
     let old = FILES
         .with(descriptor, |file| file.0.clone())
         .map_err(|_| EINVAL)?;
     call.respond(response, 0, || {
-        channel.check_room(true)?;
         // Under the context's lock, no event can be on its way to the old file.
         let left_over = with(&old, id, |state| {
             let mut removed = old.remove(id)?;
@@ -121,5 +123,44 @@ fn get_event(channel: &Arc<Channel>, call: &mut Call) -> Result {
     let response = call.request()?;
     call.respond(response, offset_of!(EventInfo, reserved), || {
         channel.pop(call.may_wait)
+    })
+}
+
+/// Queues an event of the program's own making.
+fn write_event(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let WriteEvent {
+        id,
+        event: event @ (event::USER | event::INTERNAL),
+        status,
+        arg,
+        ..
+    } = call.request()?
+    else {
+        return Err(EINVAL);
+    };
+    channel.check_room()?;
+    let room = Room::new(GFP_KERNEL_ACCOUNT)?;
+    with(channel, id, |state| {
+        if state.uid == 0 {
+            return Err(EINVAL);
+        }
+        let info = EventInfo {
+            uid: state.uid,
+            id,
+            event,
+            status,
+            param: fill(arg.as_bytes()),
+            ..EventInfo::default()
+        };
+        state.channel.push(
+            room,
+            Unread {
+                id,
+                topic: Topic::Itself,
+                info,
+            },
+            None,
+        );
+        Ok(())
     })
 }

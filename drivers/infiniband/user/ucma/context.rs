@@ -7,6 +7,7 @@ use crate::{
     report,
 };
 use kernel::{
+    alloc::flags::GFP_KERNEL_ACCOUNT,
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
@@ -22,8 +23,9 @@ const RETRY: Delta = Delta::from_millis(100);
 pub(crate) struct State {
     pub(crate) id: KBox<Id>,
     pub(crate) channel: Arc<Channel>,
-    /// What the program calls it. One that has not been accepted has no name, and so no events.
-    pub(crate) uid: Option<u64>,
+    /// What the program calls it. While that is 0, as it is until a request is accepted, the
+    /// program hears only of requests to it.
+    pub(crate) uid: u64,
     /// How many requests to it may be unread.
     pub(crate) backlog: u32,
 }
@@ -38,7 +40,7 @@ impl Context {
     /// Makes an entry of `channel` for the identifier that `make` returns. Also returns its number.
     pub(crate) fn create(
         channel: &Arc<Channel>,
-        uid: Option<u64>,
+        uid: u64,
         make: impl FnOnce(Trigger) -> Result<KBox<Id>>,
     ) -> Result<(u32, EntryNode)> {
         let mut worker = new_worker!(channel.hub.queue(), "rdma_ucm::events")?;
@@ -54,7 +56,7 @@ impl Context {
             },
         );
         let this = pin_init!(Self { state <- new_mutex!(state, "rdma_ucm::context") });
-        let this = Arc::pin_init(this, GFP_KERNEL)?;
+        let this = Arc::pin_init(this, GFP_KERNEL_ACCOUNT)?;
         let context = this.clone();
         worker.load(move || {
             if context.state.lock().pass_events_on().is_err() {
@@ -77,19 +79,19 @@ impl Context {
 }
 
 impl State {
-    fn pass_events_on(&mut self) -> Result {
+    pub(crate) fn pass_events_on(&mut self) -> Result {
         loop {
             let room = Room::new(GFP_KERNEL)?;
             let event = self.id.next_event();
             self.id.publish();
             let Some(event) = event else { return Ok(()) };
-            let Some(uid) = self.uid else { continue };
-            let (id, info) = (self.id.number(), report::event(&event));
+            let (id, uid, info) = (self.id.number(), self.uid, report::event(&event));
             let (topic, info) = match event {
                 Event::Request(arrival) => {
                     self.admit(room, arrival, EventInfo { uid, ..info });
                     continue;
                 }
+                _ if uid == 0 => continue,
                 Event::Group { tag: (id, uid), .. } => {
                     (Topic::Group, EventInfo { id, uid, ..info })
                 }
@@ -103,11 +105,11 @@ impl State {
     #[inline(never)]
     fn admit(&self, room: Room, arrival: KBox<Arrival>, mut info: EventInfo) {
         let (id, channel) = (self.id.number(), &self.channel);
-        if channel.unread_requests(id) >= self.backlog || channel.check_room(true).is_err() {
+        if channel.unread_requests(id) >= self.backlog || channel.check_room().is_err() {
             return arrival.postpone();
         }
         if let Ok((new, entry)) =
-            Context::create(channel, None, |notify| self.id.for_request(arrival, notify))
+            Context::create(channel, 0, |notify| self.id.for_request(arrival, notify))
         {
             info.id = new;
             // An entry that comes back has never been enabled, so dropping it waits for nothing.

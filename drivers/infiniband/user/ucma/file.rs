@@ -80,6 +80,19 @@ impl Call {
         read(&mut self.rest, self.header.in_len.into())
     }
 
+    /// The same for an `R` that newer programs follow with a `T`, which is otherwise zero.
+    pub(crate) fn extended_request<R, T>(&mut self) -> Result<(R, T)>
+    where
+        R: Default + FromBytes + IntoBytes,
+        T: Default + FromBytes + IntoBytes,
+    {
+        let request = self.request()?;
+        match usize::from(self.header.in_len) - size_of::<R>() {
+            len if len < size_of::<T>() => Ok((request, T::default())),
+            len => Ok((request, read(&mut self.rest, len)?)),
+        }
+    }
+
     /// Writes what `make` returns to `address`, as far as the program has room. Fails with `ENOSPC`
     /// if that is less than `least`. A bad address shows before anything is made.
     pub(crate) fn respond<T: Default + IntoBytes + Immutable>(

@@ -9,9 +9,17 @@
 
 #![deny(unsafe_code)]
 
-use kernel::prelude::*;
+use ib_core::{
+    client::{self, CharDevice},
+    device::Device,
+};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
 use kernel_ext::{
-    chrdev::Misc,
+    chrdev::{Misc, Number},
+    module::Alias,
     new_directory,
     sync::{Global, Published},
 };
@@ -20,6 +28,8 @@ use rdma_uapi::user_cm::ABI_VERSION;
 
 mod channel;
 mod commands;
+#[cfg(CONFIG_CONFIGFS_FS)]
+mod configfs;
 mod context;
 mod file;
 mod report;
@@ -35,21 +45,71 @@ module! {
 
 static HUB: Global<Hub> = Global::empty();
 
+/// The most unread requests that a program can ask a new listener to hold.
+static MAX_BACKLOG: Atomic<i32> = Atomic::new(1024);
+
 /// Fields drop in order.
 struct RdmaCmModule {
+    _client: client::Registration,
     _node: Misc,
+    #[cfg(CONFIG_SYSCTL)]
+    _max_backlog: kernel_ext::sysctl::NetCount,
+    #[cfg(CONFIG_CONFIGFS_FS)]
+    _configfs: configfs::Registration,
     _published: Published<Hub>,
     _running: Running,
+    _aliases: [Alias; 2],
 }
 
 impl kernel::Module for RdmaCmModule {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let aliases = [
+            Alias::new(module, c"rdma_cm")?,
+            Alias::new(module, c"rdma_ucm")?,
+        ];
         let (running, mut attributes) = (Running::new()?, new_directory!());
         attributes.constant(fmt!("abi_version"), fmt!("{ABI_VERSION}"))?;
+        let published = HUB.publish(running.hub().clone())?;
+        let node = Misc::new(&file::FILES, c"infiniband/rdma_cm", attributes)?;
         Ok(Self {
-            _published: HUB.publish(running.hub().clone())?,
-            _node: Misc::new(&file::FILES, c"infiniband/rdma_cm", attributes)?,
+            _client: client::Registration::new(Client(node.number()))?,
+            _node: node,
+            #[cfg(CONFIG_CONFIGFS_FS)]
+            _configfs: configfs::register(running.hub())?,
+            #[cfg(CONFIG_SYSCTL)]
+            _max_backlog: kernel_ext::sysctl::NetCount::new(
+                c"net/rdma_ucm",
+                c"max_backlog",
+                &MAX_BACKLOG,
+            )?,
+            _published: published,
             _running: running,
+            _aliases: aliases,
+        })
+    }
+}
+
+/// Tells netlink the node's number. It is the hub that uses the devices.
+struct Client(Number);
+
+impl client::Client for Client {
+    const NAME: &'static CStr = c"rdma_ucm";
+    const NODES: &'static [&'static str] = &["rdma_cm"];
+    type Data = ();
+
+    fn add(&self, _device: &Arc<Device>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    fn global_char_device(&self, kind: &[u8]) -> Result<CharDevice> {
+        if kind != b"rdma_cm" {
+            return Err(EOPNOTSUPP);
+        }
+        Ok(CharDevice {
+            name: c"rdma_cm".try_into()?,
+            number: self.0,
+            abi_version: ABI_VERSION,
+            driver_id: None,
         })
     }
 }

@@ -10,7 +10,7 @@ use ib_core::{
 use kernel::prelude::*;
 use rdma_cm::{Datagrams, Event};
 use rdma_uapi::{
-    user_cm::{event::*, AhAttr, ConnParam, EventInfo, PathRec, PrivateData, QpAttr, UdParam},
+    user_cm::{event::*, AhAttr, ConnParam, Ece, EventInfo, PathRec, PrivateData, QpAttr, UdParam},
     user_verbs::qp_attr,
 };
 
@@ -73,6 +73,17 @@ fn connection(offer: &Offer, retry_count: u8, said: &[u8]) -> UdParam {
     fill(param.as_bytes())
 }
 
+fn ece(offer: &Offer) -> Ece {
+    let ib_cm::Ece {
+        vendor_id,
+        attr_mod,
+    } = offer.ece;
+    Ece {
+        vendor_id,
+        attr_mod,
+    }
+}
+
 fn datagrams(way: Option<&Datagrams>, said: &[u8]) -> UdParam {
     let (private_data, private_data_len) = private(said);
     UdParam {
@@ -93,17 +104,23 @@ pub(crate) fn event(event: &Event) -> EventInfo {
     (info.event, info.status) = match event {
         Event::Address(Ok(())) => (ADDR_RESOLVED, 0),
         Event::Address(Err(error)) => (ADDR_ERROR, error.to_errno()),
+        Event::Service(Ok(())) => (ADDRINFO_RESOLVED, 0),
+        Event::Service(Err(error)) => (ADDRINFO_ERROR, error.to_errno()),
         Event::Route(Ok(())) => (ROUTE_RESOLVED, 0),
         Event::Route(Err(error)) => (ROUTE_ERROR, error.to_errno()),
         Event::Request(arrival) => {
             *param = match arrival.wish() {
-                Wish::Connection(it) => connection(&it.offer, it.retries.get(), arrival.private()),
+                Wish::Connection(it) => {
+                    info.ece = ece(&it.offer);
+                    connection(&it.offer, it.retries.get(), arrival.private())
+                }
                 Wish::Lookup(_) => datagrams(None, arrival.private()),
             };
             (CONNECT_REQUEST, 0)
         }
         Event::Connection(Replied(reply)) => {
             *param = connection(&reply.offer, 0, &reply.private.0);
+            info.ece = ece(&reply.offer);
             (CONNECT_RESPONSE, 0)
         }
         Event::Connection(Rejected(why)) => {

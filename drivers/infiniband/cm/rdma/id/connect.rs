@@ -120,14 +120,21 @@ impl Id {
                 retries,
                 private: joined(&private)?,
             };
-            Endpoint::connect(device, place.port, path, &proposal, notify)
+            Endpoint::connect_for(
+                self.owner.party,
+                device,
+                place.port,
+                path,
+                &proposal,
+                notify,
+            )
         } else {
             let lookup = Lookup {
                 service_id,
                 pkey: place.pkey,
                 private: joined(&private)?,
             };
-            Endpoint::look_up(device, place.port, path, &lookup, notify)
+            Endpoint::look_up(self.owner.party, device, place.port, path, &lookup, notify)
         };
         (self.stage, self.qpn) = (Stage::Connecting(endpoint?), Some(params.offer.qpn));
         Ok(())
@@ -156,9 +163,13 @@ impl Id {
             .answer(Ok(place), joined(&[params.private])?)
     }
 
-    /// Confirms the reply to its request, once its QP is ready.
+    /// Confirms the reply to its request, once its QP is ready. If that fails, it is rejected.
     pub fn confirm(&mut self) -> Result {
-        self.endpoint()?.confirm()
+        let outcome = self.endpoint()?.confirm();
+        if outcome.is_err() {
+            let _ = self.reject(Reason::CONSUMER, &[]);
+        }
+        outcome
     }
 
     /// Takes the news that its QP has heard from the peer. Fails with `EISCONN` if that is none.

@@ -7,7 +7,7 @@ use crate::{
     channel::Channel,
     file::{read, Call},
 };
-use ib_core::sa::{IbPathRecord, JoinKind, PathRecord};
+use ib_core::sa::{IbPathRecord, JoinKind, PathRecord, ServiceRequest};
 use ib_wire::AckTimeout;
 use kernel::{
     prelude::*,
@@ -21,8 +21,8 @@ use kernel::{
 use rdma_cm::{Address, Setting};
 use rdma_uapi::user_cm::*;
 
-/// The most paths among which a program's own is looked for.
-const MAX_PATHS: usize = 64;
+/// The most bytes of paths among which a program's own is looked for.
+const MAX_PATHS_LEN: usize = 4 << 20;
 
 /// Reads an address that is to be `size` bytes long.
 fn sized(bytes: &AnyAddress, size: u16) -> Result<Address> {
@@ -74,10 +74,23 @@ pub(super) fn resolve(channel: &Arc<Channel>, call: &mut Call) -> Result {
     })
 }
 
-/// The core's own timeout holds, whatever the program's is.
+pub(super) fn resolve_service(channel: &Arc<Channel>, call: &mut Call) -> Result {
+    let request: ResolveService = call.request()?;
+    // What follows the name's end would be compared too.
+    let given = &request.service_name.as_flattened()[..size_of_val(&request.service_name) - 1];
+    let name = given.split(|&byte| byte == 0).next().unwrap_or_default();
+    let service = ServiceRequest {
+        id: (request.flags & service_flag::ID != 0).then_some(request.service_id),
+        name: (request.flags & service_flag::NAME != 0)
+            .then(|| core::array::from_fn(|index| name.get(index).copied().unwrap_or(0))),
+    };
+    start(channel, request.id, |id| id.resolve_service(&service))
+}
+
 pub(super) fn resolve_route(channel: &Arc<Channel>, call: &mut Call) -> Result {
     let request: Order = call.request()?;
-    start(channel, request.id, |id| id.resolve_route())
+    let timeout = Delta::from_millis(request.argument.into());
+    start(channel, request.id, |id| id.resolve_route(timeout))
 }
 
 /// Reads an option's value, which is to be exactly a `T`.
@@ -89,7 +102,7 @@ fn value<T: Default + FromBytes + IntoBytes>(from: &mut UserSliceReader) -> Resu
 }
 
 fn main_path(from: &mut UserSliceReader) -> Result<PathRecord> {
-    if from.len() % size_of::<PathData>() != 0 || from.len() > MAX_PATHS * size_of::<PathData>() {
+    if from.len() % size_of::<PathData>() != 0 || from.len() > MAX_PATHS_LEN {
         return Err(EINVAL);
     }
     loop {
@@ -112,7 +125,13 @@ pub(super) fn set_option(channel: &Arc<Channel>, call: &mut Call) -> Result {
         option::ACK_TIMEOUT => Setting::AckTimeout(AckTimeout::from_low_bits(value(from)?)),
         option::IB_PATH => {
             let path = main_path(from)?;
-            return start(channel, request.id, |id| id.set_route(path));
+            channel.check_room()?;
+            return with(channel, request.id, |state| {
+                state.id.set_route(path)?;
+                // A program may connect at once. If this fails, the worker tries again.
+                let _ = state.pass_events_on();
+                Ok(())
+            });
         }
         _ => return Err(ENOSYS),
     };

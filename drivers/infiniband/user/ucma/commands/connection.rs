@@ -3,24 +3,30 @@
 //! The commands about connections.
 
 use super::{start, with};
-use crate::{channel::Channel, file::Call};
+use crate::{channel::Channel, file::Call, MAX_BACKLOG};
 use ib_cm::{Offer, Reason};
 use ib_wire::{Qkey, Qpn, Retries};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
 use rdma_cm::Params;
 use rdma_uapi::{
-    user_cm::{Accept, ConnParam, Connect, Order, PrivateData, Reject},
+    user_cm::{Accept, ConnParam, Connect, Ece, Order, PrivateData, Reject},
     user_verbs::event::ESTABLISHED,
 };
-
-/// The most unread requests to one listener.
-const MAX_BACKLOG: u32 = 1024;
 
 fn private(data: &PrivateData, len: u8) -> &[u8] {
     &data.as_flattened()[..len.into()]
 }
 
-fn params(given: &ConnParam) -> Params<'_> {
+fn params(
+    given: &ConnParam,
+    Ece {
+        vendor_id,
+        attr_mod,
+    }: Ece,
+) -> Params<'_> {
     let retries = |count: u8| Retries::from_low_bits(count.min(7));
     Params {
         offer: Offer {
@@ -30,6 +36,10 @@ fn params(given: &ConnParam) -> Params<'_> {
             has_flow_control: given.flow_control != 0,
             rnr_retries: retries(given.rnr_retry_count),
             has_srq: given.srq != 0,
+            ece: ib_cm::Ece {
+                vendor_id,
+                attr_mod,
+            },
         },
         retries: retries(given.retry_count),
         qkey: (given.qkey != 0).then_some(Qkey(given.qkey)),
@@ -44,36 +54,42 @@ pub(super) fn listen(channel: &Arc<Channel>, call: &mut Call) -> Result {
     } = call.request()?;
     with(channel, id, |state| {
         state.id.listen()?;
+        let most = MAX_BACKLOG.load(Relaxed).unsigned_abs();
         state.backlog = if backlog == 0 {
-            MAX_BACKLOG
+            most
         } else {
-            backlog.min(MAX_BACKLOG)
+            backlog.min(most)
         };
         Ok(())
     })
 }
 
 pub(super) fn connect(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: Connect = call.request()?;
+    let (request, ece): (Connect, _) = call.extended_request()?;
     if request.conn_param.valid == 0 {
         return Err(EINVAL);
     }
     start(channel, request.id, |id| {
-        id.connect(&params(&request.conn_param))
+        id.connect(&params(&request.conn_param, ece))
     })
 }
 
 /// Without parameters, it confirms a reply.
 pub(super) fn accept(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let Accept { uid, connect } = call.request()?;
+    let (Accept { uid, connect }, ece) = call.extended_request()?;
     with(channel, connect.id, |state| {
         match connect.conn_param.valid {
             0 if state.id.is_for_datagrams() => state.id.accept(&Params::default()),
             0 => state.id.confirm(),
-            _ => state
-                .id
-                .accept(&params(&connect.conn_param))
-                .map(|()| state.uid = Some(uid)),
+            _ => {
+                state.id.accept(&params(&connect.conn_param, ece))?;
+                state.uid = uid;
+                // It may have come here with its listener, while it had no events to send anywhere.
+                if channel.get(connect.id).is_ok() {
+                    state.channel = channel.clone();
+                }
+                Ok(())
+            }
         }
     })
 }

@@ -9,8 +9,11 @@ use crate::{
     report::{self, fill},
 };
 use core::mem::offset_of;
-use ib_core::{sa::PathRecord, verbs::QpState};
-use kernel::{prelude::*, sync::Arc};
+use ib_core::{
+    sa::{PathRecord, ServiceRecord},
+    verbs::QpState,
+};
+use kernel::{prelude::*, sync::Arc, uaccess::UserSlice};
 use rdma_cm::{Address, IbAddress, Id};
 use rdma_uapi::user_cm::*;
 
@@ -67,6 +70,7 @@ pub(super) fn any(channel: &Arc<Channel>, call: &mut Call) -> Result {
             let describe = || with(channel, id, |state| Ok(describe_path(&state.id)));
             return call.respond(response, offset_of!(PathInfo, path), describe);
         }
+        query::IB_SERVICE => return services(channel, call, id, response),
         _ => return Err(ENOSYS),
     };
     call.respond(response, offset_of!(AddrInfo, ibdev_index), || {
@@ -74,6 +78,31 @@ pub(super) fn any(channel: &Arc<Channel>, call: &mut Call) -> Result {
             Ok(describe_addresses(&state.id, addresses(&state.id)))
         })
     })
+}
+
+/// Tells how many services have been found, and as many of them as the program has room for.
+fn services(channel: &Channel, call: &Call, id: u32, response: u64) -> Result {
+    let room = usize::from(call.header.out_len)
+        .checked_sub(size_of::<ServiceInfo>())
+        .ok_or(ENOSPC)?;
+    let bytes = with(channel, id, |state| {
+        let (services, mut bytes) = (state.id.services(), KVVec::new());
+        if services.is_empty() {
+            return Err(ENODATA);
+        }
+        let info = ServiceInfo {
+            num_service_recs: services.len().try_into()?,
+            reserved: 0,
+        };
+        bytes.extend_from_slice(info.as_bytes(), GFP_KERNEL)?;
+        for service in services.iter().take(room / size_of::<ServiceRecord>()) {
+            bytes.extend_from_slice(&service.0, GFP_KERNEL)?;
+        }
+        Ok(bytes)
+    })?;
+    UserSlice::new(UserPtr::from_addr(response.try_into()?), bytes.len())
+        .writer()
+        .write_slice(&bytes)
 }
 
 /// Its two addresses as `AF_IB` has them.
@@ -117,11 +146,10 @@ fn describe_path(id: &Id) -> PathInfo {
     let Some(PathRecord::InfiniBand(path)) = id.path() else {
         return PathInfo::default();
     };
-    let service_id = id.addresses()[1].map_or(0, |peer| peer.service_id(id.space()));
     let path = PathData {
         flags: MAIN_PATH,
         reserved: 0,
-        path_rec: fill(&path.to_bytes(service_id)),
+        path_rec: fill(&path.to_bytes(id.service_id())),
     };
     PathInfo {
         num_paths: 1,
