@@ -2,13 +2,22 @@
 
 //! A user who tries to take all of an interface.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use ironband_harness::{Stack, wait_for};
+use ironband_harness::{Node, Stack, wait_for, wait_within};
 
 use crate::system::{Bed, guest};
 
 /// More than a subnet can have.
 const GROUPS: u32 = 17_000;
+
+/// An answer must come before idle destinations are forgotten, which would make room anyway.
+fn answers_soon(from: Node, address: &str) -> Result<()> {
+    wait_within(Duration::from_secs(40), "an answer", || {
+        from.sh(&format!("exec ping -c1 -W5 {address}")).map(drop)
+    })
+}
 
 /// Whoever sends to all groups cuts nobody off from a peer that the interface has yet to find.
 pub fn many_groups(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
@@ -30,14 +39,11 @@ pub fn many_groups(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     subject.sh(&format!(
         "exec setpriv --reuid 65534 /share/many-groups {GROUPS}"
     ))?;
-    peer.sh(&format!("exec ping -c1 -w30 {}", subject.ipv4()))?;
+    answers_soon(peer, &subject.ipv4())?;
     // The C driver joins groups in turn, so these would wait for all of the user's.
     if subject.stack == Stack::Rust {
-        subject.sh(&format!(
-            "ping -c1 -w30 {}
-            echo after | socat -u - UDP4-DATAGRAM:239.1.2.7:5007,so-bindtodevice=ib0",
-            peer.ipv6()
-        ))?;
+        answers_soon(subject, &peer.ipv6())?;
+        subject.sh("echo after | socat -u - UDP4-DATAGRAM:239.1.2.7:5007,so-bindtodevice=ib0")?;
         guest::wait_for_file(peer, "/tmp/heard", "after")?;
     }
 
