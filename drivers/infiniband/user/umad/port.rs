@@ -30,6 +30,14 @@ struct State {
     has_sm: bool,
 }
 
+impl State {
+    /// Fails with `ENXIO` if it has gone, and with `EPERM` if it is another network namespace's.
+    fn device_to_open(&self) -> Result<&Arc<Device>> {
+        let device = self.device.as_ref().ok_or(ENXIO)?;
+        device.is_visible_to_caller().then_some(device).ok_or(EPERM)
+    }
+}
+
 impl Port {
     pub(crate) fn new(device: &Arc<Device>, number: PortNum) -> Result<Arc<Self>> {
         let state = State {
@@ -54,7 +62,7 @@ impl Port {
     /// Starts a file's set of agents, which must be given to [`Self::close`].
     pub(crate) fn open(&self) -> Result<Arc<Agents>> {
         let mut state = self.state.lock();
-        let agents = Agents::new(state.device.clone().ok_or(ENXIO)?, self.number)?;
+        let agents = Agents::new(state.device_to_open()?.clone(), self.number)?;
         state.files.push(agents.clone(), GFP_KERNEL)?;
         Ok(agents)
     }
@@ -69,6 +77,7 @@ impl Port {
     /// Tells the subnet that a manager runs here. If one does already, waits or gives `EAGAIN`.
     pub(crate) fn claim_for_sm(&self, may_wait: bool) -> Result {
         let mut state = self.state.lock();
+        state.device_to_open()?;
         while state.has_sm && state.device.is_some() {
             if !may_wait {
                 return Err(EAGAIN);
@@ -77,7 +86,7 @@ impl Port {
                 return Err(ERESTARTSYS);
             }
         }
-        let device = state.device.as_ref().ok_or(ENXIO)?;
+        let device = state.device_to_open()?;
         device.modify_port_capabilities(self.number, IS_SM, 0)?;
         state.has_sm = true;
         Ok(())

@@ -37,8 +37,12 @@ impl Uverbs {
 #[vtable]
 impl Operations for Uverbs {
     fn open(number: Number, _file: &File) -> Result<Self> {
+        let node = nodes::find(number)?;
+        if !node.device.is_visible_to_caller() {
+            return Err(EPERM);
+        }
         Ok(Self {
-            node: nodes::find(number)?,
+            node,
             session: SetOnce::new(),
         })
     }

@@ -13,7 +13,6 @@ use ib_core::verbs::{
 };
 use ib_wire::{Gid, Lid, Qpn};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::cred::{self, Capability};
 use rdma_uapi::user_verbs::{
     event, qp_attr, qp_flag, qp_type, CreateQp, ExtendedCreateQp, ExtendedModifyQp, ExtendedNewQp,
     Extension, Membership, NewQp, OpenQp, QpCap, QpInfo, Subject, Word,
@@ -211,7 +210,7 @@ pub(super) fn modify(
     let qp = &session.objects.get::<QpHandle>(request.qp_handle)?.qp;
     if asks(qp_attr::QKEY)
         && request.attr.qkey & CONTROLLED_QKEY != 0
-        && !cred::has(Capability::NetRaw)
+        && !session.device().lets_caller_control_qkeys()
     {
         return Err(EPERM);
     }
