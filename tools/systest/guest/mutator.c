@@ -5,11 +5,13 @@
  * again with mistakes, to the objects that exist by then. It prints to file 3 how
  * many calls they made, how many of those were well framed, and how many succeeded.
  *
- * MUTATOR holds a seed, and the LID of the port.
+ * MUTATOR holds a seed, and the LID of the port. With an odd seed uverbs seems to
+ * have no ioctl, so that libibverbs writes its commands.
  */
 
 #define _GNU_SOURCE
 #include <endian.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -28,7 +30,9 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <linux/netlink.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_mad.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 
 #define REPORT_FILE 3
 #define CALLS_PER_THREAD 2500
@@ -51,7 +55,11 @@ struct call {
 	/* Of an ioctl. A write has 0. */
 	unsigned long request;
 	size_t len;
-	unsigned char bytes[MAX_LEN];
+	/* The verbs ioctl has its attributes behind its header, and their inputs behind those. */
+	union {
+		unsigned char bytes[MAX_LEN];
+		struct ib_uverbs_ioctl_hdr verbs;
+	};
 };
 
 static struct call notes[MAX_NOTES];
@@ -59,6 +67,7 @@ static unsigned int note_count, seed, own_lid;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint made, framed, succeeded;
 static sem_t start;
+static bool must_write;
 
 static void halt(void)
 {
@@ -99,19 +108,42 @@ static enum kind kind_of(int file)
 	return strstr(target, "umad") ? MADS : COMMANDS;
 }
 
+static size_t header_len(const struct call *call)
+{
+	return call->request == RDMA_VERBS_IOCTL ? call->verbs.length : HEADER_LEN;
+}
+
+/* Copies to `call` the inputs that its attributes point at, and points those at the copies. */
+static void gather_inputs(struct call *call)
+{
+	if (call->request != RDMA_VERBS_IOCTL)
+		return;
+	call->len = header_len(call);
+	for (int i = 0; i < call->verbs.num_attrs; i++) {
+		struct ib_uverbs_attr *attr = &call->verbs.attrs[i];
+
+		if ((attr->attr_id != UVERBS_ATTR_CORE_IN && attr->attr_id != UVERBS_ATTR_UHW_IN) ||
+		    attr->len <= sizeof(attr->data) || call->len + attr->len > MAX_LEN)
+			continue;
+		memcpy(call->bytes + call->len, (void *)(uintptr_t)attr->data, attr->len);
+		attr->data = (uintptr_t)call->bytes + call->len;
+		call->len += attr->len;
+	}
+}
+
 static void put(struct call *call, size_t at, uint64_t value, size_t width)
 {
 	memcpy(call->bytes + at / width * width, &value, width);
 }
 
-static void mutate(struct call *call, unsigned int *state)
+static void mutate(struct call *call, size_t header, unsigned int *state)
 {
 	size_t at = rand_r(state) % (call->len ?: 1), width = 1 << rand_r(state) % 4;
 	uint64_t power = 1ULL << rand_r(state) % (8 * width);
 
 	/* A mistake in the header ends most calls at once. */
-	if (at < HEADER_LEN && call->len > HEADER_LEN && rand_r(state) % 4)
-		at = HEADER_LEN + rand_r(state) % (call->len - HEADER_LEN);
+	if (at < header && call->len > header && rand_r(state) % 4)
+		at = header + rand_r(state) % (call->len - header);
 
 	switch (rand_r(state) % 16) {
 	case 0:
@@ -138,6 +170,8 @@ static void mutate(struct call *call, unsigned int *state)
 /* Whether it is sure to pass the first check of its length, as the original did. */
 static bool is_framed_like(const struct call *call, const struct call *original)
 {
+	if (call->request == RDMA_VERBS_IOCTL)
+		return !memcmp(&call->verbs, &original->verbs, sizeof(call->verbs));
 	return call->len == original->len && !memcmp(call->bytes, original->bytes, HEADER_LEN) &&
 	       !memcmp(call->bytes + PROVIDER_LENGTHS, original->bytes + PROVIDER_LENGTHS, 4);
 }
@@ -166,8 +200,9 @@ static void *repeat_badly(void *own_seed)
 		bool is_framed;
 
 		call = *original;
+		gather_inputs(&call);
 		for (int edits = 1 + rand_r(&state) % 2; edits > 0; edits--)
-			mutate(&call, &state);
+			mutate(&call, header_len(original), &state);
 		is_framed = is_framed_like(&call, original);
 		if (call.request) {
 			result = syscall(SYS_ioctl, call.file, call.request, call.bytes);
@@ -216,12 +251,13 @@ static void note(int file, unsigned long request, const void *bytes, size_t len)
 	pthread_t conductor;
 	bool is_last;
 
-	if (kind == OTHER || len > MAX_LEN || (request && kind != MADS))
+	if (kind == OTHER || len > MAX_LEN)
 		return;
 	pthread_mutex_lock(&lock);
 	call = &notes[note_count];
 	*call = (struct call){ dup(file), kind, request, len, {} };
 	memcpy(call->bytes, bytes ?: "", bytes ? len : 0);
+	gather_inputs(call);
 	if (note_count++ == 0) {
 		signal(SIGSEGV, on_crash);
 		signal(SIGBUS, on_crash);
@@ -241,6 +277,7 @@ __attribute__((constructor)) static void begin(void)
 	char *settings = getenv("MUTATOR");
 
 	seed = strtoul(settings, &settings, 10);
+	must_write = seed % 2;
 	own_lid = strtoul(settings, NULL, 10);
 	sem_init(&start, 0, 0);
 }
@@ -268,12 +305,21 @@ ssize_t sendto(int file, const void *bytes, size_t len, int flags, __CONST_SOCKA
 
 int ioctl(int file, unsigned long request, ...)
 {
+	struct ib_uverbs_ioctl_hdr *argument;
 	va_list arguments;
-	void *argument;
 
 	va_start(arguments, request);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
-	note(file, request, argument, _IOC_SIZE(request));
+	if (request != RDMA_VERBS_IOCTL) {
+		if (kind_of(file) == MADS)
+			note(file, request, argument, _IOC_SIZE(request));
+	} else if (must_write) {
+		errno = ENOTTY;
+		return -1;
+	} else if (argument->object_id == UVERBS_OBJECT_DEVICE) {
+		/* The methods of the other objects come again as commands. */
+		note(file, request, argument, argument->length);
+	}
 	return syscall(SYS_ioctl, file, request, argument);
 }

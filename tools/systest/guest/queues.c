@@ -230,6 +230,13 @@ static void shared_domain(void)
 	REFUSED(open_target(shared, number), EINVAL);
 }
 
+static void empty_srq(void)
+{
+	struct ibv_srq_init_attr shape = { .attr = { .max_wr = 0, .max_sge = 1 } };
+
+	DONE(ibv_destroy_srq(MADE(ibv_create_srq(pd, &shape))));
+}
+
 int main(int, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -239,6 +246,7 @@ int main(int, char **argv)
 		{ "channel", channel },
 		{ "moderation", moderation },
 		{ "shared-domain", shared_domain },
+		{ "empty-srq", empty_srq },
 	};
 
 	return run_case(cases, COUNT(cases), argv);

@@ -276,13 +276,17 @@ fn calls(kernel: &str, card: &str) -> Result<()> {
     })
 }
 
-/// A driver that is lied to may break the model's rules, so only the kernel is judged: an oops or a
-/// warning taints it.
+/// A driver that is lied to may break the model's rules, so only the kernel is judged: an oops, a
+/// warning or a report of KASAN's taints it.
 fn replies(card: &str) -> Result<()> {
     let rounds = settings::number("ROUNDS", PROBES)?;
     let mut lab = Lab::new("test")?;
     let seed = settings::number("SEED", 0)?.to_string();
-    boot(&mut lab, card, &["--seed", &seed])?;
+    boot(
+        &mut lab,
+        card,
+        &["--kernel", "debug", "--stock", "a", "--seed", &seed],
+    )?;
     let bed @ Bed { subject, .. } = bed(&lab);
     let slot = subject.slot()?;
     let driver = subject.driver_path();

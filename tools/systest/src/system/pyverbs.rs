@@ -135,6 +135,13 @@ fn compare(stack: Stack, card: &str) -> Result<()> {
             "{case} is {ours:?}:\n{our_report}"
         );
     }
+    for (case, &ours) in &own {
+        let is_excused = stack == Stack::C && FAILING_ON_C.contains(&case.as_str());
+        ensure!(
+            ours != Outcome::Failed || is_excused,
+            "{case} fails:\n{our_report}"
+        );
+    }
     let passed: Vec<_> = own
         .iter()
         .filter(|(_, outcome)| **outcome == Outcome::Passed)
