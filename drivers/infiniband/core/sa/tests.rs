@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the suites of paths and multicast share. A test plays the administrator.
+//! What the SA client's suites share. A test plays the administrator.
 
 use super::*;
 use crate::{
@@ -23,6 +23,7 @@ use kernel_ext::{
 
 mod multicast;
 mod path;
+mod service;
 
 /// Where the test device's ports have their manager.
 const MANAGER: Lid = Lid(100);
