@@ -42,7 +42,7 @@ pub struct QpStatus {
 }
 
 impl QpStatus {
-    /// Asks the card about a QP that has `settings`, and notes there if it has failed.
+    /// Asks the card about a QP that has `settings`, and notes there if it has failed or migrated.
     pub(super) fn query(driver: &dyn QpOps, settings: &mut QpChange) -> Result<Self> {
         if settings.state == QpState::Reset {
             return Ok(Self {
@@ -55,9 +55,11 @@ impl QpStatus {
         if matches!(progress.state, QpState::SendQueueError | QpState::Error) {
             settings.state = progress.state;
         }
+        if settings.may_migrate() {
+            settings.follow_migration(progress.migration);
+        }
         Ok(Self {
             settings: QpChange {
-                migration: settings.migration.and(Some(progress.migration)),
                 send_psn: settings.send_psn.and(Some(progress.send_psn)),
                 recv_psn: settings.recv_psn.and(Some(progress.recv_psn)),
                 ..*settings

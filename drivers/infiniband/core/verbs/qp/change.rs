@@ -63,6 +63,9 @@ macro_rules! attributes {
 
             /// Takes on the state and the attributes of a later change.
             pub(in crate::verbs) fn apply(&mut self, later: &Self) {
+                if self.migration == Some(Migration::Armed) {
+                    self.follow_migration(later.migration.unwrap_or(Migration::Armed));
+                }
                 self.state = later.state;
                 $(self.$field = later.$field.or(self.$field);)*
             }
@@ -110,6 +113,22 @@ attributes! {
 }
 
 impl QpChange {
+    /// Whether the card may move the QP to its alternate path without being told.
+    pub(in crate::verbs) fn may_migrate(&self) -> bool {
+        matches!(self.migration, Some(Migration::Rearm | Migration::Armed))
+    }
+
+    /// Takes on the next migration state. Migrating makes the alternate path the primary one.
+    pub(super) fn follow_migration(&mut self, next: Migration) {
+        self.migration = Some(next);
+        if let (Migration::Migrated, Some(alternate)) = (next, self.alternate) {
+            self.port = Some(alternate.path.port);
+            self.path = Some(alternate.path);
+            self.pkey_index = Some(alternate.pkey_index);
+            self.ack_timeout = Some(alternate.ack_timeout);
+        }
+    }
+
     /// Fails with `EINVAL` if `device` cannot do what this asks of a QP that is on `port` so far.
     pub(in crate::verbs) fn check_values(&self, device: &Device, port: Option<PortNum>) -> Result {
         let (attr, port) = (

@@ -218,7 +218,10 @@ impl<S: Posted, R: Posted> Shared<S, R> {
         }
         let _moving = self.moving.lock();
         let control = &mut *self.control.lock();
-        control.driver.as_ref().ok_or(ENODEV)?;
+        let driver = control.driver.as_ref().ok_or(ENODEV)?;
+        if control.settings.may_migrate() {
+            QpStatus::query(&**driver, &mut control.settings)?;
+        }
         change.check(self.kind, self.state_of(control))?;
         change.check_values(device, self.kind.special_port().or(control.settings.port))?;
         self.modify_locked(control, change)

@@ -210,6 +210,9 @@ impl Qp {
     /// As [`verbs::Qp::modify`](crate::verbs::Qp::modify).
     pub fn modify(&self, change: &QpChange) -> Result {
         self.control.with(|control| {
+            if control.settings.may_migrate() && change.state != QpState::Reset {
+                control.query()?;
+            }
             change.check(self.kind, control.settings.state)?;
             if change.state == QpState::Reset {
                 return control.reset();

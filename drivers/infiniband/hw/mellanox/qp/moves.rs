@@ -71,8 +71,10 @@ impl Standing {
 
     /// What they are after `change`.
     pub fn after(self, change: &QpChange) -> Self {
+        // A migration may have taken the QP to another port.
+        let port = change.port.or(change.path.map(|path| path.port));
         Self {
-            port: change.port.unwrap_or(self.port),
+            port: port.unwrap_or(self.port),
             sl: change.path.map_or(self.sl, |path| path.sl),
             access: change.access.unwrap_or(self.access),
             max_peer_reads: change.max_peer_reads.unwrap_or(self.max_peer_reads),
