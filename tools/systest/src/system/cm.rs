@@ -5,7 +5,7 @@
 use anyhow::Result;
 use ironband_harness::{Node, PATIENCE, Process, wait_for};
 
-use super::{Bed, LoneTest, Test, guest};
+use super::{Bed, Test, guest};
 use crate::check;
 
 mod admission;
@@ -33,10 +33,6 @@ pub const TESTS: &[Test] = &[
     ("cm-bond", admission::bond),
     ("cm-lost-group", lost_group),
 ];
-
-pub const LONE_TESTS: &[LoneTest] = &[];
-
-pub const FULL_TESTS: &[LoneTest] = &[];
 
 /// The command for a case of the guests' program, between two addresses.
 fn case(bed: Bed, name: &str, own: &str, peer: &str) -> Result<String> {

@@ -23,8 +23,6 @@ pub const TESTS: &[Test] = &[
     ("exclusive-namespace", namespaces::move_and_return),
 ];
 
-pub const LONE_TESTS: &[LoneTest] = &[];
-
 pub const FULL_TESTS: &[LoneTest] = &[("exclusive-from-the-start", namespaces::from_the_start)];
 
 const NOBODY: &str = "setpriv --reuid 65534";

@@ -20,6 +20,4 @@ pub const TESTS: &[Test] = &[
     ("many-groups", crowding::many_groups),
 ];
 
-pub const LONE_TESTS: &[LoneTest] = &[];
-
 pub const FULL_TESTS: &[LoneTest] = &[("ipoib/minutes", minutes::run)];

@@ -18,8 +18,6 @@ pub const TESTS: &[Test] = &[
     ("path-migration", path_migration),
 ];
 
-pub const LONE_TESTS: &[LoneTest] = &[];
-
 pub const FULL_TESTS: &[LoneTest] = &[("models/auto-port", auto_port)];
 
 /// The kernel takes the rate that it was given, and keeps the host's time with it.

@@ -149,18 +149,12 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
         capture::TESTS,
         modules::LONE_TESTS,
         lab_commands::LONE_TESTS,
-        cm::LONE_TESTS,
-        devices::LONE_TESTS,
         drivers::LONE_TESTS,
-        ipoib::LONE_TESTS,
-        models::LONE_TESTS,
-        user_abi::LONE_TESTS,
     ]
     .concat();
     if full {
         tests.extend(many_nodes::FULL_TESTS);
         tests.extend(pyverbs::FULL_TESTS);
-        tests.extend(cm::FULL_TESTS);
         tests.extend(devices::FULL_TESTS);
         tests.extend(drivers::FULL_TESTS);
         tests.extend(ipoib::FULL_TESTS);

@@ -26,8 +26,6 @@ pub const TESTS: &[Test] = &[
     ("mad-queue-sizes", queue_sizes),
 ];
 
-pub const LONE_TESTS: &[LoneTest] = &[];
-
 pub const FULL_TESTS: &[LoneTest] = &[("verbs/mpi-over-ucx", mpi::job)];
 
 fn controlled_qkey(Bed { lab, subject, .. }: Bed) -> Result<()> {
