@@ -17,16 +17,17 @@ mod c_stack;
 pub mod client;
 pub mod device;
 pub mod driver;
-pub mod mad;
+mod management;
 mod netlink;
 mod params;
 mod registry;
-pub mod sa;
 mod services;
 mod sysfs;
 #[cfg(ironband_kunit)]
 pub mod testing;
 pub mod verbs;
+
+pub use management::{mad, sa};
 
 module! {
     type: CoreModule,

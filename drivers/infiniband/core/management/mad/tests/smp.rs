@@ -5,7 +5,7 @@
 use super::*;
 use crate::{
     device::{Event, EventListener, PortEvent},
-    mad::snoop::Snooper,
+    mad::recv_snoop::Snooper,
 };
 use ib_wire::{
     mad::STATUS_RETURNING,

@@ -3,8 +3,8 @@
 //! Path queries, which go to a local service such as ibacm first, and then to the administrator.
 
 use super::{
-    administrator::{errno_of, Patience},
-    queries::{calling_party, Query, Topic},
+    client::{errno_of, Patience},
+    query::{calling_party, Query, Topic},
     IbPathRecord, PathRequest, Report,
 };
 use crate::{

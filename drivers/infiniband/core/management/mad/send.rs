@@ -3,8 +3,8 @@
 //! One send, from its first datagram to its outcome.
 
 use super::{
-    directory::Entry,
-    outbox::{Exit, Outbox},
+    agent_table::Entry,
+    send_backlog::{Exit, Outbox},
     Destination, Interface, Outcome, Outgoing, Rmpp, SendId, MAX_MESSAGE_LEN,
 };
 use ib_wire::{

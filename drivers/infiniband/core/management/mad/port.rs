@@ -2,7 +2,7 @@
 
 //! The part of a port's MAD layer that its agents share with its worker.
 
-use super::{engine::Engine, exchange::Exchange, params, Destination, Loss};
+use super::{dispatch::Exchange, params, worker::Engine, Destination, Loss};
 use crate::device::{Attached, Device, Port};
 use ib_wire::{Lid, PortNum};
 use kernel::{

@@ -3,8 +3,8 @@
 //! Queries for the services that have registered with the administrator.
 
 use super::{
-    administrator::{errno_of, Patience},
-    queries::{calling_party, Query, Topic},
+    client::{errno_of, Patience},
+    query::{calling_party, Query, Topic},
     ServiceRecord, ServiceRequest,
 };
 use crate::device::Device;

@@ -17,11 +17,10 @@ use kernel::{
 };
 use kernel_ext::workqueue::Trigger;
 
-mod administrator;
-mod group;
+mod client;
 mod multicast;
 mod path;
-mod queries;
+mod query;
 mod service;
 #[cfg(ironband_kunit)]
 mod tests;
@@ -33,20 +32,20 @@ pub use ib_wire::sa::{
 pub(crate) use multicast::Groups;
 pub use multicast::{joined_group, JoinStatus, Membership};
 pub use path::{PathQuery, PathRecord};
-pub use queries::calling_party;
-pub(crate) use queries::Queries;
+pub use query::calling_party;
+pub(crate) use query::Queries;
 pub use service::ServiceQuery;
 
 /// Keeps a port's client running. Dropping it gives the handles that are left `ENODEV`.
 pub(crate) struct Running {
-    _queries: queries::Running,
+    _queries: query::Running,
     _groups: multicast::Running,
 }
 
 impl Running {
     pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
         Ok(Self {
-            _queries: queries::Running::start(device, port)?,
+            _queries: query::Running::start(device, port)?,
             _groups: multicast::Running::start(device, port)?,
         })
     }

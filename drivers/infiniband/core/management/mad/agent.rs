@@ -3,7 +3,7 @@
 //! A user's share in a port's management QPs.
 
 use super::{
-    directory::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Party, Received,
+    agent_table::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Party, Received,
     SendId, Service,
 };
 use crate::device::Device;

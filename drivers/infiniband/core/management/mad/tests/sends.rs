@@ -5,8 +5,8 @@
 use super::*;
 use crate::{
     mad::{
-        outbox::{Exit, Outbox},
         params,
+        send_backlog::{Exit, Outbox},
     },
     testing::MAX_DEPTH,
 };

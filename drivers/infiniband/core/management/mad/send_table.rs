@@ -3,11 +3,11 @@
 //! A port's open sends: their limits, their timers, and how what arrives finds them.
 
 use super::{
-    outbox::Outbox,
     params,
-    shares::{Holder, Shares},
-    transaction::{Step, Transaction},
-    turns::{Party, Turns},
+    quota::{Holder, Shares},
+    send::{Step, Transaction},
+    send_backlog::Outbox,
+    send_pacing::{Party, Turns},
     Destination, Outcome, Outgoing, MAX_MESSAGE_LEN,
 };
 use crate::verbs::LinkAddress;

@@ -20,30 +20,30 @@ use ib_wire::{
 use kernel::prelude::*;
 
 mod agent;
-mod directory;
-mod engine;
-mod exchange;
-mod loss;
-mod outbox;
+mod agent_table;
+mod dispatch;
+mod drops;
 mod params;
-mod queues;
-mod reassembly;
-mod service;
-mod shares;
-mod snoop;
+mod port;
+mod qp;
+mod quota;
+mod recv_rmpp;
+mod recv_snoop;
+mod send;
+mod send_backlog;
+mod send_pacing;
+mod send_table;
 #[cfg(ironband_kunit)]
 pub(crate) mod tests;
-mod transaction;
-mod transactions;
-mod turns;
+mod worker;
 
 pub use agent::{Agent, AgentConfig, Handler, Rmpp};
-pub use directory::Filter;
-pub use loss::Loss;
-pub(crate) use loss::Losses;
-pub(crate) use service::{Running, Service};
-pub use transactions::SendId;
-pub use turns::Party;
+pub use agent_table::Filter;
+pub use drops::Loss;
+pub(crate) use drops::Losses;
+pub(crate) use port::{Running, Service};
+pub use send_pacing::Party;
+pub use send_table::SendId;
 
 /// The longest message that is sent or reassembled.
 pub const MAX_MESSAGE_LEN: usize = 256 << 20;

@@ -2,7 +2,7 @@
 
 //! A port's multicast groups, and the handles of their users.
 
-use super::{administrator::Administrator, group::JoinReport, JoinRequest, McMemberRecord, Report};
+use super::{client::Administrator, JoinRequest, McMemberRecord, Report};
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
     mad::{Handler, Loss, Outcome, Outgoing, Party, Received},
@@ -19,8 +19,10 @@ use kernel_ext::{
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
+mod group;
 mod table;
 
+use group::JoinReport;
 use table::{Key, Table};
 
 /// How a [`Membership`] stands.

@@ -3,7 +3,7 @@
 //! Datagrams that wait for room in a send queue, or for the port's own agents.
 
 use super::{
-    shares::{Holder, Shares},
+    quota::{Holder, Shares},
     Destination, Interface, SendId,
 };
 use ib_wire::{

@@ -3,8 +3,9 @@
 //! One management QP with its CQs and buffers, and its recovery from errors.
 
 use super::{
-    outbox::{Exit, Label},
-    params, Interface, Loss, Service,
+    params,
+    send_backlog::{Exit, Label},
+    Interface, Loss, Service,
 };
 use crate::{
     driver::GRH_LEN,

@@ -4,7 +4,7 @@
 //!
 //! Their number has no limit of its own: each lives only as long as its user's handle.
 
-use super::administrator::{message_in, Administrator, Patience, Question};
+use super::client::{message_in, Administrator, Patience, Question};
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
     mad::{Handler, Loss, Outcome, Outgoing, Party, Received},

@@ -2,10 +2,10 @@
 
 //! A port's groups, with those that have no name yet, and each party's share of them.
 
+use super::group::{Group, JoinReport};
 use crate::mad::{Outcome, Party};
 use crate::sa::{
-    administrator::{read_answer, Administrator},
-    group::{Group, JoinReport},
+    client::{read_answer, Administrator},
     JoinRequest, JoinStatus, McMemberRecord,
 };
 use core::mem;

@@ -5,11 +5,11 @@
 //! The administrator keeps no count, so the port is a member in a way until the last user of that
 //! way has gone. Only one question is out at a time, so a join and a leave never cross.
 
-use super::{
-    administrator::{read_answer, Administrator, Question},
+use crate::mad::{Outcome, Party};
+use crate::sa::{
+    client::{read_answer, Administrator, Question},
     JoinKind, JoinRequest, JoinState, JoinStatus, McMemberRecord, Report,
 };
-use crate::mad::{Outcome, Party};
 use ib_wire::Gid;
 use kernel::{prelude::*, sync::Arc};
 

@@ -4,9 +4,9 @@
 
 use super::*;
 use crate::mad::{
-    outbox::{Exit, Outbox},
     params::rmpp_window,
-    reassembly::{Gain, Key, Reassemblies},
+    recv_rmpp::{Gain, Key, Reassemblies},
+    send_backlog::{Exit, Outbox},
 };
 use ib_wire::rmpp::{Ack, Fault, Packet, Sender};
 use kernel::time::Delta;

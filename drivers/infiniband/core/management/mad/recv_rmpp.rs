@@ -3,9 +3,9 @@
 //! The RMPP transfers that a port is receiving.
 
 use super::{
-    outbox::Outbox,
     params,
-    shares::{Holder, Shares},
+    quota::{Holder, Shares},
+    send_backlog::Outbox,
     Destination, Loss, MAX_MESSAGE_LEN,
 };
 use ib_wire::{

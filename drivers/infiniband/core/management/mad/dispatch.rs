@@ -3,11 +3,11 @@
 //! Where a port's agents, their sends and what arrives for them meet. It does no I/O.
 
 use super::{
-    directory::{Directory, Mailbox},
+    agent_table::{Directory, Mailbox},
     message_of,
-    reassembly::{Gain, Key, Reassemblies},
-    transaction::{Step, Transaction},
-    transactions::Transactions,
+    recv_rmpp::{Gain, Key, Reassemblies},
+    send::{Step, Transaction},
+    send_table::Transactions,
     Destination, Loss, Outcome, Outgoing, Party, Received, Rmpp, SendId,
 };
 use ib_wire::{

@@ -3,10 +3,10 @@
 //! A port's worker: it carries datagrams between the QPs, the device's agents and the exchange.
 
 use super::{
-    exchange::Fate,
-    outbox::Exit,
-    queues::{Arrival, Queues, BATCH},
-    snoop::Snooper,
+    dispatch::Fate,
+    qp::{Arrival, Queues, BATCH},
+    recv_snoop::Snooper,
+    send_backlog::Exit,
     Destination, Interface, Loss, Service,
 };
 use crate::{
