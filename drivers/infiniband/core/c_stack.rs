@@ -12,25 +12,25 @@ use kernel_ext::{
 };
 
 /// Every C module that could get in the way depends on one of these.
-const FOUNDATIONS: [&CStr; 2] = [c"ib_core", c"mlx4_core"];
+const BASE_MODULES: [&CStr; 2] = [c"ib_core", c"mlx4_core"];
 
 /// The C stack's PCI drivers for the cards that this one drives.
 const DRIVERS: [&CStr; 2] = [c"mlx4_core", c"ib_mthca"];
 
 /// While this exists, the C stack cannot load.
-pub(crate) struct KeptOut {
+pub(crate) struct Exclusion {
     _gate: Gate<Self>,
 }
 
-impl KeptOut {
+impl Exclusion {
     /// Fails with `EBUSY` if it has already. `modprobe` would take `EEXIST` for success.
     pub(crate) fn new() -> Result<Self> {
-        let kept_out = Self {
+        let exclusion = Self {
             _gate: Gate::new()?,
         };
         let this = kernel::module::this_module::<crate::LocalModule>();
-        let mut outcome = Ok(kept_out);
-        for name in FOUNDATIONS {
+        let mut outcome = Ok(exclusion);
+        for name in BASE_MODULES {
             if module::is_loaded(this, name) {
                 pr_err!("the C stack's {name} is loaded: unload it and its users first\n");
                 outcome = Err(EBUSY);
@@ -49,9 +49,9 @@ fn report_cards() {
     }
 }
 
-impl Policy for KeptOut {
+impl Policy for Exclusion {
     fn admit(name: &CStr) -> Result {
-        if !FOUNDATIONS.contains(&name) {
+        if !BASE_MODULES.contains(&name) {
             return Ok(());
         }
         pr_err!("the C stack's {name} cannot load beside Ironband: unload ib_core_rs first\n");

@@ -51,7 +51,7 @@ pub struct Device {
     #[pin]
     name: SpinLockIrq<(Name, bool)>,
     pub(crate) index: u32,
-    pub(crate) home: Weak,
+    pub(crate) netns: Weak,
     account: Arc<Account>,
     parent: ARef<kernel::device::Device>,
     attr: DeviceAttr,
@@ -82,7 +82,7 @@ impl Device {
             name,
             is_renamed,
             index,
-            home,
+            netns,
             account,
         } = identity;
         let mut ports = KVec::new();
@@ -93,7 +93,7 @@ impl Device {
         let device = try_pin_init!(Self {
             name <- new_spinlock_irq!((name, is_renamed), "ib_core::name"),
             index,
-            home,
+            netns,
             account,
             parent: description.parent.into(),
             attr: description.attr,

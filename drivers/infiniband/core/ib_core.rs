@@ -45,14 +45,14 @@ struct CoreModule {
     _registry: registry::Installed,
     _alias: Alias,
     #[cfg(MODULE)]
-    _c_stack: c_stack::KeptOut,
+    _c_stack: c_stack::Exclusion,
 }
 
 impl kernel::Module for CoreModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
             #[cfg(MODULE)]
-            _c_stack: c_stack::KeptOut::new()?,
+            _c_stack: c_stack::Exclusion::new()?,
             _alias: Alias::new(module, c"ib_core")?,
             _registry: registry::Installed::new()?,
             _namespaces: Watch::new()?,

@@ -29,7 +29,7 @@ mod statistics;
 #[cfg(ironband_kunit)]
 mod tests;
 
-const CHANNEL_ADAPTER: u8 = 1;
+const NODE_TYPE_CA: u8 = 1;
 
 /// The commands that need `CAP_NET_ADMIN`.
 const PRIVILEGED: &[u16] = &[
@@ -101,9 +101,9 @@ impl Protocol for Rdma {
             return Err(EPERM);
         }
         match command {
-            command::GET => about_devices(request, next, out, describe_device),
-            command::RES_GET => about_devices(request, next, out, resources::summarise),
-            command::PORT_GET => about_ports(request, next, out),
+            command::GET => get_devices(request, next, out, describe_device),
+            command::RES_GET => get_devices(request, next, out, resources::summarise),
+            command::PORT_GET => get_ports(request, next, out),
             command::SET => settings::set_device(request),
             command::SYS_GET => out.message(settings::describe_system),
             command::SYS_SET => settings::set_system(request),
@@ -148,13 +148,13 @@ fn port_of(request: &Request<'_>, device: &Device) -> Result<Option<PortNum>> {
     request.number(attr::PORT_INDEX)?.map(find).transpose()
 }
 
-fn name_device(device: &Device, out: &mut Writer<'_>) -> Result {
+fn put_device(device: &Device, out: &mut Writer<'_>) -> Result {
     out.put(attr::DEV_INDEX, device.index)?;
     out.put_text(attr::DEV_NAME, &device.name())
 }
 
 /// Names the port's interface, if it has one in the caller's namespace.
-fn name_interface(port: &Port, out: &mut Writer<'_>) -> Result {
+fn put_netdev(port: &Port, out: &mut Writer<'_>) -> Result {
     let interface = port.interface.get();
     let Some((index, name)) = interface.map_or(Ok(None), |own| own.identify())? else {
         return Ok(());
@@ -164,24 +164,24 @@ fn name_interface(port: &Port, out: &mut Writer<'_>) -> Result {
 }
 
 /// Writes a message that names `device`, and has what `fill` adds.
-fn about(
+fn device_message(
     device: &Device,
     out: &mut Writer<'_>,
     fill: impl FnOnce(&mut Writer<'_>) -> Result,
 ) -> Result {
     out.message(|out| {
-        name_device(device, out)?;
+        put_device(device, out)?;
         fill(out)
     })
 }
 
-fn about_devices(
+fn get_devices(
     request: &Request<'_>,
     next: &mut u64,
     out: &mut Writer<'_>,
     describe: fn(&Device, &mut Writer<'_>) -> Result,
 ) -> Result {
-    let mut write = |device: &Device| about(device, out, |out| describe(device, out));
+    let mut write = |device: &Device| device_message(device, out, |out| describe(device, out));
     if !request.is_dump() {
         return write(&*device_of(request)?);
     }
@@ -193,23 +193,23 @@ fn about_devices(
 }
 
 fn describe_device(device: &Device, out: &mut Writer<'_>) -> Result {
-    let facts = device.attr();
-    let abilities = facts.user.as_ref().map_or(0, |user| user.abilities);
+    let device_attr = device.attr();
+    let abilities = device_attr.user.as_ref().map_or(0, |user| user.abilities);
     out.put(attr::PORT_INDEX, u32::from(device.last_port()))?;
     out.put(attr::CAP_FLAGS, u64::from(abilities))?;
-    out.put_text(attr::FW_VERSION, &facts.firmware_version)?;
-    out.put(attr::NODE_GUID, facts.node_guid.0)?;
-    out.put(attr::SYS_IMAGE_GUID, facts.system_image_guid.0)?;
-    out.put(attr::DEV_NODE_TYPE, CHANNEL_ADAPTER)?;
+    out.put_text(attr::FW_VERSION, &device_attr.firmware_version)?;
+    out.put(attr::NODE_GUID, device_attr.node_guid.0)?;
+    out.put(attr::SYS_IMAGE_GUID, device_attr.system_image_guid.0)?;
+    out.put(attr::DEV_NODE_TYPE, NODE_TYPE_CA)?;
     out.put(attr::DEV_DIM, false)?;
     out.put(attr::NAME_ASSIGN_TYPE, device.is_renamed())?;
     out.put_text(attr::DEV_PROTOCOL, c"ib")
 }
 
 /// A dump is of one device.
-fn about_ports(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
+fn get_ports(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
     let device = device_of(request)?;
-    let mut write = |port| about(&device, out, |out| describe_port(&device, port, out));
+    let mut write = |port| device_message(&device, out, |out| describe_port(&device, port, out));
     if !request.is_dump() {
         return write(port_of(request, &device)?.ok_or(EINVAL)?);
     }
@@ -233,11 +233,11 @@ fn describe_port(device: &Device, number: PortNum, out: &mut Writer<'_>) -> Resu
     out.put(attr::LID, u32::from(state.lid.0))?;
     out.put(attr::SM_LID, u32::from(state.sm_lid.0))?;
     out.put(attr::LMC, state.lmc)?;
-    name_interface(port, out)
+    put_netdev(port, out)
 }
 
 /// Loads the module for a kind of node, if none that is loaded has it.
-fn summon_client(kind: &[u8]) -> Result {
+fn request_client_module(kind: &[u8]) -> Result {
     let alias = match kind {
         b"issm" => c"rdma-client-issm",
         b"rdma_cm" => c"rdma-client-rdma_cm",
@@ -254,7 +254,7 @@ fn summon_client(kind: &[u8]) -> Result {
 
 fn find_char_device(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
     let kind = request.text(attr::CHARDEV_TYPE)?.ok_or(EINVAL)?;
-    summon_client(kind)?;
+    request_client_module(kind)?;
     let node = if request.attribute(attr::DEV_INDEX)?.is_some() {
         let device = device_of(request)?;
         let port = port_of(request, &device)?;

@@ -52,7 +52,7 @@ impl Registry {
 #[derive(Default)]
 pub(crate) struct Members {
     /// By rising index.
-    devices: KVec<Member>,
+    devices: KVec<DeviceEntry>,
     clients: KVec<Arc<dyn AnyClient>>,
     next_index: u32,
     /// Absent only if it could not be replaced.
@@ -60,42 +60,42 @@ pub(crate) struct Members {
 }
 
 /// A device and what runs on it. Fields drop in order.
-struct Member {
-    uses: Uses,
+struct DeviceEntry {
+    contexts: ClientContexts,
     services: Services,
     running: Running,
 }
 
 /// In the order in which the clients came.
-struct Uses(KVec<Use>);
+struct ClientContexts(KVec<ClientContext>);
 
 /// One client's state for one device.
-struct Use {
+struct ClientContext {
     client: Arc<dyn AnyClient>,
     _data: KBox<dyn Send>,
 }
 
-impl Member {
+impl DeviceEntry {
     fn device(&self) -> &Arc<Device> {
         &self.running.device
     }
 
     /// Removes the clients and the services.
-    fn dismiss(self) -> Running {
-        drop(self.uses);
+    fn disable(self) -> Running {
+        drop(self.contexts);
         drop(self.services);
         monitor::on_unregister(&self.running.device);
         self.running
     }
 
     /// A client that fails costs only itself the device.
-    fn offer_to(&mut self, client: &Arc<dyn AnyClient>) {
+    fn add_client_context(&mut self, client: &Arc<dyn AnyClient>) {
         let outcome = client.add(self.device()).and_then(|data| {
-            let new = Use {
+            let new = ClientContext {
                 client: client.clone(),
                 _data: data,
             };
-            Ok(self.uses.0.push(new, GFP_KERNEL)?)
+            Ok(self.contexts.0.push(new, GFP_KERNEL)?)
         });
         match outcome {
             Err(error) if error != EOPNOTSUPP => dev_warn!(
@@ -110,7 +110,7 @@ impl Member {
     }
 }
 
-impl Drop for Uses {
+impl Drop for ClientContexts {
     fn drop(&mut self) {
         // Later clients may depend on earlier ones.
         while self.0.pop().is_some() {}
@@ -127,7 +127,7 @@ impl Members {
 
     /// The devices of all namespaces, by rising index.
     pub(crate) fn devices(&self) -> impl Iterator<Item = &Arc<Device>> {
-        self.devices.iter().map(Member::device)
+        self.devices.iter().map(DeviceEntry::device)
     }
 
     /// Fails with `ENODEV` if it has gone or moved.
@@ -169,47 +169,47 @@ impl Members {
 
     pub(crate) fn add_device(&mut self, running: Running) -> Result {
         self.devices.reserve(1, GFP_KERNEL)?;
-        let mut member = Member {
-            uses: Uses(KVec::new()),
+        let mut entry = DeviceEntry {
+            contexts: ClientContexts(KVec::new()),
             services: Services::start(&running.device, &self.class()?)?,
             running,
         };
         self.clients
             .iter()
-            .for_each(|client| member.offer_to(client));
+            .for_each(|client| entry.add_client_context(client));
         // Only now, so that udev's rules find the clients' nodes.
-        member
+        entry
             .services
             .sysfs
             .iter()
             .for_each(|shown| shown.announce());
-        monitor::on_register(member.device());
+        monitor::on_register(entry.device());
 
-        let index = member.device().index;
+        let index = entry.device().index;
         let position = self.devices().take_while(|it| it.index < index).count();
-        Ok(self.devices.insert_within_capacity(position, member)?)
+        Ok(self.devices.insert_within_capacity(position, entry)?)
     }
 
     /// Takes the device with `index` from its users.
     pub(crate) fn remove_device(&mut self, index: u32) -> Option<Running> {
         let position = self.devices().position(|device| device.index == index)?;
-        self.devices.remove(position).ok().map(Member::dismiss)
+        self.devices.remove(position).ok().map(DeviceEntry::disable)
     }
 
     pub(crate) fn add_client(&mut self, client: &Arc<dyn AnyClient>) -> Result {
         self.clients.push(client.clone(), GFP_KERNEL)?;
-        for member in &mut self.devices {
-            member.offer_to(client);
+        for entry in &mut self.devices {
+            entry.add_client_context(client);
         }
         Ok(())
     }
 
     pub(crate) fn remove_client(&mut self, client: &Arc<dyn AnyClient>) {
-        for member in &mut self.devices {
-            member
-                .uses
+        for entry in &mut self.devices {
+            entry
+                .contexts
                 .0
-                .retain(|used| !Arc::ptr_eq(&used.client, client));
+                .retain(|context| !Arc::ptr_eq(&context.client, client));
         }
         self.clients.retain(|known| !Arc::ptr_eq(known, client));
     }

@@ -38,7 +38,7 @@ pub(crate) fn add(device: &Arc<Device>, class: &Arc<Class>) -> Result<class::Dev
         announces_name: true,
         attributes: attributes(device)?,
     };
-    class::Device::unannounced(class, description, device.home.clone())
+    class::Device::unannounced(class, description, device.netns.clone())
 }
 
 fn attributes(device: &Arc<Device>) -> Result<Directory> {

@@ -8,7 +8,7 @@ use crate::{
 };
 use ib_core::{
     device::Device,
-    mad::{Destination, Party},
+    mad::{Destination, Tenant},
     sa::PathRecord,
     verbs::{QpChange, QpKind, QpState},
 };
@@ -65,7 +65,7 @@ impl Endpoint {
     }
 
     fn open(
-        party: Party,
+        tenant: Tenant,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
@@ -82,7 +82,7 @@ impl Endpoint {
         let id = manager
             .table
             .lock()
-            .open(party, peer, |id| Some(start(id)))?;
+            .open(tenant, peer, |id| Some(start(id)))?;
         let this = Self::of(manager, id);
         this.watch(notify);
         Ok(this)
@@ -98,12 +98,12 @@ impl Endpoint {
         proposal: &Proposal,
         notify: Trigger,
     ) -> Result<Self> {
-        Self::connect_for(Party::default(), device, port, path, proposal, notify)
+        Self::connect_for(Tenant::default(), device, port, path, proposal, notify)
     }
 
     /// The same for a program, whose requests take turns with those of other parties.
     pub fn connect_for(
-        party: Party,
+        tenant: Tenant,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
@@ -124,7 +124,7 @@ impl Endpoint {
             has_alternate_path: false,
             private: proposal.private,
         };
-        let mut this = Self::open(party, device, port, path, notify, |id| {
+        let mut this = Self::open(tenant, device, port, path, notify, |id| {
             Machine::request(id, &request)
         })?;
         this.terms = Some(Terms::of_requester(port, &request));
@@ -133,14 +133,14 @@ impl Endpoint {
 
     /// Asks where a datagram service is. Otherwise as [`Self::connect_for`].
     pub fn look_up(
-        party: Party,
+        tenant: Tenant,
         device: &Arc<Device>,
         port: PortNum,
         path: &PathRecord,
         lookup: &Lookup,
         notify: Trigger,
     ) -> Result<Self> {
-        Self::open(party, device, port, path, notify, |id| {
+        Self::open(tenant, device, port, path, notify, |id| {
             Machine::look_up(id, lookup)
         })
     }

@@ -8,7 +8,8 @@ use ib_core::{
     client,
     device::Device,
     mad::{
-        Agent, AgentConfig, Filter, Handler, Interface, Loss, Outcome, Outgoing, Received, Rmpp,
+        Agent, AgentConfig, DropReason, Filter, Handler, Outcome, Outgoing, Received, Rmpp,
+        SpecialQp,
     },
 };
 use ib_wire::{
@@ -70,7 +71,7 @@ impl Manager {
 }
 
 impl Handler for Manager {
-    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
+    fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
         self.table.lock().receive(&padded(&mad.bytes), &mad.from)
     }
 
@@ -127,10 +128,10 @@ impl Running {
             oui: [0; 3],
         };
         for port in device.ports().map(|port| port.number()) {
-            let (interface, filter) = (Interface::General, Some(filter));
+            let (qp_type, filter) = (SpecialQp::Gsi, Some(filter));
             let config = AgentConfig {
                 port,
-                interface,
+                qp_type,
                 filter,
                 rmpp: Rmpp::Off,
             };

@@ -4,7 +4,7 @@
 
 use ib_core::{
     device::{cm::Counters, Device},
-    mad::{message_of, Agent, Destination, Outgoing, Party, SendId},
+    mad::{message_of, Agent, Destination, Outgoing, SendId, Tenant},
     verbs::LinkAddress,
 };
 use ib_wire::{
@@ -35,12 +35,12 @@ const MAX_EVENTS: usize = 3;
 const LONGEST_TURN_MS: u32 = 1_000;
 
 /// Farewells wait in a line of their own, and not in front of their user's new requests.
-const ORPHANS: Party = Party(u64::MAX);
+const ORPHANS: Tenant = Tenant(u64::MAX);
 
 /// A peer, which is none of the parties that users are.
-fn party_of(peer: &Destination) -> Party {
+fn tenant_of(peer: &Destination) -> Tenant {
     let LinkAddress::InfiniBand { dlid, .. } = peer.address.link;
-    Party((1 << 63) | (u64::from(peer.address.port.get()) << 16) | u64::from(dlid.0))
+    Tenant((1 << 63) | (u64::from(peer.address.port.get()) << 16) | u64::from(dlid.0))
 }
 
 /// Whoever holds an end.
@@ -63,7 +63,7 @@ struct Turn {
 struct End {
     machine: Machine,
     peer: Destination,
-    party: Party,
+    tenant: Tenant,
     /// The alarm does not run during a turn.
     turn: Option<Turn>,
     alarm: Alarm,
@@ -140,7 +140,7 @@ impl Table {
             };
             let send = self
                 .agent_for(&end.peer)?
-                .send_paced(end.party, outgoing)
+                .send_paced(end.tenant, outgoing)
                 .ok()?;
             self.count(&end.peer, |counters| counters.sent.count(Kind::of(mad)));
             Some(send)
@@ -172,7 +172,7 @@ impl Table {
     /// Adds the end that `start` makes, given its number. The caller is its user.
     pub(crate) fn open(
         &mut self,
-        party: Party,
+        tenant: Tenant,
         peer: Destination,
         start: impl FnOnce(u32) -> Option<(Machine, Effects)>,
     ) -> Result<u32> {
@@ -191,7 +191,7 @@ impl Table {
         let end = End {
             machine,
             peer,
-            party,
+            tenant,
             turn: None,
             alarm: Alarm::new(id)?,
             claims: [None; 2],
@@ -221,7 +221,7 @@ impl Table {
     /// The user lets go. The end stays for as long as the protocol needs it.
     pub(crate) fn release(&mut self, id: u32) {
         if let Some(end) = self.ends.get_mut(&id) {
-            (end.user, end.party) = (None, ORPHANS);
+            (end.user, end.tenant) = (None, ORPHANS);
             self.orphans += 1;
             let mut effects = end.machine.close();
             if self.orphans > MAX_ORPHANS {

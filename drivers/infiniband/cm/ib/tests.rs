@@ -4,7 +4,7 @@
 
 use crate::{manager::Running, *};
 use ib_core::{
-    mad::Party,
+    mad::Tenant,
     sa::{IbPathRecord, PathRecord},
     testing::{Options, TestDevice},
     verbs::QpState,
@@ -206,7 +206,7 @@ mod suite {
         };
         let (device, path) = (bench.card.device(), bench.path()?);
         let mut asker = Endpoint::look_up(
-            Party(1),
+            Tenant(1),
             device,
             PortNum::FIRST,
             &path,

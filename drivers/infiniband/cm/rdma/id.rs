@@ -10,9 +10,9 @@ use crate::{
 };
 use ib_cm::{Endpoint, Private};
 use ib_core::{
-    device::cm::{Identifier, Listing},
-    mad::Party,
-    sa::{calling_party, PathQuery, PathRecord, ServiceQuery, ServiceRecord},
+    device::cm::{CmIdInfo, RestrackEntry},
+    mad::Tenant,
+    sa::{current_tenant, PathQuery, PathRecord, ServiceQuery, ServiceRecord},
     verbs::{AhAttr, QpKind},
 };
 use ib_wire::{AckTimeout, Gid, Qkey, Qpn};
@@ -106,7 +106,7 @@ struct Owner {
     namespace: Arc<Namespace>,
     process: ARef<Task>,
     /// The user, whose shares of the port's groups and turns it draws on.
-    party: Party,
+    tenant: Tenant,
 }
 
 /// An address that listens, connects or joins groups.
@@ -136,7 +136,7 @@ pub struct Id {
     qkey: Option<Qkey>,
     groups: multicast::Groups,
     services: KVVec<ServiceRecord>,
-    listings: KVec<Listing>,
+    listings: KVec<RestrackEntry>,
 
     type_of_service: u8,
     is_reusable: bool,
@@ -155,7 +155,7 @@ impl Id {
         let owner = Owner {
             namespace: Namespace::current()?,
             process: current!().group_leader().into(),
-            party: calling_party(),
+            tenant: current_tenant(),
         };
         Self::create(hub, owner, space, kind, notify)
     }
@@ -400,7 +400,7 @@ impl Id {
 
     /// Shows administrators how it stands now, among the resources of each device that it is on.
     pub fn publish(&mut self) {
-        let identifier = Identifier {
+        let identifier = CmIdInfo {
             port: self.place.as_ref().map(|place| place.port),
             qp: self.qpn.zip(self.kind.map(QpKind::code)),
             space: self.space as u16,
@@ -431,14 +431,14 @@ impl Id {
                 .devices(|device| device.is_visible_in(&self.owner.namespace)),
             (None, _) => KVec::new(),
         };
-        let is_on = |listing: &Listing, device| Arc::ptr_eq(listing.device(), device);
+        let is_on = |listing: &RestrackEntry, device| Arc::ptr_eq(listing.device(), device);
         self.listings
             .retain(|listing| devices.iter().any(|device| is_on(listing, device)));
         for device in &devices {
             if let Some(listing) = self.listings.iter().find(|listing| is_on(listing, device)) {
                 listing.update(identifier);
             } else if let Ok(new) =
-                Listing::new(device, self.number, self.owner.process.clone(), identifier)
+                RestrackEntry::new(device, self.number, self.owner.process.clone(), identifier)
             {
                 let _ = self.listings.push(new, GFP_KERNEL);
             }

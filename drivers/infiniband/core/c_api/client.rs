@@ -53,7 +53,7 @@ impl ClientData {
 
 type Remove = unsafe extern "C" fn(*mut c::ib_device, *mut c_void);
 
-/// A registered `struct ib_client`, whose callbacks may be called while this or a [`Use`] lives.
+/// A registered `struct ib_client`, whose callbacks may be called while this or a [`ClientContext`] lives.
 struct Client {
     key: Key,
     name: CString,
@@ -62,7 +62,7 @@ struct Client {
 }
 
 /// A client's use of a device, for which it has an entry in the device's [`ClientData`].
-struct Use {
+struct ClientContext {
     device: Arc<Device>,
     client: Key,
     /// Set once the client has taken the device.
@@ -76,7 +76,7 @@ impl AnyClient for Client {
 
     fn add(&self, device: &Arc<Device>) -> Result<KBox<dyn Send>> {
         let entry = RBTreeNode::new(self.key, Data(ptr::null_mut()), GFP_KERNEL)?;
-        let new = Use {
+        let new = ClientContext {
             device: device.clone(),
             client: self.key,
             remove: None,
@@ -93,7 +93,7 @@ impl AnyClient for Client {
     }
 }
 
-impl Drop for Use {
+impl Drop for ClientContext {
     fn drop(&mut self) {
         let data = &self.device.c_view.client_data;
         if let Some(remove) = self.remove {

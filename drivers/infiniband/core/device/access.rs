@@ -56,7 +56,7 @@ impl Watcher for Namespaces {
     fn on_end(namespace: &Weak) {
         if !are_devices_shared() && !namespace.is_initial() {
             if let Ok(registry) = Registry::get() {
-                registry.lock().evacuate(namespace);
+                registry.lock().return_to_init_net(namespace);
             }
         }
         NAMESPACES.fetch_sub(1, Full);
@@ -67,11 +67,11 @@ impl Device {
     /// Its home, where its interfaces belong, or `ENODEV` while that is ending. A namespace cannot
     /// end while the result is kept.
     pub fn namespace(&self) -> Result<Namespace> {
-        self.home.upgrade().ok_or(ENODEV)
+        self.netns.upgrade().ok_or(ENODEV)
     }
 
     pub(crate) fn is_seen_from(&self, namespace: &Weak) -> bool {
-        are_devices_shared() || self.home == *namespace
+        are_devices_shared() || self.netns == *namespace
     }
 
     /// Whether it may be used from `namespace`. Any context.
@@ -81,12 +81,12 @@ impl Device {
 
     /// Whether it may be used from the namespace of the calling process.
     pub fn is_visible_to_caller(&self) -> bool {
-        are_devices_shared() || self.home.is_callers()
+        are_devices_shared() || self.netns.is_callers()
     }
 
     /// Whether the calling process may give a QP a controlled Q_Key.
     pub fn lets_caller_control_qkeys(&self) -> bool {
-        let is_privileged = |home: Namespace| home.grants_caller(Capability::NetRaw);
+        let is_privileged = |netns: Namespace| netns.grants_caller(Capability::NetRaw);
         are_qkeys_open() || self.namespace().is_ok_and(is_privileged)
     }
 }

@@ -177,7 +177,7 @@ pub struct PortAttr {
     /// A packet crosses the subnet within 4.096 µs times two to this power.
     pub subnet_timeout: u8,
     /// How many virtual lanes it can have, coded as in PortInfo.
-    pub max_lanes: u8,
+    pub max_vl_num: u8,
     /// What the subnet manager says of its initialisation, coded as in PortInfo.
     pub init_type_reply: u8,
     /// How many packets it has dropped for their P_Key.
@@ -207,7 +207,7 @@ impl PortAttr {
             width: LinkWidth::X1,
             speed: LinkSpeed::Sdr,
             subnet_timeout: 0,
-            max_lanes: 1,
+            max_vl_num: 1,
             init_type_reply: 0,
             pkey_violations: 0,
             qkey_violations: 0,

@@ -18,9 +18,9 @@ use kernel_ext::net::Counter;
 
 /// How many messages of each kind there have been.
 #[derive(Default)]
-pub struct Tally(pub(crate) [Counter; Kind::NAMES.len()]);
+pub struct CounterGroup(pub(crate) [Counter; Kind::NAMES.len()]);
 
-impl Tally {
+impl CounterGroup {
     /// Counts one. The caller keeps writers apart.
     pub fn count(&self, kind: Kind) {
         self.0.get(kind.index()).inspect(|counter| counter.add(1));
@@ -31,13 +31,13 @@ impl Tally {
 #[derive(Default)]
 pub struct Counters {
     /// All that it has sent.
-    pub sent: Tally,
+    pub sent: CounterGroup,
     /// Those that it has sent again for want of an answer.
-    pub resent: Tally,
+    pub resent: CounterGroup,
     /// All that it has received.
-    pub received: Tally,
+    pub received: CounterGroup,
     /// Those that it had received before.
-    pub duplicates: Tally,
+    pub duplicates: CounterGroup,
 }
 
 /// The bytes of a `sockaddr`, padded with zeros.
@@ -45,7 +45,7 @@ pub type SocketAddress = [u8; 48];
 
 /// An identifier of rdma_cm.
 #[derive(Clone, Copy)]
-pub struct Identifier {
+pub struct CmIdInfo {
     /// The port that it is bound to, unless it listens on all.
     pub port: Option<PortNum>,
     /// Its QP, and the code of that one's kind.
@@ -59,14 +59,14 @@ pub struct Identifier {
 }
 
 #[pin_data]
-struct Shown {
+struct CmIdResource {
     number: u32,
     process: ARef<Task>,
     #[pin]
-    identifier: Mutex<Identifier>,
+    info: Mutex<CmIdInfo>,
 }
 
-impl Revoke for Shown {
+impl Revoke for CmIdResource {
     fn revoke(&self) {}
 
     fn describe(&self, _: Freshness) -> Option<Resource> {
@@ -76,29 +76,29 @@ impl Revoke for Shown {
                 process: self.process.clone(),
                 context: 0,
             }),
-            details: Details::CmId(*self.identifier.lock()),
+            details: Details::CmId(*self.info.lock()),
         })
     }
 }
 
 /// Keeps an identifier among a device's resources. Every method sleeps, and so does dropping it.
-pub struct Listing(Listed<Shown>);
+pub struct RestrackEntry(Listed<CmIdResource>);
 
-impl Listing {
-    /// Lists `identifier` as `process`'s, under `number`.
+impl RestrackEntry {
+    /// Lists `info` as `process`'s, under `number`.
     pub fn new(
         device: &Arc<Device>,
         number: u32,
         process: ARef<Task>,
-        identifier: Identifier,
+        info: CmIdInfo,
     ) -> Result<Self> {
         let _registered = device.ops()?;
-        let shown = pin_init!(Shown {
+        let resource = pin_init!(CmIdResource {
             number,
             process,
-            identifier <- new_mutex!(identifier, "ib_core::cm_listing"),
+            info <- new_mutex!(info, "ib_core::cm_listing"),
         });
-        Listed::new(device, shown).map(Self)
+        Listed::new(device, resource).map(Self)
     }
 
     /// The device that it is listed on.
@@ -107,7 +107,7 @@ impl Listing {
     }
 
     /// Shows it as it is now.
-    pub fn update(&self, identifier: Identifier) {
-        *self.0.identifier.lock() = identifier;
+    pub fn update(&self, info: CmIdInfo) {
+        *self.0.info.lock() = info;
     }
 }

@@ -142,7 +142,7 @@ impl Listeners {
         })
     }
 
-    fn tell(&self, event: Event) {
+    fn dispatch(&self, event: Event) {
         for listener in self.list.lock().iter() {
             listener.on_event(event);
         }
@@ -187,7 +187,7 @@ impl Device {
         self.events.0.lock().deliver = Some(again.clone());
         worker.start(move || {
             if mem::take(&mut device.events.0.lock().fatal) {
-                device.listeners.tell(Event::Fatal);
+                device.listeners.dispatch(Event::Fatal);
                 device.objects.abandon_all();
             }
             for port in device.ports() {
@@ -219,7 +219,7 @@ impl Device {
         }
         for event in PortEvent::ALL {
             if bits & event.bit() != 0 {
-                self.listeners.tell(Event::Port(number, event));
+                self.listeners.dispatch(Event::Port(number, event));
             }
         }
         Ok(())

@@ -68,7 +68,7 @@ impl List {
 }
 
 /// An object as it was when it was looked at.
-pub(crate) struct Sighting {
+pub(crate) struct Snapshot {
     /// Its place in the list.
     pub(crate) age: u64,
     pub(crate) resource: Resource,
@@ -94,7 +94,7 @@ impl Objects {
     }
 
     /// Describes the object of this age, unless it is gone. Sleeps.
-    pub(crate) fn at(&self, age: u64, freshness: Freshness) -> Option<Sighting> {
+    pub(crate) fn at(&self, age: u64, freshness: Freshness) -> Option<Snapshot> {
         let _looking = self.looking.lock();
         let mut list = self.list.lock();
         let object = list.by_age.get(&age)?.clone();
@@ -106,7 +106,7 @@ impl Objects {
 
         let mut list = self.list.lock();
         list.looked_at = None;
-        resource.map(|resource| Sighting {
+        resource.map(|resource| Snapshot {
             age,
             user: list.user_of(age, &resource),
             resource,
@@ -114,7 +114,7 @@ impl Objects {
     }
 
     /// Describes each object from this age on, as the core remembers it. Each step sleeps.
-    pub(crate) fn since(&self, age: u64) -> impl Iterator<Item = Sighting> + '_ {
+    pub(crate) fn since(&self, age: u64) -> impl Iterator<Item = Snapshot> + '_ {
         let first_from = move |age| {
             let list = self.list.lock();
             list.by_age

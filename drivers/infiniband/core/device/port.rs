@@ -22,11 +22,11 @@ pub struct Port {
     number: PortNum,
     #[pin]
     cache: SpinLockIrq<Cache>,
-    pub(crate) mad: Attachment<mad::Service>,
-    pub(crate) queries: Attachment<sa::Queries>,
-    pub(crate) groups: Attachment<sa::Groups>,
+    pub(crate) mad: Attachment<mad::MadPort>,
+    pub(crate) queries: Attachment<sa::QueryPort>,
+    pub(crate) groups: Attachment<sa::MulticastPort>,
     pub(crate) interface: Attachment<net::Device>,
-    pub(crate) mad_losses: mad::Losses,
+    pub(crate) mad_drops: mad::DropCounters,
     cm_counters: cm::Counters,
 }
 
@@ -57,7 +57,7 @@ impl Port {
             queries: Attachment::new()?,
             groups: Attachment::new()?,
             interface: Attachment::new()?,
-            mad_losses: mad::Losses::default(),
+            mad_drops: mad::DropCounters::default(),
             cm_counters: cm::Counters::default(),
         });
         KBox::pin_init(port, GFP_KERNEL)
@@ -78,7 +78,7 @@ impl Port {
     }
 
     /// Shows administrators `interface` as the port's own, until the result is dropped.
-    pub fn attach_interface(&self, interface: &Arc<net::Device>) -> Result<Attached<net::Device>> {
+    pub fn attach_netdev(&self, interface: &Arc<net::Device>) -> Result<Attached<net::Device>> {
         self.interface.attach(interface)
     }
 

@@ -51,13 +51,13 @@ impl Registration {
 
         let registry = Registry::get()?;
         let mut members = registry.lock();
-        let (home, index) = (Weak::initial(), members.take_index());
-        let name = members.free_name(&home, description.name_prefix, 0)?;
+        let (netns, index) = (Weak::initial(), members.take_index());
+        let name = members.free_name(&netns, description.name_prefix, 0)?;
         let identity = Identity {
             name,
             is_renamed: false,
             index,
-            home,
+            netns,
             account: Account::open(&name, index)?,
         };
         let running = Running::start(identity, description, registry.releases.clone())?;
@@ -90,7 +90,7 @@ pub(crate) struct Identity {
     pub(super) name: Name,
     pub(super) is_renamed: bool,
     pub(super) index: u32,
-    pub(super) home: Weak,
+    pub(super) netns: Weak,
     pub(super) account: Arc<Account>,
 }
 
@@ -115,7 +115,7 @@ impl Running {
     }
 
     /// Ends the device and makes a new one of its card, so that no handle reaches across.
-    pub(crate) fn restart_in(self, home: Weak, name: Name) -> Result<Self> {
+    pub(crate) fn restart_in(self, netns: Weak, name: Name) -> Result<Self> {
         let old = self.device.clone();
         let ops = Arc::clone(&*old.ops()?);
         drop(self);
@@ -138,7 +138,7 @@ impl Running {
             name,
             is_renamed: old.is_renamed() || name != old.name(),
             index: old.index,
-            home,
+            netns,
             account: old.account.clone(),
         };
         Self::start(identity, description, old.releases.clone())

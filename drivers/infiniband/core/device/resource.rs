@@ -25,7 +25,7 @@ pub(crate) struct Resource {
 /// What kind of object it is, and what there is to know of that kind.
 pub(crate) enum Details {
     Context,
-    CmId(super::cm::Identifier),
+    CmId(super::cm::CmIdInfo),
     Pd {
         users: usize,
     },

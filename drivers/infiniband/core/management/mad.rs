@@ -39,10 +39,10 @@ mod worker;
 
 pub use agent::{Agent, AgentConfig, Handler, Rmpp};
 pub use agent_table::Filter;
-pub use drops::Loss;
-pub(crate) use drops::Losses;
-pub(crate) use port::{Running, Service};
-pub use send_pacing::Party;
+pub(crate) use drops::DropCounters;
+pub use drops::DropReason;
+pub(crate) use port::{MadPort, Running};
+pub use send_pacing::Tenant;
 pub use send_table::SendId;
 
 /// The longest message that is sent or reassembled.
@@ -50,34 +50,34 @@ pub const MAX_MESSAGE_LEN: usize = 256 << 20;
 
 /// One of a port's two management QPs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interface {
+pub enum SpecialQp {
     /// QP0, for subnet management.
-    Subnet,
+    Smi,
     /// QP1, for every other class.
-    General,
+    Gsi,
 }
 
-impl Interface {
+impl SpecialQp {
     /// Its number on the wire.
     pub const fn qpn(self) -> Qpn {
         match self {
-            Self::Subnet => Qpn::SMI,
-            Self::General => Qpn::GSI,
+            Self::Smi => Qpn::SMI,
+            Self::Gsi => Qpn::GSI,
         }
     }
 
     const fn qkey(self) -> Qkey {
         match self {
-            Self::Subnet => Qkey(0),
-            Self::General => Qkey::GSI,
+            Self::Smi => Qkey(0),
+            Self::Gsi => Qkey::GSI,
         }
     }
 
     const fn of(class: ib_wire::mad::Class) -> Self {
         if class.is_subnet_management() {
-            Self::Subnet
+            Self::Smi
         } else {
-            Self::General
+            Self::Gsi
         }
     }
 }
@@ -133,7 +133,7 @@ pub enum Outcome {
 /// Asks a port's own agents, without any key and without the wire. Sleeps.
 ///
 /// Fails with `EINVAL` if they have no answer. The answer's status is the caller's to look at.
-pub fn ask_device(device: &Device, port: PortNum, request: &Mad) -> Result<Mad> {
+pub fn query_local_agent(device: &Device, port: PortNum, request: &Mad) -> Result<Mad> {
     let request = MadRequest {
         port: device.port(port)?.number(),
         mad: request,

@@ -29,11 +29,11 @@ pub use ib_wire::sa::{
     GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,
     Quality, ServiceRecord, ServiceRequest,
 };
-pub(crate) use multicast::Groups;
+pub(crate) use multicast::MulticastPort;
 pub use multicast::{joined_group, JoinStatus, Membership};
 pub use path::{PathQuery, PathRecord};
-pub use query::calling_party;
-pub(crate) use query::Queries;
+pub use query::current_tenant;
+pub(crate) use query::QueryPort;
 pub use service::ServiceQuery;
 
 /// Keeps a port's client running. Dropping it gives the handles that are left `ENODEV`.
@@ -53,19 +53,19 @@ impl Running {
 
 /// What a handle shows its user. The lock is a leaf.
 #[pin_data]
-struct Report<T> {
+struct StatusCell<T> {
     #[pin]
     latest: SpinLockIrq<T>,
     notify: Trigger,
 }
 
-impl<T: Copy + PartialEq + Unpin> Report<T> {
+impl<T: Copy + PartialEq + Unpin> StatusCell<T> {
     fn new(first: T, notify: Trigger) -> Result<Arc<Self>> {
-        let report = pin_init!(Self {
+        let cell = pin_init!(Self {
             latest <- new_spinlock_irq!(first, "ib_core::sa_report"),
             notify,
         });
-        Arc::pin_init(report, GFP_KERNEL)
+        Arc::pin_init(cell, GFP_KERNEL)
     }
 
     fn get(&self) -> T {
@@ -73,8 +73,8 @@ impl<T: Copy + PartialEq + Unpin> Report<T> {
     }
 
     /// Tells the user, if this is news.
-    fn set(&self, news: T) {
-        if core::mem::replace(&mut *self.latest.lock(), news) != news {
+    fn set(&self, status: T) {
+        if core::mem::replace(&mut *self.latest.lock(), status) != status {
             self.notify.schedule();
         }
     }

@@ -30,17 +30,17 @@ const DEFAULT_TIMEOUT: Delta = Delta::from_secs(2);
 const SHORTEST_TIMEOUT_MS: i32 = 100;
 const LONGEST_TIMEOUT_MS: i32 = 200_000;
 
-static SERVICE: Global<Service> = Global::empty();
+static SERVICE: Global<LocalService> = Global::empty();
 
 /// Waits for a path.
-pub(crate) trait Asker: Send + Sync {
+pub(crate) trait ResolveHandler: Send + Sync {
     /// Called at most once, in process context with no lock held. There is no path if the daemon
     /// has none, is silent or talks nonsense.
-    fn on_answer(&self, path: Option<IbPathRecord>);
+    fn on_response(&self, path: Option<IbPathRecord>);
 }
 
 struct Pending {
-    asker: Arc<dyn Asker>,
+    handler: Arc<dyn ResolveHandler>,
     /// The flags that a record must have.
     wanted: u32,
     since: Instant<Monotonic>,
@@ -55,19 +55,19 @@ struct Table {
 
 /// The lock is a leaf.
 #[pin_data]
-struct Service {
+struct LocalService {
     #[pin]
     table: Mutex<Table>,
     timer: Trigger,
 }
 
-impl Service {
-    fn enter(&self, asker: Arc<dyn Asker>, wanted: u32) -> Result<u64> {
+impl LocalService {
+    fn insert(&self, handler: Arc<dyn ResolveHandler>, wanted: u32) -> Result<u64> {
         let mut table = self.table.lock();
         table.latest += 1;
         let (key, since) = (table.latest, Instant::now());
         let entry = Pending {
-            asker,
+            handler,
             wanted,
             since,
         };
@@ -82,9 +82,9 @@ impl Service {
         self.table.lock().pending.remove(&key)
     }
 
-    fn take_by_number(&self, number: u32) -> Option<Pending> {
+    fn take_by_sequence(&self, sequence: u32) -> Option<Pending> {
         let latest = self.table.lock().latest;
-        self.take(latest.checked_sub((latest as u32).wrapping_sub(number).into())?)
+        self.take(latest.checked_sub((latest as u32).wrapping_sub(sequence).into())?)
     }
 
     /// Takes the oldest request if its time is up, and otherwise sets the timer for it.
@@ -101,21 +101,21 @@ impl Service {
 }
 
 /// A request that the daemon has been sent. Dropping it withdraws it, and sleeps.
-pub(crate) struct Errand {
-    service: Arc<Service>,
+pub(crate) struct ResolveRequest {
+    service: Arc<LocalService>,
     key: u64,
 }
 
-impl Errand {
-    /// Asks the daemon for a path. With `None` no daemon has taken it, and `asker` hears nothing.
-    pub(crate) fn resolve(
+impl ResolveRequest {
+    /// Asks the daemon for a path. With `None` no daemon has taken it, and `handler` hears nothing.
+    pub(crate) fn send(
         device: &Device,
         port: PortNum,
         request: &PathRequest,
-        asker: Arc<dyn Asker>,
+        handler: Arc<dyn ResolveHandler>,
     ) -> Option<Self> {
         let (sockets, namespace) = (SOCKETS.get()?, device.namespace().ok()?);
-        if !device.home.is_initial() || !sockets.has_listeners(&namespace, LOCAL_SERVICE) {
+        if !device.netns.is_initial() || !sockets.has_listeners(&namespace, LOCAL_SERVICE) {
             return None;
         }
         let (usage, wanted) = match request.service_id {
@@ -123,7 +123,7 @@ impl Errand {
             None => (USE_UNIDIRECTIONAL, PATH_PRIMARY | PATH_OUTBOUND),
         };
         let service = SERVICE.get()?;
-        let key = service.enter(asker, wanted).ok()?;
+        let key = service.insert(handler, wanted).ok()?;
         let notice = Notice {
             group: LOCAL_SERVICE,
             kind: RESOLVE,
@@ -140,7 +140,7 @@ impl Errand {
     }
 }
 
-impl Drop for Errand {
+impl Drop for ResolveRequest {
     fn drop(&mut self) {
         self.service.take(self.key);
     }
@@ -199,9 +199,11 @@ pub(super) fn receive(message: &Request<'_>) -> Result {
             service.timer.schedule();
         }
         RESOLVE => {
-            if let Some(Pending { asker, wanted, .. }) = service.take_by_number(message.sequence())
+            if let Some(Pending {
+                handler, wanted, ..
+            }) = service.take_by_sequence(message.sequence())
             {
-                asker.on_answer(path_in(message, wanted));
+                handler.on_response(path_in(message, wanted));
             }
         }
         // No address is ever asked for, so such a reply is to nothing.
@@ -212,7 +214,7 @@ pub(super) fn receive(message: &Request<'_>) -> Result {
 
 /// Keeps the table and its timer in place while the module is loaded.
 pub(super) struct Installed {
-    _published: Published<Service>,
+    _published: Published<LocalService>,
     _timer: Worker,
 }
 
@@ -226,7 +228,7 @@ impl Installed {
             timeout: DEFAULT_TIMEOUT,
         };
         let trigger = timer.trigger().clone();
-        let service = pin_init!(Service {
+        let service = pin_init!(LocalService {
             table <- new_mutex!(table, "ib_core::local_service"),
             timer: trigger,
         });
@@ -234,7 +236,7 @@ impl Installed {
         let published = SERVICE.publish(service.clone())?;
         timer.start(move || {
             while let Some(overdue) = service.take_overdue() {
-                overdue.asker.on_answer(None);
+                overdue.handler.on_response(None);
             }
         })?;
         Ok(Self {

@@ -2,7 +2,7 @@
 
 //! `rdma monitor`: telling a device's namespace what has become of it.
 
-use super::{name_device, name_interface, SOCKETS};
+use super::{put_device, put_netdev, SOCKETS};
 use crate::device::Device;
 use kernel::prelude::*;
 use kernel_ext::netlink::{Notice, Writer};
@@ -10,24 +10,24 @@ use rdma_uapi::netlink::{attr, command, event, group, DEVICE_COMMANDS};
 
 /// Also tells of the interfaces that clients have given it. Takes RTNL.
 pub(crate) fn on_register(device: &Device) {
-    tell(device, event::REGISTER, |_| Ok(()));
+    notify(device, event::REGISTER, |_| Ok(()));
     for port in device.ports().filter(|port| port.interface.get().is_ok()) {
-        tell(device, event::NETDEV_ATTACH, |out| {
+        notify(device, event::NETDEV_ATTACH, |out| {
             out.put(attr::PORT_INDEX, u32::from(port.number().get()))?;
-            name_interface(port, out)
+            put_netdev(port, out)
         });
     }
 }
 
 pub(crate) fn on_rename(device: &Device) {
-    tell(device, event::RENAME, |_| Ok(()));
+    notify(device, event::RENAME, |_| Ok(()));
 }
 
 pub(crate) fn on_unregister(device: &Device) {
-    tell(device, event::UNREGISTER, |_| Ok(()));
+    notify(device, event::UNREGISTER, |_| Ok(()));
 }
 
-fn tell(device: &Device, event: u8, fill: impl FnOnce(&mut Writer<'_>) -> Result) {
+fn notify(device: &Device, event: u8, fill: impl FnOnce(&mut Writer<'_>) -> Result) {
     let (Some(sockets), Ok(namespace)) = (SOCKETS.get(), device.namespace()) else {
         return;
     };
@@ -40,7 +40,7 @@ fn tell(device: &Device, event: u8, fill: impl FnOnce(&mut Writer<'_>) -> Result
         sequence: None,
     };
     let sent = sockets.multicast(&namespace, notice, |out| {
-        name_device(device, out)?;
+        put_device(device, out)?;
         fill(out)?;
         out.put(attr::EVENT_TYPE, event)
     });

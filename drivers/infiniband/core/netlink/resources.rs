@@ -2,11 +2,11 @@
 
 //! `rdma resource`: a device's objects, and whose they are.
 
-use super::{about, device_of, port_of};
+use super::{device_message, device_of, port_of};
 use crate::{
     device::{
         cm,
-        objects::Sighting,
+        objects::Snapshot,
         resource::{Details, Freshness, Resource},
         Device,
     },
@@ -88,7 +88,7 @@ impl Kind {
 
 pub(super) fn summarise(device: &Device, out: &mut Writer<'_>) -> Result {
     let mut counts = [0u64; Kind::ALL.len()];
-    for Sighting { resource, .. } in device.objects.since(0) {
+    for Snapshot { resource, .. } in device.objects.since(0) {
         for (count, kind) in counts.iter_mut().zip(&Kind::ALL) {
             *count += u64::from(kind.has(&resource));
         }
@@ -121,20 +121,17 @@ pub(super) fn list(
 ) -> Result {
     let kind = Kind::ALL.iter().find(|kind| kind.command == command);
     let kind = kind.ok_or(EINVAL)?;
-    list_with(kind, request, next, out, |device, seen, out| {
+    list_with(kind, request, next, out, |device, snapshot, out| {
         // Only now is the card asked, so that a search costs it one command.
-        let fresh = (*kind == Kind::QP).then(|| device.objects.at(seen.age, Freshness::Queried));
-        let seen = fresh.flatten().unwrap_or(seen);
-        name_owner(&seen, out)?;
-        describe(device, &seen.resource, request.may_administer(), out)
+        let fresh =
+            (*kind == Kind::QP).then(|| device.objects.at(snapshot.age, Freshness::Queried));
+        let snapshot = fresh.flatten().unwrap_or(snapshot);
+        put_owner(&snapshot, out)?;
+        describe(device, &snapshot.resource, request.may_administer(), out)
     })
 }
 
-pub(super) fn list_region_numbers(
-    request: &Request<'_>,
-    next: &mut u64,
-    out: &mut Writer<'_>,
-) -> Result {
+pub(super) fn list_mr_ids(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
     list_with(&Kind::MR, request, next, out, |_, _, _| Ok(()))
 }
 
@@ -144,17 +141,18 @@ fn list_with(
     request: &Request<'_>,
     next: &mut u64,
     out: &mut Writer<'_>,
-    fill: impl Fn(&Device, Sighting, &mut Writer<'_>) -> Result,
+    fill: impl Fn(&Device, Snapshot, &mut Writer<'_>) -> Result,
 ) -> Result {
     let device = device_of(request)?;
     let has_port = [Kind::QP, Kind::CM_ID].contains(kind);
     let port = port_of(request, &device)?.filter(|_| has_port);
-    let mut selected = device.objects.since(*next).filter(|seen| {
-        kind.has(&seen.resource) && (port.is_none() || port == port_of_resource(&seen.resource))
+    let mut selected = device.objects.since(*next).filter(|snapshot| {
+        kind.has(&snapshot.resource)
+            && (port.is_none() || port == port_of_resource(&snapshot.resource))
     });
-    let write = |seen: Sighting, out: &mut Writer<'_>| {
-        out.put(kind.number, shown_number(&seen.resource))?;
-        fill(&device, seen, out)
+    let write = |snapshot: Snapshot, out: &mut Writer<'_>| {
+        out.put(kind.number, id_of(&snapshot.resource))?;
+        fill(&device, snapshot, out)
     };
 
     if !request.is_dump() {
@@ -163,25 +161,25 @@ fn list_with(
         if *kind == Kind::QP && port.is_none() && number <= Qpn::GSI.get() {
             return Err(EINVAL);
         }
-        let seen = selected.find(|seen| shown_number(&seen.resource) == number);
-        return about(&device, out, |out| write(seen.ok_or(ENOENT)?, out));
+        let snapshot = selected.find(|snapshot| id_of(&snapshot.resource) == number);
+        return device_message(&device, out, |out| write(snapshot.ok_or(ENOENT)?, out));
     }
-    selected.try_for_each(|seen| {
-        *next = seen.age;
-        about(&device, out, |out| {
+    selected.try_for_each(|snapshot| {
+        *next = snapshot.age;
+        device_message(&device, out, |out| {
             out.nest(kind.table, |out| {
-                out.nest(kind.table + 1, |out| write(seen, out))
+                out.nest(kind.table + 1, |out| write(snapshot, out))
             })
         })
     })
 }
 
-fn name_owner(seen: &Sighting, out: &mut Writer<'_>) -> Result {
-    let owner = seen.resource.owner.as_ref();
+fn put_owner(snapshot: &Snapshot, out: &mut Writer<'_>) -> Result {
+    let owner = snapshot.resource.owner.as_ref();
     match owner.map(|owner| owner.process.tgid_nr_ns(None)) {
         None => out.put_text(
             attr::RES_KERN_NAME,
-            seen.user.as_deref().unwrap_or(c"kernel"),
+            snapshot.user.as_deref().unwrap_or(c"kernel"),
         ),
         // It is outside the caller's PID namespace.
         Some(0) => Ok(()),
@@ -189,7 +187,7 @@ fn name_owner(seen: &Sighting, out: &mut Writer<'_>) -> Result {
     }
 }
 
-fn shown_number(resource: &Resource) -> u32 {
+fn id_of(resource: &Resource) -> u32 {
     match resource.details {
         Details::Qp {
             kind: QpKind::SubnetManagement(_),
@@ -206,7 +204,7 @@ fn shown_number(resource: &Resource) -> u32 {
 fn port_of_resource(resource: &Resource) -> Option<PortNum> {
     match &resource.details {
         Details::Qp { kind, settings, .. } => kind.special_port().or(settings.port),
-        Details::CmId(identifier) => identifier.port,
+        Details::CmId(info) => info.port,
         _ => None,
     }
 }
@@ -224,7 +222,7 @@ fn describe(
     };
     match resource.details {
         Details::Context => Ok(()),
-        Details::CmId(ref identifier) => describe_cm_id(identifier, out),
+        Details::CmId(ref info) => describe_cm_id(info, out),
         Details::Pd { users } => put_users(out, users),
         Details::Cq { entries, users } => {
             out.put(attr::RES_CQE, entries)?;
@@ -275,7 +273,7 @@ fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
         })
     };
     let mut run = None;
-    for Sighting { resource, .. } in device.objects.since(0) {
+    for Snapshot { resource, .. } in device.objects.since(0) {
         let number = resource.number;
         match (resource.details, &mut run) {
             (Details::Qp { srq, .. }, _) if srq != Some(wanted) => {}
@@ -287,25 +285,25 @@ fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
     run.map_or(Ok(()), write)
 }
 
-fn describe_cm_id(identifier: &cm::Identifier, out: &mut Writer<'_>) -> Result {
-    if let Some(port) = identifier.port {
+fn describe_cm_id(info: &cm::CmIdInfo, out: &mut Writer<'_>) -> Result {
+    if let Some(port) = info.port {
         out.put(attr::PORT_INDEX, u32::from(port.get()))?;
     }
-    if let Some((qpn, kind)) = identifier.qp {
+    if let Some((qpn, kind)) = info.qp {
         out.put(attr::RES_LQPN, qpn.get())?;
         out.put(attr::RES_TYPE, kind)?;
     }
     for (kind, address) in [attr::RES_SRC_ADDR, attr::RES_DST_ADDR]
         .iter()
-        .zip(identifier.addresses)
+        .zip(info.addresses)
     {
         let Some(address) = address else { continue };
         let mut storage = [0u8; 128];
         storage[..address.len()].copy_from_slice(&address);
         out.put(*kind, storage)?;
     }
-    out.put(attr::RES_PS, u32::from(identifier.space))?;
-    out.put(attr::RES_STATE, identifier.state)
+    out.put(attr::RES_PS, u32::from(info.space))?;
+    out.put(attr::RES_STATE, info.state)
 }
 
 fn describe_qp(kind: QpKind, settings: &QpChange, out: &mut Writer<'_>) -> Result {

@@ -37,9 +37,9 @@ pub(super) fn set_device(request: &Request<'_>) -> Result {
     if let Some(fd) = request.number(attr::NET_NS_FD)? {
         // Held until the device is there, so that its end cannot miss the device.
         let namespace = Namespace::from_fd(fd)?;
-        let home = Weak::of(&namespace);
-        if home != device.home {
-            let moved = Registry::get()?.lock().relocate(&device, home, name);
+        let netns = Weak::of(&namespace);
+        if netns != device.netns {
+            let moved = Registry::get()?.lock().change_netns(&device, netns, name);
             return moved.map_err(|error| match error {
                 EOPNOTSUPP => request.refuse(error, c"Devices are shared among namespaces"),
                 EEXIST => request.refuse(error, c"That namespace has a device of this name"),

@@ -2,7 +2,7 @@
 
 //! `rdma statistic`: a port's hardware counters. No driver has counters for single QPs or regions.
 
-use super::{about, device_of, port_of, resources};
+use super::{device_message, device_of, port_of, resources};
 use crate::device::Device;
 use ib_wire::PortNum;
 use kernel::{prelude::*, str::CString, sync::Arc};
@@ -10,12 +10,12 @@ use kernel_ext::netlink::{Request, Writer};
 use rdma_uapi::netlink::{attr, counter_mode};
 
 /// The port that a request is about.
-struct Subject {
+struct PortStats {
     device: Arc<Device>,
     port: PortNum,
 }
 
-impl Subject {
+impl PortStats {
     fn of(request: &Request<'_>) -> Result<Self> {
         let device = device_of(request)?;
         let port = port_of(request, &device)?.ok_or(EINVAL)?;
@@ -29,7 +29,7 @@ impl Subject {
     }
 
     fn write(&self, out: &mut Writer<'_>, fill: impl FnOnce(&mut Writer<'_>) -> Result) -> Result {
-        about(&self.device, out, |out| {
+        device_message(&self.device, out, |out| {
             out.put(attr::PORT_INDEX, u32::from(self.port.get()))?;
             fill(out)
         })
@@ -73,16 +73,16 @@ impl Subject {
 
 pub(super) fn get(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -> Result {
     match (kind_of_resource(request)?, request.is_dump()) {
-        (None, false) => Subject::of(request)?.write_values(out),
-        (Some(attr::RES_MR), _) => resources::list_region_numbers(request, next, out),
+        (None, false) => PortStats::of(request)?.write_values(out),
+        (Some(attr::RES_MR), _) => resources::list_mr_ids(request, next, out),
         (Some(attr::RES_QP), true) => device_of(request).map(drop),
         (Some(attr::RES_QP), false) => {
-            let subject = Subject::of(request)?;
+            let stats = PortStats::of(request)?;
             if request.attribute(attr::STAT_COUNTER_ID)?.is_some() {
                 return Err(ENOENT);
             }
             request.attribute(attr::STAT_MODE)?.ok_or(EINVAL)?;
-            subject.write(out, |out| out.put(attr::STAT_MODE, counter_mode::NONE))
+            stats.write(out, |out| out.put(attr::STAT_MODE, counter_mode::NONE))
         }
         _ => Err(EINVAL),
     }
@@ -90,29 +90,29 @@ pub(super) fn get(request: &Request<'_>, next: &mut u64, out: &mut Writer<'_>) -
 
 /// No counter is optional, so none is said to be on or off.
 pub(super) fn get_status(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
-    Subject::of(request)?.write_counters(out, |index, out| {
+    PortStats::of(request)?.write_counters(out, |index, out| {
         out.put(attr::STAT_HWCOUNTER_INDEX, u32::try_from(index)?)
     })
 }
 
 /// Only what changes nothing succeeds: binding no QP, and turning no optional counter on.
 pub(super) fn set(request: &Request<'_>, out: &mut Writer<'_>) -> Result {
-    let subject = Subject::of(request)?;
+    let stats = PortStats::of(request)?;
     let mode = request.number(attr::STAT_MODE)?;
     let optional = request.attribute(attr::STAT_HWCOUNTERS)?;
     let is_valid = match mode {
         Some(_) => kind_of_resource(request)? == Some(attr::RES_QP),
-        None => optional.is_some() && subject.counter_names().is_ok(),
+        None => optional.is_some() && stats.counter_names().is_ok(),
     };
     if !is_valid || optional.is_some_and(|indices| !indices.is_empty()) {
         return Err(EINVAL);
     }
     let criteria = request.number(attr::STAT_AUTO_MODE_MASK)?.unwrap_or(0);
     let is_idle = |mode| mode == counter_mode::AUTO && criteria == 0;
-    if !mode.is_none_or(is_idle) || subject.counter_names().is_err() {
+    if !mode.is_none_or(is_idle) || stats.counter_names().is_err() {
         return Err(request.refuse(EOPNOTSUPP, c"The device has no counters for single QPs"));
     }
-    subject.write(out, |_| Ok(()))
+    stats.write(out, |_| Ok(()))
 }
 
 fn kind_of_resource(request: &Request<'_>) -> Result<Option<u16>> {

@@ -12,16 +12,16 @@ use kernel::{prelude::*, str::CString, sync::Arc};
 use kernel_ext::netns::Weak;
 
 impl Members {
-    fn has_device_named(&self, home: &Weak, name: Name) -> bool {
+    fn has_device_named(&self, netns: &Weak, name: Name) -> bool {
         self.devices()
-            .any(|known| known.home == *home && known.name() == name)
+            .any(|known| known.netns == *netns && known.name() == name)
     }
 
-    /// `prefix` and the lowest number from `first` on that makes a name which is free in `home`.
-    pub(crate) fn free_name(&self, home: &Weak, prefix: &str, first: u32) -> Result<Name> {
+    /// `prefix` and the lowest number from `first` on that makes a name which is free in `netns`.
+    pub(crate) fn free_name(&self, netns: &Weak, prefix: &str, first: u32) -> Result<Name> {
         for number in first..=u32::MAX {
             let name = Name::new(CString::try_from_fmt(fmt!("{prefix}{number}"))?.to_bytes())?;
-            if !self.has_device_named(home, name) {
+            if !self.has_device_named(netns, name) {
                 return Ok(name);
             }
         }
@@ -34,7 +34,7 @@ impl Members {
         if device.name() == name {
             return Ok(());
         }
-        if self.has_device_named(&device.home, name) {
+        if self.has_device_named(&device.netns, name) {
             return Err(EEXIST);
         }
         if let Some(shown) = &mut self.devices[position].services.sysfs {
@@ -45,25 +45,25 @@ impl Members {
         Ok(())
     }
 
-    /// Moves `device` to `home`, as `name` if one is given. Its users lose it as if it had gone.
+    /// Moves `device` to `netns`, as `name` if one is given. Its users lose it as if it had gone.
     ///
     /// Fails with `EOPNOTSUPP` while devices are shared, and with `EEXIST` if the name is taken.
-    pub(crate) fn relocate(
+    pub(crate) fn change_netns(
         &mut self,
         device: &Arc<Device>,
-        home: Weak,
+        netns: Weak,
         name: Option<Name>,
     ) -> Result {
         let (position, name) = (self.position_of(device)?, name.unwrap_or(device.name()));
         if access::are_devices_shared() {
             return Err(EOPNOTSUPP);
         }
-        if self.has_device_named(&home, name) {
+        if self.has_device_named(&netns, name) {
             return Err(EEXIST);
         }
-        let running = self.devices.remove(position)?.dismiss();
+        let running = self.devices.remove(position)?.disable();
         let moved = running
-            .restart_in(home, name)
+            .restart_in(netns, name)
             .and_then(|running| self.add_device(running));
         moved.inspect_err(|error| {
             dev_err!(
@@ -74,14 +74,14 @@ impl Members {
     }
 
     /// Returns the devices of a namespace that is ending to the initial one.
-    pub(crate) fn evacuate(&mut self, ending: &Weak) {
-        let next = |this: &Self| this.devices().find(|it| it.home == *ending).cloned();
+    pub(crate) fn return_to_init_net(&mut self, ending: &Weak) {
+        let next = |this: &Self| this.devices().find(|it| it.netns == *ending).cloned();
         while let Some(device) = next(self) {
-            let home = Weak::initial();
-            let moved = match self.relocate(&device, home.clone(), None) {
+            let netns = Weak::initial();
+            let moved = match self.change_netns(&device, netns.clone(), None) {
                 Err(EEXIST) => {
-                    let name = self.free_name(&home, "ibdev", device.index);
-                    name.and_then(|name| self.relocate(&device, home, Some(name)))
+                    let name = self.free_name(&netns, "ibdev", device.index);
+                    name.and_then(|name| self.change_netns(&device, netns, Some(name)))
                 }
                 other => other,
             };
@@ -98,15 +98,15 @@ impl Members {
         }
         access::share_devices(is_shared)?;
         // Whether sysfs sorts a class's devices by namespace is settled when the class is made.
-        for member in &mut self.devices {
-            if let Some(shown) = member.services.sysfs.take() {
+        for entry in &mut self.devices {
+            if let Some(shown) = entry.services.sysfs.take() {
                 shown.remove_unannounced();
             }
         }
         self.class = None;
         let class = self.class()?;
-        self.devices.iter_mut().try_for_each(|member| {
-            member.services.sysfs = Some(sysfs::add(member.device(), &class)?);
+        self.devices.iter_mut().try_for_each(|entry| {
+            entry.services.sysfs = Some(sysfs::add(entry.device(), &class)?);
             Ok(())
         })
     }

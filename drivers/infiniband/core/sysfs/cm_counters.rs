@@ -3,7 +3,7 @@
 //! A port's `cm_*` directories, which count the connection manager's messages.
 
 use crate::device::{
-    cm::{Counters, Tally},
+    cm::{CounterGroup, Counters},
     Device,
 };
 use ib_wire::{cm::Kind, PortNum};
@@ -11,7 +11,7 @@ use kernel::{prelude::*, sync::Arc};
 use kernel_ext::sysfs::Directory;
 
 pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -> Result {
-    let mut add = |name: &str, tally: fn(&Counters) -> &Tally| {
+    let mut add = |name: &str, group: fn(&Counters) -> &CounterGroup| {
         parent.directory(fmt!("cm_{name}"), |files| {
             Kind::NAMES
                 .iter()
@@ -20,7 +20,7 @@ pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -
                     let device = device.clone();
                     files.read_only(fmt!("{kind}"), move |out| {
                         let counters = device.port(port)?.cm_counters();
-                        out.line(fmt!("{}", tally(counters).0[index].get()))
+                        out.line(fmt!("{}", group(counters).0[index].get()))
                     })
                 })
         })

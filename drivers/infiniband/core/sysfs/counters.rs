@@ -30,14 +30,14 @@ const ERRORS: &[Counter<PortCounters>] = &[
     ("port_xmit_wait", |c| c.transmit_wait.get().into()),
 ];
 
-const NARROW_TRAFFIC: &[Counter<PortCounters>] = &[
+const TRAFFIC_32: &[Counter<PortCounters>] = &[
     ("port_xmit_data", |c| c.transmit_data.get().into()),
     ("port_rcv_data", |c| c.receive_data.get().into()),
     ("port_xmit_packets", |c| c.transmit_packets.get().into()),
     ("port_rcv_packets", |c| c.receive_packets.get().into()),
 ];
 
-const WIDE_TRAFFIC: &[Counter<PortCountersExtended>] = &[
+const TRAFFIC_64: &[Counter<PortCountersExtended>] = &[
     ("port_xmit_data", |c| c.transmit_data.get()),
     ("port_rcv_data", |c| c.receive_data.get()),
     ("port_xmit_packets", |c| c.transmit_packets.get()),
@@ -45,7 +45,7 @@ const WIDE_TRAFFIC: &[Counter<PortCountersExtended>] = &[
 ];
 
 #[rustfmt::skip]
-const CASTS: &[Counter<PortCountersExtended>] = &[
+const UNICAST_AND_MULTICAST: &[Counter<PortCountersExtended>] = &[
     ("unicast_xmit_packets", |c| c.unicast_transmit_packets.get()),
     ("unicast_rcv_packets", |c| c.unicast_receive_packets.get()),
     ("multicast_xmit_packets", |c| c.multicast_transmit_packets.get()),
@@ -55,15 +55,15 @@ const CASTS: &[Counter<PortCountersExtended>] = &[
 pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -> Result {
     parent.directory(fmt!("counters"), |files| {
         add_files(files, device, port, ERRORS)?;
-        match ask::<ClassPortInfo>(device, port) {
+        match query::<ClassPortInfo>(device, port) {
             Ok(agent) if agent.has_cast_counters() => {
-                add_files(files, device, port, WIDE_TRAFFIC)?;
-                add_files(files, device, port, CASTS)
+                add_files(files, device, port, TRAFFIC_64)?;
+                add_files(files, device, port, UNICAST_AND_MULTICAST)
             }
             Ok(agent) if agent.has_extended_counters() => {
-                add_files(files, device, port, WIDE_TRAFFIC)
+                add_files(files, device, port, TRAFFIC_64)
             }
-            _ => add_files(files, device, port, NARROW_TRAFFIC),
+            _ => add_files(files, device, port, TRAFFIC_32),
         }
     })
 }
@@ -77,11 +77,11 @@ fn add_files<A: Attribute + 'static>(
     counters.iter().try_for_each(|&(name, value)| {
         let device = device.clone();
         files.read_only(fmt!("{name}"), move |out| {
-            out.line(fmt!("{}", value(&ask(&device, port)?)))
+            out.line(fmt!("{}", value(&query(&device, port)?)))
         })
     })
 }
 
-fn ask<A: Attribute>(device: &Device, port: PortNum) -> Result<A> {
-    A::from_reply(&mad::ask_device(device, port, &A::request(port))?).ok_or(EINVAL)
+fn query<A: Attribute>(device: &Device, port: PortNum) -> Result<A> {
+    A::from_reply(&mad::query_local_agent(device, port, &A::request(port))?).ok_or(EINVAL)
 }

@@ -18,7 +18,7 @@ const MAX_LIFESPAN_MS: u32 = 10_000;
 /// The last reading, so that a program that reads every file costs the card one command.
 ///
 /// Its lock is held while the driver is called.
-struct Reading {
+struct HwStats {
     device: Arc<Device>,
     port: Option<PortNum>,
     values: KVec<u64>,
@@ -26,7 +26,7 @@ struct Reading {
     lifespan_ms: i64,
 }
 
-impl Reading {
+impl HwStats {
     fn value(&mut self, index: usize) -> Result<u64> {
         let age_ms = self.taken.map(|taken| taken.elapsed().as_millis());
         if age_ms.is_none_or(|age_ms| age_ms >= self.lifespan_ms) {
@@ -45,27 +45,27 @@ pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: Option<Por
     if names.is_empty() {
         return Ok(());
     }
-    let reading = Reading {
+    let stats = HwStats {
         device: device.clone(),
         port,
         values: KVec::from_elem(0, names.len(), GFP_KERNEL)?,
         taken: None,
         lifespan_ms: in_whole_ticks(DEFAULT_LIFESPAN_MS),
     };
-    let reading: Arc<Mutex<Reading>> =
-        Arc::pin_init(new_mutex!(reading, "ib_core::hw_counters"), GFP_KERNEL)?;
+    let stats: Arc<Mutex<HwStats>> =
+        Arc::pin_init(new_mutex!(stats, "ib_core::hw_counters"), GFP_KERNEL)?;
 
     parent.directory(fmt!("hw_counters"), |files| {
         for (index, &name) in names.iter().enumerate() {
-            let reading = reading.clone();
+            let stats = stats.clone();
             files.read_only(fmt!("{name}"), move |out| {
-                out.line(fmt!("{}", reading.lock().value(index)?))
+                out.line(fmt!("{}", stats.lock().value(index)?))
             })?;
         }
-        let writer = reading.clone();
+        let writer = stats.clone();
         files.read_write(
             fmt!("lifespan"),
-            move |out| out.line(fmt!("{}", reading.lock().lifespan_ms)),
+            move |out| out.line(fmt!("{}", stats.lock().lifespan_ms)),
             move |text| parse_lifespan(text).map(|ms| writer.lock().lifespan_ms = ms),
         )
     })

@@ -2,17 +2,17 @@
 
 //! A port's `mad_drops` directory, which counts the management datagrams that it has dropped.
 
-use crate::{device::Device, mad::Loss};
+use crate::{device::Device, mad::DropReason};
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::sysfs::Directory;
 
 pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -> Result {
     parent.directory(fmt!("mad_drops"), |files| {
-        Loss::ALL.into_iter().try_for_each(|loss| {
+        DropReason::ALL.into_iter().try_for_each(|reason| {
             let device = device.clone();
-            files.read_only(fmt!("{}", loss.name()), move |out| {
-                out.line(fmt!("{}", device.port(port)?.mad_losses.get(loss)))
+            files.read_only(fmt!("{}", reason.name()), move |out| {
+                out.line(fmt!("{}", device.port(port)?.mad_drops.get(reason)))
             })
         })
     })

@@ -120,7 +120,7 @@ fn active_port(number: u16) -> PortTables {
             width: LinkWidth::X4,
             speed: LinkSpeed::Sdr,
             subnet_timeout: 0,
-            max_lanes: 1,
+            max_vl_num: 1,
             init_type_reply: 0,
             pkey_violations: 0,
             qkey_violations: 0,

@@ -59,7 +59,7 @@ impl Head {
         let interface = Interface::new(&rtnl, driver, plan)?;
         let shown = sysfs::of_parent(&interface.settings, &family)
             .and_then(|files| interface.show(&rtnl, files))
-            .and_then(|()| port.attach_interface(&interface.shared().netdev));
+            .and_then(|()| port.attach_netdev(&interface.shared().netdev));
         drop(rtnl);
         let shown = shown.inspect_err(|_| family.disband())?;
         Ok(Self {

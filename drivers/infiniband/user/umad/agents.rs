@@ -9,7 +9,7 @@ use crate::{
 };
 use ib_core::{
     device::Device,
-    mad::{Agent, Handler, Loss, Outcome, Outgoing, Received},
+    mad::{Agent, DropReason, Handler, Outcome, Outgoing, Received},
 };
 use ib_wire::{mad::HEADER_LEN, PortNum};
 use kernel::{
@@ -157,9 +157,9 @@ impl Courier {
 }
 
 impl Handler for Courier {
-    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
+    fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
         // As for any datagram that finds no room, the sender tries again.
-        self.deliver(mad).map_err(|_| Loss::NoRoom)
+        self.deliver(mad).map_err(|_| DropReason::NoRoom)
     }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {

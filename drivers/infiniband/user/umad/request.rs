@@ -2,13 +2,13 @@
 
 //! What a program asks for when it registers an agent, in either of the two forms.
 
-use ib_core::mad::{AgentConfig, Filter, Interface, Rmpp};
+use ib_core::mad::{AgentConfig, Filter, Rmpp, SpecialQp};
 use ib_wire::{mad::Class, PortNum};
 use kernel::prelude::*;
 use rdma_uapi::user_mad::{Register, Register2};
 
 pub(crate) struct Request {
-    interface: Interface,
+    qp_type: SpecialQp,
     filter: Option<Filter>,
     rmpp: Rmpp,
     /// Whether, as a file's first, it chooses the header that has a P_Key index.
@@ -19,7 +19,7 @@ impl Request {
     pub(crate) fn config(&self, port: PortNum) -> AgentConfig {
         AgentConfig {
             port,
-            interface: self.interface,
+            qp_type: self.qp_type,
             filter: self.filter,
             rmpp: self.rmpp,
         }
@@ -31,7 +31,7 @@ impl TryFrom<&Register> for Request {
 
     fn try_from(raw: &Register) -> Result<Self> {
         Ok(Self {
-            interface: interface(raw.qpn.into())?,
+            qp_type: qp_type(raw.qpn.into())?,
             filter: (raw.class != 0).then_some(Filter {
                 class: Class(raw.class),
                 class_version: raw.class_version,
@@ -64,7 +64,7 @@ impl TryFrom<&Register2> for Request {
             rmpp = Rmpp::User;
         }
         Ok(Self {
-            interface: interface(raw.qpn)?,
+            qp_type: qp_type(raw.qpn)?,
             filter,
             rmpp,
             implies_pkey_index: true,
@@ -72,10 +72,10 @@ impl TryFrom<&Register2> for Request {
     }
 }
 
-fn interface(qpn: u32) -> Result<Interface> {
+fn qp_type(qpn: u32) -> Result<SpecialQp> {
     match qpn {
-        0 => Ok(Interface::Subnet),
-        1 => Ok(Interface::General),
+        0 => Ok(SpecialQp::Smi),
+        1 => Ok(SpecialQp::Gsi),
         _ => Err(EINVAL),
     }
 }

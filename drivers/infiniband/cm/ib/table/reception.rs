@@ -2,9 +2,9 @@
 
 //! Which conversation or service a message from the wire is for.
 
-use super::{party_of, Arrival, Table};
+use super::{tenant_of, Arrival, Table};
 use ib_core::{
-    mad::{Destination, Loss},
+    mad::{Destination, DropReason},
     verbs::LinkAddress,
 };
 use ib_wire::{
@@ -63,11 +63,11 @@ impl Table {
     }
 
     /// Takes a datagram from the wire.
-    pub(crate) fn receive(&mut self, mad: &Mad, from: &Destination) -> Result<(), Loss> {
+    pub(crate) fn receive(&mut self, mad: &Mad, from: &Destination) -> Result<(), DropReason> {
         self.count(from, |counters| counters.received.count(Kind::of(mad)));
         let message = Message::parse(mad).map_err(|fault| {
             self.send_rebuff(fault.rebuff(mad), from);
-            Loss::Malformed
+            DropReason::Malformed
         })?;
         let outcome = match (self.addressee(&message, from), &message.body) {
             (Some(id), _) => self.deliver(id, &message, from),
@@ -80,13 +80,13 @@ impl Table {
                 self.count(from, |counters| counters.duplicates.count(Kind::of(mad)));
                 Ok(())
             }
-            Ok(Uptake::PutOff) => Err(Loss::NoRoom),
+            Ok(Uptake::PutOff) => Err(DropReason::NoRoom),
             Err(reason) => {
                 self.send_rebuff(message.rebuff(reason), from);
                 Err(match reason {
-                    Reason::NO_SERVICE => Loss::Unclaimed,
-                    Reason::NO_RESOURCES => Loss::NoRoom,
-                    _ => Loss::Unexpected,
+                    Reason::NO_SERVICE => DropReason::Unclaimed,
+                    Reason::NO_RESOURCES => DropReason::NoRoom,
+                    _ => DropReason::Unexpected,
                 })
             }
         }
@@ -186,7 +186,7 @@ impl Table {
         let adapter = self.device.attr().node_guid;
         let start = |id| Some((Machine::receive(id, adapter, message)?, Effects::default()));
         let id = self
-            .open(party_of(from), *from, start)
+            .open(tenant_of(from), *from, start)
             .map_err(|_| Reason::NO_RESOURCES)?;
         if let Err(reason) = self.claim(id, Claim::all_of(message, from)) {
             let _ = self.step(id, |machine| Ok(machine.forget()));

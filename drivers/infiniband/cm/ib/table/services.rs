@@ -2,9 +2,9 @@
 
 //! The services of a device, and the requests that wait for them.
 
-use super::party_of;
+use super::tenant_of;
 use core::{mem::MaybeUninit, ops::RangeInclusive};
-use ib_core::mad::{Destination, Party};
+use ib_core::mad::{Destination, Tenant};
 use ib_wire::cm::Message;
 use kernel::{
     prelude::*,
@@ -33,20 +33,20 @@ struct Service {
     arrived: u64,
     len: usize,
     /// How many of them each peer has, if any.
-    shares: RBTree<Party, usize>,
+    shares: RBTree<Tenant, usize>,
 }
 
 /// All the memory that a request needs in order to wait.
 pub(super) struct Room {
     arrival: KBox<MaybeUninit<Arrival>>,
     place: RBTreeNodeReservation<u64, KBox<Arrival>>,
-    share: RBTreeNodeReservation<Party, usize>,
+    share: RBTreeNodeReservation<Tenant, usize>,
 }
 
 impl Service {
     fn make_room(&self, from: &Destination) -> Result<Room> {
         let is_full = |&share: &usize| share >= PEER_BACKLOG || self.len >= BACKLOG;
-        if self.shares.get(&party_of(from)).is_some_and(is_full) {
+        if self.shares.get(&tenant_of(from)).is_some_and(is_full) {
             return Err(ENOMEM);
         }
         Ok(Room {
@@ -57,7 +57,7 @@ impl Service {
     }
 
     fn push(&mut self, room: Room, arrival: Arrival) {
-        let peer = party_of(&arrival.from);
+        let peer = tenant_of(&arrival.from);
         let share = self.shares.get(&peer).map_or(1, |share| share + 1);
         self.shares.insert(room.share.into_node(peer, share));
         (self.arrived, self.len) = (self.arrived + 1, self.len + 1);
@@ -70,7 +70,7 @@ impl Service {
     fn pop(&mut self) -> Option<KBox<Arrival>> {
         let (_, oldest) = self.waiting.cursor_front_mut()?.remove_current();
         let (_, arrival) = oldest.to_key_value();
-        let peer = party_of(&arrival.from);
+        let peer = tenant_of(&arrival.from);
         match self.shares.get_mut(&peer) {
             Some(share @ 2..) => *share -= 1,
             _ => drop(self.shares.remove(&peer)),

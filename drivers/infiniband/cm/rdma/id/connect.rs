@@ -121,7 +121,7 @@ impl Id {
                 private: joined(&private)?,
             };
             Endpoint::connect_for(
-                self.owner.party,
+                self.owner.tenant,
                 device,
                 place.port,
                 path,
@@ -134,7 +134,7 @@ impl Id {
                 pkey: place.pkey,
                 private: joined(&private)?,
             };
-            Endpoint::look_up(self.owner.party, device, place.port, path, &lookup, notify)
+            Endpoint::look_up(self.owner.tenant, device, place.port, path, &lookup, notify)
         };
         (self.stage, self.qpn) = (Stage::Connecting(endpoint?), Some(params.offer.qpn));
         Ok(())

@@ -85,7 +85,7 @@ impl Id {
             takes_any_reach: self.space != Space::Ipoib,
         };
         let membership = Membership::join_for(
-            self.owner.party,
+            self.owner.tenant,
             place.device(),
             place.port,
             &request,

@@ -3,8 +3,8 @@
 //! A user's share in a port's management QPs.
 
 use super::{
-    agent_table::Mailbox, Destination, Filter, Interface, Loss, Outcome, Outgoing, Party, Received,
-    SendId, Service,
+    agent_table::HandlerSlot, Destination, DropReason, Filter, MadPort, Outcome, Outgoing,
+    Received, SendId, SpecialQp, Tenant,
 };
 use crate::device::Device;
 use ib_wire::{mad::Mad, PortNum};
@@ -27,7 +27,7 @@ pub struct AgentConfig {
     /// Its port.
     pub port: PortNum,
     /// The QP that it sends on.
-    pub interface: Interface,
+    pub qp_type: SpecialQp,
     /// The requests that it takes. Responses reach it without one.
     pub filter: Option<Filter>,
     /// Who runs RMPP for it.
@@ -41,7 +41,7 @@ pub struct AgentConfig {
 pub trait Handler: Send + Sync {
     /// Takes a request that the filter matches. Unless the core runs RMPP for the agent, it also
     /// takes the segments of a response that no send is waiting for. A loss is counted.
-    fn on_receive(&self, mad: Received) -> Result<(), Loss>;
+    fn on_receive(&self, mad: Received) -> Result<(), DropReason>;
 
     /// Takes back a send that was not cancelled, with the transaction id that it was given.
     fn on_finish(&self, send: Outgoing, outcome: Outcome);
@@ -52,8 +52,8 @@ pub trait Handler: Send + Sync {
 /// Every method sleeps, and none waits for a peer. Dropping it cancels its sends and waits for a
 /// call of its handler that has begun, so no lock that the handler takes may be held then.
 pub struct Agent {
-    service: Arc<Service>,
-    mailbox: Arc<Mailbox>,
+    mad_port: Arc<MadPort>,
+    slot: Arc<HandlerSlot>,
     id: u32,
 }
 
@@ -63,14 +63,10 @@ impl Agent {
     /// Fails with `EINVAL` if the filter is out of range, does not go with the interface or with
     /// RMPP, or has a method that is taken, and with `ENOMEM` past the port's limit of agents.
     pub fn new(device: &Device, config: &AgentConfig, handler: Arc<dyn Handler>) -> Result<Self> {
-        let service = device.port(config.port)?.mad.get()?;
-        let mailbox = Mailbox::new(handler)?;
-        let id = service.enter()?.agents.add(config, &mailbox)?;
-        Ok(Self {
-            service,
-            mailbox,
-            id,
-        })
+        let mad_port = device.port(config.port)?.mad.get()?;
+        let slot = HandlerSlot::new(handler)?;
+        let id = mad_port.lock_dispatcher()?.agents.add(config, &slot)?;
+        Ok(Self { mad_port, slot, id })
     }
 
     /// The upper half of the transaction id of its requests.
@@ -83,17 +79,20 @@ impl Agent {
     /// Fails with `EINVAL` for a bad length, address, P_Key index or directed route, and for a
     /// transaction that the agent has open already. Past a limit it fails with `ENOMEM`.
     pub fn send(&self, mad: Outgoing) -> Result<SendId> {
-        self.send_for(Party::default(), mad)
+        self.send_for(Tenant::default(), mad)
     }
 
-    /// The same, on behalf of `party`.
+    /// The same, on behalf of `tenant`.
     ///
     /// Only so many of an agent's SM, SA and CM requests are out at a time. The others are held,
     /// with no timer running, and their parties take turns.
-    pub fn send_for(&self, party: Party, mad: Outgoing) -> Result<SendId> {
-        self.service.check(&mad.to)?;
-        let id = self.service.enter()?.send(self.id, party, mad)?;
-        self.service.worker.schedule();
+    pub fn send_for(&self, tenant: Tenant, mad: Outgoing) -> Result<SendId> {
+        self.mad_port.check(&mad.to)?;
+        let id = self
+            .mad_port
+            .lock_dispatcher()?
+            .send(self.id, tenant, mad)?;
+        self.mad_port.worker.schedule();
         Ok(id)
     }
 
@@ -102,10 +101,13 @@ impl Agent {
     ///
     /// It counts as out until it is cancelled or has timed out. Fails with `EINVAL` if it has no
     /// timeout, and as [`Self::send_once`] does.
-    pub fn send_paced(&self, party: Party, mad: Outgoing) -> Result<SendId> {
-        self.service.check(&mad.to)?;
-        let id = self.service.enter()?.send_paced(self.id, party, mad)?;
-        self.service.worker.schedule();
+    pub fn send_paced(&self, tenant: Tenant, mad: Outgoing) -> Result<SendId> {
+        self.mad_port.check(&mad.to)?;
+        let id = self
+            .mad_port
+            .lock_dispatcher()?
+            .send_paced(self.id, tenant, mad)?;
+        self.mad_port.worker.schedule();
         Ok(id)
     }
 
@@ -114,11 +116,11 @@ impl Agent {
     ///
     /// Fails with `EINVAL` for a bad address or P_Key index, and with `ENOMEM` past a limit.
     pub fn send_once(&self, mad: &Mad, to: &Destination) -> Result {
-        self.service.check(to)?;
-        let mut exchange = self.service.enter()?;
-        let interface = exchange.agents.get(self.id).ok_or(ENODEV)?.interface;
-        exchange.sends.outbox.push(interface, *mad, to, None)?;
-        self.service.worker.schedule();
+        self.mad_port.check(to)?;
+        let mut dispatcher = self.mad_port.lock_dispatcher()?;
+        let qp_type = dispatcher.agents.get(self.id).ok_or(ENODEV)?.qp_type;
+        dispatcher.sends.backlog.push(qp_type, *mad, to, None)?;
+        self.mad_port.worker.schedule();
         Ok(())
     }
 
@@ -126,16 +128,17 @@ impl Agent {
     ///
     /// Returns `false` if it is too late, and the handler is told of it.
     pub fn cancel(&self, send: SendId) -> bool {
-        let is_cancelled = send.agent == self.id && self.service.exchange.lock().sends.cancel(send);
+        let is_cancelled =
+            send.agent == self.id && self.mad_port.dispatcher.lock().sends.cancel(send);
         // Its place may have gone to a request that was held back.
-        self.service.worker.schedule();
+        self.mad_port.worker.schedule();
         is_cancelled
     }
 }
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.service.exchange.lock().remove_agent(self.id);
-        self.mailbox.close();
+        self.mad_port.dispatcher.lock().remove_agent(self.id);
+        self.slot.close();
     }
 }

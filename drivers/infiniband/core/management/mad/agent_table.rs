@@ -2,7 +2,7 @@
 
 //! A port's agents, and which of them a datagram is for.
 
-use super::{AgentConfig, Handler, Interface, Rmpp};
+use super::{AgentConfig, Handler, Rmpp, SpecialQp};
 use ib_wire::mad::{oui, Class, Header, Mad};
 use kernel::{
     new_mutex,
@@ -42,7 +42,7 @@ impl Filter {
             && self.class_version <= 0x82
             && (!self.class.has_oui() || self.oui != [0; 3])
             && (config.rmpp != Rmpp::Kernel || self.class.has_rmpp())
-            && config.interface == Interface::of(self.class)
+            && config.qp_type == SpecialQp::of(self.class)
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -65,21 +65,21 @@ impl Filter {
 
 /// Holds an agent's handler. The lock is held while it is called, so none follows [`Self::close`].
 #[pin_data]
-pub(super) struct Mailbox {
+pub(super) struct HandlerSlot {
     #[pin]
     handler: Mutex<Option<Arc<dyn Handler>>>,
 }
 
-impl Mailbox {
+impl HandlerSlot {
     pub(super) fn new(handler: Arc<dyn Handler>) -> Result<Arc<Self>> {
-        let mailbox = pin_init!(Self {
+        let slot = pin_init!(Self {
             handler <- new_mutex!(Some(handler), "ib_core::mad_mailbox"),
         });
-        Arc::pin_init(mailbox, GFP_KERNEL)
+        Arc::pin_init(slot, GFP_KERNEL)
     }
 
-    pub(super) fn tell<T>(&self, news: impl FnOnce(&dyn Handler) -> T) -> Option<T> {
-        self.handler.lock().as_deref().map(news)
+    pub(super) fn call<T>(&self, callback: impl FnOnce(&dyn Handler) -> T) -> Option<T> {
+        self.handler.lock().as_deref().map(callback)
     }
 
     pub(super) fn close(&self) {
@@ -90,23 +90,23 @@ impl Mailbox {
 
 /// An agent as its port knows it.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct AgentEntry {
     pub(super) id: u32,
-    pub(super) interface: Interface,
+    pub(super) qp_type: SpecialQp,
     pub(super) rmpp: Rmpp,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) slot: Arc<HandlerSlot>,
 }
 
 #[derive(Default)]
-pub(super) struct Directory {
-    by_id: RBTree<u32, Entry>,
+pub(super) struct AgentTable {
+    by_id: RBTree<u32, AgentEntry>,
     len: usize,
     /// Those that have a method, which are few. No two overlap.
     filters: KVec<(Filter, u32)>,
 }
 
-impl Directory {
-    pub(super) fn add(&mut self, config: &AgentConfig, mailbox: &Arc<Mailbox>) -> Result<u32> {
+impl AgentTable {
+    pub(super) fn add(&mut self, config: &AgentConfig, slot: &Arc<HandlerSlot>) -> Result<u32> {
         let is_valid = match &config.filter {
             Some(filter) => filter.is_valid_for(config) && self.owner_of(filter).is_none(),
             None => config.rmpp != Rmpp::User,
@@ -120,11 +120,11 @@ impl Directory {
         self.filters.reserve(1, GFP_KERNEL)?;
 
         let id = self.free_id();
-        let entry = Entry {
+        let entry = AgentEntry {
             id,
-            interface: config.interface,
+            qp_type: config.qp_type,
             rmpp: config.rmpp,
-            mailbox: mailbox.clone(),
+            slot: slot.clone(),
         };
         self.by_id.try_create_and_insert(id, entry, GFP_KERNEL)?;
         self.len += 1;
@@ -151,7 +151,7 @@ impl Directory {
         }
     }
 
-    pub(super) fn get(&self, id: u32) -> Option<&Entry> {
+    pub(super) fn get(&self, id: u32) -> Option<&AgentEntry> {
         self.by_id.get(&id)
     }
 
@@ -161,7 +161,7 @@ impl Directory {
     }
 
     /// The agent that `mad` is for.
-    pub(super) fn addressee(&self, mad: &Mad) -> Option<&Entry> {
+    pub(super) fn find_for(&self, mad: &Mad) -> Option<&AgentEntry> {
         let header = Header::of(mad);
         if header.is_response() {
             self.get((header.tid.get() >> 32) as u32)

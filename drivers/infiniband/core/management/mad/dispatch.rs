@@ -3,12 +3,12 @@
 //! Where a port's agents, their sends and what arrives for them meet. It does no I/O.
 
 use super::{
-    agent_table::{Directory, Mailbox},
+    agent_table::{AgentTable, HandlerSlot},
     message_of,
-    recv_rmpp::{Gain, Key, Reassemblies},
-    send::{Step, Transaction},
-    send_table::Transactions,
-    Destination, Loss, Outcome, Outgoing, Party, Received, Rmpp, SendId,
+    recv_rmpp::{Reassembly, RmppKey, RmppRecvTable},
+    send::{Action, Transaction},
+    send_table::SendTable,
+    Destination, DropReason, Outcome, Outgoing, Received, Rmpp, SendId, Tenant,
 };
 use ib_wire::{
     mad::{Header, Mad},
@@ -23,31 +23,31 @@ const MAX_TRANSFERS: usize = 65_536;
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 /// What became of a datagram that has arrived.
-pub(super) enum Fate {
+pub(super) enum Disposition {
     /// No agent wants it.
     Unclaimed,
     /// It is an agent's, but of no use.
-    Lost(Loss),
+    Dropped(DropReason),
     /// Nothing is left to do, but to report the sends that have finished.
-    Absorbed,
+    Consumed,
     /// It is, or completes, a message for this agent's handler.
-    Deliver(Arc<Mailbox>, Received),
+    Deliver(Arc<HandlerSlot>, Received),
 }
 
-pub(super) struct Exchange {
-    pub(super) agents: Directory,
-    pub(super) sends: Transactions,
-    transfers: Reassemblies,
+pub(super) struct Dispatcher {
+    pub(super) agents: AgentTable,
+    pub(super) sends: SendTable,
+    transfers: RmppRecvTable,
     /// Whether the worker has stopped.
     pub(super) is_closed: bool,
 }
 
-impl Exchange {
+impl Dispatcher {
     pub(super) fn new() -> Self {
         Self {
-            agents: Directory::default(),
-            sends: Transactions::new(),
-            transfers: Reassemblies::new(MAX_TRANSFERS, MAX_REQUEST_BYTES),
+            agents: AgentTable::default(),
+            sends: SendTable::new(),
+            transfers: RmppRecvTable::new(MAX_TRANSFERS, MAX_REQUEST_BYTES),
             is_closed: false,
         }
     }
@@ -58,78 +58,78 @@ impl Exchange {
         self.transfers.forget_agent(agent);
     }
 
-    pub(super) fn send(&mut self, agent: u32, party: Party, send: Outgoing) -> Result<SendId> {
+    pub(super) fn send(&mut self, agent: u32, tenant: Tenant, send: Outgoing) -> Result<SendId> {
         let entry = self.agents.get(agent).ok_or(ENODEV)?;
         let transaction = Transaction::new(entry, send, |header, to| {
             let method = header.method.reversed();
-            let request = Key::new(agent, &Header { method, ..*header }, to);
+            let request = RmppKey::new(agent, &Header { method, ..*header }, to);
             self.transfers.response_window(request)
         })?;
-        self.sends.start(agent, party, transaction)
+        self.sends.start(agent, tenant, transaction)
     }
 
     pub(super) fn send_paced(
         &mut self,
         agent: u32,
-        party: Party,
+        tenant: Tenant,
         send: Outgoing,
     ) -> Result<SendId> {
         let entry = self.agents.get(agent).ok_or(ENODEV)?;
         self.sends
-            .start(agent, party, Transaction::verbatim(entry, send)?)
+            .start(agent, tenant, Transaction::verbatim(entry, send)?)
     }
 
     /// Takes out a send that has finished. Once it is closed, the others fail with `ENODEV`.
-    pub(super) fn take_finished(&mut self) -> Option<(Arc<Mailbox>, Outgoing, Outcome)> {
+    pub(super) fn take_finished(&mut self) -> Option<(Arc<HandlerSlot>, Outgoing, Outcome)> {
         let (agent, send, outcome) = self.sends.take_finished(self.is_closed)?;
-        Some((self.agents.get(agent)?.mailbox.clone(), send, outcome))
+        Some((self.agents.get(agent)?.slot.clone(), send, outcome))
     }
 
     /// Acts on the timers that have ended, and returns the time until the next.
     pub(super) fn expire(&mut self) -> Option<Delta> {
         let now = self.sends.now();
-        let transfers = self.transfers.expire(now, &mut self.sends.outbox);
+        let transfers = self.transfers.expire(now, &mut self.sends.backlog);
         [transfers, self.sends.expire()].into_iter().flatten().min()
     }
 
     /// Takes a datagram that the device's own agents have declined.
-    pub(super) fn receive(&mut self, mad: &Mad, from: &Destination) -> Fate {
-        let Some(agent) = self.agents.addressee(mad).cloned() else {
-            return Fate::Unclaimed;
+    pub(super) fn receive(&mut self, mad: &Mad, from: &Destination) -> Disposition {
+        let Some(agent) = self.agents.find_for(mad).cloned() else {
+            return Disposition::Unclaimed;
         };
         let is_segment = rmpp::is_active(mad);
         let runs_rmpp = agent.rmpp == Rmpp::Kernel;
         let message = if is_segment && runs_rmpp {
             self.run_rmpp(agent.id, mad, from)
         } else {
-            message_of(mad).map(Some).map_err(|_| Loss::NoRoom)
+            message_of(mad).map(Some).map_err(|_| DropReason::NoRoom)
         };
         let bytes = match message {
             Ok(Some(bytes)) => bytes,
-            Ok(None) => return Fate::Absorbed,
-            Err(loss) => return Fate::Lost(loss),
+            Ok(None) => return Disposition::Consumed,
+            Err(reason) => return Disposition::Dropped(reason),
         };
         let received = Received { bytes, from: *from };
 
         let header = Header::of(mad);
-        if let Some(request) = self.request_behind(agent.id, header, from) {
-            let answered = Step::Finish(Outcome::Answered(received));
+        if let Some(request) = self.pending_request(agent.id, header, from) {
+            let answered = Action::Finish(Outcome::Answered(received));
             self.sends.advance(request, |_, _| answered);
-            Fate::Absorbed
+            Disposition::Consumed
         } else if !header.is_response() || (is_segment && !runs_rmpp) {
-            Fate::Deliver(agent.mailbox, received)
+            Disposition::Deliver(agent.slot, received)
         } else {
-            Fate::Lost(Loss::Unexpected)
+            Disposition::Dropped(DropReason::Unexpected)
         }
     }
 
     /// The request that waits for a response with `header`.
-    fn request_behind(&self, agent: u32, header: &Header, from: &Destination) -> Option<SendId> {
+    fn pending_request(&self, agent: u32, header: &Header, from: &Destination) -> Option<SendId> {
         if !header.is_response() {
             return None;
         }
         self.sends
-            .cause_of(agent, header, from, Transaction::awaits_response)
+            .match_send(agent, header, from, Transaction::awaits_response)
     }
 
     /// Takes a datagram of a transfer, and returns the message that it completes.
@@ -138,29 +138,29 @@ impl Exchange {
         agent: u32,
         mad: &Mad,
         from: &Destination,
-    ) -> Result<Option<KVVec<u8>>, Loss> {
+    ) -> Result<Option<KVVec<u8>>, DropReason> {
         let packet = Packet::parse(mad);
         if let Ok(Packet::Data(segment)) = &packet {
             return self.reassemble(agent, mad, segment, from);
         }
 
         let header = Header::of(mad);
-        let incoming = Key::new(agent, header, from);
+        let incoming = RmppKey::new(agent, header, from);
         let outgoing = self
             .sends
-            .cause_of(agent, header, from, Transaction::is_transfer);
+            .match_send(agent, header, from, Transaction::is_transfer);
         match (packet, outgoing) {
             (Ok(Packet::Ack(ack)), Some(id)) => {
                 self.sends
-                    .advance(id, |send, outbox| send.on_ack(id, outbox, ack, mad));
+                    .advance(id, |send, backlog| send.on_ack(id, backlog, ack, mad));
             }
             (Ok(Packet::Ack(ack)), None) if ack.segment == 0 => {
                 self.transfers.grant_response(incoming, ack.window);
             }
-            (Ok(Packet::Ack(_)), None) => return Err(Loss::Unexpected),
+            (Ok(Packet::Ack(_)), None) => return Err(DropReason::Unexpected),
             _ => {
                 if let Err(fault) = packet {
-                    self.sends.outbox.reply(fault.in_reply_to(mad), from);
+                    self.sends.backlog.reply(fault.in_reply_to(mad), from);
                 }
                 if !self.transfers.is_complete(incoming) {
                     self.transfers.remove(incoming);
@@ -168,7 +168,7 @@ impl Exchange {
                 if let Some(id) = outgoing {
                     self.sends.advance(id, |send, _| send.on_abort());
                 }
-                packet.map_err(|_| Loss::Malformed)?;
+                packet.map_err(|_| DropReason::Malformed)?;
             }
         }
         Ok(None)
@@ -180,10 +180,10 @@ impl Exchange {
         mad: &Mad,
         segment: &Segment<'_>,
         from: &Destination,
-    ) -> Result<Option<KVVec<u8>>, Loss> {
+    ) -> Result<Option<KVVec<u8>>, DropReason> {
         let header = Header::of(mad);
-        let key = Key::new(agent, header, from);
-        let request = self.request_behind(agent, header, from);
+        let key = RmppKey::new(agent, header, from);
+        let request = self.pending_request(agent, header, from);
         let is_complete = self.transfers.is_complete(key);
         if request.is_some() && is_complete && segment.number == 1 {
             // The agent has used the transaction id again.
@@ -191,24 +191,24 @@ impl Exchange {
         } else if request.is_none() && header.is_response() && !is_complete {
             // Nobody waits for it any longer.
             self.transfers.remove(key);
-            return Err(Loss::Unexpected);
+            return Err(DropReason::Unexpected);
         }
 
         let now = self.sends.now();
-        let outbox = &mut self.sends.outbox;
+        let backlog = &mut self.sends.backlog;
         match self
             .transfers
-            .on_segment(key, (mad, segment), from, now, outbox)
+            .on_segment(key, (mad, segment), from, now, backlog)
         {
-            Gain::Whole(message) => Ok(Some(message)),
-            Gain::Part => {
+            Reassembly::Complete(message) => Ok(Some(message)),
+            Reassembly::Partial => {
                 // A long response may take longer than its request was willing to wait.
                 if let Some(id) = request {
                     self.sends.advance(id, |send, _| send.wait());
                 }
                 Ok(None)
             }
-            Gain::Nothing(loss) => Err(loss),
+            Reassembly::Dropped(reason) => Err(reason),
         }
     }
 }

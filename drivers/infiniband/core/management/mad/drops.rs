@@ -6,7 +6,7 @@ use kernel_ext::net::Counter;
 
 /// Why a datagram that has arrived is dropped. Its sender may get a refusal all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
+pub enum DropReason {
     /// It breaks the rules of its format.
     Malformed,
     /// It is a request that nobody here takes, or whose key the card does not.
@@ -17,7 +17,7 @@ pub enum Loss {
     NoRoom,
 }
 
-impl Loss {
+impl DropReason {
     pub(crate) const ALL: [Self; 4] = [
         Self::Malformed,
         Self::Unclaimed,
@@ -40,18 +40,18 @@ impl Loss {
     }
 }
 
-/// A port's count of each [`Loss`]. Only its worker counts, and anybody may read.
+/// A port's count of each [`DropReason`]. Only its worker counts, and anybody may read.
 #[derive(Default)]
-pub(crate) struct Losses([Counter; Loss::ALL.len()]);
+pub(crate) struct DropCounters([Counter; DropReason::ALL.len()]);
 
-impl Losses {
+impl DropCounters {
     /// Counts one, and returns how many there have been.
-    pub(super) fn count(&self, loss: Loss) -> u64 {
-        self.0[loss as usize].add(1);
-        self.get(loss)
+    pub(super) fn count(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize].add(1);
+        self.get(reason)
     }
 
-    pub(crate) fn get(&self, loss: Loss) -> u64 {
-        self.0[loss as usize].get()
+    pub(crate) fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize].get()
     }
 }

@@ -2,7 +2,7 @@
 
 //! How deep QP0 and QP1 are, and the limits that follow from that.
 
-use super::Interface;
+use super::SpecialQp;
 
 kernel_ext::module_params! {
     module: "ib_core_rs",
@@ -14,14 +14,14 @@ const MIN_DEPTH: i32 = 64;
 const MAX_DEPTH: i32 = 8192;
 
 /// Switches drop the SMPs that they have no room for, however deep the own queue is.
-const MAX_ASKING_SMPS: usize = 128;
+const MAX_OUTSTANDING_SMPS: usize = 128;
 
 fn within_range(depth: i32) -> i32 {
     depth.clamp(MIN_DEPTH, MAX_DEPTH)
 }
 
 /// Brings both parameters into range, so that sysfs shows what counts.
-pub(super) fn settle() {
+pub(super) fn clamp_to_range() {
     send_queue_size.set(within_range(send_queue_size.value()));
     recv_queue_size.set(within_range(recv_queue_size.value()));
 }
@@ -36,11 +36,11 @@ pub(super) fn recv_depth() -> u32 {
 
 /// How many of an agent's paced requests are out at a time. It is a quarter of a receive queue, so
 /// that their responses fit even if they all come at once.
-pub(super) fn max_asking(interface: Interface) -> usize {
+pub(super) fn max_outstanding(qp_type: SpecialQp) -> usize {
     let quarter = recv_depth() as usize / 4;
-    match interface {
-        Interface::Subnet => quarter.min(MAX_ASKING_SMPS),
-        Interface::General => quarter,
+    match qp_type {
+        SpecialQp::Smi => quarter.min(MAX_OUTSTANDING_SMPS),
+        SpecialQp::Gsi => quarter,
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! The part of a port's MAD layer that its agents share with its worker.
 
-use super::{dispatch::Exchange, params, worker::Engine, Destination, Loss};
+use super::{dispatch::Dispatcher, params, worker::PortWorker, Destination, DropReason};
 use crate::device::{Attached, Device, Port};
 use ib_wire::{Lid, PortNum};
 use kernel::{
@@ -16,22 +16,22 @@ use kernel_ext::{
 };
 
 #[pin_data]
-pub(crate) struct Service {
+pub(crate) struct MadPort {
     pub(super) device: Arc<Device>,
     pub(super) port: PortNum,
     pub(super) worker: Trigger,
     #[pin]
-    pub(super) exchange: Mutex<Exchange>,
+    pub(super) dispatcher: Mutex<Dispatcher>,
 }
 
-impl Service {
+impl MadPort {
     /// Locks the exchange for an agent, or fails with `ENODEV` once the service has stopped.
-    pub(super) fn enter(&self) -> Result<MutexGuard<'_, Exchange>> {
-        let exchange = self.exchange.lock();
-        if exchange.is_closed {
+    pub(super) fn lock_dispatcher(&self) -> Result<MutexGuard<'_, Dispatcher>> {
+        let dispatcher = self.dispatcher.lock();
+        if dispatcher.is_closed {
             return Err(ENODEV);
         }
-        Ok(exchange)
+        Ok(dispatcher)
     }
 
     /// Fails with `EINVAL` unless this port can send to `to`.
@@ -44,14 +44,14 @@ impl Service {
     }
 
     /// Counts a datagram from `sender` that is dropped. Only the worker may call it.
-    pub(super) fn lose(&self, sender: Lid, loss: Loss) {
+    pub(super) fn count_drop(&self, sender: Lid, reason: DropReason) {
         let Ok(port) = self.device.port(self.port) else {
             return;
         };
         // Not by `may_log`, whose budget a flood would take from messages that matter more.
-        let count = port.mad_losses.count(loss);
-        if !loss.is_routine() && count.is_power_of_two() {
-            let (port, sender, why) = (self.port.get(), sender.0, loss.name());
+        let count = port.mad_drops.count(reason);
+        if !reason.is_routine() && count.is_power_of_two() {
+            let (port, sender, why) = (self.port.get(), sender.0, reason.name());
             let card = self.device.parent();
             dev_warn!(
                 card,
@@ -63,38 +63,38 @@ impl Service {
     /// Tells the agents of their sends that have finished.
     pub(super) fn report_finished(&self) {
         // The closure unlocks the exchange before a handler runs.
-        let next = || self.exchange.lock().take_finished();
-        while let Some((mailbox, send, outcome)) = next() {
-            mailbox.tell(|handler| handler.on_finish(send, outcome));
+        let next = || self.dispatcher.lock().take_finished();
+        while let Some((slot, send, outcome)) = next() {
+            slot.call(|handler| handler.on_finish(send, outcome));
         }
     }
 }
 
 /// Keeps a port's MAD layer running. Dropping it fails the open sends, and waits for no peer.
 pub(crate) struct Running {
-    service: Arc<Service>,
+    mad_port: Arc<MadPort>,
     worker: Option<Worker>,
-    _attached: Attached<Service>,
+    _attached: Attached<MadPort>,
 }
 
 impl Running {
     pub(crate) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
-        params::settle();
+        params::clamp_to_range();
         let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_mad")?, "ib_core::mad")?;
         let trigger = worker.trigger().clone();
-        let service = pin_init!(Service {
+        let mad_port = pin_init!(MadPort {
             device: device.clone(),
             port: port.number(),
             worker: trigger,
-            exchange <- new_mutex!(Exchange::new(), "ib_core::mad_exchange"),
+            dispatcher <- new_mutex!(Dispatcher::new(), "ib_core::mad_exchange"),
         });
-        let service = Arc::pin_init(service, GFP_KERNEL)?;
-        let mut engine = Engine::new(&service, port)?;
-        worker.start(move || engine.run())?;
+        let mad_port = Arc::pin_init(mad_port, GFP_KERNEL)?;
+        let mut port_worker = PortWorker::new(&mad_port, port)?;
+        worker.start(move || port_worker.run())?;
         Ok(Self {
-            _attached: port.mad.attach(&service)?,
+            _attached: port.mad.attach(&mad_port)?,
             worker: Some(worker),
-            service,
+            mad_port,
         })
     }
 }
@@ -105,7 +105,7 @@ impl Drop for Running {
             // Gives the clients' last words, such as leaving a group, a chance to go out.
             worker.run_and_wait();
         }
-        self.service.exchange.lock().is_closed = true;
-        self.service.report_finished();
+        self.mad_port.dispatcher.lock().is_closed = true;
+        self.mad_port.report_finished();
     }
 }

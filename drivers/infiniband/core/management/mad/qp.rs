@@ -4,8 +4,8 @@
 
 use super::{
     params,
-    send_backlog::{Exit, Label},
-    Interface, Loss, Service,
+    send_backlog::{Egress, SendContext},
+    DropReason, MadPort, SpecialQp,
 };
 use crate::{
     driver::GRH_LEN,
@@ -34,10 +34,10 @@ pub(super) const BATCH: usize = 32;
 /// The least time between two restarts of a QP.
 const RESTART_PAUSE: Delta = Delta::from_secs(1);
 
-type SendBuffer = Tagged<Buffer<ToDevice>, Label>;
+type SendBuffer = Tagged<Buffer<ToDevice>, SendContext>;
 
 /// A datagram as it lies in its receive buffer.
-pub(super) struct Arrival<'a> {
+pub(super) struct RecvMad<'a> {
     pub(super) work: &'a WorkCompletion,
     pub(super) grh: Option<&'a [u8; GRH_LEN]>,
     pub(super) mad: &'a Mad,
@@ -52,9 +52,9 @@ enum Health {
     Broken,
 }
 
-pub(super) struct Queues {
-    service: Arc<Service>,
-    interface: Interface,
+pub(super) struct MadQp {
+    mad_port: Arc<MadPort>,
+    qp_type: SpecialQp,
     qp: Qp<SendBuffer, Buffer<FromDevice>>,
     send_cq: Cq<SendBuffer>,
     recv_cq: Cq<Buffer<FromDevice>>,
@@ -67,23 +67,23 @@ pub(super) struct Queues {
     last_restart: Option<Instant<Monotonic>>,
 }
 
-impl Queues {
-    pub(super) fn new(service: &Arc<Service>, interface: Interface, mr: &Mr) -> Result<Self> {
-        let device = &service.device;
+impl MadQp {
+    pub(super) fn new(mad_port: &Arc<MadPort>, qp_type: SpecialQp, mr: &Mr) -> Result<Self> {
+        let device = &mad_port.device;
         let max_depth = device.attr().max_queue_depth;
         let [send, recv] = [params::send_depth(), params::recv_depth()].map(|depth| QueueSize {
             depth: depth.min(max_depth),
             segments: 1,
         });
-        let handler: Arc<dyn CompletionHandler> = Arc::new(service.worker.clone(), GFP_KERNEL)?;
+        let handler: Arc<dyn CompletionHandler> = Arc::new(mad_port.worker.clone(), GFP_KERNEL)?;
         let send_cq = Cq::new(device, send.depth, 0, handler.clone())?;
         let recv_cq = Cq::new(device, recv.depth, 0, handler)?;
         send_cq.set_user(c"ib_core");
         recv_cq.set_user(c"ib_core");
         let qp = Qp::new(QpConfig {
-            kind: match interface {
-                Interface::Subnet => QpKind::SubnetManagement(service.port),
-                Interface::General => QpKind::GeneralServices(service.port),
+            kind: match qp_type {
+                SpecialQp::Smi => QpKind::SubnetManagement(mad_port.port),
+                SpecialQp::Gsi => QpKind::GeneralServices(mad_port.port),
             },
             mr,
             send_cq: &send_cq,
@@ -99,8 +99,8 @@ impl Queues {
             idle.push(buffer, GFP_KERNEL)?;
         }
         let mut this = Self {
-            service: service.clone(),
-            interface,
+            mad_port: mad_port.clone(),
+            qp_type,
             qp,
             send_cq,
             recv_cq,
@@ -117,21 +117,21 @@ impl Queues {
 
     /// Takes the QP from the reset state into use.
     fn open(&mut self) -> Result {
-        let port = self.service.device.port(self.service.port)?;
+        let port = self.mad_port.device.port(self.mad_port.port)?;
         let pkey_index = port.find_pkey(Pkey::DEFAULT).unwrap_or(0);
         self.qp
-            .make_ready(port.number(), pkey_index, self.interface.qkey())?;
+            .make_ready(port.number(), pkey_index, self.qp_type.qkey())?;
         self.qp.post_recv(&mut self.idle)
     }
 
-    fn exit(&self) -> Exit {
-        Exit::Wire(self.interface)
+    fn egress(&self) -> Egress {
+        Egress::Wire(self.qp_type)
     }
 
     /// Hands a batch of datagrams to `take`, and posts their buffers again.
-    pub(super) fn receive(&mut self, mut take: impl FnMut(Interface, Arrival<'_>)) {
+    pub(super) fn receive(&mut self, mut take: impl FnMut(SpecialQp, RecvMad<'_>)) {
         if self.recv_cq.poll(&mut self.received, BATCH) == BATCH {
-            self.service.worker.schedule();
+            self.mad_port.worker.schedule();
         }
         for Completion { payload, work } in self.received.drain_all() {
             // Any peer can cause that, and restarting QP0 takes the link down. A card that stops
@@ -140,10 +140,11 @@ impl Queues {
             if work.status != Status::Success && !is_too_long {
                 self.health = Health::Broken;
             } else if is_too_long || (work.len as usize) < GRH_LEN + MAD_LEN {
-                self.service.lose(work.source_lid, Loss::Malformed);
+                self.mad_port
+                    .count_drop(work.source_lid, DropReason::Malformed);
             } else if let (Some(grh), Some(mad)) = (payload.first_chunk(), payload.last_chunk()) {
                 let (work, grh) = (&work, work.has_grh.then_some(grh));
-                take(self.interface, Arrival { work, grh, mad });
+                take(self.qp_type, RecvMad { work, grh, mad });
             }
             let _ = self.idle.push_within_capacity(payload);
         }
@@ -157,23 +158,26 @@ impl Queues {
     pub(super) fn complete_sends(&mut self) {
         match self.send_cq.poll(&mut self.sent, BATCH) {
             0 => return,
-            BATCH => self.service.worker.schedule(),
+            BATCH => self.mad_port.worker.schedule(),
             _ => {}
         }
-        let exit = self.exit();
-        let sends = &mut self.service.exchange.lock().sends;
+        let egress = self.egress();
+        let sends = &mut self.mad_port.dispatcher.lock().sends;
         for Completion { payload, work } in self.sent.drain_all() {
-            let label = payload.tag;
+            let context = payload.tag;
             match (work.status, self.health) {
-                (Status::Success, _) => sends.on_departure(label.owner, Ok(())),
+                (Status::Success, _) => sends.on_send_done(context.owner, Ok(())),
                 (Status::Flushed, Health::Draining) => {
-                    if let Err(error) = sends.outbox.put_back(exit, padded(&payload.buffer), label)
+                    if let Err(error) =
+                        sends
+                            .backlog
+                            .requeue(egress, padded(&payload.buffer), context)
                     {
-                        sends.on_departure(label.owner, Err(error));
+                        sends.on_send_done(context.owner, Err(error));
                     }
                 }
                 (status, health) => {
-                    sends.on_departure(label.owner, Err(EIO));
+                    sends.on_send_done(context.owner, Err(EIO));
                     self.health = match (status, health) {
                         (Status::Flushed, _) | (_, Health::Broken) => Health::Broken,
                         _ => Health::Draining,
@@ -191,7 +195,7 @@ impl Queues {
                 Err(_) => Health::Broken,
             };
         }
-        if self.health != Health::Broken || self.service.device.has_failed() {
+        if self.health != Health::Broken || self.mad_port.device.has_failed() {
             return None;
         }
         if self
@@ -201,8 +205,8 @@ impl Queues {
             self.last_restart = Some(Instant::now());
             let outcome = self.restart();
             if may_log() {
-                let (qpn, port) = (self.interface.qpn().get(), self.service.port.get());
-                let device = self.service.device.parent();
+                let (qpn, port) = (self.qp_type.qpn().get(), self.mad_port.port.get());
+                let device = self.mad_port.device.parent();
                 dev_warn!(device, "restarting QP{qpn} of port {port}: {outcome:?}\n");
             }
         }
@@ -210,11 +214,11 @@ impl Queues {
     }
 
     fn restart(&mut self) -> Result {
-        let (exchange, idle) = (&self.service.exchange, &mut self.idle);
+        let (dispatcher, idle) = (&self.mad_port.dispatcher, &mut self.idle);
         self.qp.reset(
             |unsent| {
-                let sends = &mut exchange.lock().sends;
-                sends.on_departure(unsent.tag.owner, Err(EIO));
+                let sends = &mut dispatcher.lock().sends;
+                sends.on_send_done(unsent.tag.owner, Err(EIO));
             },
             |unfilled| drop(idle.push_within_capacity(unfilled)),
         )?;
@@ -226,34 +230,40 @@ impl Queues {
     /// Moves datagrams from the outbox to the send queue, while there is room.
     pub(super) fn transmit(&mut self, pd: &Pd) {
         // A failed card refuses them, which tells their senders.
-        if self.health != Health::Working && !self.service.device.has_failed() {
+        if self.health != Health::Working && !self.mad_port.device.has_failed() {
             return;
         }
-        let exchange = &self.service.exchange;
+        let dispatcher = &self.mad_port.dispatcher;
         let mut room = self.qp.send_room();
         while room > 0 {
-            let Some((mad, label)) = exchange.lock().sends.outbox.pop(self.exit()) else {
+            let Some((mad, context)) = dispatcher.lock().sends.backlog.pop(self.egress()) else {
                 break;
             };
             room -= 1;
-            if let Err(error) = self.post(pd, &mad, label) {
-                exchange.lock().sends.on_departure(label.owner, Err(error));
+            if let Err(error) = self.post(pd, &mad, context) {
+                dispatcher
+                    .lock()
+                    .sends
+                    .on_send_done(context.owner, Err(error));
                 // It will make no completion that brings the worker back for the rest.
-                self.service.worker.schedule();
+                self.mad_port.worker.schedule();
             }
         }
         self.qp.ring_doorbell();
     }
 
-    fn post(&self, pd: &Pd, mad: &Mad, label: Label) -> Result {
-        let ah = Ah::new(pd, &label.to.address, GFP_KERNEL)?;
-        let mut buffer = Buffer::new(self.service.device.parent(), MAD_LEN, GFP_KERNEL)?;
+    fn post(&self, pd: &Pd, mad: &Mad, context: SendContext) -> Result {
+        let ah = Ah::new(pd, &context.to.address, GFP_KERNEL)?;
+        let mut buffer = Buffer::new(self.mad_port.device.parent(), MAD_LEN, GFP_KERNEL)?;
         buffer.copy_from_slice(mad);
         let send = UdSend {
-            pkey_index: label.to.pkey_index,
-            ..UdSend::new(&ah, label.to.qpn, self.interface.qkey())
+            pkey_index: context.to.pkey_index,
+            ..UdSend::new(&ah, context.to.qpn, self.qp_type.qkey())
         };
-        let payload = Tagged { buffer, tag: label };
+        let payload = Tagged {
+            buffer,
+            tag: context,
+        };
         self.qp.post_send(&send, payload, Doorbell::Later)?;
         Ok(())
     }
@@ -265,7 +275,7 @@ impl Queues {
             self.recv_cq.arm(Notify::Next),
         ];
         if armed.contains(&false) {
-            self.service.worker.schedule();
+            self.mad_port.worker.schedule();
         }
     }
 }

@@ -2,25 +2,25 @@
 
 //! How agents, their parties and peers share a bounded store.
 
-use super::Party;
+use super::Tenant;
 use ib_wire::Lid;
 use kernel::{prelude::*, rbtree::RBTree};
 
 /// Who is charged for something.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Holder {
+pub(super) enum QuotaOwner {
     Agent(u32),
     Peer(Lid),
-    Party(Party),
+    Tenant(Tenant),
 }
 
 /// Each holder may have half of what the others leave, so there is always room for one more.
-pub(super) struct Shares {
+pub(super) struct Quota {
     free: usize,
-    held: RBTree<Holder, usize>,
+    held: RBTree<QuotaOwner, usize>,
 }
 
-impl Shares {
+impl Quota {
     /// A holder who is alone may have `share`, and all together twice that.
     pub(super) fn new(share: usize) -> Self {
         Self {
@@ -29,15 +29,14 @@ impl Shares {
         }
     }
 
-    /// Fails with `ENOMEM` if `holder` would have more than its share.
-    pub(super) fn take(&mut self, holder: Holder, amount: usize) -> Result {
+    /// Fails with `ENOMEM` if `owner` would have more than its share.
+    pub(super) fn charge(&mut self, owner: QuotaOwner, amount: usize) -> Result {
         let free = self.free.checked_sub(amount).ok_or(ENOMEM)?;
-        match self.held.get_mut(&holder) {
+        match self.held.get_mut(&owner) {
             Some(held) if *held + amount <= free => *held += amount,
             None if amount == 0 => {}
             None if amount <= free => {
-                self.held
-                    .try_create_and_insert(holder, amount, GFP_KERNEL)?;
+                self.held.try_create_and_insert(owner, amount, GFP_KERNEL)?;
             }
             _ => return Err(ENOMEM),
         }
@@ -45,14 +44,14 @@ impl Shares {
         Ok(())
     }
 
-    pub(super) fn give_back(&mut self, holder: Holder, amount: usize) {
-        let Some(held) = self.held.get_mut(&holder) else {
+    pub(super) fn uncharge(&mut self, owner: QuotaOwner, amount: usize) {
+        let Some(held) = self.held.get_mut(&owner) else {
             return;
         };
         *held -= amount;
         self.free += amount;
         if *held == 0 {
-            self.held.remove(&holder);
+            self.held.remove(&owner);
         }
     }
 }

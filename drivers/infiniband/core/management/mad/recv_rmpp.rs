@@ -4,9 +4,9 @@
 
 use super::{
     params,
-    quota::{Holder, Shares},
-    send_backlog::Outbox,
-    Destination, Loss, MAX_MESSAGE_LEN,
+    quota::{Quota, QuotaOwner},
+    send_backlog::Backlog,
+    Destination, DropReason, MAX_MESSAGE_LEN,
 };
 use ib_wire::{
     mad::{Class, Header, Mad, Method},
@@ -30,7 +30,7 @@ const LINGER: Delta = Delta::from_secs(10);
 const SWEEP_PERIOD: Delta = Delta::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct RmppKey {
     agent: u32,
     tid: u64,
     sender: (Lid, Qpn),
@@ -38,7 +38,7 @@ pub(super) struct Key {
     method: Method,
 }
 
-impl Key {
+impl RmppKey {
     pub(super) fn new(agent: u32, header: &Header, sender: &Destination) -> Self {
         Self {
             agent,
@@ -51,9 +51,9 @@ impl Key {
 }
 
 struct Pool {
-    transfers: Shares,
+    transfers: Quota,
     /// Those of the transfers that are incomplete.
-    bytes: Shares,
+    bytes: Quota,
 }
 
 /// Requests and responses are counted apart, so that strangers cannot crowd out what was asked for.
@@ -64,21 +64,21 @@ struct Pools {
 
 impl Pools {
     /// A request is charged to its sender, and a response to the agent that has asked for it.
-    fn of(&mut self, key: &Key) -> (&mut Pool, Holder) {
+    fn of(&mut self, key: &RmppKey) -> (&mut Pool, QuotaOwner) {
         match key.method.has_response_bit() {
-            true => (&mut self.responses, Holder::Agent(key.agent)),
-            false => (&mut self.requests, Holder::Peer(key.sender.0)),
+            true => (&mut self.responses, QuotaOwner::Agent(key.agent)),
+            false => (&mut self.requests, QuotaOwner::Peer(key.sender.0)),
         }
     }
 
-    fn release(&mut self, key: &Key, transfer: &Transfer) {
-        let (pool, holder) = self.of(key);
-        pool.transfers.give_back(holder, 1);
-        pool.bytes.give_back(holder, transfer.message.len());
+    fn release(&mut self, key: &RmppKey, transfer: &RmppRecv) {
+        let (pool, owner) = self.of(key);
+        pool.transfers.uncharge(owner, 1);
+        pool.bytes.uncharge(owner, transfer.message.len());
     }
 }
 
-struct Transfer {
+struct RmppRecv {
     receiver: Receiver,
     message: KVVec<u8>,
     from: Destination,
@@ -88,24 +88,24 @@ struct Transfer {
 }
 
 /// What a segment did for its message.
-pub(super) enum Gain {
-    Nothing(Loss),
-    Part,
-    Whole(KVVec<u8>),
+pub(super) enum Reassembly {
+    Dropped(DropReason),
+    Partial,
+    Complete(KVVec<u8>),
 }
 
-pub(super) struct Reassemblies {
-    transfers: RBTree<Key, Transfer>,
+pub(super) struct RmppRecvTable {
+    transfers: RBTree<RmppKey, RmppRecv>,
     pools: Pools,
     next_sweep: Option<Delta>,
 }
 
-impl Reassemblies {
+impl RmppRecvTable {
     /// Both limits are those of one peer or agent.
     pub(super) fn new(max_transfers: usize, max_request_bytes: usize) -> Self {
         let pool = |max_bytes| Pool {
-            transfers: Shares::new(max_transfers),
-            bytes: Shares::new(max_bytes),
+            transfers: Quota::new(max_transfers),
+            bytes: Quota::new(max_bytes),
         };
         Self {
             transfers: RBTree::new(),
@@ -120,45 +120,45 @@ impl Reassemblies {
     /// Takes in `segment`, which is part of `mad`, and answers it.
     pub(super) fn on_segment(
         &mut self,
-        key: Key,
+        key: RmppKey,
         (mad, segment): (&Mad, &Segment<'_>),
         from: &Destination,
         now: Delta,
-        outbox: &mut Outbox,
-    ) -> Gain {
+        backlog: &mut Backlog,
+    ) -> Reassembly {
         let Ok(transfer) = self.open(key, segment, from, now) else {
             if segment.number != 1 {
-                return Gain::Nothing(Loss::Unexpected);
+                return Reassembly::Dropped(DropReason::Unexpected);
             }
-            outbox.reply(Fault::NoResources.in_reply_to(mad), from);
-            return Gain::Nothing(Loss::NoRoom);
+            backlog.reply(Fault::NoResources.in_reply_to(mad), from);
+            return Reassembly::Dropped(DropReason::NoRoom);
         };
         let verdict = transfer.receiver.on_segment(segment);
-        let mut gain = Gain::Nothing(Loss::Unexpected);
+        let mut result = Reassembly::Dropped(DropReason::Unexpected);
         if verdict.append {
             let Ok(appended) = self.append(key, segment, now) else {
                 self.remove(key);
-                outbox.reply(Fault::NoResources.in_reply_to(mad), from);
-                return Gain::Nothing(Loss::NoRoom);
+                backlog.reply(Fault::NoResources.in_reply_to(mad), from);
+                return Reassembly::Dropped(DropReason::NoRoom);
             };
-            gain = appended;
+            result = appended;
         }
         if let Some(ack) = verdict.ack {
-            outbox.reply(ack.in_reply_to(mad), from);
+            backlog.reply(ack.in_reply_to(mad), from);
         }
-        gain
+        result
     }
 
     /// Finds the transfer, or starts it with its first segment.
     fn open(
         &mut self,
-        key: Key,
+        key: RmppKey,
         segment: &Segment<'_>,
         from: &Destination,
         now: Delta,
-    ) -> Result<&mut Transfer> {
+    ) -> Result<&mut RmppRecv> {
         if segment.number == 1 && self.transfers.get(&key).is_none() {
-            let transfer = Transfer {
+            let transfer = RmppRecv {
                 receiver: Receiver::new(params::rmpp_window()),
                 message: KVVec::new(),
                 from: *from,
@@ -166,55 +166,55 @@ impl Reassemblies {
                 response_window: 1,
             };
             let node = RBTreeNode::new(key, transfer, GFP_KERNEL)?;
-            let (pool, holder) = self.pools.of(&key);
-            pool.transfers.take(holder, 1)?;
+            let (pool, owner) = self.pools.of(&key);
+            pool.transfers.charge(owner, 1)?;
             self.transfers.insert(node);
         }
         self.transfers.get_mut(&key).ok_or(ENOENT)
     }
 
-    fn append(&mut self, key: Key, segment: &Segment<'_>, now: Delta) -> Result<Gain> {
+    fn append(&mut self, key: RmppKey, segment: &Segment<'_>, now: Delta) -> Result<Reassembly> {
         let transfer = self.transfers.get_mut(&key).ok_or(ENOENT)?;
-        let (pool, holder) = self.pools.of(&key);
-        pool.bytes.take(holder, segment.bytes.len())?;
+        let (pool, owner) = self.pools.of(&key);
+        pool.bytes.charge(owner, segment.bytes.len())?;
         transfer
             .message
             .extend_from_slice(segment.bytes, GFP_KERNEL | __GFP_NOWARN)
-            .inspect_err(|_| pool.bytes.give_back(holder, segment.bytes.len()))?;
+            .inspect_err(|_| pool.bytes.uncharge(owner, segment.bytes.len()))?;
         if !segment.is_last {
             transfer.deadline = now + SEGMENT_TIMEOUT;
-            return Ok(Gain::Part);
+            return Ok(Reassembly::Partial);
         }
         transfer.deadline = now + LINGER;
-        pool.bytes.give_back(holder, transfer.message.len());
-        Ok(Gain::Whole(core::mem::take(&mut transfer.message)))
+        pool.bytes.uncharge(owner, transfer.message.len());
+        Ok(Reassembly::Complete(core::mem::take(&mut transfer.message)))
     }
 
-    pub(super) fn is_complete(&self, key: Key) -> bool {
+    pub(super) fn is_complete(&self, key: RmppKey) -> bool {
         let transfer = self.transfers.get(&key);
         transfer.is_some_and(|transfer| transfer.receiver.is_complete())
     }
 
     /// Notes the window that the sender of a complete request grants its response.
-    pub(super) fn grant_response(&mut self, key: Key, window: u32) {
+    pub(super) fn grant_response(&mut self, key: RmppKey, window: u32) {
         if let Some(transfer) = self.transfers.get_mut(&key) {
             transfer.response_window = window;
         }
     }
 
     /// The window with which the response to a request starts.
-    pub(super) fn response_window(&self, request: Key) -> u32 {
+    pub(super) fn response_window(&self, request: RmppKey) -> u32 {
         let transfer = self.transfers.get(&request);
         transfer.map_or(1, |transfer| transfer.response_window)
     }
 
-    pub(super) fn remove(&mut self, key: Key) {
+    pub(super) fn remove(&mut self, key: RmppKey) {
         if let Some(transfer) = self.transfers.remove(&key) {
             self.pools.release(&key, &transfer);
         }
     }
 
-    fn remove_if(&mut self, mut is_over: impl FnMut(&Key, &Transfer) -> bool) {
+    fn remove_if(&mut self, mut is_over: impl FnMut(&RmppKey, &RmppRecv) -> bool) {
         let mut next = self.transfers.cursor_front_mut();
         while let Some(cursor) = next {
             let (key, transfer) = cursor.current();
@@ -233,14 +233,14 @@ impl Reassemblies {
     }
 
     /// Ends the transfers whose time is up, and returns the time until it should be called again.
-    pub(super) fn expire(&mut self, now: Delta, outbox: &mut Outbox) -> Option<Delta> {
+    pub(super) fn expire(&mut self, now: Delta, backlog: &mut Backlog) -> Option<Delta> {
         if self.next_sweep.is_none_or(|time| time <= now) {
             self.next_sweep = Some(now + SWEEP_PERIOD);
             self.remove_if(|_, transfer| {
                 let is_over = transfer.deadline <= now;
                 if is_over && !transfer.receiver.is_complete() {
                     let first = ib_wire::mad::padded(&transfer.message);
-                    outbox.reply(Fault::TookTooLong.in_reply_to(&first), &transfer.from);
+                    backlog.reply(Fault::TookTooLong.in_reply_to(&first), &transfer.from);
                 }
                 is_over
             });

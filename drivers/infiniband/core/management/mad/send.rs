@@ -3,9 +3,9 @@
 //! One send, from its first datagram to its outcome.
 
 use super::{
-    agent_table::Entry,
-    send_backlog::{Exit, Outbox},
-    Destination, Interface, Outcome, Outgoing, Rmpp, SendId, MAX_MESSAGE_LEN,
+    agent_table::AgentEntry,
+    send_backlog::{Backlog, Egress},
+    Destination, Outcome, Outgoing, Rmpp, SendId, SpecialQp, MAX_MESSAGE_LEN,
 };
 use ib_wire::{
     mad::{padded, Class, Header, Mad, HEADER_LEN, MAD_LEN, RMPP_HEADER_END},
@@ -23,9 +23,9 @@ const ACK_TIMEOUT: Delta = Delta::from_secs(2);
 const BURST: u32 = 16;
 
 /// What follows from something that has happened to a [`Transaction`].
-pub(super) enum Step {
+pub(super) enum Action {
     /// Its timer runs on.
-    Stay,
+    KeepTimer,
     /// Its timer starts again.
     Wait(Delta),
     Finish(Outcome),
@@ -34,7 +34,7 @@ pub(super) enum Step {
 pub(super) struct Transaction {
     pub(super) send: Outgoing,
     pub(super) header: Header,
-    pub(super) interface: Interface,
+    pub(super) qp_type: SpecialQp,
     transfer: Option<Sender>,
     is_local: bool,
     /// Whether the agent matches the answer itself.
@@ -48,7 +48,7 @@ impl Transaction {
     /// Checks `send`, and gives a request its agent's number. `window` is the window with which an
     /// RMPP transfer starts, given the header.
     pub(super) fn new(
-        agent: &Entry,
+        agent: &AgentEntry,
         mut send: Outgoing,
         window: impl FnOnce(&Header, &Destination) -> u32,
     ) -> Result<Self> {
@@ -80,10 +80,10 @@ impl Transaction {
             send.bytes[HEADER_LEN..RMPP_HEADER_END].fill(0);
         }
         Ok(Self {
-            is_local: Exit::route(&mut first, agent.interface, &send.to)? == Exit::Local,
+            is_local: Egress::route(&mut first, agent.qp_type, &send.to)? == Egress::Local,
             is_verbatim: false,
             header,
-            interface: agent.interface,
+            qp_type: agent.qp_type,
             transfer,
             retries_left: send.retries,
             queued: 0,
@@ -92,7 +92,7 @@ impl Transaction {
     }
 
     /// Checks `send`, which is one datagram that only waits for its turn and for its timeout.
-    pub(super) fn verbatim(agent: &Entry, send: Outgoing) -> Result<Self> {
+    pub(super) fn verbatim(agent: &AgentEntry, send: Outgoing) -> Result<Self> {
         if send.timeout_ms == 0 || !(HEADER_LEN..=MAD_LEN).contains(&send.bytes.len()) {
             return Err(EINVAL);
         }
@@ -103,7 +103,7 @@ impl Transaction {
             is_local: false,
             is_verbatim: true,
             header,
-            interface: agent.interface,
+            qp_type: agent.qp_type,
             transfer: None,
             retries_left: send.retries,
             queued: 0,
@@ -136,23 +136,23 @@ impl Transaction {
     }
 
     /// Queues what may be sent now, and fails if that leaves nothing queued.
-    pub(super) fn start(&mut self, id: SendId, outbox: &mut Outbox) -> Result<Delta> {
-        match self.queue(id, outbox) {
+    pub(super) fn start(&mut self, id: SendId, backlog: &mut Backlog) -> Result<Delta> {
+        match self.queue(id, backlog) {
             Err(error) if self.queued == 0 => Err(error),
             _ => Ok(CARD_TIMEOUT),
         }
     }
 
     /// Queues what may be sent now. What cannot be queued counts as lost, and is tried again.
-    pub(super) fn resume(&mut self, id: SendId, outbox: &mut Outbox) -> Step {
-        let _ = self.queue(id, outbox);
+    pub(super) fn resume(&mut self, id: SendId, backlog: &mut Backlog) -> Action {
+        let _ = self.queue(id, backlog);
         self.wait()
     }
 
-    fn queue(&mut self, id: SendId, outbox: &mut Outbox) -> Result {
+    fn queue(&mut self, id: SendId, backlog: &mut Backlog) -> Result {
         let Outgoing { to, bytes, .. } = &self.send;
         let Some(transfer) = &mut self.transfer else {
-            outbox.push(self.interface, padded(bytes), to, Some(id))?;
+            backlog.push(self.qp_type, padded(bytes), to, Some(id))?;
             self.queued += 1;
             return Ok(());
         };
@@ -160,7 +160,7 @@ impl Transaction {
             let Some(segment) = transfer.next_segment(bytes) else {
                 break;
             };
-            outbox.push(self.interface, segment, to, Some(id))?;
+            backlog.push(self.qp_type, segment, to, Some(id))?;
             transfer.mark_sent();
             self.queued += 1;
         }
@@ -168,70 +168,81 @@ impl Transaction {
     }
 
     /// Waits for whatever comes next: the card, an acknowledgement or the response.
-    pub(super) fn wait(&self) -> Step {
+    pub(super) fn wait(&self) -> Action {
         let timeout = Some(self.send.timeout_ms).filter(|&ms| ms > 0);
         let timeout = timeout.map(|ms| Delta::from_millis(ms.into()));
         match (&self.transfer, timeout) {
-            _ if self.queued > 0 => Step::Wait(CARD_TIMEOUT),
+            _ if self.queued > 0 => Action::Wait(CARD_TIMEOUT),
             (Some(transfer), _) if !transfer.is_done() => {
-                Step::Wait(timeout.map_or(ACK_TIMEOUT, |timeout| timeout.min(ACK_TIMEOUT)))
+                Action::Wait(timeout.map_or(ACK_TIMEOUT, |timeout| timeout.min(ACK_TIMEOUT)))
             }
-            (_, Some(timeout)) => Step::Wait(timeout),
-            (_, None) => Step::Finish(Outcome::Sent),
+            (_, Some(timeout)) => Action::Wait(timeout),
+            (_, None) => Action::Finish(Outcome::Sent),
         }
     }
 
     /// One of its datagrams has left, or has failed to.
-    pub(super) fn on_departure(&mut self, id: SendId, outbox: &mut Outbox, how: Result) -> Step {
+    pub(super) fn on_send_done(
+        &mut self,
+        id: SendId,
+        backlog: &mut Backlog,
+        status: Result,
+    ) -> Action {
         self.queued = self.queued.saturating_sub(1);
-        match how {
-            Err(error) => Step::Finish(Outcome::Failed(error)),
-            Ok(()) if self.is_transfer() => self.resume(id, outbox),
+        match status {
+            Err(error) => Action::Finish(Outcome::Failed(error)),
+            Ok(()) if self.is_transfer() => self.resume(id, backlog),
             Ok(()) => self.wait(),
         }
     }
 
-    pub(super) fn on_timeout(&mut self, id: SendId, outbox: &mut Outbox) -> Step {
+    pub(super) fn on_timeout(&mut self, id: SendId, backlog: &mut Backlog) -> Action {
         // A peer that has acknowledged a whole request would not act on it a second time.
         let is_delivered = self.transfer.as_ref().is_some_and(Sender::is_done);
         if self.queued > 0 || self.retries_left == 0 || is_delivered {
-            return Step::Finish(Outcome::TimedOut);
+            return Action::Finish(Outcome::TimedOut);
         }
         self.retries_left -= 1;
         if let Some(transfer) = &mut self.transfer {
             transfer.rewind();
         }
-        self.resume(id, outbox)
+        self.resume(id, backlog)
     }
 
     /// Takes in `ack`, which is what `mad` says.
-    pub(super) fn on_ack(&mut self, id: SendId, outbox: &mut Outbox, ack: Ack, mad: &Mad) -> Step {
+    pub(super) fn on_ack(
+        &mut self,
+        id: SendId,
+        backlog: &mut Backlog,
+        ack: Ack,
+        mad: &Mad,
+    ) -> Action {
         let Some(transfer) = &mut self.transfer else {
-            return Step::Stay;
+            return Action::KeepTimer;
         };
         let progress = transfer.on_ack(ack);
         if progress.is_ok() && transfer.is_done() && self.awaits_response() {
-            outbox.reply(Ack::TURN_AROUND.in_reply_to(mad), &self.send.to);
+            backlog.reply(Ack::TURN_AROUND.in_reply_to(mad), &self.send.to);
         }
         match progress {
-            Ok(Progress::None) => Step::Stay,
-            Ok(Progress::WindowOpened) => self.resume(id, outbox),
+            Ok(Progress::None) => Action::KeepTimer,
+            Ok(Progress::WindowOpened) => self.resume(id, backlog),
             Ok(Progress::Acknowledged) => {
                 self.retries_left = self.send.retries;
-                self.resume(id, outbox)
+                self.resume(id, backlog)
             }
             Err(fault) => {
-                outbox.reply(fault.in_reply_to(mad), &self.send.to);
-                Step::Finish(Outcome::Failed(EPROTO))
+                backlog.reply(fault.in_reply_to(mad), &self.send.to);
+                Action::Finish(Outcome::Failed(EPROTO))
             }
         }
     }
 
     /// The peer has given up, or has broken the protocol.
-    pub(super) fn on_abort(&self) -> Step {
+    pub(super) fn on_abort(&self) -> Action {
         match &self.transfer {
-            Some(transfer) if !transfer.is_done() => Step::Finish(Outcome::Failed(ECONNABORTED)),
-            _ => Step::Stay,
+            Some(transfer) if !transfer.is_done() => Action::Finish(Outcome::Failed(ECONNABORTED)),
+            _ => Action::KeepTimer,
         }
     }
 }

@@ -6,45 +6,48 @@ use kernel::{prelude::*, rbtree::RBTree};
 
 /// On whose behalf an agent asks, such as a user or a peer. The agent chooses the numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Party(pub u64);
+pub struct Tenant(pub u64);
 
 /// A party's held requests.
-struct Line {
+struct TenantQueue {
     len: usize,
     last_round: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct RoundRobin {
     /// That of the request that went out last.
     round: u64,
-    lines: RBTree<Party, Line>,
+    queues: RBTree<Tenant, TenantQueue>,
 }
 
-impl Turns {
-    /// Returns the round of one more request of `party`.
-    pub(super) fn join(&mut self, party: Party) -> Result<u64> {
-        if let Some(line) = self.lines.get_mut(&party) {
-            (line.len, line.last_round) = (line.len + 1, line.last_round + 1);
-            return Ok(line.last_round);
+impl RoundRobin {
+    /// Returns the round of one more request of `tenant`.
+    pub(super) fn join(&mut self, tenant: Tenant) -> Result<u64> {
+        if let Some(queue) = self.queues.get_mut(&tenant) {
+            (queue.len, queue.last_round) = (queue.len + 1, queue.last_round + 1);
+            return Ok(queue.last_round);
         }
         let last_round = self.round + 1;
-        self.lines
-            .try_create_and_insert(party, Line { len: 1, last_round }, GFP_KERNEL)?;
+        self.queues.try_create_and_insert(
+            tenant,
+            TenantQueue { len: 1, last_round },
+            GFP_KERNEL,
+        )?;
         Ok(last_round)
     }
 
-    /// A request of `party` is no longer held.
-    pub(super) fn leave(&mut self, party: Party) {
-        match self.lines.get_mut(&party) {
-            Some(line) if line.len > 1 => line.len -= 1,
-            _ => drop(self.lines.remove(&party)),
+    /// A request of `tenant` is no longer held.
+    pub(super) fn leave(&mut self, tenant: Tenant) {
+        match self.queues.get_mut(&tenant) {
+            Some(queue) if queue.len > 1 => queue.len -= 1,
+            _ => drop(self.queues.remove(&tenant)),
         }
     }
 
     /// The same, because its `round` has come.
-    pub(super) fn serve(&mut self, party: Party, round: u64) {
+    pub(super) fn serve(&mut self, tenant: Tenant, round: u64) {
         self.round = round;
-        self.leave(party);
+        self.leave(tenant);
     }
 }

@@ -4,10 +4,10 @@
 
 use super::{
     params,
-    quota::{Holder, Shares},
-    send::{Step, Transaction},
-    send_backlog::Outbox,
-    send_pacing::{Party, Turns},
+    quota::{Quota, QuotaOwner},
+    send::{Action, Transaction},
+    send_backlog::Backlog,
+    send_pacing::{RoundRobin, Tenant},
     Destination, Outcome, Outgoing, MAX_MESSAGE_LEN,
 };
 use crate::verbs::LinkAddress;
@@ -60,49 +60,49 @@ impl Destination {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum SendState {
     /// Its agent has yet to be told.
     Finished,
     /// It is under way, with a timer that ends at this time since the epoch.
-    Until(Delta),
+    InFlight(Delta),
     /// Its agent has too many requests out.
     Held { agent: u32, round: u64 },
 }
 
-struct Open {
+struct SendEntry {
     transaction: Transaction,
-    party: Party,
-    stage: Stage,
+    tenant: Tenant,
+    state: SendState,
     outcome: Option<Outcome>,
 }
 
 struct Account {
-    sends: Shares,
+    sends: Quota,
     bytes: usize,
-    asking: usize,
-    turns: Turns,
+    outstanding: usize,
+    round_robin: RoundRobin,
 }
 
 /// Once a send has been accepted, nothing that leads to its outcome depends on an allocation.
-pub(super) struct Transactions {
-    by_id: RBTree<SendId, Open>,
+pub(super) struct SendTable {
+    by_id: RBTree<SendId, SendEntry>,
     /// Each send by its stage and then its serial number.
-    agenda: RBTree<(Stage, u64), SendId>,
+    by_state: RBTree<(SendState, u64), SendId>,
     accounts: RBTree<u32, Account>,
     started: u64,
     epoch: Instant<Monotonic>,
-    pub(super) outbox: Outbox,
+    pub(super) backlog: Backlog,
 }
 
-impl Transactions {
+impl SendTable {
     pub(super) fn new() -> Self {
         Self {
             by_id: RBTree::new(),
-            agenda: RBTree::new(),
+            by_state: RBTree::new(),
             accounts: RBTree::new(),
             started: 0,
             epoch: Instant::now(),
-            outbox: Outbox::new(MAX_SENDS),
+            backlog: Backlog::new(MAX_SENDS),
         }
     }
 
@@ -113,7 +113,7 @@ impl Transactions {
     pub(super) fn start(
         &mut self,
         agent: u32,
-        party: Party,
+        tenant: Tenant,
         mut transaction: Transaction,
     ) -> Result<SendId> {
         let (header, to) = (&transaction.header, &transaction.send.to);
@@ -127,14 +127,14 @@ impl Transactions {
             ..SendId::lowest(agent, header, requester)
         };
 
-        let open_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let agenda_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let entry_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let state_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         if self.accounts.get(&agent).is_none() {
             let account = Account {
-                sends: Shares::new(MAX_SENDS),
+                sends: Quota::new(MAX_SENDS),
                 bytes: 0,
-                asking: 0,
-                turns: Turns::default(),
+                outstanding: 0,
+                round_robin: RoundRobin::default(),
             };
             self.accounts
                 .try_create_and_insert(agent, account, GFP_KERNEL)?;
@@ -144,29 +144,29 @@ impl Transactions {
         if account.bytes + len > MAX_BYTES {
             return Err(ENOMEM);
         }
-        account.sends.take(Holder::Party(party), 1)?;
+        account.sends.charge(QuotaOwner::Tenant(tenant), 1)?;
 
-        let max_asking = params::max_asking(transaction.interface);
-        let stage = if transaction.is_paced() && account.asking >= max_asking {
-            let round = account.turns.join(party);
-            round.map(|round| Stage::Held { agent, round })
+        let max_outstanding = params::max_outstanding(transaction.qp_type);
+        let state = if transaction.is_paced() && account.outstanding >= max_outstanding {
+            let round = account.round_robin.join(tenant);
+            round.map(|round| SendState::Held { agent, round })
         } else {
-            transaction.start(id, &mut self.outbox).map(|timeout| {
-                account.asking += usize::from(transaction.is_paced());
-                Stage::Until(self.epoch.elapsed() + timeout)
+            transaction.start(id, &mut self.backlog).map(|timeout| {
+                account.outstanding += usize::from(transaction.is_paced());
+                SendState::InFlight(self.epoch.elapsed() + timeout)
             })
         };
-        let stage = stage.inspect_err(|_| account.sends.give_back(Holder::Party(party), 1))?;
+        let state = state.inspect_err(|_| account.sends.uncharge(QuotaOwner::Tenant(tenant), 1))?;
         account.bytes += len;
-        let open = Open {
+        let entry = SendEntry {
             transaction,
-            party,
-            stage,
+            tenant,
+            state,
             outcome: None,
         };
-        self.by_id.insert(open_node.into_node(id, open));
-        self.agenda
-            .insert(agenda_node.into_node((stage, id.serial), id));
+        self.by_id.insert(entry_node.into_node(id, entry));
+        self.by_state
+            .insert(state_node.into_node((state, id.serial), id));
         Ok(id)
     }
 
@@ -176,22 +176,22 @@ impl Transactions {
         agent: u32,
         header: &Header,
         requester: Option<&Destination>,
-        is_wanted: impl Fn(&Open) -> bool,
+        is_wanted: impl Fn(&SendEntry) -> bool,
     ) -> Option<SendId> {
         let lowest = SendId::lowest(agent, header, requester);
         let mut from = lowest;
         loop {
             let cursor = self.by_id.cursor_lower_bound(&from)?;
-            let (&id, open) = cursor.current();
+            let (&id, entry) = cursor.current();
             if (SendId { serial: 0, ..id }) != lowest {
                 return None;
             }
-            let sent = &open.transaction;
-            if open.stage != Stage::Finished
+            let sent = &entry.transaction;
+            if entry.state != SendState::Finished
                 && sent.header.class == header.class
                 && sent.header.is_response() == requester.is_some()
                 && requester.is_none_or(|peer| peer.is_same_port_as(&sent.send.to))
-                && is_wanted(open)
+                && is_wanted(entry)
             {
                 return Some(id);
             }
@@ -200,7 +200,7 @@ impl Transactions {
     }
 
     /// Finds the send under way that a datagram with `header` from `from` reacts to.
-    pub(super) fn cause_of(
+    pub(super) fn match_send(
         &self,
         agent: u32,
         header: &Header,
@@ -208,8 +208,8 @@ impl Transactions {
         is_wanted: impl Fn(&Transaction) -> bool,
     ) -> Option<SendId> {
         let requester = (!header.is_response()).then_some(from);
-        self.find(agent, header, requester, |open| {
-            matches!(open.stage, Stage::Until(_)) && is_wanted(&open.transaction)
+        self.find(agent, header, requester, |entry| {
+            matches!(entry.state, SendState::InFlight(_)) && is_wanted(&entry.transaction)
         })
     }
 
@@ -217,116 +217,119 @@ impl Transactions {
     pub(super) fn advance(
         &mut self,
         id: SendId,
-        event: impl FnOnce(&mut Transaction, &mut Outbox) -> Step,
+        event: impl FnOnce(&mut Transaction, &mut Backlog) -> Action,
     ) {
-        let Some(open) = self.by_id.get_mut(&id) else {
+        let Some(entry) = self.by_id.get_mut(&id) else {
             return;
         };
-        if !matches!(open.stage, Stage::Until(_)) {
+        if !matches!(entry.state, SendState::InFlight(_)) {
             return;
         }
-        match event(&mut open.transaction, &mut self.outbox) {
-            Step::Stay => {}
-            Step::Wait(timeout) => self.move_to(id, Stage::Until(self.now() + timeout)),
-            Step::Finish(outcome) => {
-                open.outcome = Some(outcome);
-                let was_asking = open.transaction.is_paced();
-                self.move_to(id, Stage::Finished);
-                if was_asking {
-                    self.pass_turn(id.agent);
+        match event(&mut entry.transaction, &mut self.backlog) {
+            Action::KeepTimer => {}
+            Action::Wait(timeout) => self.move_to(id, SendState::InFlight(self.now() + timeout)),
+            Action::Finish(outcome) => {
+                entry.outcome = Some(outcome);
+                let was_outstanding = entry.transaction.is_paced();
+                self.move_to(id, SendState::Finished);
+                if was_outstanding {
+                    self.release_held(id.agent);
                 }
             }
         }
     }
 
     /// Notes that a datagram of `owner`'s has left, or has failed to.
-    pub(super) fn on_departure(&mut self, owner: Option<SendId>, how: Result) {
+    pub(super) fn on_send_done(&mut self, owner: Option<SendId>, status: Result) {
         if let Some(id) = owner {
-            self.advance(id, |send, outbox| send.on_departure(id, outbox, how));
+            self.advance(id, |send, backlog| send.on_send_done(id, backlog, status));
         }
     }
 
-    fn move_to(&mut self, id: SendId, stage: Stage) {
-        let Some(open) = self.by_id.get_mut(&id) else {
+    fn move_to(&mut self, id: SendId, state: SendState) {
+        let Some(entry) = self.by_id.get_mut(&id) else {
             return;
         };
-        if let Some(node) = self.agenda.remove_node(&(open.stage, id.serial)) {
-            let node = node.into_reservation().into_node((stage, id.serial), id);
-            self.agenda.insert(node);
+        if let Some(node) = self.by_state.remove_node(&(entry.state, id.serial)) {
+            let node = node.into_reservation().into_node((state, id.serial), id);
+            self.by_state.insert(node);
         }
-        open.stage = stage;
+        entry.state = state;
     }
 
-    fn first_from(&self, stage: Stage) -> Option<(Stage, SendId)> {
-        let cursor = self.agenda.cursor_lower_bound(&(stage, 0))?;
-        let (&(stage, _), &id) = cursor.current();
-        Some((stage, id))
+    fn first_from(&self, state: SendState) -> Option<(SendState, SendId)> {
+        let cursor = self.by_state.cursor_lower_bound(&(state, 0))?;
+        let (&(state, _), &id) = cursor.current();
+        Some((state, id))
     }
 
     /// Gives the place of one of `agent`'s paced requests to the next that is held.
-    fn pass_turn(&mut self, agent: u32) {
-        let next = self.first_from(Stage::Held { agent, round: 0 });
+    fn release_held(&mut self, agent: u32) {
+        let next = self.first_from(SendState::Held { agent, round: 0 });
         let Some(account) = self.accounts.get_mut(&agent) else {
             return;
         };
         match next {
-            Some((Stage::Held { round, .. }, id)) if id.agent == agent => {
-                if let Some(open) = self.by_id.get(&id) {
-                    account.turns.serve(open.party, round);
+            Some((SendState::Held { round, .. }, id)) if id.agent == agent => {
+                if let Some(entry) = self.by_id.get(&id) {
+                    account.round_robin.serve(entry.tenant, round);
                 }
-                self.move_to(id, Stage::Until(self.now()));
+                self.move_to(id, SendState::InFlight(self.now()));
                 // A paced request has a timeout, so this cannot finish it and come back here.
-                self.advance(id, |send, outbox| send.resume(id, outbox));
+                self.advance(id, |send, backlog| send.resume(id, backlog));
             }
-            _ => account.asking -= 1,
+            _ => account.outstanding -= 1,
         }
     }
 
     /// Acts on the timers that have ended, and returns the time until the next.
     pub(super) fn expire(&mut self) -> Option<Delta> {
         let now = self.now();
-        while let (Stage::Until(end), id) = self.first_from(Stage::Until(Delta::ZERO))? {
+        while let (SendState::InFlight(end), id) =
+            self.first_from(SendState::InFlight(Delta::ZERO))?
+        {
             if end > now {
                 return Some(end - now);
             }
-            self.advance(id, |send, outbox| send.on_timeout(id, outbox));
+            self.advance(id, |send, backlog| send.on_timeout(id, backlog));
         }
         None
     }
 
-    fn remove(&mut self, id: SendId) -> Option<Open> {
-        let open = self.by_id.remove(&id)?;
-        self.agenda.remove(&(open.stage, id.serial));
+    fn remove(&mut self, id: SendId) -> Option<SendEntry> {
+        let entry = self.by_id.remove(&id)?;
+        self.by_state.remove(&(entry.state, id.serial));
         if let Some(account) = self.accounts.get_mut(&id.agent) {
-            account.sends.give_back(Holder::Party(open.party), 1);
-            account.bytes -= open.transaction.send.bytes.len();
-            if matches!(open.stage, Stage::Held { .. }) {
-                account.turns.leave(open.party);
+            account.sends.uncharge(QuotaOwner::Tenant(entry.tenant), 1);
+            account.bytes -= entry.transaction.send.bytes.len();
+            if matches!(entry.state, SendState::Held { .. }) {
+                account.round_robin.leave(entry.tenant);
             }
         }
-        Some(open)
+        Some(entry)
     }
 
     /// Takes out a send that has finished, with its agent. With `or_any`, the others fail.
     pub(super) fn take_finished(&mut self, or_any: bool) -> Option<(u32, Outgoing, Outcome)> {
-        let (stage, id) = self.first_from(Stage::Finished)?;
-        if stage != Stage::Finished && !or_any {
+        let (state, id) = self.first_from(SendState::Finished)?;
+        if state != SendState::Finished && !or_any {
             return None;
         }
-        let open = self.remove(id)?;
-        let outcome = open.outcome.unwrap_or(Outcome::Failed(ENODEV));
-        Some((id.agent, open.transaction.send, outcome))
+        let entry = self.remove(id)?;
+        let outcome = entry.outcome.unwrap_or(Outcome::Failed(ENODEV));
+        Some((id.agent, entry.transaction.send, outcome))
     }
 
     pub(super) fn cancel(&mut self, id: SendId) -> bool {
-        let is_unfinished = |open: &Open| open.stage != Stage::Finished;
+        let is_unfinished = |entry: &SendEntry| entry.state != SendState::Finished;
         if !self.by_id.get(&id).is_some_and(is_unfinished) {
             return false;
         }
-        let was_asking =
-            |open: Open| matches!(open.stage, Stage::Until(_)) && open.transaction.is_paced();
-        if self.remove(id).is_some_and(was_asking) {
-            self.pass_turn(id.agent);
+        let was_outstanding = |entry: SendEntry| {
+            matches!(entry.state, SendState::InFlight(_)) && entry.transaction.is_paced()
+        };
+        if self.remove(id).is_some_and(was_outstanding) {
+            self.release_held(id.agent);
         }
         true
     }

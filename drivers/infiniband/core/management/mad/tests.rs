@@ -48,16 +48,16 @@ impl Subnet {
     }
 
     pub(crate) fn deliver(&self, source_lid: Lid, mad: &Mad) -> Result {
-        self.deliver_on(Interface::of(Header::of(mad).class), source_lid, mad)
+        self.deliver_on(SpecialQp::of(Header::of(mad).class), source_lid, mad)
     }
 
-    fn deliver_on(&self, interface: Interface, source_lid: Lid, bytes: &[u8]) -> Result {
+    fn deliver_on(&self, qp_type: SpecialQp, source_lid: Lid, bytes: &[u8]) -> Result {
         let from = WorkCompletion {
-            source_qpn: interface.qpn(),
+            source_qpn: qp_type.qpn(),
             source_lid,
             ..WorkCompletion::default()
         };
-        let is_taken = eventually(|| self.card.deliver(PORT, interface.qpn(), from, bytes));
+        let is_taken = eventually(|| self.card.deliver(PORT, qp_type.qpn(), from, bytes));
         is_taken.then_some(()).ok_or(ETIMEDOUT)
     }
 
@@ -74,8 +74,8 @@ impl Subnet {
         Ok(self.probe(PLAIN)? == self.next_mad()?)
     }
 
-    fn losses(&self, loss: Loss) -> Result<u64> {
-        Ok(self.card.device().port(PORT)?.mad_losses.get(loss))
+    fn drops(&self, reason: DropReason) -> Result<u64> {
+        Ok(self.card.device().port(PORT)?.mad_drops.get(reason))
     }
 
     /// Asks what no agent takes, and returns the refusal, which queues behind all else on its QP.
@@ -115,9 +115,11 @@ struct Inbox {
 }
 
 impl Handler for Inbox {
-    fn on_receive(&self, mad: Received) -> Result<(), Loss> {
+    fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
         let mut received = self.received.lock();
-        received.push(mad, GFP_KERNEL).map_err(|_| Loss::NoRoom)
+        received
+            .push(mad, GFP_KERNEL)
+            .map_err(|_| DropReason::NoRoom)
     }
 
     // A test that loses news for lack of memory fails.
@@ -152,10 +154,10 @@ impl Inbox {
 }
 
 /// An agent that only asks.
-fn client(interface: Interface) -> AgentConfig {
+fn client(qp_type: SpecialQp) -> AgentConfig {
     AgentConfig {
         port: PORT,
-        interface,
+        qp_type,
         filter: None,
         rmpp: Rmpp::Off,
     }
@@ -170,7 +172,7 @@ fn server(class: Class, method: Method) -> AgentConfig {
             methods: method.bit(),
             oui: [0; 3],
         }),
-        ..client(Interface::of(class))
+        ..client(SpecialQp::of(class))
     }
 }
 
@@ -195,7 +197,7 @@ fn outgoing(lid: Lid, bytes: &[u8], timeout_ms: u32) -> Result<Outgoing> {
     let mut send = Outgoing {
         to: Destination {
             address: AhAttr::local(PORT, lid, ServiceLevel::default()),
-            qpn: Interface::of(Header::of(&padded(bytes)).class).qpn(),
+            qpn: SpecialQp::of(Header::of(&padded(bytes)).class).qpn(),
             pkey_index: 0,
         },
         bytes: KVVec::new(),

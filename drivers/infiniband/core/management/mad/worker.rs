@@ -3,11 +3,11 @@
 //! A port's worker: it carries datagrams between the QPs, the device's agents and the exchange.
 
 use super::{
-    dispatch::Fate,
-    qp::{Arrival, Queues, BATCH},
+    dispatch::Disposition,
+    qp::{MadQp, RecvMad, BATCH},
     recv_snoop::Snooper,
-    send_backlog::Exit,
-    Destination, Interface, Loss, Service,
+    send_backlog::Egress,
+    Destination, DropReason, MadPort, SpecialQp,
 };
 use crate::{
     device::{Event, Port},
@@ -22,108 +22,124 @@ use ib_wire::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-pub(super) struct Engine {
-    queues: KVec<Queues>,
+pub(super) struct PortWorker {
+    qps: KVec<MadQp>,
     pd: Pd,
-    router: Router,
+    recv_path: RecvPath,
 }
 
-impl Engine {
-    pub(super) fn new(service: &Arc<Service>, port: &Port) -> Result<Self> {
-        let pd = Pd::new(&service.device)?;
+impl PortWorker {
+    pub(super) fn new(mad_port: &Arc<MadPort>, port: &Port) -> Result<Self> {
+        let pd = Pd::new(&mad_port.device)?;
         pd.set_user(c"ib_core");
         let mr = Mr::local(&pd)?;
-        let mut queues = KVec::new();
-        for interface in [Interface::Subnet, Interface::General] {
-            queues.push(Queues::new(service, interface, &mr)?, GFP_KERNEL)?;
+        let mut qps = KVec::new();
+        for qp_type in [SpecialQp::Smi, SpecialQp::Gsi] {
+            qps.push(MadQp::new(mad_port, qp_type, &mr)?, GFP_KERNEL)?;
         }
-        let needs_snooper = !service.device.attr().features.management_events;
-        let router = Router {
-            service: service.clone(),
+        let needs_snooper = !mad_port.device.attr().features.management_events;
+        let recv_path = RecvPath {
+            mad_port: mad_port.clone(),
             snooper: needs_snooper.then(|| Snooper::new(port)),
         };
-        Ok(Self { queues, pd, router })
+        Ok(Self { qps, pd, recv_path })
     }
 
     /// Does a bounded share of each kind of work, and arranges to be called again.
     pub(super) fn run(&mut self) {
-        for queues in &mut self.queues {
-            queues.complete_sends();
-            queues.receive(|interface, arrival| self.router.on_arrival(interface, arrival));
+        for qp in &mut self.qps {
+            qp.complete_sends();
+            qp.receive(|qp_type, recv| self.recv_path.on_recv(qp_type, recv));
         }
-        self.router.loop_back();
+        self.recv_path.loop_back();
 
-        let service = &self.router.service;
-        let mut pause = service.exchange.lock().expire();
-        for queues in &mut self.queues {
-            pause = [pause, queues.recover()].into_iter().flatten().min();
-            queues.transmit(&self.pd);
-            queues.arm();
+        let mad_port = &self.recv_path.mad_port;
+        let mut pause = mad_port.dispatcher.lock().expire();
+        for qp in &mut self.qps {
+            pause = [pause, qp.recover()].into_iter().flatten().min();
+            qp.transmit(&self.pd);
+            qp.arm();
         }
-        service.report_finished();
+        mad_port.report_finished();
 
-        if !service.exchange.lock().sends.outbox.is_empty(Exit::Local) {
-            service.worker.schedule();
+        if !mad_port
+            .dispatcher
+            .lock()
+            .sends
+            .backlog
+            .is_empty(Egress::Local)
+        {
+            mad_port.worker.schedule();
         } else if let Some(pause) = pause {
-            service.worker.schedule_after(pause);
+            mad_port.worker.schedule_after(pause);
         }
     }
 }
 
 /// Finds each datagram its taker.
-struct Router {
-    service: Arc<Service>,
+struct RecvPath {
+    mad_port: Arc<MadPort>,
     snooper: Option<Snooper>,
 }
 
-impl Router {
-    fn on_arrival(&mut self, interface: Interface, arrival: Arrival<'_>) {
-        let mut mad = *arrival.mad;
-        let (header, sender) = (*Header::of(&mad), arrival.work.source_lid);
-        if !header.is_well_formed() || Interface::of(header.class) != interface {
-            return self.service.lose(sender, Loss::Malformed);
+impl RecvPath {
+    fn on_recv(&mut self, qp_type: SpecialQp, recv: RecvMad<'_>) {
+        let mut mad = *recv.mad;
+        let (header, sender) = (*Header::of(&mad), recv.work.source_lid);
+        if !header.is_well_formed() || SpecialQp::of(header.class) != qp_type {
+            return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
-        let port = self.service.port;
+        let port = self.mad_port.port;
         if header.class == Class::SM_DIRECTED && Smp::of_mut(&mut mad).arrive(port).is_err() {
-            return self.service.lose(sender, Loss::Malformed);
+            return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
         if header.method == Method::TRAP && sender == Lid(0) {
-            return self.forward_trap(interface, mad);
+            return self.forward_trap(qp_type, mad);
         }
-        match self.way_back(interface, &arrival) {
-            Ok(from) => self.route(&mad, &from, Some(&arrival)),
-            Err(_) => self.service.lose(sender, Loss::Unclaimed),
+        match self.reply_address(qp_type, &recv) {
+            Ok(from) => self.route(&mad, &from, Some(&recv)),
+            Err(_) => self.mad_port.count_drop(sender, DropReason::Unclaimed),
         }
     }
 
     /// Takes a batch of the SMPs that this host sends to its own port.
     fn loop_back(&mut self) {
         for _ in 0..BATCH {
-            let next = self.service.exchange.lock().sends.outbox.pop(Exit::Local);
-            let Some((mad, label)) = next else {
+            let next = self
+                .mad_port
+                .dispatcher
+                .lock()
+                .sends
+                .backlog
+                .pop(Egress::Local);
+            let Some((mad, context)) = next else {
                 return;
             };
             let from = Destination {
-                address: AhAttr::local(self.service.port, Lid::PERMISSIVE, ServiceLevel::default()),
+                address: AhAttr::local(
+                    self.mad_port.port,
+                    Lid::PERMISSIVE,
+                    ServiceLevel::default(),
+                ),
                 qpn: Qpn::SMI,
-                pkey_index: label.to.pkey_index,
+                pkey_index: context.to.pkey_index,
             };
             self.route(&mad, &from, None);
-            let sends = &mut self.service.exchange.lock().sends;
-            sends.on_departure(label.owner, Ok(()));
+            let sends = &mut self.mad_port.dispatcher.lock().sends;
+            sends.on_send_done(context.owner, Ok(()));
         }
     }
 
     /// A card hands its traps to the host, as if they came from LID 0.
-    fn forward_trap(&self, interface: Interface, trap: Mad) {
-        let Ok(port) = self.service.device.port(self.service.port) else {
+    fn forward_trap(&self, qp_type: SpecialQp, trap: Mad) {
+        let Ok(port) = self.mad_port.device.port(self.mad_port.port) else {
             return;
         };
         let attr = port.attr();
         if attr.sm_lid.is_unicast() {
             let manager = Destination {
                 address: AhAttr::local(port.number(), attr.sm_lid, attr.sm_sl),
-                qpn: interface.qpn(),
+                qpn: qp_type.qpn(),
                 pkey_index: port.find_pkey(ib_wire::Pkey::DEFAULT).unwrap_or(0),
             };
             self.reply(trap, &manager);
@@ -131,8 +147,8 @@ impl Router {
     }
 
     /// Fails if the datagram was addressed to a GID that the port does not have.
-    fn way_back(&self, interface: Interface, arrival: &Arrival<'_>) -> Result<Destination> {
-        let port = self.service.device.port(self.service.port)?;
+    fn reply_address(&self, qp_type: SpecialQp, recv: &RecvMad<'_>) -> Result<Destination> {
+        let port = self.mad_port.device.port(self.mad_port.port)?;
         let route_back = |grh: &Grh| -> Result<GlobalRoute> {
             let sgid_index = match grh.dgid() {
                 gid if gid.guid() == WELL_KNOWN_GUID => 0,
@@ -146,7 +162,7 @@ impl Router {
                 traffic_class: grh.traffic_class(),
             })
         };
-        let work = arrival.work;
+        let work = recv.work;
         Ok(Destination {
             address: AhAttr {
                 port: port.number(),
@@ -156,22 +172,22 @@ impl Router {
                 },
                 sl: work.sl,
                 static_rate: Rate::PORT,
-                grh: arrival.grh.map(Grh::of).map(route_back).transpose()?,
+                grh: recv.grh.map(Grh::of).map(route_back).transpose()?,
             },
             qpn: work.source_qpn,
-            pkey_index: match interface {
-                Interface::Subnet => 0,
-                Interface::General => work.pkey_index,
+            pkey_index: match qp_type {
+                SpecialQp::Smi => 0,
+                SpecialQp::Gsi => work.pkey_index,
             },
         })
     }
 
     /// Offers `mad` to the device's agents, and then to the host's.
-    fn route(&mut self, mad: &Mad, from: &Destination, arrival: Option<&Arrival<'_>>) {
+    fn route(&mut self, mad: &Mad, from: &Destination, recv: Option<&RecvMad<'_>>) {
         let mut reply = [0; MAD_LEN];
-        match self.offer_to_device(mad, arrival, &mut reply) {
+        match self.offer_to_device(mad, recv, &mut reply) {
             Ok(MadOutcome::Consumed) => {}
-            Ok(MadOutcome::Replied) if arrival.is_some() => self.reply(reply, from),
+            Ok(MadOutcome::Replied) if recv.is_some() => self.reply(reply, from),
             Ok(MadOutcome::Replied) => {
                 self.offer_to_agents(&reply, from);
             }
@@ -189,13 +205,13 @@ impl Router {
     fn offer_to_device(
         &mut self,
         mad: &Mad,
-        arrival: Option<&Arrival<'_>>,
+        recv: Option<&RecvMad<'_>>,
         reply: &mut Mad,
     ) -> Result<MadOutcome> {
         if Header::of(mad).method.has_response_bit() {
             return Ok(MadOutcome::NotHandled);
         }
-        let Service { device, port, .. } = &*self.service;
+        let MadPort { device, port, .. } = &*self.mad_port;
         // A card checks the key only of what has a sender, and a program's SMP needs the key too.
         let looped_back = WorkCompletion {
             source_lid: Lid(Smp::of(mad).route_slid.get()),
@@ -204,8 +220,8 @@ impl Router {
         let request = MadRequest {
             port: *port,
             mad,
-            received: Some(arrival.map_or(&looped_back, |arrival| arrival.work)),
-            grh: arrival.and_then(|arrival| arrival.grh),
+            received: Some(recv.map_or(&looped_back, |recv| recv.work)),
+            grh: recv.and_then(|recv| recv.grh),
         };
         let outcome = device.ops()?.process_mad(&request, reply)?;
         if let (Some(snooper), MadOutcome::Replied) = (&mut self.snooper, outcome) {
@@ -217,28 +233,28 @@ impl Router {
 
     /// Returns whether an agent took it.
     fn offer_to_agents(&self, mad: &Mad, from: &Destination) -> bool {
-        let fate = self.service.exchange.lock().receive(mad, from);
-        let is_claimed = !matches!(fate, Fate::Unclaimed);
-        let outcome = match fate {
-            Fate::Unclaimed if Header::of(mad).is_response() => Err(Loss::Unexpected),
-            Fate::Unclaimed => Err(Loss::Unclaimed),
-            Fate::Lost(loss) => Err(loss),
-            Fate::Absorbed => {
+        let disposition = self.mad_port.dispatcher.lock().receive(mad, from);
+        let is_claimed = !matches!(disposition, Disposition::Unclaimed);
+        let outcome = match disposition {
+            Disposition::Unclaimed if Header::of(mad).is_response() => Err(DropReason::Unexpected),
+            Disposition::Unclaimed => Err(DropReason::Unclaimed),
+            Disposition::Dropped(reason) => Err(reason),
+            Disposition::Consumed => {
                 // At once, so that an agent hears of messages in the order in which they came.
-                self.service.report_finished();
+                self.mad_port.report_finished();
                 Ok(())
             }
-            Fate::Deliver(mailbox, received) => mailbox
-                .tell(|to| to.on_receive(received))
-                .unwrap_or(Err(Loss::Unclaimed)),
+            Disposition::Deliver(slot, received) => slot
+                .call(|to| to.on_receive(received))
+                .unwrap_or(Err(DropReason::Unclaimed)),
         };
-        if let Err(loss) = outcome {
-            self.service.lose(from.lid(), loss);
+        if let Err(reason) = outcome {
+            self.mad_port.count_drop(from.lid(), reason);
         }
         is_claimed
     }
 
     fn reply(&self, mad: Mad, to: &Destination) {
-        self.service.exchange.lock().sends.outbox.reply(mad, to);
+        self.mad_port.dispatcher.lock().sends.backlog.reply(mad, to);
     }
 }

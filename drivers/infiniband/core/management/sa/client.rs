@@ -5,8 +5,8 @@
 use crate::{
     device::Device,
     mad::{
-        message_of, Agent, AgentConfig, Destination, Handler, Interface, Outcome, Outgoing, Party,
-        Rmpp, SendId,
+        message_of, Agent, AgentConfig, Destination, Handler, Outcome, Outgoing, Rmpp, SendId,
+        SpecialQp, Tenant,
     },
     verbs::AhAttr,
 };
@@ -19,50 +19,50 @@ use kernel::{prelude::*, sync::Arc, time::Delta};
 
 /// How long a question is tried for.
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
-    try_ms: u32,
+pub(super) struct RetryPolicy {
+    timeout_ms: u32,
     retries: u32,
 }
 
-impl Patience {
-    pub(super) const USUAL: Self = Self {
-        try_ms: 1_000,
+impl RetryPolicy {
+    pub(super) const DEFAULT: Self = Self {
+        timeout_ms: 1_000,
         retries: 2,
     };
 
     const RETRIES: u32 = 10;
 
     /// A question that is out holds others back, so a lost one must not wait long for its retry.
-    const LONGEST_TRY_MS: u32 = 5_000;
+    const MAX_TIMEOUT_MS: u32 = 5_000;
 
     /// Spreads the retries over `timeout`. The last one is waited for beyond that.
     pub(super) fn spread_over(timeout: Delta) -> Self {
         let total_ms = u32::try_from(timeout.as_millis().max(0)).unwrap_or(u32::MAX);
-        let try_ms = (total_ms / Self::RETRIES).clamp(1, Self::LONGEST_TRY_MS);
+        let timeout_ms = (total_ms / Self::RETRIES).clamp(1, Self::MAX_TIMEOUT_MS);
         Self {
-            try_ms,
-            retries: total_ms / try_ms,
+            timeout_ms,
+            retries: total_ms / timeout_ms,
         }
     }
 }
 
 /// A question that is out.
 #[derive(Clone, Copy)]
-pub(super) struct Question {
+pub(super) struct SaRequest {
     /// Comes back as the send's context, and is never used twice.
-    pub(super) number: u64,
+    pub(super) tid: u64,
     send: SendId,
 }
 
 /// A port's way to the administrator. Dropping it waits for a call of its handler.
-pub(super) struct Administrator {
+pub(super) struct SaClient {
     agent: Agent,
     device: Arc<Device>,
     port: PortNum,
-    asked: u64,
+    last_tid: u64,
 }
 
-impl Administrator {
+impl SaClient {
     pub(super) fn new(
         device: &Arc<Device>,
         port: PortNum,
@@ -70,7 +70,7 @@ impl Administrator {
     ) -> Result<Self> {
         let config = AgentConfig {
             port,
-            interface: Interface::General,
+            qp_type: SpecialQp::Gsi,
             filter: None,
             rmpp: Rmpp::Kernel,
         };
@@ -78,12 +78,12 @@ impl Administrator {
             agent: Agent::new(device, &config, handler)?,
             device: device.clone(),
             port,
-            asked: 0,
+            last_tid: 0,
         })
     }
 
     /// Fails with `EAGAIN` unless the port is active and knows its subnet manager.
-    fn locate(&self) -> Result<Destination> {
+    fn sa_address(&self) -> Result<Destination> {
         let port = self.device.port(self.port)?;
         let attr = port.attr();
         let is_active = matches!(attr.state, PortState::Active | PortState::ActiveDefer);
@@ -98,60 +98,60 @@ impl Administrator {
     }
 
     pub(super) fn is_reachable(&self) -> bool {
-        self.locate().is_ok()
+        self.sa_address().is_ok()
     }
 
     /// The GID by which the administrator knows this port.
-    pub(super) fn own_gid(&self) -> Result<Gid> {
+    pub(super) fn port_gid(&self) -> Result<Gid> {
         self.device.port(self.port)?.gid(0)
     }
 
     /// A number that no other question has.
-    pub(super) fn next_number(&mut self) -> u64 {
-        self.asked += 1;
-        self.asked
+    pub(super) fn next_tid(&mut self) -> u64 {
+        self.last_tid += 1;
+        self.last_tid
     }
 
-    pub(super) fn ask_for(&mut self, party: Party, request: Mad) -> Result<Question> {
-        let number = self.next_number();
-        self.ask_as(number, party, request, Patience::USUAL)
+    pub(super) fn send(&mut self, tenant: Tenant, request: Mad) -> Result<SaRequest> {
+        let tid = self.next_tid();
+        self.send_with_tid(tid, tenant, request, RetryPolicy::DEFAULT)
     }
 
-    pub(super) fn ask_as(
+    pub(super) fn send_with_tid(
         &self,
-        number: u64,
-        party: Party,
+        tid: u64,
+        tenant: Tenant,
         mut request: Mad,
-        patience: Patience,
-    ) -> Result<Question> {
-        Header::of_mut(&mut request).tid.set(number);
+        retry: RetryPolicy,
+    ) -> Result<SaRequest> {
+        Header::of_mut(&mut request).tid.set(tid);
         let outgoing = Outgoing {
-            to: self.locate()?,
+            to: self.sa_address()?,
             bytes: message_of(&request)?,
-            timeout_ms: patience.try_ms,
-            retries: patience.retries,
-            context: number,
+            timeout_ms: retry.timeout_ms,
+            retries: retry.retries,
+            context: tid,
         };
-        let send = self.agent.send_for(party, outgoing)?;
-        Ok(Question { number, send })
+        let send = self.agent.send_for(tenant, outgoing)?;
+        Ok(SaRequest { tid, send })
     }
 
     /// The handler may still hear of it, if it had just finished.
-    pub(super) fn withdraw(&self, question: Question) {
-        self.agent.cancel(question.send);
+    pub(super) fn cancel(&self, sent: SaRequest) {
+        self.agent.cancel(sent.send);
     }
 }
 
 /// The record that a question was answered with.
-pub(super) fn read_answer<T>(
+pub(super) fn parse_response<T>(
     outcome: Outcome,
     read: impl FnOnce(&Mad) -> Result<T, Refusal>,
 ) -> Result<T> {
-    read(&padded(&message_in(outcome)?)).map_err(errno_of)
+    read(&padded(&response_of(outcome)?)).map_err(errno_of)
 }
 
 /// The whole answer to a question.
-pub(super) fn message_in(outcome: Outcome) -> Result<KVVec<u8>> {
+pub(super) fn response_of(outcome: Outcome) -> Result<KVVec<u8>> {
     match outcome {
         Outcome::Answered(answer) => Ok(answer.bytes),
         Outcome::Sent | Outcome::TimedOut => Err(ETIMEDOUT),

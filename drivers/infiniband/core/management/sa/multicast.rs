@@ -2,10 +2,10 @@
 
 //! A port's multicast groups, and the handles of their users.
 
-use super::{client::Administrator, JoinRequest, McMemberRecord, Report};
+use super::{client::SaClient, JoinRequest, McMemberRecord, StatusCell};
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Loss, Outcome, Outgoing, Party, Received},
+    mad::{DropReason, Handler, Outcome, Outgoing, Received, Tenant},
     verbs::{AhAttr, GlobalRoute},
 };
 use ib_wire::{mad::padded, Gid, PortNum};
@@ -22,7 +22,7 @@ use kernel_ext::{
 mod group;
 mod table;
 
-use group::JoinReport;
+use group::JoinStatusCell;
 use table::{Key, Table};
 
 /// How a [`Membership`] stands.
@@ -41,9 +41,9 @@ pub enum JoinStatus {
 /// The port joins again whenever the administrator may have forgotten it, and leaves when the last
 /// share of a kind is dropped.
 pub struct Membership {
-    groups: Arc<Groups>,
+    groups: Arc<MulticastPort>,
     key: Key,
-    report: JoinReport,
+    cell: JoinStatusCell,
 }
 
 impl Membership {
@@ -57,13 +57,13 @@ impl Membership {
         request: &JoinRequest,
         notify: Trigger,
     ) -> Result<Self> {
-        Self::join_for(Party::default(), device, port, request, notify)
+        Self::join_for(Tenant::default(), device, port, request, notify)
     }
 
     /// The same for a program, whose joins take turns with those of other parties. Fails with
-    /// `ENOMEM` past the share of `party`.
+    /// `ENOMEM` past the share of `tenant`.
     pub fn join_for(
-        party: Party,
+        tenant: Tenant,
         device: &Device,
         port: PortNum,
         request: &JoinRequest,
@@ -73,24 +73,20 @@ impl Membership {
             return Err(EINVAL);
         }
         let groups = device.port(port)?.groups.get()?;
-        let report = Report::new(JoinStatus::Pending, notify)?;
-        let key = groups.table.lock().join(party, request, &report)?;
-        Ok(Self {
-            groups,
-            key,
-            report,
-        })
+        let cell = StatusCell::new(JoinStatus::Pending, notify)?;
+        let key = groups.table.lock().join(tenant, request, &cell)?;
+        Ok(Self { groups, key, cell })
     }
 
     /// How it stands. Any context.
     pub fn status(&self) -> JoinStatus {
-        self.report.get()
+        self.cell.get()
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.groups.table.lock().leave(self.key, &self.report);
+        self.groups.table.lock().leave(self.key, &self.cell);
     }
 }
 
@@ -121,15 +117,15 @@ impl AhAttr {
 
 /// A port's groups.
 #[pin_data]
-pub(crate) struct Groups {
+pub(crate) struct MulticastPort {
     port: PortNum,
     #[pin]
     table: Mutex<Table>,
 }
 
-impl Handler for Groups {
-    fn on_receive(&self, _mad: Received) -> Result<(), Loss> {
-        Err(Loss::Unclaimed)
+impl Handler for MulticastPort {
+    fn on_receive(&self, _mad: Received) -> Result<(), DropReason> {
+        Err(DropReason::Unclaimed)
     }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
@@ -138,12 +134,12 @@ impl Handler for Groups {
     }
 }
 
-impl EventListener for Groups {
+impl EventListener for MulticastPort {
     /// After any event of the port, the administrator may know less or otherwise than it did.
     fn on_event(&self, event: Event) {
         match event {
             Event::Port(port, event) if port == self.port => {
-                self.table.lock().doubt(event == PortEvent::Down)
+                self.table.lock().invalidate(event == PortEvent::Down)
             }
             _ => {}
         }
@@ -151,10 +147,10 @@ impl EventListener for Groups {
 }
 
 pub(super) struct Running {
-    groups: Arc<Groups>,
+    groups: Arc<MulticastPort>,
     worker: Worker,
     _subscription: Subscription,
-    _attached: Attached<Groups>,
+    _attached: Attached<MulticastPort>,
 }
 
 impl Running {
@@ -164,7 +160,7 @@ impl Running {
             "ib_core::sa_rejoin"
         )?;
         let table = Table::new(worker.trigger().clone());
-        let groups = pin_init!(Groups {
+        let groups = pin_init!(MulticastPort {
             port: port.number(),
             table <- new_mutex!(table, "ib_core::sa_groups"),
         });
@@ -175,8 +171,8 @@ impl Running {
             _subscription: device.subscribe(groups.clone())?,
             _attached: port.groups.attach(&groups)?,
         };
-        let administrator = Administrator::new(device, port.number(), groups.clone())?;
-        groups.table.lock().administrator = Some(administrator);
+        let client = SaClient::new(device, port.number(), groups.clone())?;
+        groups.table.lock().client = Some(client);
         this.worker.start(move || groups.table.lock().tick())?;
         Ok(this)
     }
@@ -184,8 +180,8 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let administrator = self.groups.table.lock().close();
+        let client = self.groups.table.lock().close();
         // Dropping it waits for the handler, which takes the lock.
-        drop(administrator);
+        drop(client);
     }
 }

@@ -3,14 +3,14 @@
 //! Path queries, which go to a local service such as ibacm first, and then to the administrator.
 
 use super::{
-    client::{errno_of, Patience},
-    query::{calling_party, Query, Topic},
-    IbPathRecord, PathRequest, Report,
+    client::{errno_of, RetryPolicy},
+    query::{current_tenant, Query, QueryHandler},
+    IbPathRecord, PathRequest, StatusCell,
 };
 use crate::{
     device::{Device, Port},
-    mad::Party,
-    netlink::local_service::{Asker, Errand},
+    mad::Tenant,
+    netlink::local_service::{ResolveHandler, ResolveRequest},
     verbs::{AhAttr, GlobalRoute, LinkAddress, QpChange, QpState},
 };
 use ib_wire::{
@@ -84,60 +84,60 @@ impl PathRecord {
 }
 
 /// What is asked, and what has come of it.
-struct Search {
+struct PathLookup {
     request: PathRequest,
-    report: Arc<Report<Option<Result<PathRecord>>>>,
+    cell: Arc<StatusCell<Option<Result<PathRecord>>>>,
 }
 
-impl Topic for Search {
-    fn question(&self) -> Mad {
+impl QueryHandler for PathLookup {
+    fn request(&self) -> Mad {
         self.request.to_mad()
     }
 
-    fn conclude(&self, answer: Result<KVVec<u8>>) {
+    fn complete(&self, answer: Result<KVVec<u8>>) {
         let read = |message: KVVec<u8>| IbPathRecord::from_answer(&padded(&message));
         let record = answer.and_then(|message| read(message).map_err(errno_of));
-        self.report.set(Some(record.map(PathRecord::InfiniBand)));
+        self.cell.set(Some(record.map(PathRecord::InfiniBand)));
     }
 }
 
 /// A query, and what it takes to judge the local service's answer.
-struct Progress {
+struct PendingPath {
     query: Query,
-    search: Arc<Search>,
+    lookup: Arc<PathLookup>,
     lid: Lid,
     lmc: u8,
 }
 
-impl Progress {
+impl PendingPath {
     /// A cache may be from before the subnet manager gave this port another LID.
     fn is_answered_by(&self, path: &IbPathRecord) -> bool {
-        let request = &self.search.request;
+        let request = &self.lookup.request;
         (path.sgid, path.dgid) == (request.sgid, request.dgid)
             && path.pkey.partition() == request.pkey.partition()
             && (path.slid.0 ^ self.lid.0) >> self.lmc.min(7) == 0
     }
 }
 
-impl Asker for Progress {
-    fn on_answer(&self, path: Option<IbPathRecord>) {
+impl ResolveHandler for PendingPath {
+    fn on_response(&self, path: Option<IbPathRecord>) {
         let result = match path.filter(|path| self.is_answered_by(path)) {
             Some(path) => Ok(PathRecord::InfiniBand(path)),
-            None => match self.query.ask() {
+            None => match self.query.send() {
                 Ok(()) => return,
                 Err(error) => Err(error),
             },
         };
         if self.query.close() {
-            self.search.report.set(Some(result));
+            self.lookup.cell.set(Some(result));
         }
     }
 }
 
 /// A query for one path. Dropping it cancels it.
 pub struct PathQuery {
-    progress: Arc<Progress>,
-    _errand: Option<Errand>,
+    pending: Arc<PendingPath>,
+    _resolve: Option<ResolveRequest>,
 }
 
 impl PathQuery {
@@ -151,8 +151,8 @@ impl PathQuery {
         request: &PathRequest,
         notify: Trigger,
     ) -> Result<Self> {
-        let party = Party::default();
-        Self::new(device, port, request, party, Patience::USUAL, notify)
+        let tenant = Tenant::default();
+        Self::new(device, port, request, tenant, RetryPolicy::DEFAULT, notify)
     }
 
     /// The same on behalf of the calling process, with the tries spread over `timeout`.
@@ -165,38 +165,38 @@ impl PathQuery {
         timeout: Delta,
         notify: Trigger,
     ) -> Result<Self> {
-        let patience = Patience::spread_over(timeout);
-        Self::new(device, port, request, calling_party(), patience, notify)
+        let retry = RetryPolicy::spread_over(timeout);
+        Self::new(device, port, request, current_tenant(), retry, notify)
     }
 
     fn new(
         device: &Device,
         port: PortNum,
         request: &PathRequest,
-        party: Party,
-        patience: Patience,
+        tenant: Tenant,
+        retry: RetryPolicy,
         notify: Trigger,
     ) -> Result<Self> {
         let port = device.port(port)?;
-        let search = Search {
+        let lookup = PathLookup {
             request: *request,
-            report: Report::new(None, notify)?,
+            cell: StatusCell::new(None, notify)?,
         };
-        let (search, attr) = (Arc::new(search, GFP_KERNEL)?, port.attr());
-        let progress = Progress {
-            query: Query::open(port, search.clone(), party, patience)?,
-            search,
+        let (lookup, attr) = (Arc::new(lookup, GFP_KERNEL)?, port.attr());
+        let pending = PendingPath {
+            query: Query::open(port, lookup.clone(), tenant, retry)?,
+            lookup,
             lid: attr.lid,
             lmc: attr.lmc,
         };
-        let progress = Arc::new(progress, GFP_KERNEL)?;
-        let errand = Errand::resolve(device, port.number(), request, progress.clone());
-        if errand.is_none() {
-            progress.query.ask()?;
+        let pending = Arc::new(pending, GFP_KERNEL)?;
+        let resolve = ResolveRequest::send(device, port.number(), request, pending.clone());
+        if resolve.is_none() {
+            pending.query.send()?;
         }
         Ok(Self {
-            progress,
-            _errand: errand,
+            pending,
+            _resolve: resolve,
         })
     }
 
@@ -205,13 +205,13 @@ impl PathQuery {
     /// It is `ENOENT` if there is no such path, `ETIMEDOUT` without an answer, and `EAGAIN` if the
     /// port went down or the subnet manager changed meanwhile.
     pub fn result(&self) -> Option<Result<PathRecord>> {
-        self.progress.search.report.get()
+        self.pending.lookup.cell.get()
     }
 }
 
 impl Drop for PathQuery {
     fn drop(&mut self) {
         // The local service may hold the rest for a moment longer.
-        self.progress.query.close();
+        self.pending.query.close();
     }
 }

@@ -4,10 +4,10 @@
 //!
 //! Their number has no limit of its own: each lives only as long as its user's handle.
 
-use super::client::{message_in, Administrator, Patience, Question};
+use super::client::{response_of, RetryPolicy, SaClient, SaRequest};
 use crate::{
     device::{Attached, Device, Event, EventListener, Port, PortEvent, Subscription},
-    mad::{Handler, Loss, Outcome, Outgoing, Party, Received},
+    mad::{DropReason, Handler, Outcome, Outgoing, Received, Tenant},
 };
 use ib_wire::{mad::Mad, PortNum};
 use kernel::{
@@ -19,72 +19,72 @@ use kernel::{
 };
 
 /// What a query is about.
-pub(super) trait Topic: Send + Sync {
-    fn question(&self) -> Mad;
+pub(super) trait QueryHandler: Send + Sync {
+    fn request(&self) -> Mad;
 
     /// Takes the administrator's whole answer, or why there is none. The table may be locked.
-    fn conclude(&self, answer: Result<KVVec<u8>>);
+    fn complete(&self, answer: Result<KVVec<u8>>);
 }
 
 /// The user that the calling process runs as.
-pub fn calling_party() -> Party {
-    Party((1 << 32) | u64::from(Kuid::current_euid().into_raw().val))
+pub fn current_tenant() -> Tenant {
+    Tenant((1 << 32) | u64::from(Kuid::current_euid().into_raw().val))
 }
 
-struct Open {
-    topic: Arc<dyn Topic>,
-    party: Party,
-    patience: Patience,
+struct QueryEntry {
+    handler: Arc<dyn QueryHandler>,
+    tenant: Tenant,
+    retry: RetryPolicy,
     /// There once the administrator has been asked.
-    question: Option<Question>,
+    sent: Option<SaRequest>,
 }
 
 #[derive(Default)]
 struct Table {
     /// There only while the service runs.
-    administrator: Option<Administrator>,
-    open: RBTree<u64, Open>,
+    client: Option<SaClient>,
+    open: RBTree<u64, QueryEntry>,
 }
 
 impl Table {
-    fn close(&mut self, number: u64) -> Option<Arc<dyn Topic>> {
-        let open = self.open.remove(&number)?;
-        if let (Some(administrator), Some(question)) = (&self.administrator, open.question) {
-            administrator.withdraw(question);
+    fn close(&mut self, tid: u64) -> Option<Arc<dyn QueryHandler>> {
+        let open = self.open.remove(&tid)?;
+        if let (Some(client), Some(sent)) = (&self.client, open.sent) {
+            client.cancel(sent);
         }
-        Some(open.topic)
+        Some(open.handler)
     }
 
     /// Goes from the newest, since withdrawing an old question lets a newer one out.
     fn fail_all(&mut self, error: Error) {
-        while let Some(number) = self.open.cursor_back().map(|newest| *newest.current().0) {
-            if let Some(topic) = self.close(number) {
-                topic.conclude(Err(error));
+        while let Some(tid) = self.open.cursor_back().map(|newest| *newest.current().0) {
+            if let Some(handler) = self.close(tid) {
+                handler.complete(Err(error));
             }
         }
     }
 }
 
 #[pin_data]
-pub(crate) struct Queries {
+pub(crate) struct QueryPort {
     port: PortNum,
     #[pin]
     table: Mutex<Table>,
 }
 
-impl Handler for Queries {
-    fn on_receive(&self, _mad: Received) -> Result<(), Loss> {
-        Err(Loss::Unclaimed)
+impl Handler for QueryPort {
+    fn on_receive(&self, _mad: Received) -> Result<(), DropReason> {
+        Err(DropReason::Unclaimed)
     }
 
     fn on_finish(&self, send: Outgoing, outcome: Outcome) {
-        if let Some(topic) = self.table.lock().close(send.context) {
-            topic.conclude(message_in(outcome));
+        if let Some(handler) = self.table.lock().close(send.context) {
+            handler.complete(response_of(outcome));
         }
     }
 }
 
-impl EventListener for Queries {
+impl EventListener for QueryPort {
     fn on_event(&self, event: Event) {
         // New queries should not queue behind those to a manager that is gone.
         let is_ours = |change| event == Event::Port(self.port, change);
@@ -96,53 +96,50 @@ impl EventListener for Queries {
 
 /// An entry in a port's table. Dropping it cancels the query. Every method sleeps.
 pub(super) struct Query {
-    queries: Arc<Queries>,
-    number: u64,
+    queries: Arc<QueryPort>,
+    tid: u64,
 }
 
 impl Query {
     /// Enters a query that has yet to be asked. Fails with `EAGAIN` unless the port is active.
     pub(super) fn open(
         port: &Port,
-        topic: Arc<dyn Topic>,
-        party: Party,
-        patience: Patience,
+        handler: Arc<dyn QueryHandler>,
+        tenant: Tenant,
+        retry: RetryPolicy,
     ) -> Result<Self> {
         let queries = port.queries.get()?;
         let mut table = queries.table.lock();
-        let administrator = table.administrator.as_mut().ok_or(ENODEV)?;
-        if !administrator.is_reachable() {
+        let client = table.client.as_mut().ok_or(ENODEV)?;
+        if !client.is_reachable() {
             return Err(EAGAIN);
         }
-        let number = administrator.next_number();
-        let open = Open {
-            topic,
-            party,
-            patience,
-            question: None,
+        let tid = client.next_tid();
+        let open = QueryEntry {
+            handler,
+            tenant,
+            retry,
+            sent: None,
         };
-        table.open.try_create_and_insert(number, open, GFP_KERNEL)?;
+        table.open.try_create_and_insert(tid, open, GFP_KERNEL)?;
         drop(table);
-        Ok(Self { queries, number })
+        Ok(Self { queries, tid })
     }
 
     /// Puts it to the administrator, unless it has ended meanwhile. That is done only once.
-    pub(super) fn ask(&self) -> Result {
-        let Table {
-            administrator,
-            open,
-        } = &mut *self.queries.table.lock();
-        if let (Some(administrator), Some(open)) = (administrator, open.get_mut(&self.number)) {
-            let request = open.topic.question();
-            let question = administrator.ask_as(self.number, open.party, request, open.patience);
-            open.question = Some(question?);
+    pub(super) fn send(&self) -> Result {
+        let Table { client, open } = &mut *self.queries.table.lock();
+        if let (Some(client), Some(open)) = (client, open.get_mut(&self.tid)) {
+            let request = open.handler.request();
+            let sent = client.send_with_tid(self.tid, open.tenant, request, open.retry);
+            open.sent = Some(sent?);
         }
         Ok(())
     }
 
     /// Ends it without a word to its topic. Returns whether it was still open.
     pub(super) fn close(&self) -> bool {
-        self.queries.table.lock().close(self.number).is_some()
+        self.queries.table.lock().close(self.tid).is_some()
     }
 }
 
@@ -153,14 +150,14 @@ impl Drop for Query {
 }
 
 pub(super) struct Running {
-    queries: Arc<Queries>,
+    queries: Arc<QueryPort>,
     _subscription: Subscription,
-    _attached: Attached<Queries>,
+    _attached: Attached<QueryPort>,
 }
 
 impl Running {
     pub(super) fn start(device: &Arc<Device>, port: &Port) -> Result<Self> {
-        let queries = pin_init!(Queries {
+        let queries = pin_init!(QueryPort {
             port: port.number(),
             table <- new_mutex!(Table::default(), "ib_core::sa_queries"),
         });
@@ -170,8 +167,8 @@ impl Running {
             _attached: port.queries.attach(&queries)?,
             queries,
         };
-        let administrator = Administrator::new(device, port.number(), this.queries.clone())?;
-        this.queries.table.lock().administrator = Some(administrator);
+        let client = SaClient::new(device, port.number(), this.queries.clone())?;
+        this.queries.table.lock().client = Some(client);
         Ok(this)
     }
 }
@@ -180,9 +177,9 @@ impl Drop for Running {
     fn drop(&mut self) {
         let mut table = self.queries.table.lock();
         table.fail_all(ENODEV);
-        let administrator = table.administrator.take();
+        let client = table.client.take();
         // Dropping it waits for the handler, which takes the lock.
         drop(table);
-        drop(administrator);
+        drop(client);
     }
 }

@@ -3,8 +3,8 @@
 //! Queries for the services that have registered with the administrator.
 
 use super::{
-    client::{errno_of, Patience},
-    query::{calling_party, Query, Topic},
+    client::{errno_of, RetryPolicy},
+    query::{current_tenant, Query, QueryHandler},
     ServiceRecord, ServiceRequest,
 };
 use crate::device::Device;
@@ -21,19 +21,19 @@ const TIMEOUT: Delta = Delta::from_secs(2);
 
 /// The lock is a leaf.
 #[pin_data]
-struct Search {
+struct ServiceLookup {
     request: ServiceRequest,
     #[pin]
     result: Mutex<Option<Result<KVVec<ServiceRecord>>>>,
     notify: Trigger,
 }
 
-impl Topic for Search {
-    fn question(&self) -> Mad {
+impl QueryHandler for ServiceLookup {
+    fn request(&self) -> Mad {
         self.request.to_mad()
     }
 
-    fn conclude(&self, answer: Result<KVVec<u8>>) {
+    fn complete(&self, answer: Result<KVVec<u8>>) {
         let result = answer.and_then(|message| records_in(&message));
         *self.result.lock() = Some(result);
         self.notify.schedule();
@@ -53,7 +53,7 @@ fn records_in(message: &[u8]) -> Result<KVVec<ServiceRecord>> {
 
 /// A query for services, which is tried for two seconds. Dropping it cancels it.
 pub struct ServiceQuery {
-    search: Arc<Search>,
+    lookup: Arc<ServiceLookup>,
     _query: Query,
 }
 
@@ -67,28 +67,23 @@ impl ServiceQuery {
         request: &ServiceRequest,
         notify: Trigger,
     ) -> Result<Self> {
-        let search = pin_init!(Search {
+        let lookup = pin_init!(ServiceLookup {
             request: *request,
             result <- new_mutex!(None, "ib_core::sa_services"),
             notify,
         });
-        let search = Arc::pin_init(search, GFP_KERNEL)?;
-        let patience = Patience::spread_over(TIMEOUT);
-        let query = Query::open(
-            device.port(port)?,
-            search.clone(),
-            calling_party(),
-            patience,
-        )?;
-        query.ask()?;
+        let lookup = Arc::pin_init(lookup, GFP_KERNEL)?;
+        let retry = RetryPolicy::spread_over(TIMEOUT);
+        let query = Query::open(device.port(port)?, lookup.clone(), current_tenant(), retry)?;
+        query.send()?;
         Ok(Self {
-            search,
+            lookup,
             _query: query,
         })
     }
 
     /// Takes the result, once there is one. It is `ENODATA` if no service matches. Sleeps.
     pub fn take_result(&self) -> Option<Result<KVVec<ServiceRecord>>> {
-        self.search.result.lock().take()
+        self.lookup.result.lock().take()
     }
 }

@@ -36,7 +36,7 @@ struct Bench {
     subnet: Subnet,
     worker: Worker,
     runs: Arc<Atomic<u32>>,
-    last_question: Cell<u64>,
+    last_tid: Cell<u64>,
 }
 
 impl Bench {
@@ -50,7 +50,7 @@ impl Bench {
             subnet,
             worker,
             runs,
-            last_question: Cell::new(0),
+            last_tid: Cell::new(0),
         };
         this.was_notified();
         Ok(this)
@@ -72,7 +72,7 @@ impl Bench {
             let sent = self.subnet.next_sent()?;
             let header = *Header::of(&padded(&sent.bytes));
             let tid = header.tid.get();
-            if header.is_response() || self.last_question.replace(tid) != tid {
+            if header.is_response() || self.last_tid.replace(tid) != tid {
                 return Ok(sent);
             }
         }

@@ -137,7 +137,7 @@ impl Agent<'_> {
                 _ => self.speed(&info)?,
             },
             subnet_timeout: info.reregister_and_timeout & 0x1f,
-            max_lanes: info.lanes_and_init_type >> 4,
+            max_vl_num: info.lanes_and_init_type >> 4,
             init_type_reply: info.init_reply_and_max_mtu >> 4,
             pkey_violations: info.pkey_violations,
             qkey_violations: info.qkey_violations,

@@ -123,7 +123,7 @@ pub(crate) fn describe_port(session: &Session, port_num: u8) -> Result<PortInfo>
         max_mtu: port.max_mtu.code(),
         active_mtu: port.active_mtu.code(),
         lmc: port.lmc,
-        max_vl_num: port.max_lanes,
+        max_vl_num: port.max_vl_num,
         sm_sl: port.sm_sl.get(),
         subnet_timeout: port.subnet_timeout,
         init_type_reply: port.init_type_reply,

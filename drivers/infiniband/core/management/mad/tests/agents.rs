@@ -26,7 +26,7 @@ mod suite {
         let subnet = Subnet::new()?;
         let plain = server(PLAIN, Method::GET);
         let (mut wrong_qp, mut needless_rmpp, mut deaf) = (plain, plain, plain);
-        wrong_qp.interface = Interface::Subnet;
+        wrong_qp.qp_type = SpecialQp::Smi;
         needless_rmpp.rmpp = Rmpp::Kernel;
         (deaf.filter, deaf.rmpp) = (None, Rmpp::User);
         let port = PortNum::new(3).ok_or(EINVAL)?;
@@ -88,8 +88,8 @@ mod suite {
     #[test]
     fn a_response_goes_by_transaction_id_and_only_once() -> Result {
         let subnet = Subnet::new()?;
-        let (first, first_inbox) = subnet.agent(client(Interface::General))?;
-        let (second, second_inbox) = subnet.agent(client(Interface::General))?;
+        let (first, first_inbox) = subnet.agent(client(SpecialQp::Gsi))?;
+        let (second, second_inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         first.send(get(7, PATIENT)?)?;
         second.send(get((0xdead << 32) | 7, PATIENT)?)?;
         subnet.next_mad()?;
@@ -104,7 +104,7 @@ mod suite {
         assert!(*second_inbox.next_answer()?.bytes == response_to(&request));
         assert!(subnet.is_quiet()?);
         assert!(first_inbox.is_empty() && second_inbox.is_empty());
-        assert_eq!(subnet.losses(Loss::Unexpected)?, 2);
+        assert_eq!(subnet.drops(DropReason::Unexpected)?, 2);
         Ok(())
     }
 
@@ -120,8 +120,8 @@ mod suite {
         assert_eq!(header.status.get(), STATUS_UNSUPPORTED);
         assert_eq!(sent.attr, get(0, 0)?.to.address);
         assert_eq!((sent.remote_qpn, sent.qkey), (Qpn::GSI, Qkey::GSI));
-        assert_eq!(subnet.losses(Loss::Unclaimed)?, 2);
-        assert_eq!(subnet.losses(Loss::Unexpected)?, 1);
+        assert_eq!(subnet.drops(DropReason::Unclaimed)?, 2);
+        assert_eq!(subnet.drops(DropReason::Unexpected)?, 1);
         Ok(())
     }
 
@@ -133,11 +133,11 @@ mod suite {
         Header::of_mut(&mut from_the_future).base_version = 2;
         let for_qp0 = datagram(Class::SM_LID_ROUTED, Method::GET, 1);
         for bytes in [&request[..255], &[0; 260], &from_the_future, &for_qp0] {
-            subnet.deliver_on(Interface::General, PEER, bytes)?;
+            subnet.deliver_on(SpecialQp::Gsi, PEER, bytes)?;
         }
         assert!(subnet.is_quiet()?);
         assert!(subnet.probe(Class::SM_LID_ROUTED)? == subnet.next_mad()?);
-        assert_eq!(subnet.losses(Loss::Malformed)?, 4);
+        assert_eq!(subnet.drops(DropReason::Malformed)?, 4);
         Ok(())
     }
 
@@ -173,12 +173,12 @@ mod suite {
     #[test]
     fn an_agent_outlives_its_device() -> Result {
         let mut subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         agent.send(get(1, PATIENT)?)?;
         subnet.card.unregister();
         assert!(matches!(inbox.next_outcome()?, Outcome::Failed(e) if e == ENODEV));
         assert_eq!(agent.send(get(2, PATIENT)?), Err(ENODEV));
-        assert_eq!(subnet.agent(client(Interface::Subnet)).err(), Some(ENODEV));
+        assert_eq!(subnet.agent(client(SpecialQp::Smi)).err(), Some(ENODEV));
         assert_eq!(subnet.card.census(), Census::default());
         Ok(())
     }

@@ -6,17 +6,17 @@ use super::*;
 use crate::{
     mad::{
         params,
-        send_backlog::{Exit, Outbox},
+        send_backlog::{Backlog, Egress},
     },
     testing::MAX_DEPTH,
 };
 use kernel::time::{Delta, Instant, Monotonic};
 
 /// Sends a message of the CM that `mark` tells from the others. All have one transaction id.
-fn send_paced(agent: &Agent, party: u64, mark: u8, timeout_ms: u32) -> Result<SendId> {
+fn send_paced(agent: &Agent, tenant: u64, mark: u8, timeout_ms: u32) -> Result<SendId> {
     let mut mad = datagram(Class::CM, Method::SEND, u64::MAX);
     mad[MAD_LEN - 1] = mark;
-    agent.send_paced(Party(party), outgoing(PEER, &mad, timeout_ms)?)
+    agent.send_paced(Tenant(tenant), outgoing(PEER, &mad, timeout_ms)?)
 }
 
 fn next_mark(subnet: &Subnet) -> Result<u8> {
@@ -27,9 +27,9 @@ fn next_mark(subnet: &Subnet) -> Result<u8> {
 }
 
 /// Takes all of an agent's places for party 1.
-fn fill_places(subnet: &Subnet, agent: &Agent) -> Result<KVec<SendId>> {
+fn fill_window(subnet: &Subnet, agent: &Agent) -> Result<KVec<SendId>> {
     let mut out = KVec::new();
-    for _ in 0..params::max_asking(Interface::General) {
+    for _ in 0..params::max_outstanding(SpecialQp::Gsi) {
         out.push(send_paced(agent, 1, 0, PATIENT)?, GFP_KERNEL)?;
         next_mark(subnet)?;
     }
@@ -43,7 +43,7 @@ mod suite {
     #[test]
     fn a_send_without_a_timeout_ends_when_it_has_left() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         let response = datagram(PLAIN, Method::GET_RESPONSE, u64::MAX);
         agent.send(outgoing(PEER, &response[..24], 0)?)?;
         assert!(matches!(inbox.next_outcome()?, Outcome::Sent));
@@ -54,7 +54,7 @@ mod suite {
     #[test]
     fn a_request_is_tried_again_and_then_times_out() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         let start = Instant::<Monotonic>::now();
         agent.send(Outgoing {
             retries: 2,
@@ -75,7 +75,7 @@ mod suite {
     #[test]
     fn a_retry_can_be_answered() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         let retries = u32::MAX;
         agent.send(Outgoing {
             retries,
@@ -89,7 +89,7 @@ mod suite {
     #[test]
     fn a_short_timeout_overtakes_a_long_one() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         agent.send(get(1, u32::MAX)?)?;
         subnet.next_mad()?;
         agent.send(get(2, 1)?)?;
@@ -100,8 +100,8 @@ mod suite {
     #[test]
     fn cancelled_sends_and_dropped_agents_hear_nothing() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
-        let (other, _) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
+        let (other, _) = subnet.agent(client(SpecialQp::Gsi))?;
         let id = agent.send(get(1, PATIENT)?)?;
         agent.send(get(2, PATIENT)?)?;
         let requests = [subnet.next_mad()?, subnet.next_mad()?];
@@ -117,7 +117,7 @@ mod suite {
     #[test]
     fn a_bad_send_is_refused() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let (agent, _) = subnet.agent(client(SpecialQp::Gsi))?;
         let changes: [fn(&mut Outgoing); 4] = [
             |send| send.bytes.truncate(23),
             |send| send.bytes.push(0, GFP_KERNEL).unwrap_or(()),
@@ -136,7 +136,7 @@ mod suite {
     #[test]
     fn a_transaction_is_open_once_for_each_requester() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let (agent, _) = subnet.agent(client(SpecialQp::Gsi))?;
         let id = agent.send(get(1, PATIENT)?)?;
         assert_eq!(agent.send(get(1, PATIENT)?), Err(EINVAL));
         agent.cancel(id);
@@ -150,19 +150,19 @@ mod suite {
     }
 
     #[test]
-    fn questions_to_the_administrator_take_turns() -> Result {
+    fn sa_requests_are_paced() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, _) = subnet.agent(client(Interface::General))?;
+        let (agent, _) = subnet.agent(client(SpecialQp::Gsi))?;
         let ask = |tid| {
             let request = datagram(Class::SA, Method::GET, tid as u64);
             agent.send(outgoing(PEER, &request, PATIENT)?)
         };
-        let (first, max_asking) = (ask(0)?, params::max_asking(Interface::General));
-        for tid in 1..max_asking + 3 {
+        let (first, max_outstanding) = (ask(0)?, params::max_outstanding(SpecialQp::Gsi));
+        for tid in 1..max_outstanding + 3 {
             ask(tid)?;
         }
         let mut last = [0; MAD_LEN];
-        for _ in 0..max_asking {
+        for _ in 0..max_outstanding {
             last = subnet.next_mad()?;
         }
         assert!(subnet.is_quiet()?);
@@ -175,12 +175,12 @@ mod suite {
     }
 
     #[test]
-    fn parties_take_turns() -> Result {
+    fn tenants_take_turns() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, _) = subnet.agent(client(Interface::General))?;
-        let out = fill_places(&subnet, &agent)?;
-        for (party, mark) in [(1, 11), (1, 12), (1, 13), (2, 21), (2, 22), (3, 31)] {
-            send_paced(&agent, party, mark, PATIENT)?;
+        let (agent, _) = subnet.agent(client(SpecialQp::Gsi))?;
+        let out = fill_window(&subnet, &agent)?;
+        for (tenant, mark) in [(1, 11), (1, 12), (1, 13), (2, 21), (2, 22), (3, 31)] {
+            send_paced(&agent, tenant, mark, PATIENT)?;
         }
         assert!(agent.cancel(send_paced(&agent, 4, 41, PATIENT)?));
         assert!(subnet.is_quiet()?);
@@ -195,9 +195,9 @@ mod suite {
     #[test]
     fn a_held_send_has_no_timer_and_a_timeout_frees_a_place() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         assert_eq!(send_paced(&agent, 1, 0, 0), Err(EINVAL));
-        let out = fill_places(&subnet, &agent)?;
+        let out = fill_window(&subnet, &agent)?;
         send_paced(&agent, 1, 1, 1)?;
         send_paced(&agent, 1, 2, PATIENT)?;
         // This one is not paced, and waits for longer.
@@ -213,26 +213,26 @@ mod suite {
 
     #[test]
     fn answers_to_one_peer_leave_room_for_the_rest() -> Result {
-        let (mut outbox, mad) = (Outbox::new(8), datagram(PLAIN, Method::GET_RESPONSE, 1));
+        let (mut backlog, mad) = (Backlog::new(8), datagram(PLAIN, Method::GET_RESPONSE, 1));
         let (flooder, other) = (get(0, 0)?.to, outgoing(Lid(10), &mad, 0)?.to);
         for _ in 0..8 {
-            outbox.push(Interface::General, mad, &flooder, None)?;
+            backlog.push(SpecialQp::Gsi, mad, &flooder, None)?;
         }
-        let mut push = |to, owner| outbox.push(Interface::General, mad, to, owner);
+        let mut push = |to, owner| backlog.push(SpecialQp::Gsi, mad, to, owner);
         assert_eq!(push(&flooder, None), Err(ENOMEM));
         push(&other, None)?;
         push(&flooder, Some(SendId::default()))?;
         for _ in 0..2 {
-            outbox.pop(Exit::Wire(Interface::General));
+            backlog.pop(Egress::Wire(SpecialQp::Gsi));
         }
-        outbox.push(Interface::General, mad, &flooder, None)
+        backlog.push(SpecialQp::Gsi, mad, &flooder, None)
     }
 
     #[test]
     fn one_failed_send_costs_the_others_nothing() -> Result {
         const SENDS: u64 = 3 * MAX_DEPTH as u64;
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         let mut faults = Faults {
             stall_sends: true,
             ..Faults::default()
@@ -260,7 +260,7 @@ mod suite {
     #[test]
     fn a_send_fails_if_the_card_has_no_address_handle() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
         subnet.card.set_faults(Faults {
             refuse_ah: true,
             ..Faults::default()

@@ -90,7 +90,7 @@ mod suite {
     #[test]
     fn an_empty_route_reaches_the_own_firmware() -> Result {
         let subnet = with_firmware(false)?;
-        let (agent, inbox) = subnet.agent(client(Interface::Subnet))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Smi))?;
         for timeout_ms in [PATIENT, 0] {
             agent.send(outgoing(
                 Lid::PERMISSIVE,
@@ -112,7 +112,7 @@ mod suite {
     fn an_empty_route_reaches_the_own_manager_and_comes_back() -> Result {
         let subnet = with_firmware(false)?;
         let (manager, requests) = subnet.agent(server(Class::SM_DIRECTED, Method::GET))?;
-        let (agent, answers) = subnet.agent(client(Interface::Subnet))?;
+        let (agent, answers) = subnet.agent(client(SpecialQp::Smi))?;
         agent.send(outgoing(
             Lid::PERMISSIVE,
             &directed(SM_INFO, 0, &[]),
@@ -132,7 +132,7 @@ mod suite {
     #[test]
     fn each_try_leaves_at_the_first_hop() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(client(Interface::Subnet))?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Smi))?;
         let by_other_port = directed(PORT_INFO, 0, &[2, 7]);
         assert_eq!(agent.send(outgoing(PEER, &by_other_port, 0)?), Err(EINVAL));
         agent.send(Outgoing {
@@ -167,7 +167,7 @@ mod suite {
     #[test]
     fn the_kernel_asks_without_keys() -> Result {
         let subnet = with_firmware(false)?;
-        let ask = |attribute| ask_device(subnet.card.device(), PORT, &set(attribute, &[]));
+        let ask = |attribute| query_local_agent(subnet.card.device(), PORT, &set(attribute, &[]));
         assert_eq!(Smp::of(&ask(PORT_INFO)?).m_key.get(), 2);
         assert_eq!(ask(SM_INFO).err(), Some(EINVAL));
         Ok(())

@@ -5,8 +5,8 @@
 use super::*;
 use crate::mad::{
     params::rmpp_window,
-    recv_rmpp::{Gain, Key, Reassemblies},
-    send_backlog::{Exit, Outbox},
+    recv_rmpp::{Reassembly, RmppKey, RmppRecvTable},
+    send_backlog::{Backlog, Egress},
 };
 use ib_wire::rmpp::{Ack, Fault, Packet, Sender};
 use kernel::time::Delta;
@@ -22,7 +22,7 @@ fn with_rmpp(config: AgentConfig) -> AgentConfig {
     }
 }
 
-fn administrator() -> AgentConfig {
+fn sa_server() -> AgentConfig {
     with_rmpp(server(Class::SA, Method::GET_TABLE))
 }
 
@@ -67,27 +67,32 @@ fn query(subnet: &Subnet, agent: &Agent, data_len: usize) -> Result<KVVec<Mad>> 
 }
 
 /// Gives `transfers` a segment `seconds` after the epoch.
-fn feed(transfers: &mut Reassemblies, mad: &Mad, seconds: i64, out: &mut Outbox) -> Result<Gain> {
+fn feed(
+    transfers: &mut RmppRecvTable,
+    mad: &Mad,
+    seconds: i64,
+    out: &mut Backlog,
+) -> Result<Reassembly> {
     feed_from(PEER, transfers, mad, seconds, out)
 }
 
 fn feed_from(
     sender: Lid,
-    transfers: &mut Reassemblies,
+    transfers: &mut RmppRecvTable,
     mad: &Mad,
     seconds: i64,
-    out: &mut Outbox,
-) -> Result<Gain> {
+    out: &mut Backlog,
+) -> Result<Reassembly> {
     let (Ok(Packet::Data(segment)), from) = (Packet::parse(mad), outgoing(sender, mad, 0)?.to)
     else {
         return Err(EINVAL);
     };
-    let key = Key::new(1, Header::of(mad), &from);
+    let key = RmppKey::new(1, Header::of(mad), &from);
     Ok(transfers.on_segment(key, (mad, &segment), &from, Delta::from_secs(seconds), out))
 }
 
-fn last_queued(outbox: &mut Outbox) -> Option<Mad> {
-    let queued = core::iter::from_fn(|| outbox.pop(Exit::Wire(Interface::General)));
+fn last_queued(backlog: &mut Backlog) -> Option<Mad> {
+    let queued = core::iter::from_fn(|| backlog.pop(Egress::Wire(SpecialQp::Gsi)));
     queued.last().map(|(mad, _)| mad)
 }
 
@@ -104,9 +109,9 @@ mod suite {
         let port = PortNum::new(2).ok_or(EINVAL)?;
         let (server, requests) = subnet.agent(AgentConfig {
             port,
-            ..administrator()
+            ..sa_server()
         })?;
-        let (agent, answers) = subnet.agent(with_rmpp(client(Interface::General)))?;
+        let (agent, answers) = subnet.agent(with_rmpp(client(SpecialQp::Gsi)))?;
         for (tid, data_len) in [(1, 0), (2, 200), (3, 201), (4, 30_000)] {
             let question = message(Method::GET_TABLE, tid, data_len)?;
             agent.send(outgoing(Lid(2), &question, PATIENT).map(persistent)?)?;
@@ -127,7 +132,7 @@ mod suite {
     #[test]
     fn the_sender_goes_back_to_the_last_acknowledgement() -> Result {
         let subnet = Subnet::new()?;
-        let (server, inbox) = subnet.agent(administrator())?;
+        let (server, inbox) = subnet.agent(sa_server())?;
         let table = message(TABLE, 1, 500)?;
         let segments = segments_of(&table)?;
         server.send(outgoing(PEER, &table, 0).map(persistent)?)?;
@@ -146,7 +151,7 @@ mod suite {
     #[test]
     fn a_silent_receiver_times_out_and_a_lying_one_is_told() -> Result {
         let subnet = Subnet::new()?;
-        let (server, inbox) = subnet.agent(administrator())?;
+        let (server, inbox) = subnet.agent(sa_server())?;
         let table = message(TABLE, 1, 500)?;
         server.send(outgoing(PEER, &table, 10)?)?;
         assert!(matches!(inbox.next_outcome()?, Outcome::TimedOut));
@@ -164,7 +169,7 @@ mod suite {
     #[test]
     fn the_receiver_survives_a_gap_and_a_lost_last_acknowledgement() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(with_rmpp(client(Interface::General)))?;
+        let (agent, inbox) = subnet.agent(with_rmpp(client(SpecialQp::Gsi)))?;
         let segments = query(&subnet, &agent, 700)?;
         for number in [1, 2, 4, 3, 4, 4] {
             subnet.deliver(PEER, &segments[number - 1])?;
@@ -174,14 +179,14 @@ mod suite {
         }
         assert!(inbox.next_answer()?.bytes[36..] == message(TABLE, 0, 700)?[36..]);
         assert!(subnet.is_quiet()? && inbox.is_empty());
-        assert_eq!(subnet.losses(Loss::Unexpected)?, 2);
+        assert_eq!(subnet.drops(DropReason::Unexpected)?, 2);
         Ok(())
     }
 
     #[test]
     fn a_transaction_id_can_be_used_again_at_once() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(with_rmpp(client(Interface::General)))?;
+        let (agent, inbox) = subnet.agent(with_rmpp(client(SpecialQp::Gsi)))?;
         for data_len in [10, 20] {
             let segments = query(&subnet, &agent, data_len)?;
             subnet.deliver(PEER, &segments[0])?;
@@ -194,7 +199,7 @@ mod suite {
     #[test]
     fn nothing_is_kept_of_a_response_that_was_not_asked_for() -> Result {
         let subnet = Subnet::new()?;
-        let (agent, inbox) = subnet.agent(with_rmpp(client(Interface::General)))?;
+        let (agent, inbox) = subnet.agent(with_rmpp(client(SpecialQp::Gsi)))?;
         let table = message(TABLE, u64::from(agent.id()) << 32, 500)?;
         subnet.deliver(PEER, &segments_of(&table)?[0])?;
         assert!(subnet.is_quiet()? && inbox.is_empty());
@@ -206,7 +211,7 @@ mod suite {
         let subnet = Subnet::new()?;
         let (agent, inbox) = subnet.agent(AgentConfig {
             rmpp: Rmpp::User,
-            ..administrator()
+            ..sa_server()
         })?;
         let segments = query(&subnet, &agent, 300)?;
         for segment in &segments {
@@ -227,47 +232,47 @@ mod suite {
 
     #[test]
     fn a_stalled_transfer_is_aborted() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
+        let (transfers, backlog) = (&mut RmppRecvTable::new(1, ROOM), &mut Backlog::new(8));
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
-        feed(transfers, &segments[0], 0, outbox)?;
-        feed(transfers, &segments[1], 30, outbox)?;
-        assert!(transfers.expire(Delta::from_secs(69), outbox).is_some());
-        assert!(transfers.expire(Delta::from_secs(70), outbox).is_none());
-        assert!(last_queued(outbox) == Some(Fault::TookTooLong.in_reply_to(&segments[0])));
-        let late = feed(transfers, &segments[2], 71, outbox)?;
-        assert!(matches!(late, Gain::Nothing(Loss::Unexpected)));
+        feed(transfers, &segments[0], 0, backlog)?;
+        feed(transfers, &segments[1], 30, backlog)?;
+        assert!(transfers.expire(Delta::from_secs(69), backlog).is_some());
+        assert!(transfers.expire(Delta::from_secs(70), backlog).is_none());
+        assert!(last_queued(backlog) == Some(Fault::TookTooLong.in_reply_to(&segments[0])));
+        let late = feed(transfers, &segments[2], 71, backlog)?;
+        assert!(matches!(late, Reassembly::Dropped(DropReason::Unexpected)));
         Ok(())
     }
 
     #[test]
     fn requests_cannot_crowd_out_a_response() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
+        let (transfers, backlog) = (&mut RmppRecvTable::new(1, ROOM), &mut Backlog::new(8));
         let only_segment =
             |method, tid| -> Result<Mad> { Ok(segments_of(&message(method, tid, 10)?)?[0]) };
         for method in [Method::GET_TABLE, TABLE] {
             let (first, second) = (only_segment(method, 1)?, only_segment(method, 2)?);
-            let taken = feed(transfers, &first, 0, outbox)?;
-            assert!(matches!(taken, Gain::Whole(_)));
-            let refused = feed(transfers, &second, 0, outbox)?;
-            assert!(matches!(refused, Gain::Nothing(Loss::NoRoom)));
-            assert!(last_queued(outbox) == Some(Fault::NoResources.in_reply_to(&second)));
+            let taken = feed(transfers, &first, 0, backlog)?;
+            assert!(matches!(taken, Reassembly::Complete(_)));
+            let refused = feed(transfers, &second, 0, backlog)?;
+            assert!(matches!(refused, Reassembly::Dropped(DropReason::NoRoom)));
+            assert!(last_queued(backlog) == Some(Fault::NoResources.in_reply_to(&second)));
         }
-        assert!(transfers.expire(Delta::from_secs(10), outbox).is_none());
+        assert!(transfers.expire(Delta::from_secs(10), backlog).is_none());
         for method in [Method::GET_TABLE, TABLE] {
-            let taken = feed(transfers, &only_segment(method, 2)?, 10, outbox)?;
-            assert!(matches!(taken, Gain::Whole(_)));
+            let taken = feed(transfers, &only_segment(method, 2)?, 10, backlog)?;
+            assert!(matches!(taken, Reassembly::Complete(_)));
         }
         Ok(())
     }
 
     #[test]
     fn one_peer_cannot_crowd_out_another() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(8, ROOM), &mut Outbox::new(8));
+        let (transfers, backlog) = (&mut RmppRecvTable::new(8, ROOM), &mut Backlog::new(8));
         for (sender, share) in [(Lid(9), 8), (Lid(10), 4), (Lid(11), 2)] {
             for tid in 0..=share {
                 let first = segments_of(&message(Method::GET_TABLE, tid, 700)?)?[0];
-                let gain = feed_from(sender, transfers, &first, 0, outbox)?;
-                assert_eq!(matches!(gain, Gain::Part), tid < share);
+                let result = feed_from(sender, transfers, &first, 0, backlog)?;
+                assert_eq!(matches!(result, Reassembly::Partial), tid < share);
             }
         }
         Ok(())
@@ -275,19 +280,19 @@ mod suite {
 
     #[test]
     fn an_endless_request_is_stopped() -> Result {
-        let (transfers, outbox) = (&mut Reassemblies::new(1, ROOM), &mut Outbox::new(8));
+        let (transfers, backlog) = (&mut RmppRecvTable::new(1, ROOM), &mut Backlog::new(8));
         let segments = segments_of(&message(Method::GET_TABLE, 1, 700)?)?;
         let (mut next, mut taken) = (segments[0], 0u32);
-        while matches!(feed(transfers, &next, 0, outbox)?, Gain::Part) {
+        while matches!(feed(transfers, &next, 0, backlog)?, Reassembly::Partial) {
             taken += 1;
             next = segments[1];
             next[28..32].copy_from_slice(&(taken + 1).to_be_bytes());
-            last_queued(outbox);
+            last_queued(backlog);
         }
         assert_eq!(taken, 100);
-        assert!(last_queued(outbox) == Some(Fault::NoResources.in_reply_to(&next)));
-        let again = feed(transfers, &segments[0], 0, outbox)?;
-        assert!(matches!(again, Gain::Part));
+        assert!(last_queued(backlog) == Some(Fault::NoResources.in_reply_to(&next)));
+        let again = feed(transfers, &segments[0], 0, backlog)?;
+        assert!(matches!(again, Reassembly::Partial));
         Ok(())
     }
 }

@@ -5,59 +5,59 @@
 //! The administrator keeps no count, so the port is a member in a way until the last user of that
 //! way has gone. Only one question is out at a time, so a join and a leave never cross.
 
-use crate::mad::{Outcome, Party};
+use crate::mad::{Outcome, Tenant};
 use crate::sa::{
-    client::{read_answer, Administrator, Question},
-    JoinKind, JoinRequest, JoinState, JoinStatus, McMemberRecord, Report,
+    client::{parse_response, SaClient, SaRequest},
+    JoinKind, JoinRequest, JoinState, JoinStatus, McMemberRecord, StatusCell,
 };
 use ib_wire::Gid;
 use kernel::{prelude::*, sync::Arc};
 
 /// The most users of one group that a party of programs has. No card attaches nearly as many QPs.
-const MAX_USERS: usize = 4_096;
+const MAX_MEMBERS: usize = 4_096;
 
 /// The most ticks between two tries of a join.
 const MAX_BACKOFF: u8 = 16;
 
-pub(super) type JoinReport = Arc<Report<JoinStatus>>;
+pub(super) type JoinStatusCell = Arc<StatusCell<JoinStatus>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum MemberState {
     /// Its join is asked for after this many ticks.
-    Wanted(u8),
-    Granted,
+    Waiting(u8),
+    Joined,
 }
 
-struct User {
-    party: Party,
+struct Member {
+    tenant: Tenant,
     request: JoinRequest,
-    report: JoinReport,
-    standing: Standing,
+    cell: JoinStatusCell,
+    state: MemberState,
     /// The ticks to wait after the next failure.
     backoff: u8,
 }
 
-impl User {
+impl Member {
     fn grant(&mut self, record: &McMemberRecord) {
-        (self.standing, self.backoff) = (Standing::Granted, 1);
-        self.report.set(JoinStatus::Joined(McMemberRecord {
+        (self.state, self.backoff) = (MemberState::Joined, 1);
+        self.cell.set(JoinStatus::Joined(McMemberRecord {
             join_state: self.request.kind.into(),
             ..*record
         }));
     }
 
     fn refuse(&mut self, error: Error) {
-        self.standing = Standing::Wanted(self.backoff);
+        self.state = MemberState::Waiting(self.backoff);
         self.backoff = MAX_BACKOFF.min(2 * self.backoff);
-        self.report.set(JoinStatus::Failed(error));
+        self.cell.set(JoinStatus::Failed(error));
     }
 }
 
-enum Errand {
+enum Operation {
     /// Asks on behalf of the user with this report. `was_held` is from before it.
     Join {
         kind: JoinKind,
-        user: JoinReport,
+        member: JoinStatusCell,
         was_held: bool,
     },
     Leave(JoinKind),
@@ -66,55 +66,55 @@ enum Errand {
 pub(super) struct Group {
     mgid: Gid,
     /// Whose share it counts against, until it has been left.
-    pub(super) founder: Party,
-    users: KVVec<User>,
+    pub(super) creator: Tenant,
+    members: KVVec<Member>,
     /// The ways in which the administrator may count the port a member, and which must be left.
     held: JoinState,
     /// The ways in which it is known to.
     granted: JoinState,
     record: Option<McMemberRecord>,
-    errand: Option<(Question, Errand)>,
+    operation: Option<(SaRequest, Operation)>,
 }
 
 impl Group {
-    pub(super) fn new(mgid: Gid, founder: Party) -> Self {
+    pub(super) fn new(mgid: Gid, creator: Tenant) -> Self {
         Self {
             mgid,
-            founder,
-            users: KVVec::new(),
+            creator,
+            members: KVVec::new(),
             held: JoinState::default(),
             granted: JoinState::default(),
             record: None,
-            errand: None,
+            operation: None,
         }
     }
 
-    pub(super) fn add_user(
+    pub(super) fn add_member(
         &mut self,
-        party: Party,
+        tenant: Tenant,
         request: &JoinRequest,
-        report: &JoinReport,
+        cell: &JoinStatusCell,
     ) -> Result {
-        let share = self.users.iter().filter(|user| user.party == party);
-        if party != Party::default() && share.count() >= MAX_USERS {
+        let share = self.members.iter().filter(|member| member.tenant == tenant);
+        if tenant != Tenant::default() && share.count() >= MAX_MEMBERS {
             return Err(ENOMEM);
         }
-        let user = User {
-            party,
+        let member = Member {
+            tenant,
             request: *request,
-            report: report.clone(),
-            standing: Standing::Wanted(0),
+            cell: cell.clone(),
+            state: MemberState::Waiting(0),
             backoff: 1,
         };
-        self.users.reserve(1, GFP_KERNEL)?;
+        self.members.reserve(1, GFP_KERNEL)?;
         // Joins are asked for in this order, and the kernel's must not wait for a program's.
-        let index = if party == Party::default() {
-            self.users.partition_point(|other| other.party == party)
+        let index = if tenant == Tenant::default() {
+            self.members.partition_point(|other| other.tenant == tenant)
         } else {
-            self.users.len()
+            self.members.len()
         };
-        self.users
-            .insert_within_capacity(index, user)
+        self.members
+            .insert_within_capacity(index, member)
             .map_err(|_| ENOMEM)
     }
 
@@ -125,100 +125,102 @@ impl Group {
         self.granted.insert(kind);
     }
 
-    pub(super) fn remove_user(&mut self, report: &JoinReport) {
-        self.users.retain(|user| !Arc::ptr_eq(&user.report, report));
+    pub(super) fn remove_member(&mut self, cell: &JoinStatusCell) {
+        self.members
+            .retain(|member| !Arc::ptr_eq(&member.cell, cell));
     }
 
     /// What the administrator has last said of it, while anyone uses it.
     pub(super) fn record(&self) -> Option<McMemberRecord> {
-        self.record.filter(|_| !self.users.is_empty())
+        self.record.filter(|_| !self.members.is_empty())
     }
 
     /// Whether nothing would be lost with it.
     pub(super) fn is_idle(&self) -> bool {
-        self.users.is_empty() && self.held.is_empty() && self.errand.is_none()
+        self.members.is_empty() && self.held.is_empty() && self.operation.is_none()
     }
 
     /// Whether a user waits for [`Self::tick`].
     pub(super) fn is_backing_off(&self) -> bool {
-        let waits = |user: &User| matches!(user.standing, Standing::Wanted(1..));
-        self.users.iter().any(waits)
+        let waits = |member: &Member| matches!(member.state, MemberState::Waiting(1..));
+        self.members.iter().any(waits)
     }
 
     pub(super) fn tick(&mut self) {
-        for user in &mut self.users {
-            if let Standing::Wanted(ticks) = &mut user.standing {
+        for member in &mut self.members {
+            if let MemberState::Waiting(ticks) = &mut member.state {
                 *ticks = ticks.saturating_sub(1);
             }
         }
     }
 
-    pub(super) fn tell_all(&self, status: JoinStatus) {
-        self.users.iter().for_each(|user| user.report.set(status));
+    pub(super) fn notify_all(&self, status: JoinStatus) {
+        self.members
+            .iter()
+            .for_each(|member| member.cell.set(status));
     }
 
     /// Stops relying on what the administrator has said. Users are not told.
-    pub(super) fn doubt(&mut self, administrator: &Administrator) {
-        if let Some((question, _)) = self.errand.take() {
-            administrator.withdraw(question);
+    pub(super) fn invalidate(&mut self, client: &SaClient) {
+        if let Some((sent, _)) = self.operation.take() {
+            client.cancel(sent);
         }
         self.granted = JoinState::default();
-        for user in &mut self.users {
-            (user.standing, user.backoff) = (Standing::Wanted(0), 1);
+        for member in &mut self.members {
+            (member.state, member.backoff) = (MemberState::Waiting(0), 1);
         }
     }
 
     /// Shares what has been granted, and asks for the next thing that is lacking or left over.
-    pub(super) fn settle(&mut self, administrator: &mut Administrator) {
-        for user in &mut self.users {
+    pub(super) fn process(&mut self, client: &mut SaClient) {
+        for member in &mut self.members {
             let Some(record) = &self.record else { break };
-            if self.granted.contains(user.request.kind) && user.request.accepts(record) {
-                user.grant(record);
+            if self.granted.contains(member.request.kind) && member.request.accepts(record) {
+                member.grant(record);
             }
         }
-        if self.errand.is_none() && administrator.is_reachable() {
+        if self.operation.is_none() && client.is_reachable() {
             // Joins come first: a group ends with its last full member.
-            self.errand = self
-                .ask_to_join(administrator)
-                .or_else(|| self.leave(administrator));
+            self.operation = self.send_join(client).or_else(|| self.send_leave(client));
         }
     }
 
-    fn ask_to_join(&mut self, administrator: &mut Administrator) -> Option<(Question, Errand)> {
-        let is_due = |user: &&mut User| user.standing == Standing::Wanted(0);
-        for user in self.users.iter_mut().filter(is_due) {
-            let request = administrator.own_gid().map(|gid| user.request.to_mad(gid));
-            match request.and_then(|request| administrator.ask_for(user.party, request)) {
-                Ok(question) => {
-                    let (kind, user) = (user.request.kind, user.report.clone());
+    fn send_join(&mut self, client: &mut SaClient) -> Option<(SaRequest, Operation)> {
+        let is_due = |member: &&mut Member| member.state == MemberState::Waiting(0);
+        for member in self.members.iter_mut().filter(is_due) {
+            let request = client.port_gid().map(|gid| member.request.to_mad(gid));
+            match request.and_then(|request| client.send(member.tenant, request)) {
+                Ok(sent) => {
+                    let (kind, member) = (member.request.kind, member.cell.clone());
                     let was_held = self.held.contains(kind);
                     self.held.insert(kind);
-                    let errand = Errand::Join {
+                    let operation = Operation::Join {
                         kind,
-                        user,
+                        member,
                         was_held,
                     };
-                    return Some((question, errand));
+                    return Some((sent, operation));
                 }
-                Err(error) => user.refuse(error),
+                Err(error) => member.refuse(error),
             }
         }
         None
     }
 
     /// Leaves one way at a time, since a leave fails as a whole if any of its ways is not held.
-    fn leave(&mut self, administrator: &mut Administrator) -> Option<(Question, Errand)> {
+    fn send_leave(&mut self, client: &mut SaClient) -> Option<(SaRequest, Operation)> {
         for kind in JoinKind::ALL {
-            let is_wanted = self.users.iter().any(|user| user.request.kind == kind);
+            let is_wanted = self
+                .members
+                .iter()
+                .any(|member| member.request.kind == kind);
             if is_wanted || !self.held.contains(kind) {
                 continue;
             }
             self.granted.remove(kind);
-            let request = administrator
-                .own_gid()
-                .map(|gid| kind.leave(self.mgid, gid));
-            match request.and_then(|request| administrator.ask_for(self.founder, request)) {
-                Ok(question) => return Some((question, Errand::Leave(kind))),
+            let request = client.port_gid().map(|gid| kind.leave(self.mgid, gid));
+            match request.and_then(|request| client.send(self.creator, request)) {
+                Ok(sent) => return Some((sent, Operation::Leave(kind))),
                 // As after a leave that goes unanswered: the switches send what nobody takes.
                 Err(_) => self.held.remove(kind),
             }
@@ -226,42 +228,49 @@ impl Group {
         None
     }
 
-    /// Takes in the outcome of question `number`, unless that has been withdrawn.
-    pub(super) fn on_outcome(&mut self, number: u64, outcome: Outcome) {
-        match self.errand.take_if(|(asked, _)| asked.number == number) {
+    /// Takes in the outcome of question `tid`, unless that has been withdrawn.
+    pub(super) fn on_outcome(&mut self, tid: u64, outcome: Outcome) {
+        match self.operation.take_if(|(sent, _)| sent.tid == tid) {
             None => {}
-            Some((_, Errand::Leave(kind))) => self.held.remove(kind),
+            Some((_, Operation::Leave(kind))) => self.held.remove(kind),
             Some((
                 _,
-                Errand::Join {
+                Operation::Join {
                     kind,
-                    user,
+                    member,
                     was_held,
                 },
             )) => {
                 let was_answered = matches!(outcome, Outcome::Answered(_));
                 let answer =
-                    read_answer(outcome, |mad| McMemberRecord::from_answer(mad, self.mgid));
+                    parse_response(outcome, |mad| McMemberRecord::from_answer(mad, self.mgid));
                 if answer.is_err() && was_answered && !was_held {
                     self.held.remove(kind);
                 }
-                self.on_join(kind, &user, answer);
+                self.on_join(kind, &member, answer);
             }
         }
     }
 
-    fn on_join(&mut self, kind: JoinKind, asker: &JoinReport, answer: Result<McMemberRecord>) {
+    fn on_join(
+        &mut self,
+        kind: JoinKind,
+        requester: &JoinStatusCell,
+        answer: Result<McMemberRecord>,
+    ) {
         if let Ok(record) = answer {
             self.adopt(kind, record);
         }
-        for user in &mut self.users {
-            let has_asked = Arc::ptr_eq(&user.report, asker);
+        for member in &mut self.members {
+            let is_requester = Arc::ptr_eq(&member.cell, requester);
             match &answer {
-                Ok(record) if has_asked || user.standing == Standing::Granted => user.grant(record),
-                Err(error) if has_asked => user.refuse(*error),
+                Ok(record) if is_requester || member.state == MemberState::Joined => {
+                    member.grant(record)
+                }
+                Err(error) if is_requester => member.refuse(*error),
                 // The others would only wait as long for the same silence, one after the other.
-                Err(error) if *error == ETIMEDOUT && user.standing == Standing::Wanted(0) => {
-                    user.refuse(*error)
+                Err(error) if *error == ETIMEDOUT && member.state == MemberState::Waiting(0) => {
+                    member.refuse(*error)
                 }
                 _ => {}
             }

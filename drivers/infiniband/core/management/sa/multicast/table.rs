@@ -2,10 +2,10 @@
 
 //! A port's groups, with those that have no name yet, and each party's share of them.
 
-use super::group::{Group, JoinReport};
-use crate::mad::{Outcome, Party};
+use super::group::{Group, JoinStatusCell};
+use crate::mad::{Outcome, Tenant};
 use crate::sa::{
-    client::{read_answer, Administrator},
+    client::{parse_response, SaClient},
     JoinRequest, JoinStatus, McMemberRecord,
 };
 use core::mem;
@@ -28,49 +28,49 @@ const TICK: Delta = Delta::from_secs(1);
 pub(super) enum Key {
     Group(Gid),
     /// By the number of the question that asks for a new group.
-    Naming(u64),
+    NewGroup(u64),
 }
 
 /// The making of a group that the administrator names. It stays while it is out or has a user.
-enum Naming {
-    Asked {
-        party: Party,
+enum NewGroup {
+    Requested {
+        tenant: Tenant,
         request: JoinRequest,
         /// Without one, the group is left as soon as its name is known.
-        user: Option<JoinReport>,
+        member: Option<JoinStatusCell>,
     },
-    Named(Gid),
+    Created(Gid),
 }
 
 /// How many groups each party has brought, if any.
 #[derive(Default)]
-struct Shares(RBTree<Party, usize>);
+struct Quota(RBTree<Tenant, usize>);
 
-impl Shares {
+impl Quota {
     /// The kernel is never refused.
-    fn take(&mut self, party: Party) -> Result {
-        match self.0.get_mut(&party) {
-            Some(MAX_GROUPS..) if party != Party::default() => return Err(ENOMEM),
+    fn charge(&mut self, tenant: Tenant) -> Result {
+        match self.0.get_mut(&tenant) {
+            Some(MAX_GROUPS..) if tenant != Tenant::default() => return Err(ENOMEM),
             Some(share) => *share += 1,
-            None => drop(self.0.try_create_and_insert(party, 1, GFP_KERNEL)?),
+            None => drop(self.0.try_create_and_insert(tenant, 1, GFP_KERNEL)?),
         }
         Ok(())
     }
 
-    fn give_back(&mut self, party: Party) {
-        match self.0.get_mut(&party) {
+    fn uncharge(&mut self, tenant: Tenant) {
+        match self.0.get_mut(&tenant) {
             Some(share @ 2..) => *share -= 1,
-            _ => drop(self.0.remove(&party)),
+            _ => drop(self.0.remove(&tenant)),
         }
     }
 }
 
 pub(super) struct Table {
     /// There only while the service runs.
-    pub(super) administrator: Option<Administrator>,
+    pub(super) client: Option<SaClient>,
     groups: RBTree<Gid, Group>,
-    namings: RBTree<u64, Naming>,
-    shares: Shares,
+    new_groups: RBTree<u64, NewGroup>,
+    quota: Quota,
     worker: Trigger,
 }
 
@@ -78,10 +78,10 @@ impl Table {
     /// `worker` must lead to [`Self::tick`].
     pub(super) fn new(worker: Trigger) -> Self {
         Self {
-            administrator: None,
+            client: None,
             groups: RBTree::new(),
-            namings: RBTree::new(),
-            shares: Shares::default(),
+            new_groups: RBTree::new(),
+            quota: Quota::default(),
             worker,
         }
     }
@@ -92,103 +92,107 @@ impl Table {
 
     pub(super) fn join(
         &mut self,
-        party: Party,
+        tenant: Tenant,
         request: &JoinRequest,
-        user: &JoinReport,
+        member: &JoinStatusCell,
     ) -> Result<Key> {
         if request.mgid == Gid::default() {
-            return self.ask_for_name(party, request, user).map(Key::Naming);
+            return self
+                .create_group(tenant, request, member)
+                .map(Key::NewGroup);
         }
-        self.make_room_for(party, request.mgid)?;
-        let added = self.update(request.mgid, |group| group.add_user(party, request, user));
+        self.make_room_for(tenant, request.mgid)?;
+        let added = self.update(request.mgid, |group| {
+            group.add_member(tenant, request, member)
+        });
         added
             .unwrap_or(Err(ENODEV))
             .map(|()| Key::Group(request.mgid))
     }
 
-    pub(super) fn leave(&mut self, key: Key, report: &JoinReport) {
+    pub(super) fn leave(&mut self, key: Key, cell: &JoinStatusCell) {
         let mgid = match key {
             Key::Group(mgid) => mgid,
-            Key::Naming(number) => match self.namings.get_mut(&number) {
+            Key::NewGroup(tid) => match self.new_groups.get_mut(&tid) {
                 None => return,
-                Some(Naming::Asked { user, .. }) => return *user = None,
-                Some(&mut Naming::Named(mgid)) => {
-                    self.namings.remove(&number);
+                Some(NewGroup::Requested { member, .. }) => return *member = None,
+                Some(&mut NewGroup::Created(mgid)) => {
+                    self.new_groups.remove(&tid);
                     mgid
                 }
             },
         };
-        self.update(mgid, |group| group.remove_user(report));
+        self.update(mgid, |group| group.remove_member(cell));
     }
 
-    fn make_room_for(&mut self, party: Party, mgid: Gid) -> Result {
-        self.administrator.as_ref().ok_or(ENODEV)?;
+    fn make_room_for(&mut self, tenant: Tenant, mgid: Gid) -> Result {
+        self.client.as_ref().ok_or(ENODEV)?;
         if self.groups.get(&mgid).is_none() {
             let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-            self.shares.take(party)?;
+            self.quota.charge(tenant)?;
             self.groups
-                .insert(node.into_node(mgid, Group::new(mgid, party)));
+                .insert(node.into_node(mgid, Group::new(mgid, tenant)));
         }
         Ok(())
     }
 
-    fn ask_for_name(
+    fn create_group(
         &mut self,
-        party: Party,
+        tenant: Tenant,
         request: &JoinRequest,
-        user: &JoinReport,
+        member: &JoinStatusCell,
     ) -> Result<u64> {
-        let administrator = self.administrator.as_mut().ok_or(ENODEV)?;
-        let mad = request.to_mad(administrator.own_gid()?);
+        let client = self.client.as_mut().ok_or(ENODEV)?;
+        let mad = request.to_mad(client.port_gid()?);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        self.shares.take(party)?;
-        let question = administrator
-            .ask_for(party, mad)
-            .inspect_err(|_| self.shares.give_back(party))?;
-        let naming = Naming::Asked {
-            party,
+        self.quota.charge(tenant)?;
+        let sent = client
+            .send(tenant, mad)
+            .inspect_err(|_| self.quota.uncharge(tenant))?;
+        let new_group = NewGroup::Requested {
+            tenant,
             request: *request,
-            user: Some(user.clone()),
+            member: Some(member.clone()),
         };
-        self.namings.insert(node.into_node(question.number, naming));
-        Ok(question.number)
+        self.new_groups.insert(node.into_node(sent.tid, new_group));
+        Ok(sent.tid)
     }
 
-    /// Takes in the outcome of question `number`, which was about `mgid`.
-    pub(super) fn on_outcome(&mut self, mgid: Gid, number: u64, outcome: Outcome) {
+    /// Takes in the outcome of question `tid`, which was about `mgid`.
+    pub(super) fn on_outcome(&mut self, mgid: Gid, tid: u64, outcome: Outcome) {
         if mgid != Gid::default() {
-            self.update(mgid, |group| group.on_outcome(number, outcome));
+            self.update(mgid, |group| group.on_outcome(tid, outcome));
             return;
         }
-        let Some(node) = self.namings.remove_node(&number) else {
+        let Some(node) = self.new_groups.remove_node(&tid) else {
             return;
         };
         let (
             _,
-            Naming::Asked {
-                party,
+            NewGroup::Requested {
+                tenant,
                 request,
-                user,
+                member,
             },
         ) = node.to_key_value()
         else {
             return;
         };
-        self.shares.give_back(party);
-        let named = read_answer(outcome, |mad| McMemberRecord::from_answer(mad, mgid))
-            .and_then(|record| self.adopt(number, party, &request, user.as_ref(), record));
-        if let (Err(error), Some(user)) = (named, user) {
-            user.set(JoinStatus::Failed(error));
+        self.quota.uncharge(tenant);
+        let created = parse_response(outcome, |mad| McMemberRecord::from_answer(mad, mgid))
+            .and_then(|record| self.adopt(tid, tenant, &request, member.as_ref(), record));
+        if let (Err(error), Some(member)) = (created, member) {
+            member.set(JoinStatus::Failed(error));
         }
     }
 
-    /// Makes the group that naming `number` has led to one like any other.
+    /// Makes the group that naming `tid` has led to one like any other.
     fn adopt(
         &mut self,
-        number: u64,
-        party: Party,
+        tid: u64,
+        tenant: Tenant,
         request: &JoinRequest,
-        user: Option<&JoinReport>,
+        member: Option<&JoinStatusCell>,
         record: McMemberRecord,
     ) -> Result {
         // From now on it is asked for as what it has turned out to be.
@@ -199,28 +203,28 @@ impl Table {
             ..*request
         };
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        self.make_room_for(party, record.mgid)?;
+        self.make_room_for(tenant, record.mgid)?;
         let added = self.update(record.mgid, |group| {
             group.adopt(request.kind, record);
-            user.map(|user| group.add_user(party, &request, user))
+            member.map(|member| group.add_member(tenant, &request, member))
         });
         if added.flatten().transpose()?.is_some() {
-            self.namings
-                .insert(node.into_node(number, Naming::Named(record.mgid)));
+            self.new_groups
+                .insert(node.into_node(tid, NewGroup::Created(record.mgid)));
         }
         Ok(())
     }
 
     /// Changes a group, and does what follows from that.
     fn update<R>(&mut self, mgid: Gid, change: impl FnOnce(&mut Group) -> R) -> Option<R> {
-        let administrator = self.administrator.as_mut()?;
+        let client = self.client.as_mut()?;
         let group = self.groups.get_mut(&mgid)?;
         let result = change(group);
-        group.settle(administrator);
+        group.process(client);
         if group.is_backing_off() {
             self.worker.schedule_after(TICK);
         } else if group.is_idle() {
-            self.shares.give_back(group.founder);
+            self.quota.uncharge(group.creator);
             self.groups.remove(&mgid);
         }
         Some(result)
@@ -236,34 +240,35 @@ impl Table {
     }
 
     /// Has every group joined again. Users are told only if the port is cut off.
-    pub(super) fn doubt(&mut self, has_gone_down: bool) {
-        let Some(administrator) = &self.administrator else {
+    pub(super) fn invalidate(&mut self, has_gone_down: bool) {
+        let Some(client) = &self.client else {
             return;
         };
-        let is_cut_off = has_gone_down || !administrator.is_reachable();
+        let is_cut_off = has_gone_down || !client.is_reachable();
         for group in self.groups.values_mut() {
-            group.doubt(administrator);
+            group.invalidate(client);
             if is_cut_off {
-                group.tell_all(JoinStatus::Pending);
+                group.notify_all(JoinStatus::Pending);
             }
         }
         self.worker.schedule();
     }
 
     /// Gives every user `ENODEV`. Dropping what it returns waits for the handler.
-    pub(super) fn close(&mut self) -> Option<Administrator> {
+    pub(super) fn close(&mut self) -> Option<SaClient> {
         let gone = JoinStatus::Failed(ENODEV);
         for group in mem::take(&mut self.groups).values() {
-            group.tell_all(gone);
+            group.notify_all(gone);
         }
-        for naming in mem::take(&mut self.namings).values() {
-            if let Naming::Asked {
-                user: Some(user), ..
-            } = naming
+        for new_group in mem::take(&mut self.new_groups).values() {
+            if let NewGroup::Requested {
+                member: Some(member),
+                ..
+            } = new_group
             {
-                user.set(gone);
+                member.set(gone);
             }
         }
-        self.administrator.take()
+        self.client.take()
     }
 }

@@ -3,7 +3,7 @@
 //! Counting and redoing multicast joins.
 
 use super::*;
-use crate::mad::Party;
+use crate::mad::Tenant;
 use kernel::time::{Delta, Instant, Monotonic};
 
 const GROUP: Gid = Gid([0xff; 16]);
@@ -233,19 +233,19 @@ mod suite {
         let bench = Bench::new()?;
         // Nothing is asked while the port is down.
         bench.set_state(PortState::Down, PortEvent::Down)?;
-        let join = |party, number: u128| {
+        let join = |tenant, number: u128| {
             let mgid = Gid((u128::MAX - number).to_be_bytes());
             let (device, request) = (bench.subnet.card.device(), JoinRequest { mgid, ..FULL });
-            Membership::join_for(party, device, PORT, &request, bench.notify())
+            Membership::join_for(tenant, device, PORT, &request, bench.notify())
         };
         let mut held = KVVec::new();
         for number in 0..16_384 {
-            held.push(join(Party(1), number)?, GFP_KERNEL)?;
+            held.push(join(Tenant(1), number)?, GFP_KERNEL)?;
         }
-        assert_eq!(join(Party(1), 1 << 20).err(), Some(ENOMEM));
-        assert!(join(Party(2), 1 << 20).is_ok() && join(Party::default(), 1 << 20).is_ok());
+        assert_eq!(join(Tenant(1), 1 << 20).err(), Some(ENOMEM));
+        assert!(join(Tenant(2), 1 << 20).is_ok() && join(Tenant::default(), 1 << 20).is_ok());
         held.pop();
-        assert!(join(Party(1), 1 << 20).is_ok());
+        assert!(join(Tenant(1), 1 << 20).is_ok());
         Ok(())
     }
 
