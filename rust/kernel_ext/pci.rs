@@ -15,15 +15,15 @@ mod config;
 mod function;
 mod io;
 mod irq;
+mod probe_error;
 mod registration;
-mod setback;
 
 pub use config::Config;
 pub use function::{Files, Function};
 pub use io::{Mmio, Window};
 pub use irq::Vectors;
+pub use probe_error::{ProbeError, Step};
 pub use registration::Registration;
-pub use setback::{Setback, Step};
 
 /// A driver, and its data for one device. Unbinding, shutdown and a restart all drop it.
 pub trait Driver: Send + Sized + 'static {
@@ -37,7 +37,7 @@ pub trait Driver: Send + Sized + 'static {
     type Settings: Copy + Default + Send;
 
     /// Takes over a device that has been enabled, but cannot reach memory yet.
-    fn probe(function: Arc<Function>, settings: Self::Settings) -> Result<Self, Setback>;
+    fn probe(function: Arc<Function>, settings: Self::Settings) -> Result<Self, ProbeError>;
 
     /// The settings for the device's next probe.
     fn settings(&self) -> Self::Settings;

@@ -4,7 +4,7 @@
 //!
 //! The PCI core holds the device's lock around each callback here.
 
-use super::{Driver, Function, Recover, Setback, Step};
+use super::{Driver, Function, ProbeError, Recover, Step};
 use crate::{bindings, workqueue::Trigger};
 use core::{mem, ptr};
 use kernel::{
@@ -46,13 +46,13 @@ pub(super) struct Binding<T: Driver> {
 impl<T: Driver> Binding<T> {
     fn start(&mut self) -> Result {
         if self.running.is_none() {
-            let report = |setback: Setback| setback.report((*self.device).as_ref());
+            let report = |error: ProbeError| error.report((*self.device).as_ref());
             self.running = Some(self.run().map_err(report)?);
         }
         Ok(())
     }
 
-    fn run(&self) -> Result<Running<T>, Setback> {
+    fn run(&self) -> Result<Running<T>, ProbeError> {
         // SAFETY: By the type invariant the device is the driver's.
         let function = unsafe { Function::enable(&self.device, T::NAME, self.restarter.clone()) }?;
         let bus_master = BusMaster(function.clone());
@@ -104,7 +104,7 @@ impl<T: Driver> Binding<T> {
             restarter,
         };
         let this = KBox::new(this, GFP_KERNEL).step("keep the driver's data");
-        let mut this = this.map_err(|setback| setback.report(device.as_ref()))?;
+        let mut this = this.map_err(|error| error.report(device.as_ref()))?;
         this.start()?;
         // SAFETY: The field is the driver's, and the device is locked.
         unsafe { (*raw).dev.driver_data = KBox::into_raw(this).cast() };

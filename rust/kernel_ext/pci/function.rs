@@ -2,7 +2,7 @@
 
 //! An enabled PCI function.
 
-use super::{Config, Setback, Step};
+use super::{Config, ProbeError, Step};
 use crate::{
     bindings, device,
     dma::Lease,
@@ -48,7 +48,7 @@ impl Function {
         pci: &pci::Device,
         name: &'static CStr,
         restarter: Trigger,
-    ) -> Result<Arc<Self>, Setback> {
+    ) -> Result<Arc<Self>, ProbeError> {
         let raw = ptr::from_ref(pci).cast_mut().cast();
         is_present(pci)
             .then_some(())
@@ -61,10 +61,10 @@ impl Function {
         to_result(unsafe { bindings::pci_enable_device(raw) }).step("enable the device")?;
         // SAFETY: As above, and `name` is static.
         let claimed = to_result(unsafe { bindings::pci_request_regions(raw, name.as_char_ptr()) });
-        if let Err(setback) = claimed.step("claim its regions") {
+        if let Err(error) = claimed.step("claim its regions") {
             // SAFETY: It was enabled above.
             unsafe { bindings::pci_disable_device(raw) };
-            return Err(setback);
+            return Err(error);
         }
         let this = Self {
             pci: pci.into(),

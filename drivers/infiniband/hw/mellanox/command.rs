@@ -37,8 +37,8 @@ pub trait Command {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     input: Input<'a>,
-    target: u32,
-    variant: u8,
+    in_modifier: u32,
+    op_modifier: u8,
     has_unread_reply: bool,
 }
 
@@ -56,8 +56,8 @@ impl<'a> Request<'a> {
     pub const fn immediate(value: u64) -> Self {
         Self {
             input: Input::Immediate(value),
-            target: 0,
-            variant: 0,
+            in_modifier: 0,
+            op_modifier: 0,
             has_unread_reply: false,
         }
     }
@@ -71,13 +71,19 @@ impl<'a> Request<'a> {
     }
 
     /// Sets the input modifier, which mostly names an object.
-    pub const fn on(self, target: u32) -> Self {
-        Self { target, ..self }
+    pub const fn in_modifier(self, in_modifier: u32) -> Self {
+        Self {
+            in_modifier,
+            ..self
+        }
     }
 
     /// Sets the four bits of the opcode modifier.
-    pub const fn variant(self, variant: u8) -> Self {
-        Self { variant, ..self }
+    pub const fn op_modifier(self, op_modifier: u8) -> Self {
+        Self {
+            op_modifier,
+            ..self
+        }
     }
 
     /// Gives the card a mailbox for a reply that nobody reads.

@@ -20,17 +20,20 @@ pub fn entries_for(capacity: u32) -> u32 {
 }
 
 commands! {
-    struct Resize { number: u32, context: [u8; 0x40], variant: u8 } = (0x02c, "RESIZE_CQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number).variant(this.variant);
+    struct Resize { number: u32, context: [u8; 0x40], op_modifier: u8 }
+        = (0x02c, "RESIZE_CQ") -> (),
+        |this| Request::mailbox(&this.context)
+            .in_modifier(this.number)
+            .op_modifier(this.op_modifier);
 }
 
 /// Has CQ `number` go on in the ring of `context`. Fails with `EINVAL` if that is too small.
 pub fn resize(commands: &Commands, number: u32, context: &dyn Encode) -> Result {
-    let (context, variant) = (bytes_of(context), commands.family().cq_resize_variant());
+    let (context, op_modifier) = (bytes_of(context), commands.family().cq_resize_op_modifier());
     match commands.attempt(&Resize {
         number,
         context,
-        variant,
+        op_modifier,
     }) {
         Err(Failure::Refused(command::Status::BAD_SIZE)) => Err(EINVAL),
         outcome => Ok(outcome?),

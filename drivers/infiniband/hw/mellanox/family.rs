@@ -43,7 +43,7 @@ impl Family {
     }
 
     /// The opcode modifier that resets a QP from any state, and returns nothing.
-    pub(crate) fn qp_reset_variant(self) -> u8 {
+    pub(crate) fn qp_reset_op_modifier(self) -> u8 {
         match self {
             Self::InfiniHost => 3,
             Self::ConnectX => 2,
@@ -51,7 +51,7 @@ impl Family {
     }
 
     /// The opcode modifier that resizes a CQ. On ConnectX the other one moderates it.
-    pub(crate) fn cq_resize_variant(self) -> u8 {
+    pub(crate) fn cq_resize_op_modifier(self) -> u8 {
         (self == Self::InfiniHost).into()
     }
 }

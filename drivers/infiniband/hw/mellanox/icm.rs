@@ -39,7 +39,7 @@ layout! {
 }
 
 fn list(mappings: &KVec<Mapping>) -> Request<'_> {
-    Request::mailbox(mappings).on(mappings.len() as u32)
+    Request::mailbox(mappings).in_modifier(mappings.len() as u32)
 }
 
 commands! {
@@ -57,7 +57,7 @@ commands! {
 
     struct Map { mappings: KVec<Mapping> } = (0xffa, "MAP_ICM") -> (), |this| list(&this.mappings);
     struct Unmap { address: u64, pages: u32 } = (0xff9, "UNMAP_ICM") -> (),
-        |this| Request::immediate(this.address).on(this.pages);
+        |this| Request::immediate(this.address).in_modifier(this.pages);
 }
 
 /// Memory in as few pieces as could be had, each a power of two long.

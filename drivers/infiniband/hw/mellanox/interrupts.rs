@@ -16,9 +16,9 @@ const CLEAR_CAUSES: usize = 0xc;
 
 commands! {
     struct Route { kinds: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
-        |this| Request::immediate(this.kinds).on(this.eq);
+        |this| Request::immediate(this.kinds).in_modifier(this.eq);
     struct Unroute { kinds: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
-        |this| Request::immediate(this.kinds).on((1 << 31) | this.eq);
+        |this| Request::immediate(this.kinds).in_modifier((1 << 31) | this.eq);
 }
 
 /// Which EQs a driver wants, and how they interrupt. With MSI-X each has the vector of its index.

@@ -21,13 +21,13 @@ layout! {
     pub struct Limits[0x100] {
         /// See [`Self::max_srq_depth`].
         0x10 => log_srq_size: u8,
-        /// See [`Self::queue_size`].
+        /// See [`Self::max_wqes`].
         0x11 => log_queue_size: u8,
         /// See [`Self::reserved_qps`].
         0x12 => log_reserved_qps: u8,
         /// See [`Self::reserved_srqs`].
         0x14 => log_reserved_srqs: u8,
-        /// See [`Self::cq_size`].
+        /// See [`Self::max_cqes`].
         0x19 => log_cq_size: u8,
         /// See [`Self::reserved_cqs`].
         0x1a => log_reserved_cqs: u8,
@@ -37,7 +37,7 @@ layout! {
         0x20 => log_reserved_mtts: u8,
         /// See [`Self::reserved_mpts`].
         0x22 => log_reserved_mpts: u8,
-        /// See [`Self::max_reads`].
+        /// See [`Self::max_rd_atomic`].
         0x29 => log_reads: u8,
         /// How long it may take to acknowledge, in the low five bits.
         0x35 => ack_delay: u8,
@@ -60,13 +60,13 @@ layout! {
         /// The smallest page that it can use.
         0x4b => log_min_page: u8,
         /// The most segments in a send.
-        0x51 => send_segments: u8,
+        0x51 => max_sq_sg: u8,
         /// The most bytes in a send's work request.
-        0x52 => send_request_size: u16,
+        0x52 => max_sq_desc_size: u16,
         /// The most segments in a receive.
-        0x55 => recv_segments: u8,
+        0x55 => max_rq_sg: u8,
         /// The most bytes in a receive's work request.
-        0x56 => recv_request_size: u16,
+        0x56 => max_rq_desc_size: u16,
         /// See [`Self::reserved_pds`].
         0x64 => reserved_pds: u8,
         /// The size of a QP's context.
@@ -181,12 +181,12 @@ impl Limits {
     }
 
     /// The most entries in a work queue. Its counters have 16 bits.
-    pub fn queue_size(&self) -> u32 {
+    pub fn max_wqes(&self) -> u32 {
         1 << self.log_queue_size.min(16)
     }
 
     /// The most entries in a CQ. Its counters may have as few as 24 bits.
-    pub fn cq_size(&self) -> u32 {
+    pub fn max_cqes(&self) -> u32 {
         1 << self.log_cq_size.min(23)
     }
 
@@ -211,7 +211,7 @@ impl Limits {
     }
 
     /// The most reads and atomic operations that a QP can have under way.
-    pub fn max_reads(&self) -> u8 {
+    pub fn max_rd_atomic(&self) -> u8 {
         1 << (self.log_reads & 0x3f).min(7)
     }
 }

@@ -56,8 +56,8 @@ commands! {
     struct MadIfc { delivery: Delivery, port: u8, source: Lid, flags: u8 }
         = (0x024, "MAD_IFC") -> Mad,
         |this| Request::mailbox(&this.delivery)
-            .on((u32::from(this.source.0) << 16) | u32::from(this.port))
-            .variant(this.flags);
+            .in_modifier((u32::from(this.source.0) << 16) | u32::from(this.port))
+            .op_modifier(this.flags);
 }
 
 fn is_for_firmware(family: Family, header: &Header) -> bool {
@@ -184,8 +184,8 @@ impl Management {
     }
 }
 
-/// The port's new virtual lanes, as in [`Agent::lanes`], if `request` has just set them.
-pub fn lanes_set_by(request: &Mad, reply: &Mad) -> Option<u64> {
+/// The port's new virtual lanes, as in [`Agent::sl2vl`], if `request` has just set them.
+pub fn sl2vl_set_by(request: &Mad, reply: &Mad) -> Option<u64> {
     let has_set = is_smp(request, Method::SET, SL_TO_VL_TABLE) && Smp::of(reply).has_succeeded();
     has_set.then(|| u64::decode(&Smp::of(request).data))
 }

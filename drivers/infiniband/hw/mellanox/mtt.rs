@@ -34,18 +34,18 @@ const PREAMBLE: usize = 2;
 
 commands! {
     struct Write { words: KVec<u64> } = (0x011, "WRITE_MTT") -> (),
-        |this| Request::mailbox(&this.words).on((this.words.len() - PREAMBLE) as u32);
+        |this| Request::mailbox(&this.words).in_modifier((this.words.len() - PREAMBLE) as u32);
 }
 
 /// A translation table, of which each entry holds one or more addresses. Process context.
 pub struct Mtt {
-    home: Home,
+    location: Location,
     extent: Extent,
     free: Arc<Mutex<Buddy>>,
 }
 
 /// Where an [`Mtt`] lies.
-pub enum Home {
+pub enum Location {
     /// In ICM, where the driver writes it.
     Host(Arc<Table>),
     /// In the card's memory, where the firmware does. A few addresses are quicker to write through
@@ -77,17 +77,21 @@ impl Drop for Block {
 
 impl Mtt {
     /// Also returns the first `reserved` entries, which are the firmware's for as long as it runs.
-    pub fn new(home: Home, reserved: u32) -> Result<(Self, Translation)> {
-        let extent = match &home {
-            Home::Host(table) => table.extent(),
-            Home::Card(_, extent, _) => *extent,
+    pub fn new(location: Location, reserved: u32) -> Result<(Self, Translation)> {
+        let extent = match &location {
+            Location::Host(table) => table.extent(),
+            Location::Card(_, extent, _) => *extent,
         };
         if extent.entry_size < ADDRESS_LEN {
             return Err(EINVAL);
         }
         let free = Buddy::new(extent.entries.checked_ilog2().ok_or(EINVAL)?)?;
         let free = Arc::pin_init(new_mutex!(free, "ib_mellanox::mtt"), GFP_KERNEL)?;
-        let this = Self { home, extent, free };
+        let this = Self {
+            location,
+            extent,
+            free,
+        };
         // The card writes these and the CPU the others, so they must not share a cache line.
         let firmware = this.allocate(reserved.max(CACHE_LINE as u32 / extent.entry_size))?;
         Ok((this, firmware))
@@ -105,9 +109,9 @@ impl Mtt {
             order,
         };
         Ok(Translation {
-            _backing: match &self.home {
-                Home::Host(table) => Some(table.back(start..start + (1 << order))?),
-                Home::Card(..) => None,
+            _backing: match &self.location {
+                Location::Host(table) => Some(table.back(start..start + (1 << order))?),
+                Location::Card(..) => None,
             },
             _block: block,
             queue: None,
@@ -149,22 +153,22 @@ impl Mtt {
         let mut done = 0;
         while done < count {
             let offset = translation.offset + done as u64 * u64::from(ADDRESS_LEN);
-            done += match &self.home {
-                Home::Host(table) => {
+            done += match &self.location {
+                Location::Host(table) => {
                     let mut batch = [0u64; BATCH];
                     let batch = &mut batch[..BATCH.min(count - done)];
                     batch.fill_with(|| addresses.next().unwrap_or(0).to_be());
                     table.write(offset, batch.as_bytes())?;
                     batch.len()
                 }
-                Home::Card(.., Some(window)) if count - done <= BATCH => {
+                Location::Card(.., Some(window)) if count - done <= BATCH => {
                     let first = offset as usize / ADDRESS_LEN as usize;
                     for (index, address) in (first..first + count - done).zip(&mut addresses) {
                         window.write(index, address)?;
                     }
                     count - done
                 }
-                Home::Card(commands, extent, _) => {
+                Location::Card(commands, extent, _) => {
                     write_batch(commands, extent.base + offset, count - done, &mut addresses)?
                 }
             };

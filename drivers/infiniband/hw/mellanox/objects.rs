@@ -19,8 +19,10 @@ type Context = [u8; 0x40];
 
 fn take_back(number: u32, family: Family) -> Request<'static> {
     match family.returns_contexts() {
-        true => Request::NONE.on(number).with_unread_reply(),
-        false => Request::NONE.on(number).variant(WITHOUT_CONTEXT),
+        true => Request::NONE.in_modifier(number).with_unread_reply(),
+        false => Request::NONE
+            .in_modifier(number)
+            .op_modifier(WITHOUT_CONTEXT),
     }
 }
 
@@ -30,22 +32,22 @@ commands! {
     struct Close = (0x008, "CLOSE_HCA") -> (), |_| Request::NONE;
 
     struct CreateRegion { number: u32, context: Context } = (0x00d, "SW2HW_MPT") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
+        |this| Request::mailbox(&this.context).in_modifier(this.number);
     struct DestroyRegion { number: u32 } = (0x00f, "HW2SW_MPT") -> (),
-        |this| Request::NONE.on(this.number).variant(WITHOUT_CONTEXT);
+        |this| Request::NONE.in_modifier(this.number).op_modifier(WITHOUT_CONTEXT);
 
     struct CreateEq { number: u32, context: Context } = (0x013, "SW2HW_EQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
+        |this| Request::mailbox(&this.context).in_modifier(this.number);
     struct DestroyEq { number: u32, family: Family } = (0x014, "HW2SW_EQ") -> (),
         |this| take_back(this.number, this.family);
 
     struct CreateCq { number: u32, context: Context } = (0x016, "SW2HW_CQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
+        |this| Request::mailbox(&this.context).in_modifier(this.number);
     struct DestroyCq { number: u32, family: Family } = (0x017, "HW2SW_CQ") -> (),
         |this| take_back(this.number, this.family);
 
     struct CreateSrq { number: u32, context: Context } = (0x035, "SW2HW_SRQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number);
+        |this| Request::mailbox(&this.context).in_modifier(this.number);
 
     struct DestroySrq { number: u32, family: Family } = (0x036, "HW2SW_SRQ") -> (),
         |this| take_back(this.number, this.family);

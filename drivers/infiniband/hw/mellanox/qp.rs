@@ -30,13 +30,13 @@ pub use numbers::Numbers;
 use special::Special;
 
 commands! {
-    struct Reset { number: Qpn, variant: u8 } = (0x021, "2RST_QP") -> (),
-        |this| Request::NONE.on(this.number.get()).variant(this.variant);
+    struct Reset { number: Qpn, op_modifier: u8 } = (0x021, "2RST_QP") -> (),
+        |this| Request::NONE.in_modifier(this.number.get()).op_modifier(this.op_modifier);
     struct Query { number: Qpn } = (0x022, "QUERY_QP") -> [u8; 0x100],
-        |this| Request::NONE.on(this.number.get());
+        |this| Request::NONE.in_modifier(this.number.get());
 
     struct ClosePort { port: PortNum } = (0x00a, "CLOSE_PORT") -> (),
-        |this| Request::NONE.on(this.port.get().into());
+        |this| Request::NONE.in_modifier(this.port.get().into());
 }
 
 /// A driver's part of a [`Qp`], which holds what the card uses until the QP has been reset.
@@ -94,8 +94,12 @@ impl Qp {
 
     fn reset(&mut self) {
         if self.standing.take().is_some() {
-            let (number, variant) = (self.number(), self.commands.family().qp_reset_variant());
-            self.commands.revoke(&Reset { number, variant });
+            let (number, op_modifier) =
+                (self.number(), self.commands.family().qp_reset_op_modifier());
+            self.commands.revoke(&Reset {
+                number,
+                op_modifier,
+            });
         }
         self.close_port();
     }

@@ -9,7 +9,7 @@ use kernel::{
     sync::Arc,
     time::{delay::fsleep, Delta},
 };
-use kernel_ext::pci::{Config, Function, Mmio, Setback, Step};
+use kernel_ext::pci::{Config, Function, Mmio, ProbeError, Step};
 
 const BASE: u64 = 0xf_0000;
 const RESET: usize = 0x010;
@@ -90,7 +90,7 @@ fn save_bridge(config: Config<'_>) -> Result<Option<SavedConfig<'_>>> {
 }
 
 /// Resets the chip, which takes over a second.
-pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result<(), Setback> {
+pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result<(), ProbeError> {
     let config = function.is_present().then(|| function.config());
     let config = config.ok_or(ENODEV).step("reach the device")?;
     let own = SavedConfig::read(config, PCIX_COMMAND).step("save the PCI configuration")?;

@@ -19,10 +19,10 @@ pub use ring::{shape, Announcer, Counter, Naming, SharedRing};
 
 commands! {
     struct Query { number: u32 } = (0x037, "QUERY_SRQ") -> [u8; 0x40],
-        |this| Request::NONE.on(this.number);
+        |this| Request::NONE.in_modifier(this.number);
 
     struct Arm { number: u32, limit: u16 } = (0x040, "ARM_SRQ") -> (),
-        |this| Request::immediate(this.limit.into()).on(this.number);
+        |this| Request::immediate(this.limit.into()).in_modifier(this.number);
 }
 
 struct Srq<T> {

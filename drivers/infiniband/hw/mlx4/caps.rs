@@ -25,7 +25,7 @@ layout! {
     pub(crate) struct Own[0x100] {
         0x1f => log_eqs: u8,
         0x26 => system_eqs: u16,
-        0x2d => log_segmented_send: u8,
+        0x2d => log_max_gso: u8,
         0x38 => log_message: u8,
         0x4c => blueflame: u8,
         0x4d => log_blueflame_size: u8,
@@ -57,15 +57,15 @@ commands! {
 pub(crate) enum Feature {
     Xrc = 3,
     MixedPortTypes = 12,
-    LongSegmentHeaders = 15,
+    LargeLsoHeaders = 15,
     MemoryWindows = 16,
     UnicastSteering = 41,
     MulticastSteering = 42,
     FlowCounters = 48,
     PortSensing = 55,
     ManagementEvents = 59,
-    WideEqEntries = 61,
-    WideCqEntries = 62,
+    Eqe64 = 61,
+    Cqe64 = 62,
 }
 
 impl Feature {
@@ -91,7 +91,7 @@ impl Caps {
     pub(crate) fn query(commands: &Commands) -> Result<Self> {
         let (mut limits, own) = Limits::query(commands)?;
         if !params::enable_64b_cqe_eqe.value() {
-            limits.features &= !(Feature::WideEqEntries.bit() | Feature::WideCqEntries.bit());
+            limits.features &= !(Feature::Eqe64.bit() | Feature::Cqe64.bit());
         }
         Ok(Self { limits, own })
     }
@@ -112,7 +112,7 @@ impl Caps {
         self.own.more_features & (1 << 13) != 0
     }
 
-    pub(crate) fn reports_lane_changes(&self) -> bool {
+    pub(crate) fn reports_sl2vl_changes(&self) -> bool {
         self.own.more_events & (1 << 5) != 0
     }
 
@@ -133,8 +133,8 @@ impl Caps {
     }
 
     /// The longest send that the card can cut into datagrams, as a power of two.
-    pub(crate) fn log_segmented_send(&self) -> Option<u8> {
-        Some(self.own.log_segmented_send & 0x1f).filter(|&log| log != 0)
+    pub(crate) fn log_max_gso(&self) -> Option<u8> {
+        Some(self.own.log_max_gso & 0x1f).filter(|&log| log != 0)
     }
 
     /// The longest message of a connected QP, as a power of two.

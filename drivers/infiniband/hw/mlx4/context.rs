@@ -12,14 +12,14 @@ use ib_mellanox::{
     flag,
     icm::{AuxiliaryArea, Extent, Table, Tables},
     layout,
-    mtt::{Home, Mtt, Translation},
+    mtt::{Location, Mtt, Translation},
     objects::Initialised,
 };
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     dma::CACHE_LINE,
     mm,
-    pci::{Setback, Step},
+    pci::{ProbeError, Step},
 };
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
@@ -92,8 +92,8 @@ impl Setup {
             qp_table: profile.qp.base_and_size(),
             srq_table: profile.srq.base_and_size(),
             cq_table: profile.cq.base_and_size(),
-            entry_widths: flag(caps.has(Feature::WideEqEntries), WIDE_EQ_ENTRIES)
-                | flag(caps.has(Feature::WideCqEntries), WIDE_CQ_ENTRIES),
+            entry_widths: flag(caps.has(Feature::Eqe64), WIDE_EQ_ENTRIES)
+                | flag(caps.has(Feature::Cqe64), WIDE_CQ_ENTRIES),
             alternate_base: profile.alternate.base,
             auxiliary_base: profile.auxiliary.base,
             eq_table: profile.eq.base | u64::from(log_eqs),
@@ -147,7 +147,7 @@ impl Icm {
             tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?,
             tables(&[profile.multicast], profile.multicast.entries)?,
         ];
-        let mtt = Home::Host(Table::new(commands, profile.mtt)?);
+        let mtt = Location::Host(Table::new(commands, profile.mtt)?);
         let (mtt, firmware_mtts) = Mtt::new(mtt, caps.reserved_mtts())?;
         Ok(Self {
             qps,
@@ -170,7 +170,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self, Setback> {
+    pub(crate) fn open(commands: &Arc<Commands>, caps: &Caps) -> Result<Self, ProbeError> {
         let profile = Profile::new(caps, mm::total_pages()).step("lay out the context tables")?;
         let icm = Icm::map(commands, caps, &profile).step("map the context tables")?;
         let setup = Setup::new(caps, &profile);

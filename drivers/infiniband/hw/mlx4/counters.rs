@@ -16,7 +16,7 @@ const TRANSPORT_ERRORS: u8 = 2;
 commands! {
     /// Port 0 stands for the whole card.
     struct Report { port: u8 } = (0x030, "DIAG_RPRT") -> [u8; 0x200],
-        |this| Request::NONE.on(this.port.into()).variant(TRANSPORT_ERRORS);
+        |this| Request::NONE.in_modifier(this.port.into()).op_modifier(TRANSPORT_ERRORS);
 }
 
 macro_rules! counters {

@@ -5,7 +5,7 @@
 use crate::{
     caps::Feature,
     context::pages_word,
-    eq::ring::{EventRing, Width},
+    eq::ring::{EntrySize, EventRing},
     hca::{Hca, KERNEL_UAR},
 };
 use ib_core::{
@@ -50,7 +50,7 @@ layout! {
 
 commands! {
     struct Moderate { number: u32, context: CqContext } = (0x02c, "MODIFY_CQ") -> (),
-        |this| Request::mailbox(&this.context).on(this.number).variant(1);
+        |this| Request::mailbox(&this.context).in_modifier(this.number).op_modifier(1);
 }
 
 /// The memory of one of a CQ's rings.
@@ -170,7 +170,7 @@ pub(crate) fn create(
     let number = hca.cq_numbers.take()?;
     let home = Home {
         number: number.get(),
-        width: Width::of(hca.caps.has(Feature::WideCqEntries)),
+        width: EntrySize::of(hca.caps.has(Feature::Cqe64)),
         record: QueueMemory::new(hca.commands.function(), Home::RECORD_LEN)?,
         events: CqEvents::new(handler)?,
         uar: hca.uar.clone(),

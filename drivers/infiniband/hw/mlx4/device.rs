@@ -36,7 +36,7 @@ const REVISION_A0: u32 = 0xa0;
 
 commands! {
     struct SetDescription { text: NodeDescription } = (0x05a, "SET_NODE") -> (),
-        |this| Request::mailbox(&this.text).on(1);
+        |this| Request::mailbox(&this.text).in_modifier(1);
 }
 
 struct Device {
@@ -78,16 +78,16 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         max_send_segments: geometry::max_segments(caps),
         max_inline_len: datagram::MAX_INLINE_LEN,
         max_recv_segments: geometry::max_segments(caps),
-        max_cq_entries: caps.cq_size() - 1,
+        max_cq_entries: caps.max_cqes() - 1,
         max_srq_depth: caps.max_srq_depth(),
-        max_reads: caps.max_reads(),
+        max_reads: caps.max_rd_atomic(),
         max_peer_reads: 1 << LOG_RDMA_PER_QP,
         completion_vectors: hca.completion_eqs().len().try_into()?,
         max_cq_moderation: Some(cq::MAX_MODERATION),
         features: Features {
             checksum_offload: caps.has_checksums(),
-            segmentation_offload: caps.log_segmented_send().is_some()
-                && caps.has(Feature::LongSegmentHeaders)
+            segmentation_offload: caps.log_max_gso().is_some()
+                && caps.has(Feature::LargeLsoHeaders)
                 && node.revision != REVISION_A0,
             block_multicast_loopback: true,
             connections: caps.has_connections(),
@@ -105,8 +105,8 @@ impl DeviceOps for Device {
         let agent = port.agent(&self.hca.commands);
         let attr = agent.attr(port.gids, port.pkeys)?;
         // The core asks at each of the port's events, and so when it has come up.
-        if self.hca.hides_lane_changes && attr.state == PortState::Active {
-            self.hca.lanes.read(agent);
+        if self.hca.hides_sl2vl_changes && attr.state == PortState::Active {
+            self.hca.sl2vl.read(agent);
         }
         Ok(attr)
     }
@@ -140,9 +140,9 @@ impl DeviceOps for Device {
         let outcome = self.management.process(request, reply)?;
         // Not all firmware has an event for this.
         if let (MadOutcome::Replied, Some(lanes)) =
-            (outcome, management::lanes_set_by(request.mad, reply))
+            (outcome, management::sl2vl_set_by(request.mad, reply))
         {
-            self.hca.lanes.set(request.port, lanes);
+            self.hca.sl2vl.set(request.port, lanes);
         }
         Ok(outcome)
     }

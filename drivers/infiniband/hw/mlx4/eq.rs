@@ -30,7 +30,7 @@ mod notices;
 pub(crate) mod ring;
 
 pub(crate) use notices::Notices;
-use ring::{EventRing, Width};
+use ring::{EntrySize, EventRing};
 
 const GENERAL_ENTRIES: u32 = 512;
 const SMALL_VECTOR_ENTRIES: u32 = 8192;
@@ -86,7 +86,7 @@ impl Wiring for Eqs<'_> {
             1 => entries_for(profile::CQS - self.caps.reserved_cqs()),
             _ => SMALL_VECTOR_ENTRIES,
         };
-        let width = Width::of(self.caps.has(Feature::WideEqEntries));
+        let width = EntrySize::of(self.caps.has(Feature::Eqe64));
         let memory = QueueMemory::new(function, width.shape(entries).end())?;
         let ring = EventRing::new(&memory, entries, width, doorbell)?;
         let translation = self.context.icm.mtt.translate(&memory)?;

@@ -74,9 +74,9 @@ commands! {
     struct SetPageSize = (0x034, "MOD_STAT_CFG") -> (),
         |_| Request::mailbox(&StaticConfig { sets_page_size: 1, log_page_size: 0 });
     struct QueryRestrictions = (0x203, "MAD_DEMUX") -> Restrictions,
-        |_| Request::NONE.on(SUBNET_CLASS).variant(2);
+        |_| Request::NONE.in_modifier(SUBNET_CLASS).op_modifier(2);
     struct ApplyRestrictions { restrictions: Restrictions } = (0x203, "MAD_DEMUX") -> (),
-        |this| Request::mailbox(&this.restrictions).on(SUBNET_CLASS);
+        |this| Request::mailbox(&this.restrictions).in_modifier(SUBNET_CLASS);
 }
 
 /// Running firmware.

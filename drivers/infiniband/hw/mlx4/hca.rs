@@ -7,7 +7,7 @@ use crate::{
     context::Context,
     eq::{ring::EventRing, Eqs, Notices},
     firmware::{self, Firmware, Ownership},
-    port::{Lanes, Ports},
+    port::{Ports, Sl2Vl},
     profile,
 };
 use ib_core::device::EventSink;
@@ -25,7 +25,7 @@ use ib_mellanox::{
     Family, Uar, UAR_BAR,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio, Setback, Step};
+use kernel_ext::pci::{Function, Mmio, ProbeError, Step};
 
 /// How many QP numbers after the firmware's own stand for Ethernet addresses.
 const ETHERNET_QPS: u32 = 256;
@@ -58,9 +58,9 @@ pub(crate) struct Hca {
     pub(crate) adapter: Adapter,
     pub(crate) caps: Caps,
     pub(crate) ports: Ports,
-    pub(crate) lanes: Arc<Lanes>,
-    /// Whether the firmware takes a new map of lanes with no word to the host.
-    pub(crate) hides_lane_changes: bool,
+    pub(crate) sl2vl: Arc<Sl2Vl>,
+    /// Whether the firmware takes a new SL-to-VL map with no word to the host.
+    pub(crate) hides_sl2vl_changes: bool,
 }
 
 impl Hca {
@@ -70,7 +70,7 @@ impl Hca {
     pub(crate) fn start(
         function: &Arc<Function>,
         events: &EventSink,
-    ) -> Result<Arc<Self>, Setback> {
+    ) -> Result<Arc<Self>, ProbeError> {
         let ownership = Ownership::take(function).step("take ownership of the card")?;
         let commands = Commands::new(function, Family::ConnectX, events.clone())?;
         let firmware = Firmware::start(&commands).step("start the firmware")?;
@@ -84,12 +84,12 @@ impl Hca {
                 .step("set up the management firewall")?;
         let uar = map_kernel_uar(function, &caps).step("map the doorbells")?;
 
-        let lanes = Arc::new(Lanes::default(), GFP_KERNEL).step("set up events")?;
+        let sl2vl = Arc::new(Sl2Vl::default(), GFP_KERNEL).step("set up events")?;
         let eqs = Eqs {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 events: events.clone(),
-                own: Arc::new(Notices(lanes.clone()), GFP_KERNEL).step("set up events")?,
+                own: Arc::new(Notices(sl2vl.clone()), GFP_KERNEL).step("set up events")?,
             },
             firmware: &firmware,
             adapter: &adapter,
@@ -115,7 +115,7 @@ impl Hca {
                 .step("number the XRC domains")?,
             user_uars: Ids::new(KERNEL_UAR / UARS_PER_PAGE + 1..caps.uar_pages() / UARS_PER_PAGE)
                 .step("number the doorbell pages")?,
-            hides_lane_changes: is_firewall && !caps.reports_lane_changes(),
+            hides_sl2vl_changes: is_firewall && !caps.reports_sl2vl_changes(),
             qp_numbers,
             interrupts,
             uar,
@@ -126,7 +126,7 @@ impl Hca {
             adapter,
             caps,
             ports,
-            lanes,
+            sl2vl,
         };
         Arc::new(this, GFP_KERNEL).step("keep the card's state")
     }

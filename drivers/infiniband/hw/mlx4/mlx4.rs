@@ -16,7 +16,7 @@ use kernel::{
 };
 use kernel_ext::{
     module::Alias,
-    pci::{self, Files, Function, Setback, Step},
+    pci::{self, Files, Function, ProbeError, Step},
 };
 
 mod ah;
@@ -99,7 +99,7 @@ impl pci::Driver for Card {
     const ID_TABLE: IdTable<()> = &PCI_IDS;
     type Settings = offer::Choices;
 
-    fn probe(function: Arc<Function>, choices: Self::Settings) -> Result<Self, Setback> {
+    fn probe(function: Arc<Function>, choices: Self::Settings) -> Result<Self, ProbeError> {
         let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
         let offer = offer::Offer::new(hca, events, choices)?;

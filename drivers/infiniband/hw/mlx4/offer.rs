@@ -18,7 +18,7 @@ use kernel::{
 };
 use kernel_ext::{
     new_directory,
-    pci::{Setback, Step},
+    pci::{ProbeError, Step},
     sysfs::{Directory, Output},
 };
 
@@ -68,7 +68,7 @@ impl Offer {
         hca: Arc<Hca>,
         events: EventSink,
         choices: Choices,
-    ) -> Result<Arc<Self>, Setback> {
+    ) -> Result<Arc<Self>, ProbeError> {
         let state = State {
             registration: register(&hca, &events, &choices)?,
             choices,
@@ -154,7 +154,7 @@ impl Offer {
         if choice.infiniband_mtu(port) != before || state.registration.is_none() {
             state.registration = None;
             state.registration = register(&self.hca, &self.events, &state.choices)
-                .map_err(|setback| setback.report(self.hca.commands.device()))?;
+                .map_err(|error| error.report(self.hca.commands.device()))?;
         }
         Ok(())
     }
@@ -165,7 +165,7 @@ fn register(
     hca: &Arc<Hca>,
     events: &EventSink,
     choices: &Choices,
-) -> Result<Option<Registration>, Setback> {
+) -> Result<Option<Registration>, ProbeError> {
     let mut numbers = KVec::new();
     for (port, choice) in hca.ports.iter().zip(choices) {
         let Some(mtu) = choice.infiniband_mtu(port) else {
@@ -177,7 +177,7 @@ fn register(
             continue;
         };
         (port.configure(&hca.commands, mtu)).step("configure the ports")?;
-        hca.lanes.read(port.agent(&hca.commands));
+        hca.sl2vl.read(port.agent(&hca.commands));
         (numbers.push(port.number, GFP_KERNEL)).step("list the ports")?;
     }
     let registration = (!numbers.is_empty()).then(|| device::register(hca, events, &numbers));

@@ -50,22 +50,22 @@ layout! {
 
 commands! {
     struct Query { port: u8 } = (0x043, "QUERY_PORT") -> Info,
-        |this| Request::NONE.on(this.port.into());
+        |this| Request::NONE.in_modifier(this.port.into());
     struct Set { port: u8, settings: Settings } = (0x00c, "SET_PORT") -> (),
-        |this| Request::mailbox(&this.settings).on(this.port.into());
+        |this| Request::mailbox(&this.settings).in_modifier(this.port.into());
     struct Open { port: u8, limits: Option<OldLimits> } = (0x009, "INIT_PORT") -> (),
         |this| match &this.limits {
             Some(limits) => Request::mailbox(limits),
             None => Request::NONE,
-        }.on(this.port.into());
+        }.in_modifier(this.port.into());
 }
 
 /// Each port's map from service levels to virtual lanes, which QP1's headers need. Any context.
 #[derive(Default)]
-pub(crate) struct Lanes([AtomicU64; MAX_PORTS]);
+pub(crate) struct Sl2Vl([AtomicU64; MAX_PORTS]);
 
-impl Lanes {
-    /// Takes a map in the form of [`Agent::lanes`].
+impl Sl2Vl {
+    /// Takes a map in the form of [`Agent::sl2vl`].
     pub(crate) fn set(&self, port: PortNum, map: u64) {
         if let Some(slot) = self.0.get(port.index()) {
             slot.store(map, Relaxed);
@@ -74,7 +74,7 @@ impl Lanes {
 
     /// Asks the firmware. Lane 0 serves if that fails, which is logged. Sleeps.
     pub(crate) fn read(&self, agent: Agent<'_>) {
-        self.set(agent.port, agent.lanes().unwrap_or(0));
+        self.set(agent.port, agent.sl2vl().unwrap_or(0));
     }
 
     pub(crate) fn get(&self, port: PortNum, sl: ServiceLevel) -> u8 {

@@ -100,7 +100,7 @@ pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
     let queue = SendQueue::new(&memory, &geometry, number, spec.local_key, &hca.uar)?;
     let special = Special::of(spec.kind)?;
     let send: KBox<dyn SendRing> = match &special {
-        Some(special) => KBox::new(SpecialRing::new(queue, special, &hca.lanes), GFP_KERNEL)?,
+        Some(special) => KBox::new(SpecialRing::new(queue, special, &hca.sl2vl), GFP_KERNEL)?,
         None if spec.kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,
         None => KBox::new(DatagramRing(queue), GFP_KERNEL)?,
     };

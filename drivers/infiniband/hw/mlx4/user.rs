@@ -49,7 +49,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
     let common = user::attr(caps, hca.context.multicast, &hca.firmware.info, node);
     UserAttr {
         driver_id: abi::DRIVER_ID,
-        abi_version: match caps.has(Feature::WideCqEntries) {
+        abi_version: match caps.has(Feature::Cqe64) {
             true => abi::ABI_VERSION,
             false => abi::PLAIN_ABI_VERSION,
         },
@@ -65,7 +65,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
         max_read_segments: MAX_READ_SEGMENTS,
         max_srq: QueueSize {
             depth: caps.max_srq_depth(),
-            segments: caps.recv_segments.saturating_sub(1).into(),
+            segments: caps.max_rq_sg.saturating_sub(1).into(),
         },
         max_message: 1 << caps.log_message(),
         ..common
@@ -94,7 +94,7 @@ pub(crate) fn open(hca: &Arc<Hca>) -> Result<NewContext> {
         bf_reg_size,
         bf_regs_per_page,
     };
-    let reply = match caps.has(Feature::WideCqEntries) {
+    let reply = match caps.has(Feature::Cqe64) {
         true => Private::of(abi::Context {
             dev_caps: abi::LARGE_CQE,
             plain,

@@ -13,7 +13,7 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use kernel_ext::pci::{Setback, Step};
+use kernel_ext::pci::{ProbeError, Step};
 
 pub(crate) struct Chip {
     /// What sysfs calls it.
@@ -54,7 +54,7 @@ pub(crate) const ID_TABLE: IdTable<()> = &PCI_IDS;
 
 impl Chip {
     /// Makes a card that has just been reset ready for objects.
-    pub(crate) fn start(&self, commands: &Arc<Commands>) -> Result<Arc<dyn Mode>, Setback> {
+    pub(crate) fn start(&self, commands: &Arc<Commands>) -> Result<Arc<dyn Mode>, ProbeError> {
         const KEEP: &str = "keep the card's state";
         let mode: Arc<dyn Mode> = match self.memfree {
             None => Arc::new(Tavor::start(commands)?, GFP_KERNEL).step(KEEP)?,

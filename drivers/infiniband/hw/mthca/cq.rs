@@ -37,7 +37,7 @@ layout! {
     pub(crate) struct CqContext[0x40] {
         0x00 => flags: u32,
         0x0c => log_entries_and_uar: u32,
-        0x10 => fault_eq: u32,
+        0x10 => async_eq: u32,
         0x14 => completion_eq: u32,
         0x18 => pd: u32,
         0x1c => key: u32,
@@ -65,7 +65,7 @@ impl CqContext {
         Self {
             flags: IN_REGION,
             log_entries_and_uar: self.log_entries_and_uar | uar,
-            fault_eq: hca.fault_eq(),
+            async_eq: hca.async_eq(),
             completion_eq: hca.interrupts.eqs()[FOR_COMPLETIONS].number(),
             pd,
             number,
@@ -104,7 +104,7 @@ struct Cq {
 fn allocate(hca: &Hca, capacity: u32) -> Result<(Arc<QueueMemory>, Shape, Region)> {
     let shape = Shape::new(entries_for(capacity), ENTRY_LEN);
     let memory = QueueMemory::new(hca.commands.function(), shape.end())?;
-    let region = (hca.regions).of_queue(hca.own_pd.get(), &memory, READABLE | WRITABLE)?;
+    let region = (hca.regions).of_queue(hca.driver_pd.get(), &memory, READABLE | WRITABLE)?;
     Ok((memory, shape, region))
 }
 
@@ -122,7 +122,7 @@ pub(crate) fn create(
     let mut context = CqContext::of_ring(shape.entries, region.key).complete(
         hca,
         number,
-        hca.own_pd.get(),
+        hca.driver_pd.get(),
         basics.uar_number,
     );
     let parts = CqParts {

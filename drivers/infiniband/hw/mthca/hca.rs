@@ -27,7 +27,7 @@ use ib_mellanox::{
 };
 use ib_wire::PortNum;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Setback, Step};
+use kernel_ext::pci::{Function, ProbeError, Step};
 
 /// The size of BAR 0.
 pub(crate) const REGISTERS_LEN: u64 = 1 << 20;
@@ -43,7 +43,7 @@ pub(crate) struct Hca {
     pub(crate) user_uars: Ids,
     pub(crate) interrupts: Interrupts<EventRing>,
     /// The domain of the memory of EQs and CQs.
-    pub(crate) own_pd: Id,
+    pub(crate) driver_pd: Id,
     pub(crate) regions: Regions,
     pub(crate) mode: Arc<dyn Mode>,
     pub(crate) commands: Arc<Commands>,
@@ -62,7 +62,7 @@ impl Hca {
     pub(crate) fn start(
         function: &Arc<Function>,
         events: &EventSink,
-    ) -> Result<Arc<Self>, Setback> {
+    ) -> Result<Arc<Self>, ProbeError> {
         let pci = function.pci();
         let has_registers = pci.resource_len(0) == Ok(REGISTERS_LEN);
         let chip = Chip::of(pci.device_id()).filter(|_| has_registers);
@@ -79,7 +79,7 @@ impl Hca {
             Ids::new(limits.reserved_cqs()..tables.cq.entries).step("number the CQs")?;
         let regions = Regions::new(&commands, &mode).step("number the regions")?;
         let pd_numbers = Ids::new(limits.reserved_pds()..profile::PDS).step("number the PDs")?;
-        let own_pd = pd_numbers.take().step("number the PDs")?;
+        let driver_pd = pd_numbers.take().step("number the PDs")?;
         let eqs = Eqs {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
@@ -88,7 +88,7 @@ impl Hca {
             },
             mode: &*mode,
             regions: &regions,
-            pd: own_pd.get(),
+            pd: driver_pd.get(),
             pin: adapter.interrupt_pin,
         };
         let interrupts = Interrupts::start(&commands, &eqs).step("set up interrupts")?;
@@ -114,7 +114,7 @@ impl Hca {
             qp_numbers,
             pd_numbers,
             interrupts,
-            own_pd,
+            driver_pd,
             regions,
             mode,
             commands,
@@ -125,7 +125,7 @@ impl Hca {
     }
 
     /// The EQ that takes the events of objects.
-    pub(crate) fn fault_eq(&self) -> u32 {
+    pub(crate) fn async_eq(&self) -> u32 {
         self.interrupts.eqs()[FOR_FAULTS].number()
     }
 

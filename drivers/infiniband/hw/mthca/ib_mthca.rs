@@ -12,7 +12,7 @@ use ib_core::device::{self as ib_device, EventSink};
 use kernel::{pci::IdTable, prelude::*, sync::Arc};
 use kernel_ext::{
     module::Alias,
-    pci::{self, Function, Setback, Step},
+    pci::{self, Function, ProbeError, Step},
 };
 
 mod ah;
@@ -67,7 +67,7 @@ impl pci::Driver for Card {
     const ID_TABLE: IdTable<()> = chip::ID_TABLE;
     type Settings = ();
 
-    fn probe(function: Arc<Function>, (): ()) -> Result<Self, Setback> {
+    fn probe(function: Arc<Function>, (): ()) -> Result<Self, ProbeError> {
         let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
         let registration = device::register(&hca, events);

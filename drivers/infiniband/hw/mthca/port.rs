@@ -26,9 +26,9 @@ layout! {
 
 commands! {
     struct Open { port: PortNum, limits: PortLimits } = (0x009, "INIT_IB") -> (),
-        |this| Request::mailbox(&this.limits).on(this.port.get().into());
+        |this| Request::mailbox(&this.limits).in_modifier(this.port.get().into());
     struct Set { port: PortNum, settings: Settings } = (0x00c, "SET_IB") -> (),
-        |this| Request::mailbox(&this.settings).on(this.port.get().into());
+        |this| Request::mailbox(&this.settings).in_modifier(this.port.get().into());
 }
 
 /// Lets the link come up.

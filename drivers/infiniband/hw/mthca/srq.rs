@@ -36,7 +36,7 @@ pub(crate) struct SrqPlacement {
     pub(crate) uar: u32,
     /// The index of its doorbell record.
     pub(crate) record: u32,
-    pub(crate) fault_eq: u32,
+    pub(crate) async_eq: u32,
 }
 
 /// What an SRQ of the kernel's is made from.
@@ -66,7 +66,7 @@ impl SrqParts<'_> {
             key: self.region.key,
             uar: hca.mode.basics().uar_number,
             record,
-            fault_eq: hca.fault_eq(),
+            async_eq: hca.async_eq(),
         };
         let ring = SharedRing::new(
             &self.memory,

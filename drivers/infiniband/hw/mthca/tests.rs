@@ -3,7 +3,7 @@
 //! KUnit suites that play the card. Their words are worked out by hand from its layouts.
 
 use crate::{
-    mode::{memfree, memfree::records::Claim, tavor},
+    mode::{memfree, memfree::records::DbRecord, tavor},
     qp::{geometry::Geometry, QpParts},
 };
 use ib_core::{
@@ -28,10 +28,10 @@ mod sizes;
 const QPN: u32 = 0x408;
 
 const LIMITS: Limits = Limits {
-    send_segments: 60,
-    send_request_size: 1008,
-    recv_segments: 60,
-    recv_request_size: 1008,
+    max_sq_sg: 60,
+    max_sq_desc_size: 1008,
+    max_rq_sg: 60,
+    max_rq_desc_size: 1008,
     log_uar_megabytes: 3,
     features: 1 << 6,
     qp_entry_size: 256,
@@ -53,7 +53,7 @@ const BOTH: [Kind; 2] = [Kind::Tavor, Kind::MemFree];
 
 /// Two doorbell records, whose tags are their numbers.
 struct Records {
-    claims: [Claim; 2],
+    claims: [DbRecord; 2],
     words: Slots,
 }
 
@@ -61,7 +61,7 @@ impl Records {
     fn new() -> Result<Self> {
         let page = QueueMemory::without_card(PAGE_SIZE)?;
         Ok(Self {
-            claims: [Claim::new(&page, 0, 0)?, Claim::new(&page, 1, 1)?],
+            claims: [DbRecord::new(&page, 0, 0)?, DbRecord::new(&page, 1, 1)?],
             words: Slots::new(&page, Shape::new(2, 8))?,
         })
     }

@@ -51,7 +51,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
         max_cqs: basics.cqs(),
         max_qps: tables.qp.entries - limits.reserved_qps(),
         max_srqs: tables.srq.entries.saturating_sub(limits.reserved_srqs()),
-        max_queue_depth: mode.usable_depth(limits.queue_size()),
+        max_queue_depth: mode.usable_depth(limits.max_wqes()),
         max_read_segments: geometry::max_segments(limits),
         max_srq: QueueSize {
             depth: flag(
@@ -195,7 +195,7 @@ impl ContextOps for Context {
             key: request.lkey,
             uar: self.uar.get(),
             record: self.records.map(&hca.commands, Wish::Srq(spec), &given)?[0],
-            fault_eq: hca.fault_eq(),
+            async_eq: hca.async_eq(),
         };
         let lease = KBox::new(
             (region, hca.mode.back(Object::Srq, id.get())?, id),

@@ -21,7 +21,7 @@ use kernel::{
 };
 use kernel_ext::{
     dma::Coherent,
-    pci::{Function, Setback, Step},
+    pci::{Function, ProbeError, Step},
     print::may_log,
     sync::Completion,
     trace,
@@ -32,7 +32,7 @@ const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(10);
 
 commands! {
     /// Does nothing, as soon as it can.
-    struct Nop = (0x031, "NOP") -> (), |_| Request::NONE.on(0x1f);
+    struct Nop = (0x031, "NOP") -> (), |_| Request::NONE.in_modifier(0x1f);
 }
 
 /// The way to a card's firmware. Only the methods that say so work in atomic context.
@@ -74,7 +74,7 @@ impl Commands {
         function: &Arc<Function>,
         family: Family,
         events: EventSink,
-    ) -> Result<Arc<Self>, Setback> {
+    ) -> Result<Arc<Self>, ProbeError> {
         const ALLOCATE: &str = "allocate the mailboxes";
         reset(function, family)?;
         function.start_dma();
@@ -221,7 +221,13 @@ impl Commands {
             Err(Failure::Refused(status)) => Some(status.0),
             Err(Failure::TimedOut | Failure::Stopped) => None,
         };
-        trace::firmware_command(self.device(), C::NAME, C::OPCODE, request.target, status);
+        trace::firmware_command(
+            self.device(),
+            C::NAME,
+            C::OPCODE,
+            request.in_modifier,
+            status,
+        );
         outcome
     }
 
@@ -255,8 +261,8 @@ impl Commands {
         let token = channel.uses_events.then(|| self.expect_event());
         channel.register.post(&Posting {
             opcode,
-            variant: request.variant,
-            target: request.target,
+            op_modifier: request.op_modifier,
+            in_modifier: request.in_modifier,
             input,
             output,
             token,
@@ -309,8 +315,8 @@ impl Commands {
         dev_err!(self.device(), "{cause}; stopping the card\n");
         // This alone keeps the card out of memory, even if it cannot be reset.
         self.function.stop_dma();
-        if let Err(setback) = reset(&self.function, self.family) {
-            setback.report(self.device());
+        if let Err(error) = reset(&self.function, self.family) {
+            error.report(self.device());
         }
         self.events.report(Event::Fatal);
         self.function.request_restart();

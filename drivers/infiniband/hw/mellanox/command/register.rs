@@ -11,7 +11,7 @@ const BASE: u64 = 0x8_0680;
 
 const INPUT_HIGH: usize = 0x00;
 const INPUT_LOW: usize = 0x04;
-const TARGET: usize = 0x08;
+const IN_MODIFIER: usize = 0x08;
 const OUTPUT_HIGH: usize = 0x0c;
 const OUTPUT_LOW: usize = 0x10;
 const TOKEN: usize = 0x14;
@@ -30,8 +30,8 @@ const FETCH_TIMEOUT: Delta = Delta::from_secs(10);
 /// A command as the register takes it.
 pub(super) struct Posting {
     pub(super) opcode: u16,
-    pub(super) variant: u8,
-    pub(super) target: u32,
+    pub(super) op_modifier: u8,
+    pub(super) in_modifier: u32,
     pub(super) input: u64,
     pub(super) output: u64,
     /// What the event that ends it carries. Without one, it is polled for.
@@ -80,13 +80,13 @@ impl Register {
         let words = &self.words;
         words.write32::<INPUT_HIGH>((posting.input >> 32) as u32);
         words.write32::<INPUT_LOW>(posting.input as u32);
-        words.write32::<TARGET>(posting.target);
+        words.write32::<IN_MODIFIER>(posting.in_modifier);
         words.write32::<OUTPUT_HIGH>((posting.output >> 32) as u32);
         words.write32::<OUTPUT_LOW>(posting.output as u32);
         words.write32::<TOKEN>(u32::from(posting.token.unwrap_or(POLLED_TOKEN)) << 16);
 
         let event = posting.token.map_or(0, |_| RAISE_EVENT);
-        let operation = (u32::from(posting.variant) << 12) | u32::from(posting.opcode);
+        let operation = (u32::from(posting.op_modifier) << 12) | u32::from(posting.opcode);
         words.write32::<CONTROL>(GO | event | self.toggle | operation);
         Ok(())
     }

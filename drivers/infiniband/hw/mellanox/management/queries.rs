@@ -191,7 +191,7 @@ impl Agent<'_> {
     }
 
     /// The virtual lane of each service level: four bits each, from the top.
-    pub fn lanes(&self) -> Result<u64> {
+    pub fn sl2vl(&self) -> Result<u64> {
         self.get_or_zero(SL_TO_VL_TABLE, 0)
     }
 }

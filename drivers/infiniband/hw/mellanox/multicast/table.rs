@@ -49,7 +49,7 @@ impl Command for Write<'_> {
     type Reply = ();
 
     fn request(&self) -> Request<'_> {
-        Request::mailbox(self).on(self.index)
+        Request::mailbox(self).in_modifier(self.index)
     }
 }
 

@@ -154,7 +154,8 @@ impl Move {
     }
 
     fn request(&self) -> Request<'_> {
-        Request::mailbox(self).on(self.common.number | flag(self.announces_drain, ANNOUNCE))
+        Request::mailbox(self)
+            .in_modifier(self.common.number | flag(self.announces_drain, ANNOUNCE))
     }
 
     /// Makes any move but a reset.

@@ -15,7 +15,7 @@ use kernel::{prelude::*, sync::Arc};
 commands! {
     /// A base of 0 means that there are none.
     struct PlaceSpecialQps { part: u8, base: u32 } = (0x023, "CONF_SPECIAL_QP") -> (),
-        |this| Request::NONE.on(this.base).variant(this.part);
+        |this| Request::NONE.in_modifier(this.base).op_modifier(this.part);
 }
 
 /// A card's QP numbers. Process context.

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    eq::ring::{Width, LAP, POSITION_MASK},
+    eq::ring::{EntrySize, CONS_INDEX_MASK, OWNER},
     qp::XRC_TARGET,
 };
 use ib_core::{
@@ -93,7 +93,7 @@ impl Cqe {
             (false, _) => self.receive(qpn),
         };
         if opcode & IS_SEND == 0 && qpn.get() & XRC_TARGET != 0 {
-            let srq = self.grh_path_and_source_qpn.get() & POSITION_MASK;
+            let srq = self.grh_path_and_source_qpn.get() & CONS_INDEX_MASK;
             work.queue = WorkQueue::Xrc { srq };
         }
         match opcode & OPCODE_MASK {
@@ -163,15 +163,15 @@ impl Cqe {
         self.len.set(other.len.get());
         self.slot.set(other.slot.get());
         (self.checksum_or_syndromes).set(other.checksum_or_syndromes.get());
-        let lap = self.owner_and_opcode.get() & LAP;
-        (self.owner_and_opcode).set(lap | (other.owner_and_opcode.get() & !LAP));
+        let lap = self.owner_and_opcode.get() & OWNER;
+        (self.owner_and_opcode).set(lap | (other.owner_and_opcode.get() & !OWNER));
     }
 }
 
 /// What all the rings that a CQ has in its life have in common.
 pub(crate) struct Home {
     pub(crate) number: u32,
-    pub(crate) width: Width,
+    pub(crate) width: EntrySize,
     /// It starts with the doorbell record.
     pub(crate) record: Arc<QueueMemory>,
     pub(crate) events: Arc<CqEvents>,
@@ -186,8 +186,8 @@ impl Home {
 #[inline(always)]
 fn marked(ring: &Ring<Cqe>, position: u32) -> Option<(&Cqe, u8)> {
     let cqe = ring.first(position);
-    let opcode = cqe.owner_and_opcode.get() ^ flag(ring.is_odd_lap(position), LAP);
-    if opcode & LAP != 0 {
+    let opcode = cqe.owner_and_opcode.get() ^ flag(ring.is_odd_lap(position), OWNER);
+    if opcode & OWNER != 0 {
         return None;
     }
     read_barrier();
@@ -218,7 +218,7 @@ pub(crate) struct CompletionRing {
 impl CompletionRing {
     pub(crate) fn new(home: &Home, memory: &Arc<QueueMemory>, entries: u32) -> Result<Self> {
         let ring: Ring<Cqe> = home.width.ring(memory, entries)?;
-        (0..entries).for_each(|index| ring.first(index).owner_and_opcode.set(LAP));
+        (0..entries).for_each(|index| ring.first(index).owner_and_opcode.set(OWNER));
         Ok(Self {
             ring,
             consumed: 0,
@@ -266,7 +266,7 @@ impl CompletionRing {
     fn consume(&mut self, count: u32) {
         read_barrier();
         self.consumed = self.consumed.wrapping_add(count);
-        self.record.consumed.set(self.consumed & POSITION_MASK);
+        self.record.consumed.set(self.consumed & CONS_INDEX_MASK);
     }
 }
 
@@ -293,7 +293,7 @@ unsafe impl CqRing for CompletionRing {
 
     fn arm(&mut self, notify: Notify) {
         let request = self.events.arming(notify).word();
-        let position = self.consumed & POSITION_MASK;
+        let position = self.consumed & CONS_INDEX_MASK;
         self.record.armed.set(request | position);
         (self.uar).write_pair::<DOORBELL>(request | self.number, position);
     }
@@ -331,7 +331,7 @@ impl Successor for Heir {
                 position.wrapping_add(ahead + 1),
             );
             let cqe = new.ring.first(to);
-            (cqe.owner_and_opcode).set(u8::from(new.ring.is_odd_lap(to)) * LAP);
+            (cqe.owner_and_opcode).set(u8::from(new.ring.is_odd_lap(to)) * OWNER);
             cqe.replace_with(self.old.first(from));
         }
         new.consumed = position;

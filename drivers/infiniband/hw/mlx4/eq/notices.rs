@@ -4,7 +4,7 @@
 
 use crate::{
     caps::{Caps, Feature},
-    port::Lanes,
+    port::Sl2Vl,
 };
 use ib_core::device::{Event, PortEvent};
 use ib_mellanox::{
@@ -37,7 +37,7 @@ const PORT_INFO_CHANGES: [PortEvent; 5] = [
     PortEvent::SmChange,
 ];
 
-pub(crate) struct Notices(pub(crate) Arc<Lanes>);
+pub(crate) struct Notices(pub(crate) Arc<Sl2Vl>);
 
 impl Notices {
     /// A bit for each kind of them to ask the card for.

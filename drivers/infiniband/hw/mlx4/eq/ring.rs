@@ -11,27 +11,27 @@ use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{dma::read_barrier, pci::Mmio};
 
 /// The card flips this bit of an entry's last byte on each lap, starting with it clear.
-pub(crate) const LAP: u8 = 0x80;
+pub(crate) const OWNER: u8 = 0x80;
 
 /// The card knows a consumer's position only modulo this, plus one.
-pub(crate) const POSITION_MASK: u32 = 0xff_ffff;
+pub(crate) const CONS_INDEX_MASK: u32 = 0xff_ffff;
 
 const ENTRY_LEN: usize = 32;
 const ARM: u32 = 1 << 31;
 
-/// The distance between entries. A wide one has its contents in the second half.
+/// The distance between entries. One of 64 bytes has its contents in the second half.
 #[derive(Clone, Copy)]
-pub(crate) enum Width {
-    Narrow = 32,
-    Wide = 64,
+pub(crate) enum EntrySize {
+    Bytes32 = 32,
+    Bytes64 = 64,
 }
 
-impl Width {
-    pub(crate) fn of(is_wide: bool) -> Self {
-        if is_wide {
-            Self::Wide
+impl EntrySize {
+    pub(crate) fn of(has_64_bytes: bool) -> Self {
+        if has_64_bytes {
+            Self::Bytes64
         } else {
-            Self::Narrow
+            Self::Bytes32
         }
     }
 
@@ -55,11 +55,11 @@ impl EventRing {
     pub(crate) fn new(
         memory: &Arc<QueueMemory>,
         entries: u32,
-        width: Width,
+        width: EntrySize,
         doorbell: Mmio<4>,
     ) -> Result<Self> {
         let ring: Ring<Eqe> = width.ring(memory, entries)?;
-        (0..entries).for_each(|index| ring.first(index).owner.set(LAP));
+        (0..entries).for_each(|index| ring.first(index).owner.set(OWNER));
         Ok(Self {
             ring,
             consumed: 0,
@@ -71,7 +71,7 @@ impl EventRing {
     fn publish(&self, arm: u32) {
         read_barrier();
         self.doorbell
-            .write32::<0>(arm | (self.consumed & POSITION_MASK));
+            .write32::<0>(arm | (self.consumed & CONS_INDEX_MASK));
     }
 
     #[cfg(ironband_kunit)]
@@ -93,7 +93,7 @@ impl eq::EventRing for EventRing {
         // A card that never stops must not keep the CPU. Arming brings it back for the rest.
         for _ in 0..self.ring.entries() {
             let eqe = self.ring.first(self.consumed);
-            if (eqe.owner.get() & LAP != 0) != self.ring.is_odd_lap(self.consumed) {
+            if (eqe.owner.get() & OWNER != 0) != self.ring.is_odd_lap(self.consumed) {
                 break;
             }
             read_barrier();

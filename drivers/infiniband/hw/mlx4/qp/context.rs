@@ -72,7 +72,7 @@ pub(crate) fn common(
     poster: Poster,
     [send, recv]: [Shape; 2],
 ) -> Context {
-    let segmented = caps.log_segmented_send();
+    let segmented = caps.log_max_gso();
     let segmented = segmented.filter(|_| spec.options.segmentation_offload);
     let (uar, privileges, prefetches) = match poster {
         Poster::Kernel => (KERNEL_UAR, FAST_REGISTRATION, true),

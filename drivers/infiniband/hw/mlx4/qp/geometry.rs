@@ -28,12 +28,12 @@ pub(super) const fn headroom(stride: usize) -> u32 {
 
 /// The most requests that a queue can be made for.
 pub(crate) fn max_depth(caps: &Caps) -> u32 {
-    caps.queue_size().saturating_sub(headroom(PREFETCH_CHUNK))
+    caps.max_wqes().saturating_sub(headroom(PREFETCH_CHUNK))
 }
 
 /// The most segments that a request can be made for.
 pub(crate) fn max_segments(caps: &Caps) -> u32 {
-    caps.send_segments.min(caps.recv_segments).into()
+    caps.max_sq_sg.min(caps.max_rq_sg).into()
 }
 
 pub(crate) struct Geometry {
@@ -56,10 +56,10 @@ impl Geometry {
         let send_len = (overhead + spec.send.segments as usize * UNIT)
             .max(datagram::inline_request_len(spec.options.inline_len));
         let recv_len = spec.recv.segments as usize * UNIT;
-        let max_send_len = MAX_REQUEST_LEN.min(caps.send_request_size.into());
+        let max_send_len = MAX_REQUEST_LEN.min(caps.max_sq_desc_size.into());
         if send_len > max_send_len
-            || recv_len > caps.recv_request_size.into()
-            || spec.send.segments + extra_segments > caps.send_segments.into()
+            || recv_len > caps.max_rq_desc_size.into()
+            || spec.send.segments + extra_segments > caps.max_sq_sg.into()
         {
             return Err(EINVAL);
         }

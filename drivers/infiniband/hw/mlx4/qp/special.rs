@@ -8,7 +8,7 @@ use super::{
     geometry::PREFETCH_CHUNK,
     send::{units_for_inline, write_inline, SendQueue},
 };
-use crate::port::Lanes;
+use crate::port::Sl2Vl;
 use ib_core::driver::{RawSend, SendRing};
 use ib_mellanox::{
     flag,
@@ -31,11 +31,11 @@ pub(super) const OVERHEAD: usize = PREFETCH_CHUNK
 pub(crate) struct SpecialRing {
     queue: SendQueue,
     special: Arc<Special>,
-    lanes: Arc<Lanes>,
+    lanes: Arc<Sl2Vl>,
 }
 
 impl SpecialRing {
-    pub(crate) fn new(queue: SendQueue, special: &Arc<Special>, lanes: &Arc<Lanes>) -> Self {
+    pub(crate) fn new(queue: SendQueue, special: &Arc<Special>, lanes: &Arc<Sl2Vl>) -> Self {
         Self {
             queue,
             special: special.clone(),

@@ -4,7 +4,7 @@
 
 use crate::{
     cq::ring::{CompletionRing, Home},
-    eq::ring::{EventRing, Width},
+    eq::ring::{EntrySize, EventRing},
 };
 use ib_core::{
     driver::CqRing,
@@ -22,7 +22,7 @@ use kernel::{prelude::*, sync::Arc};
 use kernel_ext::pci::Mmio;
 
 const ENTRIES: u32 = 8;
-const WIDTHS: [Width; 2] = [Width::Narrow, Width::Wide];
+const WIDTHS: [EntrySize; 2] = [EntrySize::Bytes32, EntrySize::Bytes64];
 
 /// The card's side of either ring.
 struct Producer {
@@ -31,7 +31,7 @@ struct Producer {
 }
 
 impl Producer {
-    fn new(memory: &Arc<QueueMemory>, entries: u32, width: Width) -> Result<Self> {
+    fn new(memory: &Arc<QueueMemory>, entries: u32, width: EntrySize) -> Result<Self> {
         let slots = Slots::new(memory, width.shape(entries))?;
         Ok(Self { slots, written: 0 })
     }
@@ -52,7 +52,7 @@ struct Cq {
 }
 
 impl Cq {
-    fn new(width: Width) -> Result<Self> {
+    fn new(width: EntrySize) -> Result<Self> {
         let memory = QueueMemory::without_card(width.shape(ENTRIES).end())?;
         let (events, uar) = (unheard_events()?, uar()?);
         let home = Home {
@@ -122,7 +122,7 @@ mod suite {
 
     #[test]
     fn immediate_data_keeps_its_order() -> Result {
-        let mut cq = Cq::new(Width::Narrow)?;
+        let mut cq = Cq::new(EntrySize::Bytes32)?;
         cq.card.write([1, 0x0102_0304, 0, 0, 0, 44, 0, 0x02]);
         let work = cq.next().ok_or(ENOENT)?;
         assert_eq!((work.immediate, work.pkey_index), (Some([1, 2, 3, 4]), 0));
@@ -131,7 +131,7 @@ mod suite {
 
     #[test]
     fn checksums_are_good_only_if_the_card_says_so() -> Result {
-        let mut cq = Cq::new(Width::Narrow)?;
+        let mut cq = Cq::new(EntrySize::Bytes32)?;
         for (flags, sum, is_good) in [
             (0x0000_0004, 0x1234, true),
             (0x1400_0000, 0xffff, true),
@@ -148,7 +148,7 @@ mod suite {
 
     #[test]
     fn sends_and_failures_are_decoded() -> Result {
-        let mut cq = Cq::new(Width::Wide)?;
+        let mut cq = Cq::new(EntrySize::Bytes64)?;
         let send = WorkQueue::Send { slot: 0x1234 };
         for (word, opcode, expected) in [
             (0x1234_7701, 0x4a, (send, Status::Success, 0)),
@@ -185,7 +185,7 @@ mod suite {
 
     #[test]
     fn arming_names_the_position_and_the_next_event() -> Result {
-        let mut cq = Cq::new(Width::Narrow)?;
+        let mut cq = Cq::new(EntrySize::Bytes32)?;
         cq.receive(1, 0);
         cq.next();
         for (events, notify, request) in [

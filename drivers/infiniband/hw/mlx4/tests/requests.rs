@@ -5,7 +5,7 @@
 use super::sizes::geometry;
 use crate::{
     ah,
-    port::Lanes,
+    port::Sl2Vl,
     qp::{connected::ConnectedRing, datagram::DatagramRing, send::SendQueue, special::SpecialRing},
 };
 use ib_core::{
@@ -31,7 +31,7 @@ fn sender(kind: QpKind, can_segment: bool) -> Result<(Poster, Slots, Arc<Uar>)> 
     let geometry = geometry(kind, [(4, 2), (1, 1)], can_segment)?;
     let (memory, uar) = (QueueMemory::without_card(geometry.memory_len())?, uar()?);
     let queue = SendQueue::new(&memory, &geometry, Qpn::from_low_bits(0x208), KEY, &uar)?;
-    let lanes = Arc::new(Lanes::default(), GFP_KERNEL)?;
+    let lanes = Arc::new(Sl2Vl::default(), GFP_KERNEL)?;
     lanes.set(PORT, 0x0005_f000_0000_0000);
     let ring: KBox<dyn SendRing> = match special(kind)? {
         None if kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,

@@ -13,10 +13,10 @@ use kernel::prelude::*;
 
 const CAPS: Caps = Caps {
     limits: Limits {
-        send_segments: 62,
-        send_request_size: 1008,
-        recv_segments: 32,
-        recv_request_size: 512,
+        max_sq_sg: 62,
+        max_sq_desc_size: 1008,
+        max_rq_sg: 32,
+        max_rq_desc_size: 512,
         qp_entry_size: 256,
         eq_entry_size: 64,
         cq_entry_size: 64,

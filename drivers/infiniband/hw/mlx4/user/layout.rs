@@ -4,7 +4,7 @@
 
 use crate::{
     caps::{Caps, Feature},
-    eq::ring::Width,
+    eq::ring::EntrySize,
     qp::geometry::PREFETCH_CHUNK,
     srq::MIN_STRIDE,
 };
@@ -30,7 +30,7 @@ const RECV_RECORD_LEN: u64 = 4;
 const MAX_STRIDE: usize = UNIT << 7;
 
 pub(crate) fn cq(caps: &Caps, capacity: u32) -> Shape {
-    Width::of(caps.has(Feature::WideCqEntries)).shape(entries_for(capacity))
+    EntrySize::of(caps.has(Feature::Cqe64)).shape(entries_for(capacity))
 }
 
 pub(crate) fn srq(size: QueueSize) -> Result<Shape> {
@@ -45,7 +45,7 @@ pub(crate) fn qp(caps: &Caps, spec: &QpSpec, request: &abi::CreateQp) -> Result<
     let stride = 1usize
         .checked_shl(request.log_sq_stride.into())
         .ok_or(EINVAL)?;
-    let max_stride = usize::from(caps.send_request_size)
+    let max_stride = usize::from(caps.max_sq_desc_size)
         .next_power_of_two()
         .min(MAX_STRIDE);
     let receives = spec.srq.is_none() && !spec.kind.is_xrc();
@@ -54,7 +54,7 @@ pub(crate) fn qp(caps: &Caps, spec: &QpSpec, request: &abi::CreateQp) -> Result<
         flag(receives, spec.recv.segments as usize).next_power_of_two() * UNIT,
     );
     recv.entries = flag(receives, recv.entries);
-    if entries > caps.queue_size()
+    if entries > caps.max_wqes()
         || !(PREFETCH_CHUNK..=max_stride).contains(&stride)
         || receives != (spec.recv.depth > 0)
         || (receives && spec.recv.segments == 0)

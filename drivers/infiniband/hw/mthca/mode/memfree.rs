@@ -32,7 +32,7 @@ use ib_mellanox::{
     srq::{self, Counter},
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio, Setback, Step};
+use kernel_ext::pci::{Function, Mmio, ProbeError, Step};
 
 mod icm;
 pub(crate) mod queues;
@@ -120,7 +120,7 @@ fn enable_attached_memory(commands: &Arc<Commands>) -> Result<Option<Undo<Disabl
 }
 
 impl MemFree {
-    pub(crate) fn start(commands: &Arc<Commands>, variant: Variant) -> Result<Self, Setback> {
+    pub(crate) fn start(commands: &Arc<Commands>, variant: Variant) -> Result<Self, ProbeError> {
         let function = commands.function();
         let (firmware, registers) = Info::query(commands).step("identify the firmware")?;
         let attached_memory = enable_attached_memory(commands).step("start the board's memory")?;
@@ -267,7 +267,7 @@ impl Mode for MemFree {
             key: place.key,
             record: place.record,
             log_stride_and_uar: ((place.shape.stride / 16).trailing_zeros() << 29) | place.uar,
-            eq_and_pd: (place.fault_eq << 24) | place.pd,
+            eq_and_pd: (place.async_eq << 24) | place.pd,
         };
         srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, lease)
     }

@@ -25,12 +25,12 @@ use ib_mellanox::{
     layout,
     limits::Limits,
     management::Node,
-    mtt::{Home, Mtt, Translation},
+    mtt::{Location, Mtt, Translation},
     objects::Initialised,
     srq,
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::pci::{Function, Mmio, Setback, Step, Window};
+use kernel_ext::pci::{Function, Mmio, ProbeError, Step, Window};
 
 pub(crate) mod queues;
 pub(crate) mod vectors;
@@ -83,7 +83,7 @@ pub(crate) struct Tavor {
 }
 
 impl Tavor {
-    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self, Setback> {
+    pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self, ProbeError> {
         let function = commands.function();
         let disable = Undo::after(commands, &Enable, Disable).step("start the firmware")?;
         let (firmware, place) =
@@ -95,8 +95,8 @@ impl Tavor {
         let (limits, own) = Limits::query::<OwnLimits>(commands).step("read the card's limits")?;
         // These fields mean nothing in this mode.
         let limits = Limits {
-            recv_segments: limits.send_segments,
-            recv_request_size: limits.send_request_size,
+            max_rq_sg: limits.max_sq_sg,
+            max_rq_desc_size: limits.max_sq_desc_size,
             mpt_entry_size: MPT_ENTRY_SIZE,
             features: limits.features & !Limits::IPOIB_CHECKSUM,
             rates: match limits.rates {
@@ -112,9 +112,9 @@ impl Tavor {
             .and_then(|window| Vectors::new(function, window, profile.vectors))
             .step("map the address vectors")?;
         let window = window(function, profile.mtt, &memory).step("map the translation table")?;
-        let home = Home::Card(commands.clone(), profile.mtt, window);
+        let location = Location::Card(commands.clone(), profile.mtt, window);
         let (mtt, firmware_mtts) =
-            Mtt::new(home, limits.reserved_mtts()).step("set up address translation")?;
+            Mtt::new(location, limits.reserved_mtts()).step("set up address translation")?;
         let setup = Setup::new(&limits, &profile);
         Ok(Self {
             basics: Basics::new(function, firmware, limits, profile).step("map the doorbells")?,

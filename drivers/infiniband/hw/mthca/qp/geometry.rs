@@ -24,18 +24,13 @@ const MIN_ENTRIES: u32 = 2;
 const SPECIAL_SEGMENTS: u32 = 2;
 
 pub(crate) fn max_request_len(limits: &Limits) -> usize {
-    MAX_REQUEST_LEN.min(
-        limits
-            .send_request_size
-            .min(limits.recv_request_size)
-            .into(),
-    )
+    MAX_REQUEST_LEN.min(limits.max_sq_desc_size.min(limits.max_rq_desc_size).into())
 }
 
 /// The most segments that a request can be made for.
 pub(crate) fn max_segments(limits: &Limits) -> u32 {
     let room = max_request_len(limits).saturating_sub(size_of::<Link>() + size_of::<Destination>());
-    u32::from(limits.send_segments.min(limits.recv_segments)).min((room / UNIT) as u32)
+    u32::from(limits.max_sq_sg.min(limits.max_rq_sg)).min((room / UNIT) as u32)
 }
 
 pub(crate) struct Geometry {

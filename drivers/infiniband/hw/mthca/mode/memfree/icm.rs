@@ -7,7 +7,7 @@ use ib_mellanox::{
     command::Commands,
     icm::{AuxiliaryArea, Entries, Table, Tables},
     limits::Limits,
-    mtt::{Home, Mtt, Translation},
+    mtt::{Location, Mtt, Translation},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -37,8 +37,8 @@ impl Icm {
         ];
         // In this mode the firmware counts its share in addresses, of which an entry holds several.
         let reserved_mtts = (limits.reserved_mtts() * 8).div_ceil(profile.mtt.entry_size);
-        let home = Home::Host(Table::new(commands, profile.mtt)?);
-        let (mtt, firmware_mtts) = Mtt::new(home, reserved_mtts)?;
+        let location = Location::Host(Table::new(commands, profile.mtt)?);
+        let (mtt, firmware_mtts) = Mtt::new(location, reserved_mtts)?;
         let qps = [profile.qp, profile.qp_extension, profile.rdma];
         Ok(Self {
             qps: tables(&qps, limits.reserved_qps())?,

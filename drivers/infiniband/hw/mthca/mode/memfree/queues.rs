@@ -2,7 +2,7 @@
 
 //! The queues in mem-free mode, in which the card reads their counters from doorbell records.
 
-use super::records::{Claim, CQ_ARM};
+use super::records::{DbRecord, CQ_ARM};
 use crate::{
     cq::ring::{CqDoorbell, CqParts},
     eq::ring::EqDoorbell,
@@ -77,7 +77,7 @@ impl CqDoorbell for Cq {
     }
 }
 
-pub(crate) fn cq_doorbell(arm: &Claim, position: &Claim) -> Result<impl CqDoorbell> {
+pub(crate) fn cq_doorbell(arm: &DbRecord, position: &DbRecord) -> Result<impl CqDoorbell> {
     let (arm, position) = (arm.cells()?, position.cells()?);
     Ok(Cq { arm, position })
 }
@@ -113,7 +113,7 @@ impl SendMode for Sends {
 }
 
 /// Gives every slot a fixed size and link, and ends its list wherever a request may end.
-fn receive_ring(parts: &QpParts, record: &Claim) -> Result<ReceiveRing> {
+fn receive_ring(parts: &QpParts, record: &DbRecord) -> Result<ReceiveRing> {
     let (memory, shape) = (&parts.memory, parts.geometry.recv);
     let slots = Slots::new(memory, shape, shape.stride)?;
     slots.link_in_a_circle(0, (parts.geometry.recv_len / size_of::<Unit>()) as u32);
@@ -125,7 +125,7 @@ fn receive_ring(parts: &QpParts, record: &Claim) -> Result<ReceiveRing> {
     Ok(ReceiveRing::new(lists, record.cells()?, parts.key))
 }
 
-pub(crate) fn qp_rings(parts: &QpParts, send: &Claim, recv: &Claim) -> Result<Rings> {
+pub(crate) fn qp_rings(parts: &QpParts, send: &DbRecord, recv: &DbRecord) -> Result<Rings> {
     let mut rings = Rings {
         send: send::ring(parts, Sends(send.cells()?))?,
         recv: None,

@@ -34,7 +34,7 @@ pub(super) enum Owner {
 }
 
 /// A record that is in use until this is dropped.
-pub(crate) struct Claim {
+pub(crate) struct DbRecord {
     /// How a context names it.
     pub(super) index: u32,
     page: Arc<QueueMemory>,
@@ -43,7 +43,7 @@ pub(crate) struct Claim {
     id: Option<Id>,
 }
 
-impl Claim {
+impl DbRecord {
     /// Gives the record `index`, which lies in `page`, to the queue that `tag` describes.
     pub(crate) fn new(page: &Arc<QueueMemory>, index: u32, tag: u32) -> Result<Self> {
         let whole = Record::<Be64>::new(page, index as usize * RECORD_SIZE % PAGE_SIZE)?;
@@ -63,15 +63,15 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for DbRecord {
     fn drop(&mut self) {
         self.whole.set(0);
     }
 }
 
 pub(super) struct Pair {
-    pub(super) low: Claim,
-    pub(super) high: Claim,
+    pub(super) low: DbRecord,
+    pub(super) high: DbRecord,
 }
 
 impl Pair {
@@ -132,11 +132,11 @@ impl Records {
     }
 
     /// The one record of an SRQ.
-    pub(super) fn take_for_srq(&self, number: u32) -> Result<Claim> {
+    pub(super) fn take_for_srq(&self, number: u32) -> Result<DbRecord> {
         self.claim(End::High, (number << 8) | SHARED_QUEUE)
     }
 
-    fn claim(&self, end: End, tag: u32) -> Result<Claim> {
+    fn claim(&self, end: End, tag: u32) -> Result<DbRecord> {
         let (index, id) = match end {
             End::Low => self.low.take_lowest().map(|id| (id.get(), id)),
             End::High => (self.high.take_lowest()).map(|id| (self.count - 1 - id.get(), id)),
@@ -150,7 +150,7 @@ impl Records {
         if *owner != end {
             return Err(ENOMEM);
         }
-        let mut claim = Claim::new(page.memory(), index, tag)?;
+        let mut claim = DbRecord::new(page.memory(), index, tag)?;
         claim.id = Some(id);
         Ok(claim)
     }
