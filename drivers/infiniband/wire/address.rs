@@ -46,15 +46,18 @@ bounded! {
     Psn(u32) in 24 bits
 }
 bounded! {
-    /// How often a reliable QP tries again. For a peer that is not ready, 7 means for ever.
+    /// A retry count or an RNR retry count. For the latter, 7 means for ever.
+    #[doc(alias("retry_cnt", "rnr_retry"))]
     Retries(u8) in 3 bits
 }
 bounded! {
     /// How long a reliable QP waits for an ACK: 4.096 µs times two to this power, and 0 for ever.
+    #[doc(alias = "local_ack_timeout")]
     AckTimeout(u8) in 5 bits
 }
 bounded! {
-    /// The code of how long a peer is to wait for a receive: 1 is 10 µs, and 31 is 492 ms.
+    /// The RNR NAK timer: how long a peer is to wait for a receive. 1 is 10 µs, and 31 is 492 ms.
+    #[doc(alias("min_rnr_timer", "ib_rnr_timeout"))]
     RnrTimer(u8) in 5 bits
 }
 bounded! {
@@ -117,13 +120,13 @@ impl Lid {
     /// Reaches whatever is at the other end of the link.
     pub const PERMISSIVE: Self = Self(0xffff);
 
-    /// Whether it can be a port's.
+    /// Whether the LID can be a port's.
     #[inline]
     pub const fn is_unicast(self) -> bool {
         matches!(self.0, 1..=0xbfff)
     }
 
-    /// Whether it can be a multicast group's.
+    /// Whether the LID can be a multicast group's.
     #[inline]
     pub const fn is_multicast(self) -> bool {
         matches!(self.0, 0xc000..=0xfffe)
@@ -143,12 +146,6 @@ impl Pkey {
     #[inline]
     pub const fn partition(self) -> u16 {
         self.0 & !Self::FULL_MEMBER
-    }
-
-    /// Whether membership is full.
-    #[inline]
-    pub const fn is_full_member(self) -> bool {
-        self.0 & Self::FULL_MEMBER != 0
     }
 
     /// Full membership of the same partition.
@@ -182,6 +179,7 @@ impl Qkey {
 pub struct Guid(pub u64);
 
 /// A global identifier, in wire order: a subnet prefix and a GUID, or a multicast group.
+#[doc(alias = "ib_gid")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
 
@@ -192,19 +190,21 @@ impl Gid {
         Self((((prefix as u128) << 64) | guid.0 as u128).to_be_bytes())
     }
 
-    /// The upper half.
+    /// The subnet prefix, which is the upper half.
+    #[doc(alias = "subnet_prefix")]
     #[inline]
     pub const fn prefix(self) -> u64 {
         (u128::from_be_bytes(self.0) >> 64) as u64
     }
 
     /// The lower half, which is 0 in an unused table entry.
+    #[doc(alias = "interface_id")]
     #[inline]
     pub const fn guid(self) -> Guid {
         Guid(u128::from_be_bytes(self.0) as u64)
     }
 
-    /// Whether it names a multicast group.
+    /// Whether the GID is an MGID.
     #[inline]
     pub const fn is_multicast(self) -> bool {
         self.0[0] == 0xff

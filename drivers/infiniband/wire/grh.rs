@@ -7,6 +7,7 @@ use zerocopy::{byteorder::big_endian::U32, transmute_ref};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The header of a packet that is addressed by GID.
+#[doc(alias = "ib_grh")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Grh {
@@ -35,13 +36,13 @@ impl Grh {
         FlowLabel::from_low_bits(self.version_class_and_flow.get())
     }
 
-    /// The sender.
+    /// The source GID.
     #[inline]
     pub fn sgid(&self) -> Gid {
         Gid(self.sgid)
     }
 
-    /// The port or group that it is for.
+    /// The destination GID: a port's, or a group's.
     #[inline]
     pub fn dgid(&self) -> Gid {
         Gid(self.dgid)

@@ -35,6 +35,7 @@ macro_rules! coded {
 
 coded! {
     /// The largest payload of a packet.
+    #[doc(alias = "ib_mtu")]
     Mtu {
         /// 256 bytes.
         Bytes256 = 1,
@@ -59,6 +60,7 @@ impl Mtu {
 
 coded! {
     /// A port's logical state.
+    #[doc(alias = "ib_port_state")]
     PortState {
         /// No link.
         Down = 1,
@@ -75,6 +77,7 @@ coded! {
 
 coded! {
     /// How many lanes a link uses.
+    #[doc(alias = "ib_port_width")]
     LinkWidth {
         /// One.
         X1 = 1,
@@ -104,6 +107,7 @@ impl LinkWidth {
 
 coded! {
     /// The speed of one lane, coded as in the verbs.
+    #[doc(alias = "ib_port_speed")]
     LinkSpeed {
         /// 2.5 Gb/s.
         Sdr = 1,
@@ -134,6 +138,7 @@ impl LinkSpeed {
 }
 
 /// The rate that a sender must not exceed on a path, coded as in path records.
+#[doc(alias = "ib_rate")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rate(u8);
 

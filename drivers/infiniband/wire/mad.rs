@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all management datagrams have in common.
+//! What all management datagrams (MADs) have in common.
 
 use zerocopy::{
     byteorder::big_endian::{U16, U32, U64},
@@ -9,6 +9,7 @@ use zerocopy::{
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The size of a management datagram.
+#[doc(alias = "IB_MGMT_MAD_SIZE")]
 pub const MAD_LEN: usize = 256;
 
 /// The size of the common header.
@@ -24,16 +25,20 @@ pub const BASE_VERSION: u8 = 1;
 pub type Mad = [u8; MAD_LEN];
 
 /// A management class.
+#[doc(alias = "mgmt_class")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct Class(pub u8);
 
 impl Class {
     /// Subnet management, routed by LID.
+    #[doc(alias = "IB_MGMT_CLASS_SUBN_LID_ROUTED")]
     pub const SM_LID_ROUTED: Self = Self(0x01);
     /// Subnet administration.
+    #[doc(alias = "IB_MGMT_CLASS_SUBN_ADM")]
     pub const SA: Self = Self(0x03);
     /// Performance management.
+    #[doc(alias = "IB_MGMT_CLASS_PERF_MGMT")]
     pub const PERFORMANCE: Self = Self(0x04);
     /// Baseboard management.
     pub const BASEBOARD: Self = Self(0x05);
@@ -46,27 +51,30 @@ impl Class {
     /// The boot information service.
     pub const BOOT_INFORMATION: Self = Self(0x12);
     /// Subnet management, routed by a list of ports.
+    #[doc(alias = "IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE")]
     pub const SM_DIRECTED: Self = Self(0x81);
 
-    /// Whether it belongs on QP0.
+    /// Whether the class belongs on QP0.
     #[inline]
     pub const fn is_subnet_management(self) -> bool {
         matches!(self, Self::SM_LID_ROUTED | Self::SM_DIRECTED)
     }
 
-    /// Whether vendors share it, and tell their datagrams apart by an OUI.
+    /// Whether vendors share the class, and tell their MADs apart by an OUI.
     #[inline]
     pub const fn has_oui(self) -> bool {
         matches!(self.0, 0x30..=0x4f)
     }
 
-    /// Whether its datagrams have an RMPP header.
+    /// Whether the class's MADs have an RMPP header.
+    #[doc(alias = "ib_is_mad_class_rmpp")]
     #[inline]
     pub const fn has_rmpp(self) -> bool {
         self.data_offset() > HEADER_LEN
     }
 
     /// The size of the headers that each segment of a message repeats.
+    #[doc(alias = "ib_get_mad_data_offset")]
     #[inline]
     pub const fn data_offset(self) -> usize {
         match self {
@@ -115,7 +123,7 @@ impl Method {
         Self(self.0 ^ Self::RESPONSE_BIT)
     }
 
-    /// Its bit in a mask of methods.
+    /// The method's bit in a method mask.
     #[inline]
     pub const fn bit(self) -> u128 {
         1 << (self.0 & !Self::RESPONSE_BIT)
@@ -125,10 +133,12 @@ impl Method {
 /// The status of a response to a method and attribute that nobody implements.
 pub const STATUS_UNSUPPORTED: u16 = 0x000c;
 
-/// The bit of a directed-route SMP's status that says that it is on its way back.
+/// The direction bit (D) in a directed-route SMP's status, which is set on the way back.
+#[doc(alias = "IB_SMP_DIRECTION")]
 pub const STATUS_RETURNING: u16 = 0x8000;
 
-/// The common header.
+/// The common MAD header.
+#[doc(alias = "ib_mad_hdr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Header {
@@ -146,11 +156,13 @@ pub struct Header {
     pub class_specific: U16,
     /// The transaction id, which a response copies from its request.
     pub tid: U64,
-    /// What the method acts on.
+    /// The attribute ID: what the method acts on.
+    #[doc(alias = "attr_id")]
     pub attribute: U16,
     /// Zero.
     pub reserved: U16,
-    /// Which instance of the attribute.
+    /// The attribute modifier: which instance of the attribute.
+    #[doc(alias = "attr_mod")]
     pub modifier: U32,
 }
 
@@ -203,7 +215,8 @@ impl Header {
         mad
     }
 
-    /// Whether it goes to whoever chose its transaction id.
+    /// Whether the MAD goes to whoever chose its transaction id.
+    #[doc(alias = "ib_response_mad")]
     #[inline]
     pub fn is_response(&self) -> bool {
         self.method.has_response_bit()
@@ -211,7 +224,8 @@ impl Header {
             || (self.class == Class::BASEBOARD && self.modifier.get() & 1 != 0)
     }
 
-    /// Whether a receiver may act on it at all.
+    /// Whether a receiver may act on the MAD at all.
+    #[doc(alias = "validate_mad")]
     pub fn is_well_formed(&self) -> bool {
         const CLASS_PORT_INFO: u16 = 1;
         self.base_version == BASE_VERSION
@@ -235,8 +249,9 @@ pub fn oui(mad: &Mad) -> [u8; 3] {
     [mad[37], mad[38], mad[39]]
 }
 
-/// The answer to `request` when nobody takes it. Only a Get or a Set has one.
-pub fn refusal(request: &Mad) -> Option<Mad> {
+/// The response to `request` when no agent takes it. Only a Get or a Set has one.
+#[doc(alias = "generate_unmatched_resp")]
+pub fn unsupported_response(request: &Mad) -> Option<Mad> {
     let mut answer = *request;
     let header = Header::of_mut(&mut answer);
     if !matches!(header.method, Method::GET | Method::SET) {

@@ -21,14 +21,15 @@ const UD_SEND_ONLY_WITH_IMMEDIATE: u32 = 0x65;
 /// The size of a datagram's headers with a global route and immediate data.
 pub const MAX_HEADERS_LEN: usize = LRH_LEN + GRH_LEN + BTH_LEN + DETH_LEN + IMMEDIATE_LEN;
 
-/// The virtual lane of subnet management, which no other packet may take.
+/// VL15, the virtual lane of subnet management, which no other packet may take.
 pub const MANAGEMENT_LANE: u8 = 15;
 
-/// What a datagram's headers say.
+/// The fields of a UD packet's LRH, GRH, BTH and DETH.
+#[doc(alias = "ib_ud_header")]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Datagram {
+pub struct UdHeader {
     /// The virtual lane of the first link, in the low four bits.
-    pub lane: u8,
+    pub vl: u8,
     /// The service level.
     pub sl: ServiceLevel,
     /// The destination's LID.
@@ -36,7 +37,7 @@ pub struct Datagram {
     /// The source's LID.
     pub slid: Lid,
     /// The global route header, if any.
-    pub global: Option<Global>,
+    pub global: Option<GrhFields>,
     /// Whether the receiver is asked for an event.
     pub solicited: bool,
     /// The partition.
@@ -53,9 +54,10 @@ pub struct Datagram {
     pub immediate: Option<[u8; IMMEDIATE_LEN]>,
 }
 
-/// What a global route header says.
+/// The fields of a GRH that its sender chooses.
+#[doc(alias = "ib_unpacked_grh")]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Global {
+pub struct GrhFields {
     /// The traffic class.
     pub traffic_class: u8,
     /// The flow label.
@@ -69,12 +71,12 @@ pub struct Global {
 }
 
 /// Headers as they go on the wire.
-pub struct Headers {
+pub struct PackedHeader {
     bytes: [u8; MAX_HEADERS_LEN],
     len: usize,
 }
 
-impl Headers {
+impl PackedHeader {
     /// The bytes, a multiple of four.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
@@ -90,13 +92,14 @@ impl Headers {
     }
 }
 
-impl Datagram {
+impl UdHeader {
     /// Builds the headers for a payload of `payload_len` bytes, unless no MTU is that large.
-    pub fn headers(&self, payload_len: u32) -> Option<Headers> {
+    #[doc(alias = "ib_ud_header_pack")]
+    pub fn headers(&self, payload_len: u32) -> Option<PackedHeader> {
         if payload_len > Mtu::Bytes4096.bytes() {
             return None;
         }
-        let padding = payload_len.wrapping_neg() % 4;
+        let padding = payload_len.next_multiple_of(4) - payload_len;
         let (opcode, headers_len) = match self.immediate {
             None => (UD_SEND_ONLY, BTH_LEN + DETH_LEN),
             Some(_) => (
@@ -110,28 +113,34 @@ impl Datagram {
             Some(_) => (NEXT_IS_GRH, LRH_LEN + GRH_LEN),
         };
         let packet_words = (routes_len as u32 + transport_len) / 4;
-        let mut out = Headers {
+        let mut out = PackedHeader {
             bytes: [0; MAX_HEADERS_LEN],
             len: 0,
         };
 
-        let (lane, sl) = (u32::from(self.lane), u32::from(self.sl.get()));
-        out.push_word((lane << 28) | (sl << 20) | (next << 16) | u32::from(self.dlid.0));
+        // LRH
+        let vl = u32::from(self.vl);
+        let sl = u32::from(self.sl.get());
+        out.push_word((vl << 28) | (sl << 20) | (next << 16) | u32::from(self.dlid.0));
         out.push_word((packet_words << 16) | u32::from(self.slid.0));
 
         if let Some(global) = &self.global {
-            let (class, hops) = (u32::from(global.traffic_class), u32::from(global.hop_limit));
+            let class = u32::from(global.traffic_class);
+            let hops = u32::from(global.hop_limit);
             out.push_word((GRH_VERSION << 28) | (class << 20) | global.flow_label.get());
             out.push_word((transport_len << 16) | (GRH_NEXT_IS_BTH << 8) | hops);
             out.push(&global.sgid.0);
             out.push(&global.dgid.0);
         }
 
-        let (solicited, pkey) = (u32::from(self.solicited), u32::from(self.pkey.0));
+        // BTH
+        let solicited = u32::from(self.solicited);
+        let pkey = u32::from(self.pkey.0);
         out.push_word((opcode << 24) | (solicited << 23) | (padding << 20) | pkey);
         out.push_word(self.remote_qpn.get());
         out.push_word(self.psn.get());
 
+        // DETH
         out.push_word(self.qkey.0);
         out.push_word(self.source_qpn.get());
         if let Some(immediate) = &self.immediate {

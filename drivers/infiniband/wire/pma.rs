@@ -17,12 +17,12 @@ const DATA_OFFSET: usize = 64;
 
 /// Something that a performance management agent can be asked for.
 pub trait Attribute: FromBytes + Sized {
-    /// Its attribute ID.
+    /// The attribute ID.
     const ID: u16;
-    /// Whether its second byte chooses a port.
+    /// Whether the attribute's second byte is PortSelect.
     const SELECTS_PORT: bool = true;
 
-    /// The request that gets it for `port`.
+    /// The Get for the attribute of `port`.
     fn request(port: PortNum) -> Mad {
         let header = Header::new(Class::PERFORMANCE, CLASS_VERSION, Method::GET, Self::ID);
         let mut mad = header.to_mad();
@@ -32,7 +32,7 @@ pub trait Attribute: FromBytes + Sized {
         mad
     }
 
-    /// Reads it from `reply`, unless that reports an error.
+    /// Reads the attribute from `reply`, unless that reports an error.
     fn from_reply(reply: &Mad) -> Option<Self> {
         let (attribute, _) = Self::read_from_prefix(&reply[DATA_OFFSET..]).ok()?;
         (Header::of(reply).status.get() == 0).then_some(attribute)
@@ -61,50 +61,51 @@ impl ClassPortInfo {
         self.capabilities.get() & (Self::EXTENDED_WIDTH | Self::EXTENDED_WIDTH_WITHOUT_IETF) != 0
     }
 
-    /// Whether those count unicast and multicast packets too.
-    pub fn has_cast_counters(&self) -> bool {
+    /// Whether [`PortCountersExtended`] counts unicast and multicast packets too.
+    pub fn has_ietf_counters(&self) -> bool {
         self.capabilities.get() & Self::EXTENDED_WIDTH != 0
     }
 }
 
 /// The counters that every port has. They stop at their largest value.
+#[doc(alias = "ib_pma_portcounters")]
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct PortCounters {
-    _selectors: [u8; 4],
+    _port_and_counter_select: [u8; 4],
     /// Minor errors on a lane.
     pub symbol_errors: U16,
     /// Times that the link recovered from an error.
     pub link_error_recoveries: u8,
     /// Times that it did not, and went down.
-    pub link_downs: u8,
+    pub link_downed: u8,
     /// Packets that came with an error.
-    pub receive_errors: U16,
+    pub rcv_errors: U16,
     /// Packets that came marked as bad.
-    pub receive_remote_physical_errors: U16,
+    pub rcv_remote_physical_errors: U16,
     /// Packets that a switch could not forward.
-    pub receive_switch_relay_errors: U16,
+    pub rcv_switch_relay_errors: U16,
     /// Packets that were not sent because the port was down or congested.
-    pub transmit_discards: U16,
+    pub xmit_discards: U16,
     /// Packets that a filter kept from being sent.
-    pub transmit_constraint_errors: u8,
+    pub xmit_constraint_errors: u8,
     /// Packets that a filter kept from being received.
-    pub receive_constraint_errors: u8,
-    _more_selectors: u8,
+    pub rcv_constraint_errors: u8,
+    _counter_select2: u8,
     threshold_errors: u8,
     _qp1_drops: U16,
     /// Subnet management packets for which there was no buffer.
-    pub vl15_drops: U16,
+    pub vl15_dropped: U16,
     /// Data sent, in units of four bytes.
-    pub transmit_data: U32,
+    pub xmit_data: U32,
     /// Data received, in units of four bytes.
-    pub receive_data: U32,
+    pub rcv_data: U32,
     /// Packets sent.
-    pub transmit_packets: U32,
+    pub xmit_packets: U32,
     /// Packets received.
-    pub receive_packets: U32,
+    pub rcv_packets: U32,
     /// Ticks in which there was data to send, and none was sent.
-    pub transmit_wait: U32,
+    pub xmit_wait: U32,
 }
 
 const _: () = assert!(size_of::<PortCounters>() == 44);
@@ -126,26 +127,27 @@ impl PortCounters {
 }
 
 /// The traffic counters in 64 bits.
+#[doc(alias = "ib_pma_portcounters_ext")]
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct PortCountersExtended {
-    _selectors: [u8; 8],
+    _port_and_counter_select: [u8; 8],
     /// Data sent, in units of four bytes.
-    pub transmit_data: U64,
+    pub xmit_data: U64,
     /// Data received, in units of four bytes.
-    pub receive_data: U64,
+    pub rcv_data: U64,
     /// Packets sent.
-    pub transmit_packets: U64,
+    pub xmit_packets: U64,
     /// Packets received.
-    pub receive_packets: U64,
+    pub rcv_packets: U64,
     /// Unicast packets sent.
-    pub unicast_transmit_packets: U64,
+    pub unicast_xmit_packets: U64,
     /// Unicast packets received.
-    pub unicast_receive_packets: U64,
+    pub unicast_rcv_packets: U64,
     /// Multicast packets sent.
-    pub multicast_transmit_packets: U64,
+    pub multicast_xmit_packets: U64,
     /// Multicast packets received.
-    pub multicast_receive_packets: U64,
+    pub multicast_rcv_packets: U64,
 }
 
 const _: () = assert!(size_of::<PortCountersExtended>() == 72);

@@ -30,15 +30,16 @@ const LAST: u8 = 1 << 2;
 /// What a payload length counts of a full segment: the class's own header, and the data.
 const PAYLOAD_LEN: usize = MAD_LEN - RMPP_HEADER_END;
 
+#[doc(alias = "ib_rmpp_hdr")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct RmppHeader {
     version: u8,
-    kind: u8,
-    time_and_flags: u8,
+    rmpp_type: u8,
+    rtime_flags: u8,
     status: u8,
-    segment: U32,
-    length_or_window: U32,
+    seg_num: U32,
+    paylen_newwin: U32,
 }
 
 const _: () = assert!(HEADER_LEN + size_of::<RmppHeader>() == RMPP_HEADER_END);
@@ -52,14 +53,14 @@ struct Layout {
 }
 
 impl RmppHeader {
-    fn new(kind: u8, segment: u32, length_or_window: u32) -> Self {
+    fn new(rmpp_type: u8, seg_num: u32, paylen_newwin: u32) -> Self {
         Self {
             version: VERSION,
-            kind,
-            time_and_flags: ACTIVE,
+            rmpp_type,
+            rtime_flags: ACTIVE,
             status: 0,
-            segment: U32::new(segment),
-            length_or_window: U32::new(length_or_window),
+            seg_num: U32::new(seg_num),
+            paylen_newwin: U32::new(paylen_newwin),
         }
     }
 
@@ -77,24 +78,28 @@ impl RmppHeader {
 /// Whether `mad` is part of a transfer, rather than a message by itself.
 pub fn is_active(mad: &Mad) -> bool {
     let layout: &Layout = transmute_ref!(mad);
-    layout.common.class.has_rmpp() && layout.rmpp.time_and_flags & ACTIVE != 0
+    layout.common.class.has_rmpp() && layout.rmpp.rtime_flags & ACTIVE != 0
 }
 
-/// Why a transfer is given up.
+/// The status of a STOP or an ABORT: why a transfer is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Fault {
+pub enum RmppStatus {
     /// The receiver has no room.
+    #[doc(alias = "IB_MGMT_RMPP_STATUS_RESX")]
     NoResources = 1,
     /// The next segment did not come.
+    #[doc(alias = "IB_MGMT_RMPP_STATUS_T2L")]
     TookTooLong = 118,
     /// The first flag and the segment number disagree.
     BadSegment = 120,
     /// The packet is of no known type.
     BadType = 121,
     /// The window ends before the segment that is acknowledged.
+    #[doc(alias = "IB_MGMT_RMPP_STATUS_W2S")]
     WindowTooSmall = 122,
     /// The segment that is acknowledged cannot have been sent.
+    #[doc(alias = "IB_MGMT_RMPP_STATUS_S2B")]
     SegmentTooBig = 123,
     /// The status does not go with the type.
     BadStatus = 124,
@@ -102,14 +107,14 @@ pub enum Fault {
     BadVersion = 125,
 }
 
-impl Fault {
-    /// The datagram that tells the sender of `received`.
+impl RmppStatus {
+    /// The STOP or ABORT for the sender of `received`.
     pub fn in_reply_to(self, received: &Mad) -> Mad {
-        let kind = match self {
+        let rmpp_type = match self {
             Self::NoResources => STOP,
             _ => ABORT,
         };
-        let mut header = RmppHeader::new(kind, 0, 0);
+        let mut header = RmppHeader::new(rmpp_type, 0, 0);
         header.status = self as u8;
         header.in_reply_to(received)
     }
@@ -121,6 +126,7 @@ pub struct Ack {
     /// All segments up to this one have arrived.
     pub segment: u32,
     /// All segments up to this one may be sent.
+    #[doc(alias = "newwin")]
     pub window: u32,
 }
 
@@ -131,7 +137,7 @@ impl Ack {
         window: 1,
     };
 
-    /// The datagram that tells the sender of `received`.
+    /// The ACK for the sender of `received`.
     pub fn in_reply_to(self, received: &Mad) -> Mad {
         RmppHeader::new(ACK, self.segment, self.window).in_reply_to(received)
     }
@@ -140,7 +146,8 @@ impl Ack {
 /// A piece of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment<'a> {
-    /// Its number, counted from 1.
+    /// The segment number, counted from 1.
+    #[doc(alias = "seg_num")]
     pub number: u32,
     /// Whether the message ends with it.
     pub is_last: bool,
@@ -155,27 +162,28 @@ pub enum Packet<'a> {
     Data(Segment<'a>),
     /// An acknowledgement.
     Ack(Ack),
-    /// The peer has given up.
+    /// A STOP or an ABORT: the peer has given up.
     End,
 }
 
 impl<'a> Packet<'a> {
     /// Checks a datagram for which [`is_active`] holds.
-    pub fn parse(mad: &'a Mad) -> Result<Self, Fault> {
+    pub fn parse(mad: &'a Mad) -> Result<Self, RmppStatus> {
         let Layout { common, rmpp, .. } = transmute_ref!(mad);
         if rmpp.version != VERSION {
-            return Err(Fault::BadVersion);
+            return Err(RmppStatus::BadVersion);
         }
-        let (number, length_or_window) = (rmpp.segment.get(), rmpp.length_or_window.get());
-        match (rmpp.kind, rmpp.status) {
-            (DATA, 0) if (number == 1) != (rmpp.time_and_flags & FIRST != 0) => {
-                Err(Fault::BadSegment)
+        let number = rmpp.seg_num.get();
+        let paylen_newwin = rmpp.paylen_newwin.get();
+        match (rmpp.rmpp_type, rmpp.status) {
+            (DATA, 0) if (number == 1) != (rmpp.rtime_flags & FIRST != 0) => {
+                Err(RmppStatus::BadSegment)
             }
             (DATA, 0) => {
-                let is_last = rmpp.time_and_flags & LAST != 0;
+                let is_last = rmpp.rtime_flags & LAST != 0;
                 let data_offset = common.class.data_offset();
                 let start = if number == 1 { 0 } else { data_offset };
-                let payload_len = match length_or_window as usize {
+                let payload_len = match paylen_newwin as usize {
                     len if is_last => len.min(PAYLOAD_LEN),
                     _ => PAYLOAD_LEN,
                 };
@@ -186,14 +194,14 @@ impl<'a> Packet<'a> {
                     bytes: &mad[start..end],
                 }))
             }
-            (ACK, 0) if length_or_window < number => Err(Fault::WindowTooSmall),
+            (ACK, 0) if paylen_newwin < number => Err(RmppStatus::WindowTooSmall),
             (ACK, 0) => Ok(Self::Ack(Ack {
                 segment: number,
-                window: length_or_window,
+                window: paylen_newwin,
             })),
             (STOP, 1) | (ABORT, 118..=127) => Ok(Self::End),
-            (DATA | ACK | STOP | ABORT, _) => Err(Fault::BadStatus),
-            _ => Err(Fault::BadType),
+            (DATA | ACK | STOP | ABORT, _) => Err(RmppStatus::BadStatus),
+            _ => Err(RmppStatus::BadType),
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Questions to the subnet administrator, and its answers.
+//! Queries to the subnet administrator (SA), and its responses.
 
 use crate::{
     mad::{Class, Header, Mad, Method, MAD_LEN},
@@ -17,7 +17,7 @@ mod path;
 mod service;
 
 pub use multicast::{GroupParams, JoinKind, JoinRequest, JoinState, McMemberRecord};
-pub use path::{IbPathRecord, PathRequest, Quality, PATH_RECORD_LEN};
+pub use path::{IbPathRecord, PathRequest, Qos, PATH_RECORD_LEN};
 pub use service::{ServiceRecord, ServiceRequest};
 
 /// The version of the class.
@@ -28,41 +28,42 @@ pub const WELL_KNOWN_GUID: crate::Guid = crate::Guid(2);
 
 const DATA_LEN: usize = MAD_LEN - Class::SA.data_offset();
 
+#[doc(alias = "ib_sa_mad")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Layout {
     header: Header,
     rmpp: [u8; 12],
     sm_key: U64,
-    record_stride: U16,
+    attr_offset: U16,
     reserved: U16,
     /// A bit for each field of the record that a request means.
-    components: U64,
+    comp_mask: U64,
     record: [u8; DATA_LEN],
 }
 
-/// Why an answer holds no record.
+/// Why a response holds no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum SaError {
     /// No record matches.
     NoRecord,
-    /// The administrator is busy or out of resources, or has left the port that answers.
+    /// The SA is busy or out of resources, or has left the port that answers.
     Busy,
-    /// It rejects the request.
+    /// The SA rejects the request.
     Rejected,
-    /// It reports success, with a record that cannot be.
+    /// The SA reports success, with a record that cannot be.
     Malformed,
 }
 
 /// A request with a transaction id of zero.
-fn request(method: Method, attribute: u16, components: u64, record: [u8; DATA_LEN]) -> Mad {
+fn request(method: Method, attribute: u16, comp_mask: u64, record: [u8; DATA_LEN]) -> Mad {
     transmute!(Layout {
         header: Header::new(Class::SA, CLASS_VERSION, method, attribute),
         rmpp: [0; 12],
         sm_key: U64::ZERO,
-        record_stride: U16::ZERO,
+        attr_offset: U16::ZERO,
         reserved: U16::ZERO,
-        components: U64::new(components),
+        comp_mask: U64::new(comp_mask),
         record,
     })
 }
@@ -72,8 +73,8 @@ fn record_of(mad: &Mad) -> &[u8; DATA_LEN] {
     &layout.record
 }
 
-/// The record of a successful answer about `attribute`.
-fn answer(mad: &Mad, attribute: u16) -> Result<&[u8; DATA_LEN], Refusal> {
+/// The record of a successful response about `attribute`.
+fn response_record(mad: &Mad, attribute: u16) -> Result<&[u8; DATA_LEN], SaError> {
     const BUSY: u16 = 0x0001;
     const NO_RESOURCES: u16 = 0x0100;
     const NO_RECORDS: u16 = 0x0300;
@@ -81,19 +82,20 @@ fn answer(mad: &Mad, attribute: u16) -> Result<&[u8; DATA_LEN], Refusal> {
     let header = Header::of(mad);
     match header.status.get() {
         0 if header.attribute.get() == attribute => Ok(record_of(mad)),
-        0 => Err(Refusal::Malformed),
-        BUSY | NO_RESOURCES | crate::mad::STATUS_UNSUPPORTED => Err(Refusal::Busy),
-        NO_RECORDS => Err(Refusal::NoRecord),
-        _ => Err(Refusal::Rejected),
+        0 => Err(SaError::Malformed),
+        BUSY | NO_RESOURCES | crate::mad::STATUS_UNSUPPORTED => Err(SaError::Busy),
+        NO_RECORDS => Err(SaError::NoRecord),
+        _ => Err(SaError::Rejected),
     }
 }
 
-/// Six bits of value, under two that say how a record's value must compare with it.
+/// Six bits of value, under the two of a selector, which says how a record's value must compare
+/// with it.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
-struct Selected(u8);
+struct WithSelector(u8);
 
-impl Selected {
+impl WithSelector {
     fn exactly(value: u8) -> Self {
         Self(0x80 | value)
     }
@@ -102,8 +104,8 @@ impl Selected {
         self.0 & 0x3f
     }
 
-    fn mtu(self) -> Result<Mtu, Refusal> {
-        Mtu::from_code(self.value()).ok_or(Refusal::Malformed)
+    fn mtu(self) -> Result<Mtu, SaError> {
+        Mtu::from_code(self.value()).ok_or(SaError::Malformed)
     }
 
     /// A rate that is newer than this code is faster than any port that it drives.

@@ -35,6 +35,7 @@ pub mod attribute {
 }
 
 /// A subnet management packet. One that is routed by LID uses no field of the route.
+#[doc(alias = "ib_smp")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Smp {
@@ -43,9 +44,9 @@ pub struct Smp {
     /// The key that the port demands of its manager.
     pub m_key: U64,
     /// The requester, or the permissive LID if the directed part starts there.
-    pub route_slid: U16,
+    pub dr_slid: U16,
     /// The responder, or the permissive LID if the directed part ends there.
-    pub route_dlid: U16,
+    pub dr_dlid: U16,
     reserved: [u8; 28],
     /// The attribute.
     pub data: [u8; 64],
@@ -89,17 +90,18 @@ impl Smp {
 
     /// Sets the hop pointer and the hop count.
     #[inline]
-    pub fn set_hops(&mut self, pointer: u8, count: u8) {
-        self.header.class_specific = U16::from_bytes([pointer, count]);
+    pub fn set_hops(&mut self, hop_ptr: u8, hop_cnt: u8) {
+        self.header.class_specific = U16::from_bytes([hop_ptr, hop_cnt]);
     }
 
-    /// Whether it is a response that retraces a directed route.
+    /// Whether the SMP is a response that retraces a directed route.
+    #[doc(alias = "ib_get_smp_direction")]
     #[inline]
     pub fn is_returning(&self) -> bool {
         self.header.status.get() & STATUS_RETURNING != 0
     }
 
-    /// Whether it is a response that reports success.
+    /// Whether the status reports success.
     #[inline]
     pub fn has_succeeded(&self) -> bool {
         self.header.status.get() & !STATUS_RETURNING == 0
@@ -108,7 +110,7 @@ impl Smp {
     /// Whether the part that this packet starts with, and the one that it ends with, are directed.
     fn directed_ends(&self) -> (bool, bool) {
         let [requester, responder] =
-            [self.route_slid, self.route_dlid].map(|lid| Lid(lid.get()) == Lid::PERMISSIVE);
+            [self.dr_slid, self.dr_dlid].map(|lid| Lid(lid.get()) == Lid::PERMISSIVE);
         if self.is_returning() {
             (responder, requester)
         } else {
@@ -117,20 +119,23 @@ impl Smp {
     }
 
     /// The hop pointer at the end of this packet's journey.
-    fn final_pointer(&self) -> Result<u8, BadRoute> {
+    fn final_hop_ptr(&self) -> Result<u8, BadRoute> {
         match self.hops() {
-            (_, count) if count > MAX_HOPS => Err(BadRoute),
+            // C14-6
+            (_, hop_cnt) if hop_cnt > MAX_HOPS => Err(BadRoute),
             _ if self.is_returning() => Ok(0),
-            (_, count) => Ok(count + 1),
+            (_, hop_cnt) => Ok(hop_cnt + 1),
         }
     }
 
     /// Moves the hop pointer of a directed-route SMP that this host sends on `port`.
-    pub fn depart(&mut self, port: PortNum) -> Result<NextHop, BadRoute> {
-        let end = self.final_pointer()?;
+    #[doc(alias = "smi_handle_dr_smp_send")]
+    pub fn handle_dr_send(&mut self, port: PortNum) -> Result<NextHop, BadRoute> {
+        let end = self.final_hop_ptr()?;
         let (starts_directed, _) = self.directed_ends();
-        let (pointer, count) = self.hops();
-        if pointer == end {
+        let (hop_ptr, hop_cnt) = self.hops();
+        // C14-9:4 and C14-13:4: the route has been travelled, so it is for the SMA or the SM.
+        if hop_ptr == end {
             return Ok(NextHop::Local);
         }
         if !starts_directed {
@@ -138,42 +143,46 @@ impl Smp {
         }
 
         let (start, first_hop, path) = if self.is_returning() {
-            (count + 1, count, &self.return_path)
+            (hop_cnt + 1, hop_cnt, &self.return_path)
         } else {
             (0, 1, &self.initial_path)
         };
-        if count == 0 || pointer != start {
+        if hop_cnt == 0 || hop_ptr != start {
             return self.finish().map(|()| NextHop::Local);
         }
+        // C14-9:1 and C14-13:1: the first hop must leave by the port that sends.
         if path[usize::from(first_hop)] != port.get() {
             return Err(BadRoute);
         }
-        self.set_hops(first_hop, count);
+        self.set_hops(first_hop, hop_cnt);
         Ok(NextHop::Wire)
     }
 
     /// Accepts a directed-route SMP that came in by `port`, and notes the way back in a request.
-    pub fn arrive(&mut self, port: PortNum) -> Result<(), BadRoute> {
-        let (pointer, count) = self.hops();
-        if pointer == self.final_pointer()? {
+    #[doc(alias = "smi_handle_dr_smp_recv")]
+    pub fn handle_dr_recv(&mut self, port: PortNum) -> Result<(), BadRoute> {
+        let (hop_ptr, hop_cnt) = self.hops();
+        if hop_ptr == self.final_hop_ptr()? {
             return Ok(());
         }
         self.finish()?;
-        if !self.is_returning() && count > 0 {
-            self.return_path[usize::from(count)] = port.get();
+        if !self.is_returning() && hop_cnt > 0 {
+            self.return_path[usize::from(hop_cnt)] = port.get();
         }
         Ok(())
     }
 
-    /// Steps from the last hop to the end, unless the packet would have to travel on.
+    /// Steps from the last hop to the end, unless the packet would have to travel on (C14-9:3,
+    /// C14-13:3).
     fn finish(&mut self) -> Result<(), BadRoute> {
-        let end = self.final_pointer()?;
+        let end = self.final_hop_ptr()?;
         let (_, ends_directed) = self.directed_ends();
-        let (pointer, count) = self.hops();
-        if pointer.abs_diff(end) != 1 || pointer > count + 1 || !ends_directed {
+        let (hop_ptr, hop_cnt) = self.hops();
+        // Only a switch is an intermediate hop (C14-9:2, C14-13:2).
+        if hop_ptr.abs_diff(end) != 1 || hop_ptr > hop_cnt + 1 || !ends_directed {
             return Err(BadRoute);
         }
-        self.set_hops(end, count);
+        self.set_hops(end, hop_cnt);
         Ok(())
     }
 
@@ -184,7 +193,8 @@ impl Smp {
     }
 }
 
-/// The fields of PortInfo with which a subnet manager gives a port its place.
+/// The fields of PortInfo with which a subnet manager configures a port.
+#[doc(alias = "ib_port_info")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct PortInfo {
@@ -208,22 +218,22 @@ impl PortInfo {
         self.gid_prefix.get()
     }
 
-    /// The base LID, and how many of its low bits are path bits.
+    /// The base LID and the LMC, which is how many of its low bits are path bits.
     #[inline]
     pub fn lids(&self) -> (Lid, u8) {
         (Lid(self.lid.get()), self.protection_and_lmc & 0x07)
     }
 
-    /// How the master subnet manager is reached.
+    /// MasterSMLID and MasterSMSL: how the master subnet manager is reached.
     #[inline]
-    pub fn manager(&self) -> (Lid, ServiceLevel) {
+    pub fn master_sm(&self) -> (Lid, ServiceLevel) {
         let sl = ServiceLevel::from_low_bits(self.mtu_and_sm_sl);
         (Lid(self.sm_lid.get()), sl)
     }
 
     /// In a Set, whether the port's clients must register with the subnet administrator again.
     #[inline]
-    pub fn asks_to_reregister(&self) -> bool {
+    pub fn client_reregister(&self) -> bool {
         self.reregister_and_timeout & 0x80 != 0
     }
 }

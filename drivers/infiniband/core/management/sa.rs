@@ -26,8 +26,8 @@ mod service;
 mod tests;
 
 pub use ib_wire::sa::{
-    GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest,
-    Quality, ServiceRecord, ServiceRequest,
+    GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest, Qos,
+    ServiceRecord, ServiceRequest,
 };
 pub(crate) use multicast::MulticastPort;
 pub use multicast::{joined_group, JoinStatus, Membership};

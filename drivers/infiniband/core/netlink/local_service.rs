@@ -7,7 +7,7 @@
 use super::SOCKETS;
 use crate::device::{Device, Name};
 use ib_wire::{
-    sa::{IbPathRecord, PathRequest, Quality, PATH_RECORD_LEN},
+    sa::{IbPathRecord, PathRequest, Qos, PATH_RECORD_LEN},
     PortNum,
 };
 use kernel::{
@@ -161,9 +161,9 @@ fn write_request(
     out.put(MANDATORY | DGID, request.dgid.0)?;
     out.put(MANDATORY | SGID, request.sgid.0)?;
     out.put(MANDATORY | PKEY, request.pkey.0)?;
-    match request.quality {
-        Quality::TrafficClass(class) => out.put(MANDATORY | TCLASS, class),
-        Quality::QosClass(class) => out.put(MANDATORY | QOS_CLASS, u16::from(class)),
+    match request.qos {
+        Qos::TrafficClass(class) => out.put(MANDATORY | TCLASS, class),
+        Qos::QosClass(class) => out.put(MANDATORY | QOS_CLASS, u16::from(class)),
     }
 }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A file's MAD agents, and the way from them to its inbox.
+//! A file's MAD agents, and the way from them to its receive queue.
 
 use crate::{
     address::{destination_of, header_for},
-    inbox::{Inbox, Limits},
-    request::Request,
+    recv_queue::{Limits, RecvQueue},
+    reg_req::RegReq,
 };
 use ib_core::{
     device::Device,
@@ -20,12 +20,15 @@ use kernel::{
 use rdma_uapi::user_mad::Header;
 
 /// How many agents a file can have.
+#[doc(alias = "IB_UMAD_MAX_AGENTS")]
 pub(crate) const MAX_AGENTS: u32 = 32;
 
+/// The state of an open `umadN`.
+#[doc(alias = "ib_umad_file")]
 #[pin_data]
 pub(crate) struct Agents {
     port: PortNum,
-    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) recv_queue: Arc<RecvQueue>,
     #[pin]
     state: Mutex<State>,
 }
@@ -34,9 +37,9 @@ struct State {
     device: Option<Arc<Device>>,
     /// Indexed by the ID that the program knows.
     slots: KVec<Option<Agent>>,
-    has_pkey_index: bool,
+    use_pkey_index: bool,
     /// The first agent settles the header's layout for good.
-    has_had_agent: bool,
+    already_used: bool,
 }
 
 impl State {
@@ -48,17 +51,19 @@ impl State {
 impl Agents {
     pub(crate) fn new(device: Arc<Device>, port: PortNum) -> Result<Arc<Self>> {
         let mut slots = KVec::with_capacity(MAX_AGENTS as usize, GFP_KERNEL)?;
-        (0..MAX_AGENTS).try_for_each(|_| slots.push(None, GFP_KERNEL))?;
+        for _ in 0..MAX_AGENTS {
+            slots.push(None, GFP_KERNEL)?;
+        }
         let state = State {
             device: Some(device),
             slots,
-            has_pkey_index: false,
-            has_had_agent: false,
+            use_pkey_index: false,
+            already_used: false,
         };
-        let inbox = Inbox::new(Limits::DEFAULT)?;
+        let recv_queue = RecvQueue::new(Limits::DEFAULT)?;
         let agents = pin_init!(Self {
             port,
-            inbox,
+            recv_queue,
             state <- new_mutex!(state, "ib_umad::agents"),
         });
         Arc::pin_init(agents, GFP_KERNEL)
@@ -66,37 +71,40 @@ impl Agents {
 
     /// How much of a [`Header`] comes before each MAD.
     pub(crate) fn header_len(&self) -> usize {
-        if self.state.lock().has_pkey_index {
+        if self.state.lock().use_pkey_index {
             size_of::<Header>()
         } else {
             Header::OLD_LEN
         }
     }
 
+    #[doc(alias = "ib_umad_enable_pkey")]
     pub(crate) fn enable_pkey_index(&self) -> Result {
         let mut state = self.state.lock();
-        if state.has_had_agent {
+        if state.already_used {
             return Err(EINVAL);
         }
-        state.has_pkey_index = true;
+        state.use_pkey_index = true;
         Ok(())
     }
 
     /// Returns the new agent's ID, which is the lowest free one.
-    pub(crate) fn register(&self, request: &Request) -> Result<u32> {
+    #[doc(alias("ib_umad_reg_agent", "ib_umad_reg_agent2"))]
+    pub(crate) fn register(&self, request: &RegReq) -> Result<u32> {
         let state = &mut *self.state.lock();
         let device = state.device.as_ref().ok_or(EPIPE)?;
         let mut slots = (0..).zip(state.slots.iter_mut());
         let (id, slot) = slots.find(|(_, slot)| slot.is_none()).ok_or(ENOMEM)?;
-        let inbox = self.inbox.clone();
-        let courier = Arc::new(Courier { id, inbox }, GFP_KERNEL)?;
-        *slot = Some(Agent::new(device, &request.config(self.port), courier)?);
+        let recv_queue = self.recv_queue.clone();
+        let handler = Arc::new(AgentHandler { id, recv_queue }, GFP_KERNEL)?;
+        *slot = Some(Agent::new(device, &request.config(self.port), handler)?);
 
-        state.has_pkey_index |= request.implies_pkey_index && !state.has_had_agent;
-        state.has_had_agent = true;
+        state.use_pkey_index |= request.implies_pkey_index && !state.already_used;
+        state.already_used = true;
         Ok(id)
     }
 
+    #[doc(alias = "ib_umad_unreg_agent")]
     pub(crate) fn unregister(&self, id: u32) -> Result {
         let mut state = self.state.lock();
         // The agent goes under the lock, so that none outlasts `disconnect`.
@@ -107,7 +115,7 @@ impl Agents {
     pub(crate) fn send(&self, header: &Header, bytes: KVVec<u8>) -> Result {
         let mut state = self.state.lock();
         let agent = state.slot(header.id)?.as_ref().ok_or(EIO)?;
-        if !self.inbox.has_room_for_timeout() {
+        if !self.recv_queue.has_room_for_timeout() {
             return Err(ENOMEM);
         }
         agent.send(Outgoing {
@@ -126,19 +134,20 @@ impl Agents {
         let mut state = self.state.lock();
         state.slots.fill_with(|| None);
         state.device = None;
-        self.inbox.close();
+        self.recv_queue.close();
     }
 }
 
-/// Takes what one agent gets to the file's inbox.
-struct Courier {
+/// Takes what one agent gets to the file's receive queue.
+struct AgentHandler {
     id: u32,
-    inbox: Arc<Inbox>,
+    recv_queue: Arc<RecvQueue>,
 }
 
-impl Courier {
+impl AgentHandler {
     fn deliver(&self, mad: Received) -> Result {
-        self.inbox.push(header_for(self.id, &mad.from), mad.bytes)
+        self.recv_queue
+            .push(header_for(self.id, &mad.from), mad.bytes)
     }
 
     fn report_timeout(&self, send: &Outgoing) -> Result {
@@ -152,11 +161,11 @@ impl Courier {
         };
         let mut start = KVVec::new();
         start.extend_from_slice(send.bytes.get(..HEADER_LEN).ok_or(EINVAL)?, GFP_KERNEL)?;
-        self.inbox.push(header, start)
+        self.recv_queue.push(header, start)
     }
 }
 
-impl Handler for Courier {
+impl Handler for AgentHandler {
     fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
         // As for any datagram that finds no room, the sender tries again.
         self.deliver(mad).map_err(|_| DropReason::NoRoom)

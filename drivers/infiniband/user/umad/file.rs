@@ -2,7 +2,7 @@
 
 //! `umadN`: the system calls, and the copying from and to a program's memory.
 
-use crate::{agents::Agents, inbox::Message, nodes, port::Port, request::Request};
+use crate::{agents::Agents, nodes, port::Port, recv_queue::Packet, reg_req::RegReq};
 use core::mem::offset_of;
 use ib_core::mad::MAX_MESSAGE_LEN;
 use ib_wire::mad::{MAD_LEN, RMPP_HEADER_END};
@@ -31,22 +31,25 @@ impl chrdev::Operations for Umad {
     }
 
     /// Gives one message, which stays for the next read if this one fails.
+    #[doc(alias = "ib_umad_read")]
     fn read(&self, file: &File, buffer: UserSliceWriter) -> Result<usize> {
         if buffer.len() < self.agents.header_len() {
             return Err(EINVAL);
         }
-        let message = self.agents.inbox.pop(may_wait(file))?;
+        let message = self.agents.recv_queue.pop(may_wait(file))?;
         // The layout may have been chosen during the wait.
         let outcome = copy_out(&message, self.agents.header_len(), buffer);
         if outcome.is_err() {
-            self.agents.inbox.put_back(message);
+            self.agents.recv_queue.put_back(message);
         }
         outcome
     }
 
     /// Sends one message.
+    #[doc(alias = "ib_umad_write")]
     fn write(&self, _file: &File, mut buffer: UserSliceReader) -> Result<usize> {
-        let (len, header_len) = (buffer.len(), self.agents.header_len());
+        let len = buffer.len();
+        let header_len = self.agents.header_len();
         if !(RMPP_HEADER_END..=MAX_MESSAGE_LEN).contains(&len.saturating_sub(header_len)) {
             return Err(EINVAL);
         }
@@ -59,15 +62,16 @@ impl chrdev::Operations for Umad {
     }
 
     fn poll(&self, file: &File, table: &PollTable<'_>) -> Readiness {
-        self.agents.inbox.poll(file, table)
+        self.agents.recv_queue.poll(file, table)
     }
 
+    #[doc(alias = "ib_umad_ioctl")]
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result {
         match command {
             REGISTER_AGENT => {
                 let raw: Register = get(argument)?;
                 let id = argument.wrapping_byte_add(offset_of!(Register, id));
-                self.register(&Request::try_from(&raw)?, id)
+                self.register(&RegReq::try_from(&raw)?, id)
             }
             REGISTER_AGENT2 => {
                 let raw: Register2 = get(argument)?;
@@ -77,7 +81,7 @@ impl chrdev::Operations for Umad {
                     return Err(EINVAL);
                 }
                 let id = argument.wrapping_byte_add(offset_of!(Register2, id));
-                self.register(&Request::try_from(&raw)?, id)
+                self.register(&RegReq::try_from(&raw)?, id)
             }
             UNREGISTER_AGENT => self.agents.unregister(get(argument)?),
             ENABLE_PKEY => self.agents.enable_pkey_index(),
@@ -87,7 +91,7 @@ impl chrdev::Operations for Umad {
 }
 
 impl Umad {
-    fn register(&self, request: &Request, id_out: UserPtr) -> Result {
+    fn register(&self, request: &RegReq, id_out: UserPtr) -> Result {
         let id = self.agents.register(request)?;
         put(id_out, id).inspect_err(|_| {
             // It fails only if the agent has gone already.
@@ -108,7 +112,8 @@ pub(crate) fn may_wait(file: &File) -> bool {
 
 /// A buffer must hold the header and one MAD. If it is too short for an RMPP message, it gets just
 /// those and `ENOSPC`, and the header tells the program how much room to come back with.
-fn copy_out(message: &Message, header_len: usize, mut buffer: UserSliceWriter) -> Result<usize> {
+#[doc(alias("copy_recv_mad", "copy_send_mad"))]
+fn copy_out(message: &Packet, header_len: usize, mut buffer: UserSliceWriter) -> Result<usize> {
     let len = header_len + message.bytes.len();
     let mut header = message.header;
     if !message.is_timeout() {

@@ -2,9 +2,9 @@
 
 //! Management datagrams for programs: `/dev/infiniband/umadN` and `issmN`, a pair for each port.
 //!
-//! Lock order: the table of ports, a port's state, a file's agents, the MAD layer's locks, a
-//! file's inbox. None is held while a program's memory is touched, since a page fault can take
-//! for ever, and removing a device takes them all.
+//! Lock order: the table of ports, a port's state, a file's agents, the MAD layer's locks, a file's
+//! receive queue. None is held while a program's memory is touched, since a page fault can take for
+//! ever, and removing a device takes them all.
 
 #![deny(unsafe_code)]
 
@@ -15,11 +15,11 @@ use kernel_ext::module::Alias;
 mod address;
 mod agents;
 mod file;
-mod inbox;
 mod issm;
 mod nodes;
 mod port;
-mod request;
+mod recv_queue;
+mod reg_req;
 #[cfg(ironband_kunit)]
 mod tests;
 

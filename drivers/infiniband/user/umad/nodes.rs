@@ -171,8 +171,10 @@ impl client::Client for Client {
         let kind = ["umad", "issm"]
             .into_iter()
             .find(|own| own.as_bytes() == kind);
-        let (kind, table) = kind.zip(TABLE.get()).ok_or(EOPNOTSUPP)?;
-        let (number, ports) = (port.ok_or(EINVAL)?, table.ports.lock());
+        let kind = kind.ok_or(EOPNOTSUPP)?;
+        let table = TABLE.get().ok_or(EOPNOTSUPP)?;
+        let number = port.ok_or(EINVAL)?;
+        let ports = table.ports.lock();
         let is_wanted =
             |slot: &Option<Arc<Port>>| slot.as_ref().is_some_and(|port| port.is(device, number));
         let index = u32::try_from(ports.iter().position(is_wanted).ok_or(EOPNOTSUPP)?)?;

@@ -12,8 +12,10 @@ use kernel::{
 };
 
 /// The bit of a port's capability mask that says that a subnet manager runs there.
+#[doc(alias = "IB_PORT_SM")]
 pub(crate) const IS_SM: u32 = 1 << 1;
 
+#[doc(alias = "ib_umad_port")]
 #[pin_data]
 pub(crate) struct Port {
     number: PortNum,
@@ -21,7 +23,7 @@ pub(crate) struct Port {
     state: Mutex<State>,
     /// Announces that the subnet manager or the device has gone.
     #[pin]
-    vacated: CondVar,
+    sm_released: CondVar,
 }
 
 struct State {
@@ -48,12 +50,12 @@ impl Port {
         let port = pin_init!(Self {
             number,
             state <- new_mutex!(state, "ib_umad::port"),
-            vacated <- new_condvar!("ib_umad::vacated"),
+            sm_released <- new_condvar!("ib_umad::sm_released"),
         });
         Arc::pin_init(port, GFP_KERNEL)
     }
 
-    /// Whether it is port `number` of `device`.
+    /// Whether this is port `number` of `device`.
     pub(crate) fn is(&self, device: &Arc<Device>, number: PortNum) -> bool {
         let own = &self.state.lock().device;
         self.number == number && own.as_ref().is_some_and(|own| Arc::ptr_eq(own, device))
@@ -75,6 +77,7 @@ impl Port {
     }
 
     /// Tells the subnet that a manager runs here. If one does already, waits or gives `EAGAIN`.
+    #[doc(alias = "ib_umad_sm_open")]
     pub(crate) fn claim_for_sm(&self, may_wait: bool) -> Result {
         let mut state = self.state.lock();
         state.device_to_open()?;
@@ -82,7 +85,7 @@ impl Port {
             if !may_wait {
                 return Err(EAGAIN);
             }
-            if self.vacated.wait_interruptible(&mut state) {
+            if self.sm_released.wait_interruptible(&mut state) {
                 return Err(ERESTARTSYS);
             }
         }
@@ -92,6 +95,7 @@ impl Port {
         Ok(())
     }
 
+    #[doc(alias = "ib_umad_sm_close")]
     pub(crate) fn release_from_sm(&self) {
         let mut state = self.state.lock();
         if let Some(device) = &state.device {
@@ -101,14 +105,15 @@ impl Port {
             }
         }
         state.has_sm = false;
-        self.vacated.notify_all();
+        self.sm_released.notify_all();
     }
 
     /// Lets go of the device. Open files get errors from now on, and those that wait wake up.
+    #[doc(alias = "ib_umad_kill_port")]
     pub(crate) fn disconnect(&self) {
         let mut state = self.state.lock();
         state.device = None;
         state.files.iter().for_each(|agents| agents.disconnect());
-        self.vacated.notify_all();
+        self.sm_released.notify_all();
     }
 }

@@ -5,10 +5,10 @@
 use crate::{
     address::{destination_of, header_for},
     agents::{Agents, MAX_AGENTS},
-    inbox::{Inbox, Limits},
     nodes::{numbers_of, Numbers, Range},
     port::{Port, IS_SM},
-    request::Request,
+    recv_queue::{Limits, RecvQueue},
+    reg_req::RegReq,
 };
 use ib_core::{
     mad::Rmpp,
@@ -46,7 +46,7 @@ impl Bench {
 
     /// Registers an agent that takes the `Get`s of `class`, or with 0 nothing.
     fn register(&self, class: u8) -> Result<u32> {
-        self.agents.register(&Request::try_from(&Register {
+        self.agents.register(&RegReq::try_from(&Register {
             methods: MethodMask((1u128 << Method::GET.0).to_le_bytes()),
             qpn: 1,
             class,
@@ -67,7 +67,7 @@ impl Bench {
     fn next(&self) -> Result<(Header, usize, u64)> {
         let mut message = Err(EAGAIN);
         eventually(|| {
-            message = self.agents.inbox.pop(false);
+            message = self.agents.recv_queue.pop(false);
             message.is_ok()
         });
         let message = message?;
@@ -96,13 +96,13 @@ fn to(id: u32, lid: u16, timeout_ms: u32) -> Header {
     }
 }
 
-fn push(inbox: &Inbox, id: u32, status: u32, len: usize) -> Result {
+fn push(recv_queue: &RecvQueue, id: u32, status: u32, len: usize) -> Result {
     let header = Header {
         id,
         status,
         ..Header::default()
     };
-    inbox.push(header, KVVec::from_elem(0, len, GFP_KERNEL)?)
+    recv_queue.push(header, KVVec::from_elem(0, len, GFP_KERNEL)?)
 }
 
 fn rmpp_of(class: u8, rmpp_version: u8, flags: u32) -> Result<Rmpp> {
@@ -113,7 +113,7 @@ fn rmpp_of(class: u8, rmpp_version: u8, flags: u32) -> Result<Rmpp> {
         flags,
         ..Register2::default()
     };
-    Ok(Request::try_from(&raw)?.config(PORT).rmpp)
+    Ok(RegReq::try_from(&raw)?.config(PORT).rmpp)
 }
 
 #[kunit_tests(ironband_umad)]
@@ -182,33 +182,33 @@ mod suite {
                 flags,
                 ..Register2::default()
             };
-            let request = Request::try_from(&raw)?;
+            let request = RegReq::try_from(&raw)?;
             assert_eq!(bench.agents.register(&request), Err(EINVAL));
         }
         Ok(())
     }
 
     #[test]
-    fn a_full_inbox_drops_messages_but_not_timeouts() -> Result {
+    fn a_full_queue_drops_messages_but_not_timeouts() -> Result {
         let (messages, bytes) = (2, 1000);
-        let inbox = Inbox::new(Limits { messages, bytes })?;
-        push(&inbox, 1, 0, MAD_LEN)?;
-        push(&inbox, 2, 0, MAD_LEN)?;
-        assert_eq!(push(&inbox, 3, 0, MAD_LEN), Err(ENOBUFS));
-        push(&inbox, 4, 1, HEADER_LEN)?;
-        assert!(inbox.has_room_for_timeout());
-        push(&inbox, 5, 1, HEADER_LEN)?;
-        assert!(!inbox.has_room_for_timeout());
+        let recv_queue = RecvQueue::new(Limits { messages, bytes })?;
+        push(&recv_queue, 1, 0, MAD_LEN)?;
+        push(&recv_queue, 2, 0, MAD_LEN)?;
+        assert_eq!(push(&recv_queue, 3, 0, MAD_LEN), Err(ENOBUFS));
+        push(&recv_queue, 4, 1, HEADER_LEN)?;
+        assert!(recv_queue.has_room_for_timeout());
+        push(&recv_queue, 5, 1, HEADER_LEN)?;
+        assert!(!recv_queue.has_room_for_timeout());
 
-        inbox.put_back(inbox.pop(false)?);
+        recv_queue.put_back(recv_queue.pop(false)?);
         for id in [1, 2, 4, 5] {
-            assert_eq!(inbox.pop(false)?.header.id, id);
+            assert_eq!(recv_queue.pop(false)?.header.id, id);
         }
-        assert_eq!(inbox.pop(false).err(), Some(EAGAIN));
-        assert!(inbox.has_room_for_timeout());
+        assert_eq!(recv_queue.pop(false).err(), Some(EAGAIN));
+        assert!(recv_queue.has_room_for_timeout());
 
-        push(&inbox, 6, 0, bytes)?;
-        assert_eq!(push(&inbox, 7, 0, 1), Err(ENOBUFS));
+        push(&recv_queue, 6, 0, bytes)?;
+        assert_eq!(push(&recv_queue, 7, 0, 1), Err(ENOBUFS));
         Ok(())
     }
 
@@ -229,7 +229,7 @@ mod suite {
 
     #[test]
     fn the_first_agent_settles_the_header() -> Result {
-        let second_form = Request::try_from(&Register2::default())?;
+        let second_form = RegReq::try_from(&Register2::default())?;
         let old = Bench::new()?;
         old.register(0)?;
         old.agents.register(&second_form)?;
@@ -305,7 +305,7 @@ mod suite {
         bench.port.disconnect();
         bench.card.unregister();
 
-        assert_eq!(bench.agents.inbox.pop(true).err(), Some(EIO));
+        assert_eq!(bench.agents.recv_queue.pop(true).err(), Some(EIO));
         assert_eq!(bench.send(&header, Method::GET, 8), Err(EIO));
         assert_eq!(bench.register(0), Err(EPIPE));
         assert_eq!(bench.port.open().err(), Some(ENXIO));

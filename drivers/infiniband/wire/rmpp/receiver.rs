@@ -42,7 +42,8 @@ impl Receiver {
     pub fn on_segment(&mut self, segment: &Segment<'_>) -> Verdict {
         let append = !self.is_complete && self.received.checked_add(1) == Some(segment.number);
         let must_ack = if append {
-            (self.received, self.is_complete) = (segment.number, segment.is_last);
+            self.received = segment.number;
+            self.is_complete = segment.is_last;
             let window_is_used = self.received == self.window;
             if window_is_used && !self.is_complete {
                 self.window = self.window.saturating_add(self.window_len);

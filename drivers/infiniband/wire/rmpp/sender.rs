@@ -2,7 +2,7 @@
 
 //! The sending end of a transfer.
 
-use super::{Ack, Fault, Layout, RmppHeader, DATA, FIRST, LAST, PAYLOAD_LEN};
+use super::{Ack, Layout, RmppHeader, RmppStatus, DATA, FIRST, LAST, PAYLOAD_LEN};
 use crate::mad::{padded, Class, Mad, MAD_LEN};
 use zerocopy::transmute_mut;
 
@@ -69,13 +69,13 @@ impl Sender {
         let number = self.sent + 1;
         let mut header = RmppHeader::new(DATA, number, 0);
         if number == 1 {
-            header.time_and_flags |= FIRST;
-            header.length_or_window.set(self.total);
+            header.rtime_flags |= FIRST;
+            header.paylen_newwin.set(self.total);
         }
         if number == self.segments {
-            header.time_and_flags |= LAST;
+            header.rtime_flags |= LAST;
             let payload_len = PAYLOAD_LEN as u32 - self.padding;
-            header.length_or_window.set(payload_len);
+            header.paylen_newwin.set(payload_len);
         }
         let layout: &mut Layout = transmute_mut!(&mut mad);
         layout.rmpp = header;
@@ -93,9 +93,9 @@ impl Sender {
     }
 
     /// Takes in an acknowledgement.
-    pub fn on_ack(&mut self, ack: Ack) -> Result<Progress, Fault> {
+    pub fn on_ack(&mut self, ack: Ack) -> Result<Progress, RmppStatus> {
         if ack.segment > self.window.min(self.segments) {
-            return Err(Fault::SegmentTooBig);
+            return Err(RmppStatus::SegmentTooBig);
         }
         if ack.segment < self.acknowledged || ack.window < self.window {
             return Ok(Progress::None);
@@ -107,7 +107,8 @@ impl Sender {
         } else {
             Progress::None
         };
-        (self.acknowledged, self.window) = (ack.segment, ack.window);
+        self.acknowledged = ack.segment;
+        self.window = ack.window;
         self.sent = self.sent.max(self.acknowledged);
         Ok(progress)
     }

@@ -2,7 +2,7 @@
 
 //! MCMemberRecord: a port's membership of a multicast group.
 
-use super::{answer, record_of, request, Refusal, Selected, DATA_LEN};
+use super::{record_of, request, response_record, SaError, WithSelector, DATA_LEN};
 use crate::{
     mad::{Mad, Method},
     FlowLabel, Gid, Lid, Mtu, Pkey, Qkey, Rate, ServiceLevel,
@@ -28,8 +28,8 @@ const HOP_LIMIT: u64 = 1 << 14;
 const JOIN_STATE: u64 = 1 << 16;
 
 const MEMBERSHIP: u64 = MGID | PORT_GID | JOIN_STATE;
-const GROUP_PARAMS: u64 = QKEY | TRAFFIC_CLASS | SL | FLOW_LABEL | REACH;
-const REACH: u64 = SELECTED_MTU | SELECTED_RATE | HOP_LIMIT;
+const GROUP_PARAMS: u64 = QKEY | TRAFFIC_CLASS | SL | FLOW_LABEL | MTU_RATE_HOPS;
+const MTU_RATE_HOPS: u64 = SELECTED_MTU | SELECTED_RATE | HOP_LIMIT;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -38,11 +38,11 @@ struct Layout {
     port_gid: [u8; 16],
     qkey: U32,
     mlid: U16,
-    mtu: Selected,
+    mtu: WithSelector,
     traffic_class: u8,
     pkey: U16,
-    rate: Selected,
-    packet_lifetime: Selected,
+    rate: WithSelector,
+    packet_lifetime: WithSelector,
     sl_flow_label_and_hop_limit: U32,
     scope_and_join_state: u8,
     rest: [u8; DATA_LEN - 49],
@@ -59,15 +59,18 @@ impl Layout {
     }
 }
 
-/// A way to be a member.
+/// One bit of a JoinState: a way to be a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum JoinKind {
     /// Sends and receives, and keeps the group in being.
+    #[doc(alias = "FULLMEMBER_JOIN")]
     Full = 1,
     /// Sends to a group that others keep in being.
+    #[doc(alias = "SENDONLY_NONMEBER_JOIN")]
     SendOnly = 4,
     /// Sends, and keeps the group in being.
+    #[doc(alias = "SENDONLY_FULLMEMBER_JOIN")]
     SendOnlyFull = 8,
 }
 
@@ -122,47 +125,47 @@ impl From<JoinKind> for JoinState {
 /// What all members of a group share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupParams {
-    /// The key of its datagrams.
+    /// The group's Q_Key.
     pub qkey: Qkey,
     /// The MTU that every member can take.
     pub mtu: Mtu,
     /// The rate that every member can take.
     pub rate: Rate,
-    /// The service level of its packets.
+    /// The service level of the group's packets.
     pub sl: ServiceLevel,
-    /// The traffic class of its packets.
+    /// The traffic class of the group's packets.
     pub traffic_class: u8,
-    /// The flow label of its packets.
+    /// The flow label of the group's packets.
     pub flow_label: FlowLabel,
-    /// How many routers its packets may cross.
+    /// How many routers the group's packets may cross.
     pub hop_limit: u8,
 }
 
 /// Asks for membership of a group.
 #[derive(Clone, Copy, Debug)]
 pub struct JoinRequest {
-    /// The group, or zero for a new one that the administrator is to name.
+    /// The group, or zero for a new one that the SA is to name.
     pub mgid: Gid,
-    /// The partition that it lies in.
+    /// The group's partition.
     pub pkey: Pkey,
     /// The kind of membership.
     pub kind: JoinKind,
     /// What the group must be like. Only with these is a missing group created.
     pub params: Option<GroupParams>,
     /// Whether any MTU, rate and hop limit will do, whatever `params` says.
-    pub takes_any_reach: bool,
+    pub any_mtu_rate_hops: bool,
 }
 
 impl JoinRequest {
-    /// The datagram with which `port_gid` asks.
+    /// The Set with which `port_gid` joins.
     pub fn to_mad(&self, port_gid: Gid) -> Mad {
         let mut record = Layout::membership(self.mgid, port_gid, self.kind);
-        let mut components = MEMBERSHIP | PKEY;
+        let mut comp_mask = MEMBERSHIP | PKEY;
         record.pkey.set(self.pkey.0);
         if let Some(params) = self.params {
-            components |= GROUP_PARAMS;
+            comp_mask |= GROUP_PARAMS;
             record.qkey.set(params.qkey.0);
-            record.mtu = Selected::exactly(params.mtu.code());
+            record.mtu = WithSelector::exactly(params.mtu.code());
             record.traffic_class = params.traffic_class;
             record.sl_flow_label_and_hop_limit.set(
                 (u32::from(params.sl.get()) << 28)
@@ -170,34 +173,25 @@ impl JoinRequest {
                     | u32::from(params.hop_limit),
             );
             match params.rate {
-                // Records have no code for this, so the administrator chooses.
-                Rate::PORT => components &= !SELECTED_RATE,
-                rate => record.rate = Selected::exactly(rate.code()),
+                // Records have no code for this, so the SA chooses.
+                Rate::PORT => comp_mask &= !SELECTED_RATE,
+                rate => record.rate = WithSelector::exactly(rate.code()),
             }
         }
-        if self.takes_any_reach {
-            components &= !REACH;
+        if self.any_mtu_rate_hops {
+            comp_mask &= !MTU_RATE_HOPS;
         }
-        request(Method::SET, ATTRIBUTE, components, transmute!(record))
+        request(Method::SET, ATTRIBUTE, comp_mask, transmute!(record))
     }
 
     /// Whether `group` is as this request wants it.
     pub fn accepts(&self, group: &McMemberRecord) -> bool {
-        let GroupParams {
-            mtu,
-            rate,
-            hop_limit,
-            ..
-        } = group.params;
-        let wanted = self.params.map(|params| match self.takes_any_reach {
-            true => GroupParams {
-                mtu,
-                rate,
-                hop_limit,
-                ..params
-            },
-            false => params,
-        });
+        let mut wanted = self.params;
+        if let Some(wanted) = wanted.as_mut().filter(|_| self.any_mtu_rate_hops) {
+            wanted.mtu = group.params.mtu;
+            wanted.rate = group.params.rate;
+            wanted.hop_limit = group.params.hop_limit;
+        }
         self.mgid == group.mgid
             && self.pkey.partition() == group.pkey.partition()
             && wanted.is_none_or(|params| params == group.params)
@@ -205,6 +199,7 @@ impl JoinRequest {
 }
 
 /// A port's membership of a group.
+#[doc(alias = "ib_sa_mcmember_rec")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct McMemberRecord {
     /// The group.
@@ -226,22 +221,25 @@ pub struct McMemberRecord {
 }
 
 impl McMemberRecord {
-    /// The group that a join, a leave or an answer to either is about.
+    /// The group that a join, a leave or a response to either is about.
     pub fn mgid_in(mad: &Mad) -> Gid {
         let record: &Layout = transmute_ref!(record_of(mad));
         Gid(record.mgid)
     }
 
-    /// Reads the answer to a [`JoinRequest`] for `mgid`.
-    pub fn from_answer(mad: &Mad, mgid: Gid) -> Result<Self, Refusal> {
-        let record: &Layout = transmute_ref!(answer(mad, ATTRIBUTE)?);
-        let (asked, mgid, mlid) = (mgid, Gid(record.mgid), Lid(record.mlid.get()));
-        let is_as_asked = match asked == Gid::default() {
-            true => mgid.is_multicast(),
-            false => mgid == asked,
+    /// Reads the response to a [`JoinRequest`] for the MGID `requested`.
+    pub fn from_response(mad: &Mad, requested: Gid) -> Result<Self, SaError> {
+        let record: &Layout = transmute_ref!(response_record(mad, ATTRIBUTE)?);
+        let mgid = Gid(record.mgid);
+        let mlid = Lid(record.mlid.get());
+        // A zero MGID asks the SA to choose one.
+        let is_as_requested = if requested == Gid::default() {
+            mgid.is_multicast()
+        } else {
+            mgid == requested
         };
-        if !is_as_asked || !mlid.is_multicast() {
-            return Err(Refusal::Malformed);
+        if !is_as_requested || !mlid.is_multicast() {
+            return Err(SaError::Malformed);
         }
         let route = record.sl_flow_label_and_hop_limit.get();
         Ok(Self {

@@ -2,7 +2,7 @@
 
 //! PathRecord: how one port reaches another.
 
-use super::{answer, request, Refusal, Selected, DATA_LEN};
+use super::{request, response_record, SaError, WithSelector, DATA_LEN};
 use crate::{
     mad::{Mad, Method},
     FlowLabel, Gid, Lid, Mtu, Pkey, Rate, ServiceLevel,
@@ -40,9 +40,9 @@ struct Layout {
     reversible_and_path_count: u8,
     pkey: U16,
     qos_class_and_sl: U16,
-    mtu: Selected,
-    rate: Selected,
-    packet_lifetime: Selected,
+    mtu: WithSelector,
+    rate: WithSelector,
+    packet_lifetime: WithSelector,
     rest: [u8; PATH_RECORD_LEN - 57],
 }
 
@@ -55,7 +55,7 @@ struct Padded {
 
 /// What a subnet manager's policy chooses a path's quality of service by.
 #[derive(Clone, Copy, Debug)]
-pub enum Quality {
+pub enum Qos {
     /// The traffic class of its packets.
     TrafficClass(u8),
     /// A class of the policy's own.
@@ -65,20 +65,20 @@ pub enum Quality {
 /// Asks for one path between two ports.
 #[derive(Clone, Copy, Debug)]
 pub struct PathRequest {
-    /// Where it starts.
+    /// The source port.
     pub sgid: Gid,
-    /// Where it ends.
+    /// The destination port.
     pub dgid: Gid,
-    /// The partition that it lies in.
+    /// The path's partition.
     pub pkey: Pkey,
-    /// What it is for.
-    pub quality: Quality,
-    /// The service of a connection that it is for. It must then work backwards too.
+    /// The quality of service that is wanted.
+    pub qos: Qos,
+    /// The service ID, if the path is for a connection. The path must then be reversible.
     pub service_id: Option<u64>,
 }
 
 impl PathRequest {
-    /// The datagram that asks.
+    /// The Get that asks for the path.
     pub fn to_mad(&self) -> Mad {
         let mut record = Layout {
             dgid: self.dgid.0,
@@ -87,65 +87,67 @@ impl PathRequest {
             pkey: U16::new(self.pkey.0),
             ..Layout::new_zeroed()
         };
-        let mut components = DGID | SGID | PATH_COUNT | PKEY;
-        match self.quality {
-            Quality::TrafficClass(class) => {
+        let mut comp_mask = DGID | SGID | PATH_COUNT | PKEY;
+        match self.qos {
+            Qos::TrafficClass(class) => {
                 record.traffic_class = class;
-                components |= TRAFFIC_CLASS;
+                comp_mask |= TRAFFIC_CLASS;
             }
-            Quality::QosClass(class) => {
+            Qos::QosClass(class) => {
                 record.qos_class_and_sl.set(u16::from(class) << 4);
-                components |= QOS_CLASS;
+                comp_mask |= QOS_CLASS;
             }
         }
         if let Some(service_id) = self.service_id {
             record.service_id.set(service_id);
             record.reversible_and_path_count |= 0x80;
-            components |= SERVICE_ID | REVERSIBLE;
+            comp_mask |= SERVICE_ID | REVERSIBLE;
         }
         let data = Padded {
             record,
             ..Padded::new_zeroed()
         };
-        request(Method::GET, ATTRIBUTE, components, transmute!(data))
+        request(Method::GET, ATTRIBUTE, comp_mask, transmute!(data))
     }
 }
 
 /// A path over InfiniBand links.
+#[doc(alias = "sa_path_rec")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IbPathRecord {
-    /// Where it ends.
+    /// The destination port.
     pub dgid: Gid,
-    /// Where it starts.
+    /// The source port.
     pub sgid: Gid,
     /// The destination, or the router towards it.
     pub dlid: Lid,
     /// Which of the source's LIDs to send from.
     pub slid: Lid,
-    /// The flow label of its packets.
+    /// The flow label of the path's packets.
     pub flow_label: FlowLabel,
-    /// Above 0 if its packets need a global route header, and above 1 if it leaves the subnet.
+    /// Above 0 if packets need a GRH, and above 1 if the path leaves the subnet.
     pub hop_limit: u8,
-    /// The traffic class of its packets.
+    /// The traffic class of the path's packets.
     pub traffic_class: u8,
-    /// Whether it also works backwards.
+    /// Whether the path also works backwards.
     pub reversible: bool,
-    /// The partition that it lies in.
+    /// The path's partition.
     pub pkey: Pkey,
-    /// The service level of its packets.
+    /// The service level of the path's packets.
     pub sl: ServiceLevel,
-    /// The smallest MTU along it.
+    /// The smallest MTU along the path.
     pub mtu: Mtu,
-    /// The lowest rate along it.
+    /// The lowest rate along the path.
     pub rate: Rate,
-    /// A packet crosses it within 4.096 µs times two to this power.
+    /// A packet crosses the path within 4.096 µs times two to this power.
+    #[doc(alias = "packet_life_time")]
     pub packet_lifetime: u8,
 }
 
 impl IbPathRecord {
-    /// Reads the answer to a [`PathRequest`].
-    pub fn from_answer(mad: &Mad) -> Result<Self, Refusal> {
-        let Padded { record, .. } = transmute_ref!(answer(mad, ATTRIBUTE)?);
+    /// Reads the response to a [`PathRequest`].
+    pub fn from_response(mad: &Mad) -> Result<Self, SaError> {
+        let Padded { record, .. } = transmute_ref!(response_record(mad, ATTRIBUTE)?);
         Self::from_bytes(transmute_ref!(record))
     }
 
@@ -160,7 +162,8 @@ impl IbPathRecord {
         }
     }
 
-    /// Writes it as a record for `service_id`.
+    /// Writes the path as a record for `service_id`.
+    #[doc(alias = "ib_sa_pack_path")]
     pub fn to_bytes(&self, service_id: u64) -> [u8; PATH_RECORD_LEN] {
         let route = (self.flow_label.get() << 8) | u32::from(self.hop_limit);
         transmute!(Layout {
@@ -174,19 +177,20 @@ impl IbPathRecord {
             reversible_and_path_count: u8::from(self.reversible) << 7,
             pkey: self.pkey.0.into(),
             qos_class_and_sl: U16::new(self.sl.get().into()),
-            mtu: Selected::exactly(self.mtu.code()),
-            rate: Selected::exactly(self.rate.code()),
-            packet_lifetime: Selected::exactly(self.packet_lifetime),
+            mtu: WithSelector::exactly(self.mtu.code()),
+            rate: WithSelector::exactly(self.rate.code()),
+            packet_lifetime: WithSelector::exactly(self.packet_lifetime),
             rest: [0; PATH_RECORD_LEN - 57],
         })
     }
 
     /// Reads a record.
-    pub fn from_bytes(bytes: &[u8; PATH_RECORD_LEN]) -> Result<Self, Refusal> {
+    #[doc(alias = "ib_sa_unpack_path")]
+    pub fn from_bytes(bytes: &[u8; PATH_RECORD_LEN]) -> Result<Self, SaError> {
         let record: &Layout = transmute_ref!(bytes);
         let dlid = Lid(record.dlid.get());
         if !dlid.is_unicast() && !dlid.is_multicast() {
-            return Err(Refusal::Malformed);
+            return Err(SaError::Malformed);
         }
         let route = record.flow_label_and_hop_limit.get();
         Ok(Self {

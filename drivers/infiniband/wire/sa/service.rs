@@ -2,7 +2,7 @@
 
 //! ServiceRecord: where a service has said that it runs.
 
-use super::{answer, request, Layout, Refusal, DATA_LEN};
+use super::{request, response_record, Layout, SaError, DATA_LEN};
 use crate::{
     mad::{padded, Class, Mad, Method},
     Gid, Pkey,
@@ -19,44 +19,46 @@ const GID_OFFSET: usize = 8;
 const PKEY_OFFSET: usize = 24;
 const NAME_OFFSET: usize = 48;
 
-/// Asks for every service that has the given number and name.
+/// Asks for every service that has the given ID and name.
 #[derive(Clone, Copy, Debug)]
 pub struct ServiceRequest {
-    /// Its number.
+    /// The service ID.
     pub id: Option<u64>,
-    /// Its name, padded with zeros.
+    /// The service name, padded with zeros.
     pub name: Option<[u8; 64]>,
 }
 
 impl ServiceRequest {
-    /// The datagram that asks.
+    /// The GetTable that asks for the services.
     pub fn to_mad(&self) -> Mad {
-        let (mut record, mut components) = ([0; DATA_LEN], 0);
+        let mut record = [0; DATA_LEN];
+        let mut comp_mask = 0;
         if let Some(id) = self.id {
             record[..GID_OFFSET].copy_from_slice(&id.to_be_bytes());
-            components |= ID;
+            comp_mask |= ID;
         }
         if let Some(name) = &self.name {
             record[NAME_OFFSET..][..name.len()].copy_from_slice(name);
-            components |= NAME;
+            comp_mask |= NAME;
         }
-        request(Method::GET_TABLE, ATTRIBUTE, components, record)
+        request(Method::GET_TABLE, ATTRIBUTE, comp_mask, record)
     }
 }
 
 /// A record as it is on the wire.
+#[doc(alias = "sa_service_rec")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ServiceRecord(pub [u8; RECORD_LEN]);
 
 impl ServiceRecord {
-    /// Reads the whole answer to a [`ServiceRequest`], which may hold no record.
-    pub fn from_answer(message: &[u8]) -> Result<impl Iterator<Item = Self> + '_, Refusal> {
+    /// Reads the whole response to a [`ServiceRequest`], which may hold no record.
+    pub fn from_response(message: &[u8]) -> Result<impl Iterator<Item = Self> + '_, SaError> {
         let first = padded(message);
-        answer(&first, ATTRIBUTE)?;
+        response_record(&first, ATTRIBUTE)?;
         let layout: &Layout = transmute_ref!(&first);
-        let table = match usize::from(layout.record_stride.get()) * 8 {
+        let table = match usize::from(layout.attr_offset.get()) * 8 {
             0 => [].chunks(RECORD_LEN),
-            1..RECORD_LEN => return Err(Refusal::Malformed),
+            1..RECORD_LEN => return Err(SaError::Malformed),
             stride => {
                 let data = message.get(Class::SA.data_offset()..);
                 data.unwrap_or_default().chunks(stride)
@@ -69,17 +71,17 @@ impl ServiceRecord {
         core::array::from_fn(|index| self.0[offset + index])
     }
 
-    /// The service's number.
+    /// The service ID.
     pub fn id(&self) -> u64 {
         u64::from_be_bytes(self.field(0))
     }
 
-    /// The port that it runs on.
+    /// The port that the service runs on.
     pub fn gid(&self) -> Gid {
         Gid(self.field(GID_OFFSET))
     }
 
-    /// The partition that it serves.
+    /// The service's partition.
     pub fn pkey(&self) -> Pkey {
         Pkey(u16::from_be_bytes(self.field(PKEY_OFFSET)))
     }

@@ -4,7 +4,7 @@
 
 use crate::mad_with;
 use ib_wire::{
-    mad::{refusal, Class, Header, Method},
+    mad::{unsupported_response, Class, Header, Method},
     Gid, Grh,
 };
 
@@ -65,15 +65,15 @@ fn unknown_versions_and_stray_cm_methods_are_malformed() {
 fn only_gets_and_sets_are_refused() {
     let mad = |start: &[u8]| mad_with(&[(0, start), (100, b"echo")]);
     assert_eq!(
-        refusal(&mad(&[1, 4, 1, 2])),
+        unsupported_response(&mad(&[1, 4, 1, 2])),
         Some(mad(&[1, 4, 1, 0x81, 0, 0x0c]))
     );
     assert_eq!(
-        refusal(&mad(&[1, 0x81, 1, 1])),
+        unsupported_response(&mad(&[1, 0x81, 1, 1])),
         Some(mad(&[1, 0x81, 1, 0x81, 0x80, 0x0c]))
     );
     for method in [0x03, 0x05, 0x07, 0x12, 0x81] {
-        assert_eq!(refusal(&mad(&[1, 3, 2, method])), None);
+        assert_eq!(unsupported_response(&mad(&[1, 3, 2, method])), None);
     }
 }
 

@@ -5,7 +5,7 @@
 use crate::{any_mad, mad_with};
 use ib_wire::{
     mad::{Class, Mad},
-    rmpp::{is_active, Ack, Fault, Packet, Progress, Receiver, Segment, Sender},
+    rmpp::{is_active, Ack, Packet, Progress, Receiver, RmppStatus, Segment, Sender},
 };
 use proptest::prelude::*;
 use std::collections::VecDeque;
@@ -66,7 +66,7 @@ fn the_sender_keeps_to_the_window_and_ignores_old_acknowledgements() {
     let message = message(Class::SA, 2000);
     let mut sender = Sender::new(Class::SA, message.len(), 1).unwrap();
     assert_eq!(drain(&mut sender, &message).len(), 1);
-    assert_eq!(sender.on_ack(ack(2, 5)), Err(Fault::SegmentTooBig));
+    assert_eq!(sender.on_ack(ack(2, 5)), Err(RmppStatus::SegmentTooBig));
     assert_eq!(sender.on_ack(ack(1, 4)), Ok(Progress::Acknowledged));
     assert_eq!(drain(&mut sender, &message).len(), 3);
     assert_eq!(sender.on_ack(ack(0, 9)), Ok(Progress::None));
@@ -75,7 +75,7 @@ fn the_sender_keeps_to_the_window_and_ignores_old_acknowledgements() {
     assert_eq!(drain(&mut sender, &message).len(), 6);
     sender.rewind();
     assert_eq!(drain(&mut sender, &message).len(), 9);
-    assert_eq!(sender.on_ack(ack(11, 99)), Err(Fault::SegmentTooBig));
+    assert_eq!(sender.on_ack(ack(11, 99)), Err(RmppStatus::SegmentTooBig));
     assert!(!sender.is_done());
     assert_eq!(sender.on_ack(ack(10, 99)), Ok(Progress::Acknowledged));
     assert!(sender.is_done());
@@ -108,15 +108,15 @@ fn the_receiver_acknowledges_windows_repeats_a_gap_and_the_end() {
 #[test]
 fn each_broken_header_has_its_fault() {
     let cases = [
-        ([2, 1, 3, 0], 1, 0, Fault::BadVersion),
-        ([1, 5, 1, 0], 1, 0, Fault::BadType),
-        ([1, 1, 1, 0], 1, 0, Fault::BadSegment),
-        ([1, 1, 3, 0], 2, 0, Fault::BadSegment),
-        ([1, 1, 3, 1], 1, 0, Fault::BadStatus),
-        ([1, 2, 1, 1], 1, 1, Fault::BadStatus),
-        ([1, 3, 1, 118], 0, 0, Fault::BadStatus),
-        ([1, 4, 1, 1], 0, 0, Fault::BadStatus),
-        ([1, 2, 1, 0], 5, 4, Fault::WindowTooSmall),
+        ([2, 1, 3, 0], 1, 0, RmppStatus::BadVersion),
+        ([1, 5, 1, 0], 1, 0, RmppStatus::BadType),
+        ([1, 1, 1, 0], 1, 0, RmppStatus::BadSegment),
+        ([1, 1, 3, 0], 2, 0, RmppStatus::BadSegment),
+        ([1, 1, 3, 1], 1, 0, RmppStatus::BadStatus),
+        ([1, 2, 1, 1], 1, 1, RmppStatus::BadStatus),
+        ([1, 3, 1, 118], 0, 0, RmppStatus::BadStatus),
+        ([1, 4, 1, 1], 0, 0, RmppStatus::BadStatus),
+        ([1, 2, 1, 0], 5, 4, RmppStatus::WindowTooSmall),
     ];
     for (start, segment, length, fault) in cases {
         assert_eq!(Packet::parse(&packet(start, segment, length)), Err(fault));
@@ -133,9 +133,9 @@ fn replies_travel_the_other_way_and_are_never_answered_with_a_fault() {
     let expected = reversed(packet([1, 2, 1, 0], 1, 65));
     assert_eq!(ack(1, 65).in_reply_to(&data), expected);
     for (fault, start) in [
-        (Fault::NoResources, [1, 3, 1, 1]),
-        (Fault::TookTooLong, [1, 4, 1, 118]),
-        (Fault::BadVersion, [1, 4, 1, 125]),
+        (RmppStatus::NoResources, [1, 3, 1, 1]),
+        (RmppStatus::TookTooLong, [1, 4, 1, 118]),
+        (RmppStatus::BadVersion, [1, 4, 1, 125]),
     ] {
         let reply = fault.in_reply_to(&data);
         assert_eq!(reply, reversed(packet(start, 0, 0)));

@@ -28,7 +28,7 @@ fn params() -> GroupParams {
 
 fn join(params: Option<GroupParams>) -> JoinRequest {
     JoinRequest {
-        takes_any_reach: false,
+        any_mtu_rate_hops: false,
         mgid: MGID,
         pkey: Pkey(0x8001),
         kind: JoinKind::SendOnlyFull,
@@ -53,7 +53,7 @@ fn a_path_request_names_its_components() {
         sgid: OWN,
         dgid: PEER,
         pkey: Pkey(0x8001),
-        quality: ib_wire::sa::Quality::TrafficClass(0x77),
+        qos: ib_wire::sa::Qos::TrafficClass(0x77),
         service_id: None,
     };
     let expected = mad_with(&[
@@ -84,24 +84,24 @@ fn path_fields_lie_at_their_offsets() {
         rate: Rate::from_code(3).unwrap(),
         packet_lifetime: 0x12,
     };
-    assert_eq!(IbPathRecord::from_answer(&path_answer()), Ok(expected));
+    assert_eq!(IbPathRecord::from_response(&path_answer()), Ok(expected));
 }
 
 #[test]
 fn an_answer_without_a_usable_path_says_why() {
     for (offset, byte, why) in [
-        (4, 0x03, Refusal::NoRecord),
-        (4, 0x01, Refusal::Busy),
-        (5, 0x01, Refusal::Busy),
-        (5, 0x0c, Refusal::Busy),
-        (4, 0x02, Refusal::Rejected),
-        (ATTRIBUTE, 0x38, Refusal::Malformed),
-        (RECORD + 41, 0, Refusal::Malformed),
-        (RECORD + 54, 0x86, Refusal::Malformed),
+        (4, 0x03, SaError::NoRecord),
+        (4, 0x01, SaError::Busy),
+        (5, 0x01, SaError::Busy),
+        (5, 0x0c, SaError::Busy),
+        (4, 0x02, SaError::Rejected),
+        (ATTRIBUTE, 0x38, SaError::Malformed),
+        (RECORD + 41, 0, SaError::Malformed),
+        (RECORD + 54, 0x86, SaError::Malformed),
     ] {
         let mut answer = path_answer();
         answer[offset] = byte;
-        assert_eq!(IbPathRecord::from_answer(&answer), Err(why));
+        assert_eq!(IbPathRecord::from_response(&answer), Err(why));
     }
 }
 
@@ -136,11 +136,11 @@ fn joins_and_leaves_name_their_components() {
 #[test]
 fn a_join_accepts_only_the_group_that_it_describes() {
     let mut answer = join(Some(params())).to_mad(OWN);
-    let read = |answer: &Mad, mgid| McMemberRecord::from_answer(answer, mgid);
-    assert_eq!(read(&answer, MGID), Err(Refusal::Malformed), "no LID");
+    let read = |answer: &Mad, mgid| McMemberRecord::from_response(answer, mgid);
+    assert_eq!(read(&answer, MGID), Err(SaError::Malformed), "no LID");
     answer[RECORD + 36] = 0xc0;
     answer[RECORD + 48] |= 0x20;
-    assert_eq!(read(&answer, PEER), Err(Refusal::Malformed));
+    assert_eq!(read(&answer, PEER), Err(SaError::Malformed));
 
     let record = read(&answer, MGID).unwrap();
     assert_eq!((record.mlid, record.scope), (Lid(0xc000), 2));
@@ -159,12 +159,12 @@ proptest! {
         mad[4..6].fill(0);
         mad[16..18].copy_from_slice(&[0, 0x35]);
         mad[RECORD + 54] = mtu;
-        if let Ok(path) = IbPathRecord::from_answer(&mad) {
+        if let Ok(path) = IbPathRecord::from_response(&mad) {
             prop_assert!(path.dlid != Lid(0) && path.dlid != Lid::PERMISSIVE);
         }
         mad[ATTRIBUTE] = 0x38;
         mad[RECORD + 38] = mtu;
-        if let Ok(group) = McMemberRecord::from_answer(&mad, McMemberRecord::mgid_in(&mad)) {
+        if let Ok(group) = McMemberRecord::from_response(&mad, McMemberRecord::mgid_in(&mad)) {
             prop_assert!(group.mlid.is_multicast());
         }
     }

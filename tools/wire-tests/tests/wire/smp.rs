@@ -27,32 +27,32 @@ fn request(path: &[u8]) -> Mad {
     ])
 }
 
-fn depart(mad: &mut Mad, port: u8) -> Result<NextHop, BadRoute> {
-    Smp::of_mut(mad).depart(PortNum::new(port).unwrap())
+fn handle_dr_send(mad: &mut Mad, port: u8) -> Result<NextHop, BadRoute> {
+    Smp::of_mut(mad).handle_dr_send(PortNum::new(port).unwrap())
 }
 
-fn arrive(mad: &mut Mad, port: u8) -> Result<(), BadRoute> {
-    Smp::of_mut(mad).arrive(PortNum::new(port).unwrap())
+fn handle_dr_recv(mad: &mut Mad, port: u8) -> Result<(), BadRoute> {
+    Smp::of_mut(mad).handle_dr_recv(PortNum::new(port).unwrap())
 }
 
 #[test]
 fn an_empty_route_stays_local_both_ways() {
     let mut mad = request(&[]);
-    assert_eq!(depart(&mut mad, 1), Ok(NextHop::Local));
+    assert_eq!(handle_dr_send(&mut mad, 1), Ok(NextHop::Local));
     assert_eq!(mad[POINTER], 1);
     mad[STATUS] = 0x80;
-    assert_eq!(depart(&mut mad, 1), Ok(NextHop::Local));
+    assert_eq!(handle_dr_send(&mut mad, 1), Ok(NextHop::Local));
     assert_eq!(mad[POINTER], 0);
 }
 
 #[test]
 fn a_route_must_start_at_the_sending_port() {
-    assert_eq!(depart(&mut request(&[2, 5]), 1), Err(BadRoute));
+    assert_eq!(handle_dr_send(&mut request(&[2, 5]), 1), Err(BadRoute));
     let mut response = request(&[1]);
     (response[STATUS], response[POINTER]) = (0x80, 2);
     response[RETURN_PATH + 1] = 2;
-    assert_eq!(depart(&mut response, 1), Err(BadRoute));
-    assert_eq!(depart(&mut response, 2), Ok(NextHop::Wire));
+    assert_eq!(handle_dr_send(&mut response, 1), Err(BadRoute));
+    assert_eq!(handle_dr_send(&mut response, 2), Ok(NextHop::Wire));
 }
 
 #[test]
@@ -68,13 +68,17 @@ fn an_adapter_forwards_nothing() {
     ] {
         let mut mad = request(&[1, 1, 1]);
         (mad[STATUS], mad[POINTER]) = (status, pointer);
-        assert_eq!(arrive(&mut mad, 1), Err(BadRoute), "{status} {pointer}");
+        assert_eq!(
+            handle_dr_recv(&mut mad, 1),
+            Err(BadRoute),
+            "{status} {pointer}"
+        );
     }
     for (status, far_end) in [(0, ROUTE_DLID), (0x80, ROUTE_SLID)] {
         let mut goes_on_by_lid = request(&[1]);
         (goes_on_by_lid[STATUS], goes_on_by_lid[POINTER]) = (status, 1);
         goes_on_by_lid[far_end] = 0;
-        assert_eq!(arrive(&mut goes_on_by_lid, 1), Err(BadRoute));
+        assert_eq!(handle_dr_recv(&mut goes_on_by_lid, 1), Err(BadRoute));
     }
 }
 
@@ -83,19 +87,19 @@ fn a_part_that_is_routed_by_lid_leaves_the_route_alone() {
     let mut mad = request(&[7, 3]);
     mad[ROUTE_SLID..][..2].copy_from_slice(&[0, 5]);
     let before = mad;
-    assert_eq!(depart(&mut mad, 1), Ok(NextHop::Wire));
+    assert_eq!(handle_dr_send(&mut mad, 1), Ok(NextHop::Wire));
     assert_eq!(mad, before);
     mad[STATUS] = 0x80;
-    assert_eq!(arrive(&mut mad, 1), Ok(()));
+    assert_eq!(handle_dr_recv(&mut mad, 1), Ok(()));
 }
 
 #[test]
 fn sixty_four_hops_are_too_many() {
     let mut mad = request(&[1; 63]);
     mad[COUNT] = 64;
-    assert_eq!(depart(&mut mad, 1), Err(BadRoute));
+    assert_eq!(handle_dr_send(&mut mad, 1), Err(BadRoute));
     mad[POINTER] = 64;
-    assert_eq!(arrive(&mut mad, 1), Err(BadRoute));
+    assert_eq!(handle_dr_recv(&mut mad, 1), Err(BadRoute));
 }
 
 #[test]
@@ -111,10 +115,13 @@ fn port_info_fields_lie_at_their_offsets() {
     let info = Smp::of(&mad).port_info();
     assert_eq!(info.gid_prefix(), 0xfe80_0000_0000_0009);
     assert_eq!(info.lids(), (Lid(0x1234), 3));
-    assert_eq!((info.manager().0, info.manager().1.get()), (Lid(0x5678), 5));
-    assert!(info.asks_to_reregister());
+    assert_eq!(
+        (info.master_sm().0, info.master_sm().1.get()),
+        (Lid(0x5678), 5)
+    );
+    assert!(info.client_reregister());
     let quiet = mad_with(&[(64 + 51, &[0x7f])]);
-    assert!(!Smp::of(&quiet).port_info().asks_to_reregister());
+    assert!(!Smp::of(&quiet).port_info().client_reregister());
 }
 
 proptest! {
@@ -126,18 +133,18 @@ proptest! {
         let (exits, entries): (Vec<u8>, Vec<u8>) = hops.into_iter().unzip();
         let last = exits.len() - 1;
         let mut mad = request(&exits);
-        prop_assert_eq!(depart(&mut mad, exits[0]), Ok(NextHop::Wire));
+        prop_assert_eq!(handle_dr_send(&mut mad, exits[0]), Ok(NextHop::Wire));
         for &entry in &entries[..last] {
             mad[RETURN_PATH + usize::from(mad[POINTER])] = entry;
             mad[POINTER] += 1;
         }
-        prop_assert_eq!(arrive(&mut mad, entries[last]), Ok(()));
+        prop_assert_eq!(handle_dr_recv(&mut mad, entries[last]), Ok(()));
         prop_assert_eq!(&mad[RETURN_PATH + 1..][..=last], &entries[..]);
 
         mad[STATUS] = 0x80;
-        prop_assert_eq!(depart(&mut mad, entries[last]), Ok(NextHop::Wire));
+        prop_assert_eq!(handle_dr_send(&mut mad, entries[last]), Ok(NextHop::Wire));
         mad[POINTER] -= last as u8;
-        prop_assert_eq!(arrive(&mut mad, exits[0]), Ok(()));
+        prop_assert_eq!(handle_dr_recv(&mut mad, exits[0]), Ok(()));
         prop_assert_eq!(mad[POINTER], 0);
     }
 
@@ -156,12 +163,12 @@ proptest! {
         }
         let end = if mad[STATUS] & 0x80 == 0 { count + 1 } else { 0 };
         let (mut arrived, mut departed) = (mad, mad);
-        if arrive(&mut arrived, 1).is_ok() {
+        if handle_dr_recv(&mut arrived, 1).is_ok() {
             prop_assert!(count < 64 && arrived[POINTER] == end);
         } else {
             prop_assert_eq!(arrived, mad);
         }
-        if depart(&mut departed, 1) == Ok(NextHop::Local) {
+        if handle_dr_send(&mut departed, 1) == Ok(NextHop::Local) {
             prop_assert!(count < 64 && departed[POINTER] == end);
         }
     }

@@ -4,7 +4,7 @@
 
 use ib_wire::{
     cm::{self, Body, IpHeader, Machine, Message, Private, Reason, State},
-    mad::{padded, refusal, Class, Header, Mad, MAD_LEN},
+    mad::{padded, unsupported_response, Class, Header, Mad, MAD_LEN},
     rmpp::{Packet, Receiver, Sender},
     sa::{IbPathRecord, McMemberRecord},
     smp::Smp,
@@ -29,27 +29,27 @@ pub fn survive(input: &[u8]) {
 }
 
 fn headers(mad: &Mad) {
-    if let Some(answer) = refusal(mad) {
+    if let Some(answer) = unsupported_response(mad) {
         assert_eq!(
-            refusal(&answer),
+            unsupported_response(&answer),
             None,
             "two ends refuse each other for ever"
         );
     }
     if Header::of(mad).is_well_formed() {
         let (port, mut moved) = (PortNum::new(1).unwrap(), *mad);
-        if Smp::of_mut(&mut moved).arrive(port).is_err() {
+        if Smp::of_mut(&mut moved).handle_dr_recv(port).is_err() {
             assert_eq!(moved, *mad);
         }
-        let _ = Smp::of_mut(&mut moved).depart(port);
+        let _ = Smp::of_mut(&mut moved).handle_dr_send(port);
     }
 }
 
 fn records(mad: &Mad) {
-    if let Ok(path) = IbPathRecord::from_answer(mad) {
+    if let Ok(path) = IbPathRecord::from_response(mad) {
         assert_eq!(IbPathRecord::from_bytes(&path.to_bytes(0)), Ok(path));
     }
-    if let Ok(group) = McMemberRecord::from_answer(mad, McMemberRecord::mgid_in(mad)) {
+    if let Ok(group) = McMemberRecord::from_response(mad, McMemberRecord::mgid_in(mad)) {
         assert!(group.mlid.is_multicast());
     }
 }

@@ -82,7 +82,7 @@ impl Id {
                 qkey: self.qkey()?,
                 ..like
             }),
-            takes_any_reach: self.space != Space::Ipoib,
+            any_mtu_rate_hops: self.space != Space::Ipoib,
         };
         let membership = Membership::join_for(
             self.owner.tenant,

@@ -8,7 +8,7 @@ use crate::{
     Address, IbAddress, Place,
 };
 use core::net::{IpAddr, Ipv4Addr};
-use ib_core::sa::{PathQuery, PathRecord, PathRequest, Quality, ServiceQuery, ServiceRequest};
+use ib_core::sa::{PathQuery, PathRecord, PathRequest, Qos, ServiceQuery, ServiceRequest};
 use ib_wire::Gid;
 use kernel::{
     prelude::*,
@@ -202,9 +202,9 @@ impl Id {
             sgid: place.gid,
             dgid: self.peer_gid,
             pkey: place.pkey,
-            quality: match own.host() {
-                IpAddr::V4(_) => Quality::QosClass(self.type_of_service),
-                IpAddr::V6(_) => Quality::TrafficClass((own.flow_info() >> 20) as u8),
+            qos: match own.host() {
+                IpAddr::V4(_) => Qos::QosClass(self.type_of_service),
+                IpAddr::V6(_) => Qos::TrafficClass((own.flow_info() >> 20) as u8),
             },
             service_id: Some(peer.service_id(self.space)),
         };

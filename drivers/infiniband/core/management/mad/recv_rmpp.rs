@@ -10,7 +10,7 @@ use super::{
 };
 use ib_wire::{
     mad::{Class, Header, Mad, Method},
-    rmpp::{Fault, Receiver, Segment},
+    rmpp::{Receiver, RmppStatus, Segment},
     Lid, Qpn,
 };
 use kernel::{
@@ -130,7 +130,7 @@ impl RmppRecvTable {
             if segment.number != 1 {
                 return Reassembly::Dropped(DropReason::Unexpected);
             }
-            backlog.reply(Fault::NoResources.in_reply_to(mad), from);
+            backlog.reply(RmppStatus::NoResources.in_reply_to(mad), from);
             return Reassembly::Dropped(DropReason::NoRoom);
         };
         let verdict = transfer.receiver.on_segment(segment);
@@ -138,7 +138,7 @@ impl RmppRecvTable {
         if verdict.append {
             let Ok(appended) = self.append(key, segment, now) else {
                 self.remove(key);
-                backlog.reply(Fault::NoResources.in_reply_to(mad), from);
+                backlog.reply(RmppStatus::NoResources.in_reply_to(mad), from);
                 return Reassembly::Dropped(DropReason::NoRoom);
             };
             result = appended;
@@ -240,7 +240,7 @@ impl RmppRecvTable {
                 let is_over = transfer.deadline <= now;
                 if is_over && !transfer.receiver.is_complete() {
                     let first = ib_wire::mad::padded(&transfer.message);
-                    backlog.reply(Fault::TookTooLong.in_reply_to(&first), &transfer.from);
+                    backlog.reply(RmppStatus::TookTooLong.in_reply_to(&first), &transfer.from);
                 }
                 is_over
             });

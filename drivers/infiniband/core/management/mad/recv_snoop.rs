@@ -46,10 +46,10 @@ impl Snooper {
                 if update(&mut self.gid_prefix, now.gid_prefix()) {
                     report(PortEvent::GidChange);
                 }
-                if update(&mut self.manager, now.manager()) {
+                if update(&mut self.manager, now.master_sm()) {
                     report(PortEvent::SmChange);
                 }
-                if request.port_info().asks_to_reregister() {
+                if request.port_info().client_reregister() {
                     report(PortEvent::ClientReregister);
                 }
             }

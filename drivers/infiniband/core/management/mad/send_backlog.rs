@@ -29,7 +29,7 @@ impl Egress {
         if Header::of(mad).class != Class::SM_DIRECTED {
             return Ok(Self::Wire(qp_type));
         }
-        match Smp::of_mut(mad).depart(to.address.port) {
+        match Smp::of_mut(mad).handle_dr_send(to.address.port) {
             Ok(NextHop::Wire) => Ok(Self::Wire(qp_type)),
             Ok(NextHop::Local) => Ok(Self::Local),
             Err(_) => Err(EINVAL),

@@ -82,7 +82,7 @@ impl Subnet {
     pub(crate) fn probe(&self, class: Class) -> Result<Mad> {
         let request = Header::new(class, 0x7f, Method::GET, 0).to_mad();
         self.deliver(PEER, &request)?;
-        ib_wire::mad::refusal(&request).ok_or(EINVAL)
+        ib_wire::mad::unsupported_response(&request).ok_or(EINVAL)
     }
 
     fn agent(&self, config: AgentConfig) -> Result<(Agent, Arc<Inbox>)> {

@@ -15,7 +15,7 @@ use crate::{
     verbs::{AhAttr, GlobalRoute, LinkAddress, Mr, Pd, WorkCompletion},
 };
 use ib_wire::{
-    mad::{refusal, Class, Header, Mad, Method, MAD_LEN},
+    mad::{unsupported_response, Class, Header, Mad, Method, MAD_LEN},
     sa::WELL_KNOWN_GUID,
     smp::Smp,
     Grh, Lid, Qpn, Rate, ServiceLevel,
@@ -90,7 +90,8 @@ impl RecvPath {
             return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
         let port = self.mad_port.port;
-        if header.class == Class::SM_DIRECTED && Smp::of_mut(&mut mad).arrive(port).is_err() {
+        if header.class == Class::SM_DIRECTED && Smp::of_mut(&mut mad).handle_dr_recv(port).is_err()
+        {
             return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
         if header.method == Method::TRAP && sender == Lid(0) {
@@ -194,7 +195,7 @@ impl RecvPath {
             declined => {
                 // A card fails what it wants dropped in silence, such as a wrong M_Key.
                 if !self.offer_to_agents(mad, from) && declined.is_ok() {
-                    if let Some(answer) = refusal(mad) {
+                    if let Some(answer) = unsupported_response(mad) {
                         self.reply(answer, from);
                     }
                 }
@@ -214,7 +215,7 @@ impl RecvPath {
         let MadPort { device, port, .. } = &*self.mad_port;
         // A card checks the key only of what has a sender, and a program's SMP needs the key too.
         let looped_back = WorkCompletion {
-            source_lid: Lid(Smp::of(mad).route_slid.get()),
+            source_lid: Lid(Smp::of(mad).dr_slid.get()),
             ..WorkCompletion::default()
         };
         let request = MadRequest {

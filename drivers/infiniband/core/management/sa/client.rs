@@ -12,7 +12,7 @@ use crate::{
 };
 use ib_wire::{
     mad::{padded, Header, Mad},
-    sa::Refusal,
+    sa::SaError,
     Gid, Pkey, PortNum, PortState, Qpn,
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
@@ -145,7 +145,7 @@ impl SaClient {
 /// The record that a question was answered with.
 pub(super) fn parse_response<T>(
     outcome: Outcome,
-    read: impl FnOnce(&Mad) -> Result<T, Refusal>,
+    read: impl FnOnce(&Mad) -> Result<T, SaError>,
 ) -> Result<T> {
     read(&padded(&response_of(outcome)?)).map_err(errno_of)
 }
@@ -159,11 +159,11 @@ pub(super) fn response_of(outcome: Outcome) -> Result<KVVec<u8>> {
     }
 }
 
-pub(super) fn errno_of(refusal: Refusal) -> Error {
-    match refusal {
-        Refusal::NoRecord => ENOENT,
-        Refusal::Busy => EBUSY,
-        Refusal::Rejected => EINVAL,
-        Refusal::Malformed => EIO,
+pub(super) fn errno_of(error: SaError) -> Error {
+    match error {
+        SaError::NoRecord => ENOENT,
+        SaError::Busy => EBUSY,
+        SaError::Rejected => EINVAL,
+        SaError::Malformed => EIO,
     }
 }

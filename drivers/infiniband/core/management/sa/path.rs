@@ -95,7 +95,7 @@ impl QueryHandler for PathLookup {
     }
 
     fn complete(&self, answer: Result<KVVec<u8>>) {
-        let read = |message: KVVec<u8>| IbPathRecord::from_answer(&padded(&message));
+        let read = |message: KVVec<u8>| IbPathRecord::from_response(&padded(&message));
         let record = answer.and_then(|message| read(message).map_err(errno_of));
         self.cell.set(Some(record.map(PathRecord::InfiniBand)));
     }

@@ -42,7 +42,7 @@ impl QueryHandler for ServiceLookup {
 
 fn records_in(message: &[u8]) -> Result<KVVec<ServiceRecord>> {
     let mut records = KVVec::new();
-    for record in ServiceRecord::from_answer(message).map_err(errno_of)? {
+    for record in ServiceRecord::from_response(message).map_err(errno_of)? {
         records.push(record, GFP_KERNEL)?;
     }
     match records.is_empty() {

@@ -10,7 +10,7 @@ use ib_core::{
     verbs::{LinkAddress, QpChange, QpKind},
 };
 use ib_wire::{
-    packet::{Datagram, Global, Headers, MANAGEMENT_LANE},
+    packet::{GrhFields, PackedHeader, UdHeader, MANAGEMENT_LANE},
     Lid, Psn, Qkey, Qpn,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -33,7 +33,7 @@ pub struct Special {
 /// A packet's headers, and what the card is told of them.
 pub struct Envelope {
     /// What goes before the payload.
-    pub headers: Headers,
+    pub headers: PackedHeader,
     flags: u32,
     dlid: Lid,
 }
@@ -90,15 +90,15 @@ impl Special {
         })
     }
 
-    fn describe(&self, send: &RawSend<'_>, data_lane: u8) -> Option<Datagram> {
+    fn describe(&self, send: &RawSend<'_>, data_lane: u8) -> Option<UdHeader> {
         let (request, route) = (send.request, send.route?);
         let attr = route.attr;
         let LinkAddress::InfiniBand {
             dlid,
             src_path_bits,
         } = attr.link;
-        Some(Datagram {
-            lane: match self.qpn {
+        Some(UdHeader {
+            vl: match self.qpn {
                 Qpn::SMI => MANAGEMENT_LANE,
                 _ => Some(data_lane).filter(|&lane| lane != MANAGEMENT_LANE)?,
             },
@@ -108,7 +108,7 @@ impl Special {
                 Lid::PERMISSIVE => Lid::PERMISSIVE,
                 _ => Lid(src_path_bits.get().into()),
             },
-            global: attr.grh.map(|grh| Global {
+            global: attr.grh.map(|grh| GrhFields {
                 traffic_class: grh.traffic_class,
                 flow_label: grh.flow_label,
                 hop_limit: grh.hop_limit,

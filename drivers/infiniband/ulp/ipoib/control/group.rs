@@ -62,7 +62,7 @@ impl Group {
             pkey,
             kind,
             params,
-            takes_any_reach: false,
+            any_mtu_rate_hops: false,
         };
         let membership = Membership::join(
             shared.device(),

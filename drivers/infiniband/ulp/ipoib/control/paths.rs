@@ -8,7 +8,7 @@ use crate::{
     transmit::{destinations::Failure, routes::Class},
 };
 use ib_core::{
-    sa::{PathQuery, PathRecord, PathRequest, Quality},
+    sa::{PathQuery, PathRecord, PathRequest, Qos},
     verbs::Ah,
 };
 use ib_wire::Gid;
@@ -33,7 +33,7 @@ impl Origin {
             sgid: self.identity.gid,
             dgid: gid,
             pkey: self.identity.pkey,
-            quality: Quality::TrafficClass(self.traffic_class),
+            qos: Qos::TrafficClass(self.traffic_class),
             service_id: None,
         };
         PathQuery::start(

@@ -52,8 +52,8 @@ fn directed(attribute: u16, pointer: u8, path: &[u8]) -> Mad {
     let mut mad = Header::new(Class::SM_DIRECTED, 1, Method::GET, attribute).to_mad();
     let smp = Smp::of_mut(&mut mad);
     smp.set_hops(pointer, path.len() as u8);
-    smp.route_slid.set(Lid::PERMISSIVE.0);
-    smp.route_dlid.set(Lid::PERMISSIVE.0);
+    smp.dr_slid.set(Lid::PERMISSIVE.0);
+    smp.dr_dlid.set(Lid::PERMISSIVE.0);
     smp.initial_path[1..][..path.len()].copy_from_slice(path);
     mad
 }

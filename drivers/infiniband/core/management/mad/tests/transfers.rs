@@ -8,7 +8,7 @@ use crate::mad::{
     recv_rmpp::{Reassembly, RmppKey, RmppRecvTable},
     send_backlog::{Backlog, Egress},
 };
-use ib_wire::rmpp::{Ack, Fault, Packet, Sender};
+use ib_wire::rmpp::{Ack, Packet, RmppStatus, Sender};
 use kernel::time::Delta;
 
 const DATA_OFFSET: usize = Class::SA.data_offset();
@@ -143,7 +143,7 @@ mod suite {
             assert!(subnet.next_mad()? == segments[number - 1]);
         }
         subnet.deliver(Lid(10), &ack(3, 9, &segments[0]))?;
-        subnet.deliver(PEER, &Fault::NoResources.in_reply_to(&segments[0]))?;
+        subnet.deliver(PEER, &RmppStatus::NoResources.in_reply_to(&segments[0]))?;
         assert!(matches!(inbox.next_outcome()?, Outcome::Failed(e) if e == ECONNABORTED));
         Ok(())
     }
@@ -162,7 +162,7 @@ mod suite {
         subnet.deliver(PEER, &lie)?;
         assert!(matches!(inbox.next_outcome()?, Outcome::Failed(e) if e == EPROTO));
         let abort = wait_for(|| subnet.next_mad().ok().filter(|mad| *mad != first))?;
-        assert!(abort == Fault::SegmentTooBig.in_reply_to(&lie));
+        assert!(abort == RmppStatus::SegmentTooBig.in_reply_to(&lie));
         Ok(())
     }
 
@@ -238,7 +238,7 @@ mod suite {
         feed(transfers, &segments[1], 30, backlog)?;
         assert!(transfers.expire(Delta::from_secs(69), backlog).is_some());
         assert!(transfers.expire(Delta::from_secs(70), backlog).is_none());
-        assert!(last_queued(backlog) == Some(Fault::TookTooLong.in_reply_to(&segments[0])));
+        assert!(last_queued(backlog) == Some(RmppStatus::TookTooLong.in_reply_to(&segments[0])));
         let late = feed(transfers, &segments[2], 71, backlog)?;
         assert!(matches!(late, Reassembly::Dropped(DropReason::Unexpected)));
         Ok(())
@@ -255,7 +255,7 @@ mod suite {
             assert!(matches!(taken, Reassembly::Complete(_)));
             let refused = feed(transfers, &second, 0, backlog)?;
             assert!(matches!(refused, Reassembly::Dropped(DropReason::NoRoom)));
-            assert!(last_queued(backlog) == Some(Fault::NoResources.in_reply_to(&second)));
+            assert!(last_queued(backlog) == Some(RmppStatus::NoResources.in_reply_to(&second)));
         }
         assert!(transfers.expire(Delta::from_secs(10), backlog).is_none());
         for method in [Method::GET_TABLE, TABLE] {
@@ -290,7 +290,7 @@ mod suite {
             last_queued(backlog);
         }
         assert_eq!(taken, 100);
-        assert!(last_queued(backlog) == Some(Fault::NoResources.in_reply_to(&next)));
+        assert!(last_queued(backlog) == Some(RmppStatus::NoResources.in_reply_to(&next)));
         let again = feed(transfers, &segments[0], 0, backlog)?;
         assert!(matches!(again, Reassembly::Partial));
         Ok(())

@@ -243,7 +243,7 @@ impl Group {
             )) => {
                 let was_answered = matches!(outcome, Outcome::Answered(_));
                 let answer =
-                    parse_response(outcome, |mad| McMemberRecord::from_answer(mad, self.mgid));
+                    parse_response(outcome, |mad| McMemberRecord::from_response(mad, self.mgid));
                 if answer.is_err() && was_answered && !was_held {
                     self.held.remove(kind);
                 }

@@ -179,7 +179,7 @@ impl Table {
             return;
         };
         self.quota.uncharge(tenant);
-        let created = parse_response(outcome, |mad| McMemberRecord::from_answer(mad, mgid))
+        let created = parse_response(outcome, |mad| McMemberRecord::from_response(mad, mgid))
             .and_then(|record| self.adopt(tid, tenant, &request, member.as_ref(), record));
         if let (Err(error), Some(member)) = (created, member) {
             member.set(JoinStatus::Failed(error));

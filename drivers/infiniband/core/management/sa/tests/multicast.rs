@@ -9,7 +9,7 @@ use kernel::time::{Delta, Instant, Monotonic};
 const GROUP: Gid = Gid([0xff; 16]);
 
 const FULL: JoinRequest = JoinRequest {
-    takes_any_reach: false,
+    any_mtu_rate_hops: false,
     mgid: GROUP,
     pkey: Pkey::DEFAULT,
     kind: JoinKind::Full,

@@ -15,7 +15,7 @@ impl Bench {
             sgid: self.subnet.card.device().port(PORT)?.gid(1)?,
             dgid: PEER,
             pkey: Pkey::DEFAULT,
-            quality: ib_wire::sa::Quality::TrafficClass(0),
+            qos: ib_wire::sa::Qos::TrafficClass(0),
             service_id: None,
         })
     }

@@ -45,7 +45,7 @@ mod suite {
             let starts = (RECORD..).step_by(8 * usize::from(stride));
             for len in RECORD..message.len() {
                 let whole = starts.clone().take_while(|start| start + 176 <= len);
-                let records = ServiceRecord::from_answer(&message[..len]);
+                let records = ServiceRecord::from_response(&message[..len]);
                 assert_eq!(records.map(Iterator::count), Ok(whole.count()));
             }
         }

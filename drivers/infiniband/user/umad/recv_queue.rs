@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What waits to be read from a file.
+//! The MADs and timeouts that wait to be read from a file.
 
 use core::mem;
 use kernel::{
@@ -35,8 +35,9 @@ impl Limits {
 }
 
 /// A received message or, if its header has a status, the start of a send that timed out.
+#[doc(alias = "ib_umad_packet")]
 #[pin_data]
-pub(crate) struct Message {
+pub(crate) struct Packet {
     pub(crate) header: Header,
     pub(crate) bytes: KVVec<u8>,
     #[pin]
@@ -44,43 +45,43 @@ pub(crate) struct Message {
 }
 
 impl_list_arc_safe! {
-    impl ListArcSafe<0> for Message { untracked; }
+    impl ListArcSafe<0> for Packet { untracked; }
 }
 impl_list_item! {
-    impl ListItem<0> for Message { using ListLinks { self.links }; }
+    impl ListItem<0> for Packet { using ListLinks { self.links }; }
 }
 
-impl Message {
+impl Packet {
     pub(crate) fn is_timeout(&self) -> bool {
         self.header.status != 0
     }
 }
 
 #[pin_data]
-pub(crate) struct Inbox {
+pub(crate) struct RecvQueue {
     limits: Limits,
     /// `None` once the file is cut off.
     #[pin]
-    queue: Mutex<Option<Queue>>,
+    queue: Mutex<Option<Packets>>,
     changed: PollCondVarBox,
 }
 
 #[derive(Default)]
-struct Queue {
-    list: List<Message>,
+struct Packets {
+    list: List<Packet>,
     messages: usize,
     timeouts: usize,
     bytes: usize,
 }
 
-impl Queue {
-    fn count_in(&mut self, message: &Message) {
+impl Packets {
+    fn count_in(&mut self, message: &Packet) {
         self.messages += 1;
         self.timeouts += usize::from(message.is_timeout());
         self.bytes += message.bytes.len();
     }
 
-    fn pop(&mut self) -> Option<ListArc<Message>> {
+    fn pop(&mut self) -> Option<ListArc<Packet>> {
         let message = self.list.pop_front()?;
         self.messages -= 1;
         self.timeouts -= usize::from(message.is_timeout());
@@ -89,20 +90,20 @@ impl Queue {
     }
 }
 
-impl Inbox {
+impl RecvQueue {
     pub(crate) fn new(limits: Limits) -> Result<Arc<Self>> {
         let changed = PollCondVarBox::new(c"ib_umad::changed", static_lock_class!())?;
-        let inbox = pin_init!(Self {
+        let recv_queue = pin_init!(Self {
             limits,
-            queue <- new_mutex!(Some(Queue::default()), "ib_umad::inbox"),
+            queue <- new_mutex!(Some(Packets::default()), "ib_umad::recv_queue"),
             changed,
         });
-        Arc::pin_init(inbox, GFP_KERNEL)
+        Arc::pin_init(recv_queue, GFP_KERNEL)
     }
 
     /// Adds a message at the end, or fails with `ENOBUFS` past the limits.
     pub(crate) fn push(&self, header: Header, bytes: KVVec<u8>) -> Result {
-        let message = try_pin_init!(Message {
+        let message = try_pin_init!(Packet {
             header,
             bytes,
             links <- ListLinks::new(),
@@ -127,7 +128,7 @@ impl Inbox {
     }
 
     /// Takes the oldest message. Fails with `EIO` once the file is cut off.
-    pub(crate) fn pop(&self, may_wait: bool) -> Result<ListArc<Message>> {
+    pub(crate) fn pop(&self, may_wait: bool) -> Result<ListArc<Packet>> {
         let mut queue = self.queue.lock();
         loop {
             if let Some(message) = (*queue).as_mut().ok_or(EIO)?.pop() {
@@ -143,7 +144,7 @@ impl Inbox {
     }
 
     /// Makes a message that could not be delivered the oldest again.
-    pub(crate) fn put_back(&self, message: ListArc<Message>) {
+    pub(crate) fn put_back(&self, message: ListArc<Packet>) {
         if let Some(queue) = &mut *self.queue.lock() {
             queue.count_in(&message);
             queue.list.push_front(message);

@@ -7,7 +7,8 @@ use ib_wire::{mad::Class, PortNum};
 use kernel::prelude::*;
 use rdma_uapi::user_mad::{Register, Register2};
 
-pub(crate) struct Request {
+#[doc(alias("ib_user_mad_reg_req", "ib_user_mad_reg_req2"))]
+pub(crate) struct RegReq {
     qp_type: SpecialQp,
     filter: Option<Filter>,
     rmpp: Rmpp,
@@ -15,7 +16,7 @@ pub(crate) struct Request {
     pub(crate) implies_pkey_index: bool,
 }
 
-impl Request {
+impl RegReq {
     pub(crate) fn config(&self, port: PortNum) -> AgentConfig {
         AgentConfig {
             port,
@@ -26,7 +27,7 @@ impl Request {
     }
 }
 
-impl TryFrom<&Register> for Request {
+impl TryFrom<&Register> for RegReq {
     type Error = Error;
 
     fn try_from(raw: &Register) -> Result<Self> {
@@ -44,7 +45,7 @@ impl TryFrom<&Register> for Request {
     }
 }
 
-impl TryFrom<&Register2> for Request {
+impl TryFrom<&Register2> for RegReq {
     type Error = Error;
 
     fn try_from(raw: &Register2) -> Result<Self> {
