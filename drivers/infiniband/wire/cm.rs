@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Communication management: how two QPs are connected, and how a datagram service is found.
+//! Communication management (IBTA volume 1, chapter 12): how two QPs are connected, and how the
+//! service ID of a datagram service is resolved (SIDR).
 //!
-//! A [`Message`] is what travels, and a [`Machine`] is one end of the conversation.
+//! A [`Message`] is what travels, and a [`StateMachine`] is the protocol at one end. The active
+//! side sends a REQ, the passive side a REP, and the active side an RTU. Either ends the connection
+//! with a DREQ, which the other answers with a DREP.
 
 use crate::{sa::IbPathRecord, AckTimeout, Guid, Pkey, Psn, Qkey, Qpn, Retries};
 
@@ -11,74 +14,76 @@ mod layout;
 mod machine;
 
 pub use ip::IpHeader;
-pub use layout::{Fault, Kind};
-pub use machine::{Effects, Event, Machine, OutOfTurn, State, Timer};
+pub use layout::{AttrId, ParseError};
+pub use machine::{Effects, Event, InvalidState, State, StateMachine, TimerAction};
 
 /// The version of the class.
 pub const CLASS_VERSION: u8 = 2;
 
-/// A message from one end to the other.
+/// A CM message. Local and remote are as its sender sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// The transaction, which an answer repeats.
+    /// The transaction ID, which a response repeats.
     pub tid: u64,
-    /// The sender's number for the conversation. A look-up's answer has none.
-    pub sender: u32,
-    /// The receiver's. A request and a look-up have none.
-    pub receiver: u32,
-    /// What it says.
+    /// The sender's communication ID, or a SIDR_REQ's request ID. A SIDR_REP has none.
+    pub local_comm_id: u32,
+    /// The receiver's communication ID, or a SIDR_REP's request ID. A REQ and a SIDR_REQ have none.
+    pub remote_comm_id: u32,
+    /// The message's type and contents.
     pub body: Body,
 }
 
-/// What a [`Message`] says.
+/// The type and contents of a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     /// REQ: asks for a connection.
-    Request(Request),
-    /// MRA: a message has come, and its answer will take up to this code of time.
-    Receipt(Topic, u8),
+    Req(Req),
+    /// MRA: a message has come, and its response will take up to this service timeout.
+    Mra(MsgResponse, u8),
     /// REJ: refuses a message, or gives up.
-    Reject(Rejection),
-    /// REP: accepts a request.
-    Reply(Reply),
-    /// RTU: confirms a reply.
-    Ready,
+    Rej(Rej),
+    /// REP: accepts a REQ.
+    Rep(Rep),
+    /// RTU: confirms a REP.
+    Rtu,
     /// DREQ: ends the connection of the receiver's QP.
-    Disconnect(Qpn),
-    /// DREP: confirms that.
-    Disconnected,
-    /// SIDR_REQ: asks where a datagram service is.
-    Lookup(Lookup),
-    /// SIDR_REP: tells.
-    Answer(Answer),
+    Dreq(Qpn),
+    /// DREP: confirms a DREQ.
+    Drep,
+    /// SIDR_REQ: asks for the QP of a datagram service.
+    SidrReq(SidrReq),
+    /// SIDR_REP: answers a SIDR_REQ.
+    SidrRep(SidrRep),
     /// LAP: offers an alternate path for a connection.
-    LoadPath,
-    /// APR: answers that.
-    PathResponse(PathStatus),
+    Lap,
+    /// APR: answers a LAP.
+    Apr(AprStatus),
 }
 
-/// What has become of an offer of an alternate path.
+/// The status of an APR: what has become of a LAP's alternate path.
+#[doc(alias = "ib_cm_apr_status")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PathStatus(pub u8);
+pub struct AprStatus(pub u8);
 
-impl PathStatus {
+impl AprStatus {
     /// The sender has no such connection.
-    pub const NO_CONNECTION: Self = Self(1);
-    /// It does not load alternate paths.
+    pub const INVALID_COMM_ID: Self = Self(1);
+    /// The sender does not load alternate paths.
     pub const UNSUPPORTED: Self = Self(2);
 }
 
-/// Bytes that the users at the two ends tell each other. Their length does not travel.
+/// Bytes that the consumers at the two ends tell each other. Their length does not travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Private<const LEN: usize>(pub [u8; LEN]);
+pub struct PrivateData<const LEN: usize>(pub [u8; LEN]);
 
-impl<const LEN: usize> Private<LEN> {
+impl<const LEN: usize> PrivateData<LEN> {
     /// Zeros.
     pub const NONE: Self = Self([0; LEN]);
 
     /// Joins `parts` and pads them with zeros, if they fit.
     pub fn join(parts: &[&[u8]]) -> Option<Self> {
-        let (mut this, mut start) = (Self::NONE, 0);
+        let mut this = Self::NONE;
+        let mut start = 0;
         for part in parts {
             this.0
                 .get_mut(start..)?
@@ -90,225 +95,245 @@ impl<const LEN: usize> Private<LEN> {
     }
 }
 
-/// The kind of a connection.
+/// The transport service type of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    /// RC.
-    Reliable,
-    /// UC.
-    Unreliable,
+pub enum TransportType {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
     /// XRC, whose initiator asks for the connection.
     Xrc,
 }
 
-/// Enhanced connection establishment: what the two users agree on for their cards' vendor.
+/// Enhanced connection establishment: what two consumers agree on for their cards' vendor.
+#[doc(alias = "rdma_ucm_ece")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ece {
     /// The vendor's number, of which 24 bits travel.
     pub vendor_id: u32,
-    /// Its options.
+    /// The vendor's options, which travel as the attribute modifier.
     pub attr_mod: u32,
 }
 
-/// What each end says of its QP.
+/// What a REQ or a REP says of its sender's QP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
-    /// Its number.
+pub struct QpParam {
+    /// The QP's number.
+    #[doc(alias = "qp_num")]
     pub qpn: Qpn,
-    /// How many reads and atomic operations it answers at once.
-    pub max_peer_reads: u8,
-    /// How many it has under way.
-    pub max_reads: u8,
-    /// Whether it tells the other end how many receives it has.
-    pub has_flow_control: bool,
-    /// How often the other end is to send again when it has none.
-    pub rnr_retries: Retries,
-    /// Whether it receives from an SRQ.
-    pub has_srq: bool,
-    /// Its vendor's options.
+    /// How many RDMA reads and atomic operations the QP answers at once.
+    pub responder_resources: u8,
+    /// How many RDMA reads and atomic operations the QP has under way.
+    pub initiator_depth: u8,
+    /// Whether the QP tells the other end how many receives it has (end-to-end flow control).
+    pub flow_control: bool,
+    /// How often the other end is to send again after an RNR NAK.
+    pub rnr_retry_count: Retries,
+    /// Whether the QP receives from an SRQ.
+    pub srq: bool,
+    /// The vendor's options for the QP.
     pub ece: Ece,
 }
 
-/// How the two ends wait for each other. A code of time stands for 4.096 µs times two to its power.
+/// How the two CMs wait for each other. A timeout stands for 4.096 µs times two to its power.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
-    /// The code of how long the requester waits for an answer.
-    pub requester: u8,
-    /// The code of how long the other end does.
-    pub responder: u8,
+pub struct CmTimeouts {
+    /// How long the active side waits for the passive side.
+    #[doc(alias = "remote_cm_response_timeout")]
+    pub remote_cm_response: u8,
+    /// How long the passive side waits for the active side.
+    #[doc(alias = "local_cm_response_timeout")]
+    pub local_cm_response: u8,
     /// How often either sends a message again, up to 15.
-    pub retries: u8,
+    pub max_cm_retries: u8,
 }
 
-impl Patience {
+impl CmTimeouts {
     /// Four seconds, sixteen times.
-    pub const USUAL: Self = Self {
-        requester: 20,
-        responder: 20,
-        retries: 15,
+    #[doc(alias("CMA_CM_RESPONSE_TIMEOUT", "CMA_MAX_CM_RETRIES"))]
+    pub const DEFAULT: Self = Self {
+        remote_cm_response: 20,
+        local_cm_response: 20,
+        max_cm_retries: 15,
     };
 }
 
-/// Asks for a connection.
+/// REQ: asks for a connection.
+#[doc(alias = "ib_cm_req_event_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request {
-    /// What it is to be with.
+pub struct Req {
+    /// The service to connect to.
     pub service_id: u64,
-    /// The requester's node.
-    pub adapter: Guid,
-    /// Its kind.
-    pub transport: Transport,
-    /// The requester's QP.
-    pub offer: Offer,
-    /// The sequence number that this QP expects first.
-    pub first_psn: Psn,
+    /// The active side's node GUID.
+    pub ca_guid: Guid,
+    /// The connection's transport service type.
+    pub transport: TransportType,
+    /// The active side's QP.
+    pub qp_param: QpParam,
+    /// The PSN that the active side's QP expects first.
+    pub starting_psn: Psn,
     /// How often either QP sends again for want of an ACK.
-    pub retries: Retries,
-    /// How long the other end's QP is to wait for one. It stands in for the path's lifetime.
+    pub retry_count: Retries,
+    /// How long the passive side's QP is to wait for an ACK. It stands in for the path's lifetime.
+    #[doc(alias = "local_ack_timeout")]
     pub ack_timeout: AckTimeout,
     /// How the ends wait for each other's messages.
-    pub patience: Patience,
-    /// The way from the requester.
+    pub cm_timeouts: CmTimeouts,
+    /// The primary path, from the active side.
+    #[doc(alias = "primary_path")]
     pub path: IbPathRecord,
-    /// Whether a second one has come with it. None is ever sent.
+    /// Whether an alternate path has come too. None is ever sent.
     pub has_alternate_path: bool,
     /// For the service.
-    pub private: Private<92>,
+    pub private_data: PrivateData<92>,
 }
 
-/// Accepts a [`Request`].
+/// REP: accepts a [`Req`].
+#[doc(alias = "ib_cm_rep_event_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reply {
-    /// The responder's node.
-    pub adapter: Guid,
-    /// Its QP.
-    pub offer: Offer,
-    /// Whether that is an XRC target.
+pub struct Rep {
+    /// The passive side's node GUID.
+    pub ca_guid: Guid,
+    /// The passive side's QP.
+    pub qp_param: QpParam,
+    /// Whether that QP is an XRC target, whose number travels in the EECN field.
     pub is_xrc: bool,
-    /// The sequence number that it expects first.
-    pub first_psn: Psn,
-    /// The code of how long its card may take to acknowledge.
+    /// The PSN that the passive side's QP expects first.
+    pub starting_psn: Psn,
+    /// How long the passive side's card may take to acknowledge, coded as a timeout.
+    #[doc(alias = "target_ack_delay")]
     pub ack_delay: u8,
-    /// Whether it turns the request's alternate path down.
+    /// Whether the REQ's alternate path is turned down.
+    #[doc(alias = "failover_accepted")]
     pub lacks_failover: bool,
-    /// For the requester.
-    pub private: Private<196>,
+    /// For the active side's consumer.
+    pub private_data: PrivateData<196>,
 }
 
-/// The message that another is about.
+/// The message that an MRA or a REJ responds to.
+#[doc(alias = "cm_msg_response")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
-    /// The request.
-    Request,
-    /// The reply.
-    Reply,
+pub enum MsgResponse {
+    /// The REQ.
+    Req,
+    /// The REP.
+    Rep,
     /// Neither.
     Other,
 }
 
-/// Why a connection is refused.
+/// The reason code of a REJ.
+#[doc(alias = "ib_cm_rej_reason")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reason(pub u16);
+pub struct RejReason(pub u16);
 
-impl Reason {
+impl RejReason {
     /// The sender is at a limit.
     pub const NO_RESOURCES: Self = Self(3);
-    /// It has given up waiting.
+    /// The sender has given up waiting.
     pub const TIMEOUT: Self = Self(4);
     /// Nobody listens for the service.
-    pub const NO_SERVICE: Self = Self(8);
-    /// It does not know the transport.
-    pub const BAD_TRANSPORT: Self = Self(9);
-    /// It has a connection with that QP already.
-    pub const STALE: Self = Self(10);
-    /// The path does not end at its port, or in one of its partitions.
-    pub const BAD_GID: Self = Self(12);
-    /// The path's MTU is none that it has.
-    pub const BAD_MTU: Self = Self(26);
-    /// The service has its own reason.
-    pub const CONSUMER: Self = Self(28);
-    /// It lacks a vendor's option.
-    pub const VENDOR_OPTION: Self = Self(35);
+    pub const INVALID_SERVICE_ID: Self = Self(8);
+    /// The sender does not know the transport service type.
+    pub const INVALID_TRANSPORT_TYPE: Self = Self(9);
+    /// The sender has a connection with that QP already.
+    pub const STALE_CONN: Self = Self(10);
+    /// The path does not end at the sender's port, or in one of its partitions.
+    pub const INVALID_GID: Self = Self(12);
+    /// The sender does not have the path's MTU.
+    pub const INVALID_MTU: Self = Self(26);
+    /// The consumer has its own reason.
+    pub const CONSUMER_DEFINED: Self = Self(28);
+    /// The sender lacks an [`Ece`] option.
+    pub const VENDOR_OPTION_NOT_SUPPORTED: Self = Self(35);
 }
 
-/// Refuses a message, or gives up.
+/// REJ: refuses a message, or gives up.
+#[doc(alias = "ib_cm_rej_event_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    /// Which message.
-    pub topic: Topic,
-    /// Why.
-    pub reason: Reason,
-    /// With [`Reason::TIMEOUT`], the sender's node, since it may not know the receiver's number.
-    pub adapter: Guid,
-    /// For the other end's user.
-    pub private: Private<148>,
+pub struct Rej {
+    /// The message that is rejected.
+    pub responds_to: MsgResponse,
+    /// Why it is rejected.
+    pub reason: RejReason,
+    /// The additional reject information of [`RejReason::TIMEOUT`]: the sender's node GUID, since
+    /// the sender may not know the receiver's communication ID.
+    #[doc(alias = "ari")]
+    pub ca_guid: Guid,
+    /// For the other end's consumer.
+    pub private_data: PrivateData<148>,
 }
 
-/// Asks where a datagram service is.
+/// SIDR_REQ: asks for the QP of a datagram service.
+#[doc(alias = "ib_cm_sidr_req_event_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lookup {
+pub struct SidrReq {
     /// The service.
     pub service_id: u64,
-    /// The partition in which it is wanted.
+    /// The partition in which the service is wanted.
     pub pkey: Pkey,
     /// For the service.
-    pub private: Private<216>,
+    pub private_data: PrivateData<216>,
 }
 
-/// Answers a [`Lookup`].
+/// SIDR_REP: answers a [`SidrReq`].
+#[doc(alias = "ib_cm_sidr_rep_event_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Answer {
+pub struct SidrRep {
     /// The service.
     pub service_id: u64,
-    /// Its QP and that one's key, or why there is none.
-    pub place: Result<(Qpn, Qkey), Denial>,
-    /// For the asker.
-    pub private: Private<136>,
+    /// The service's QP and Q_Key, or why there is none.
+    pub result: Result<(Qpn, Qkey), SidrStatus>,
+    /// For the consumer that has asked.
+    pub private_data: PrivateData<136>,
 }
 
-/// Why a [`Lookup`] fails. It is not 0.
+/// The status of a [`SidrRep`] that reports failure. It is not 0.
+#[doc(alias = "ib_cm_sidr_status")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Denial(pub u8);
+pub struct SidrStatus(pub u8);
 
-impl Denial {
+impl SidrStatus {
     /// Nobody listens for the service.
-    pub const NO_SERVICE: Self = Self(1);
+    pub const UNSUPPORTED: Self = Self(1);
     /// The service refuses.
-    pub const REFUSED: Self = Self(2);
+    pub const REJECT: Self = Self(2);
 }
 
 impl Message {
-    /// The answer of an end that keeps no state for this message, and refuses it if it can.
+    /// The reply of a CM that keeps no state for this message, and rejects it if it can.
     ///
-    /// A request to disconnect is confirmed, since its connection is gone.
-    pub fn rebuff(&self, reason: Reason) -> Option<Self> {
-        let reject = |topic| {
-            Body::Reject(Rejection {
-                topic,
+    /// A DREQ gets its DREP, since its connection is gone.
+    #[doc(alias("cm_issue_rej", "cm_issue_drep"))]
+    pub fn stateless_reply(&self, reason: RejReason) -> Option<Self> {
+        let reject = |responds_to| {
+            Body::Rej(Rej {
+                responds_to,
                 reason,
-                adapter: Guid(0),
-                private: Private::NONE,
+                ca_guid: Guid(0),
+                private_data: PrivateData::NONE,
             })
         };
         let body = match self.body {
-            Body::Request(_) => reject(Topic::Request),
-            Body::Reply(_) => reject(Topic::Reply),
-            Body::Disconnect(_) => Body::Disconnected,
-            Body::LoadPath => Body::PathResponse(PathStatus::NO_CONNECTION),
-            Body::Lookup(Lookup { service_id, .. }) => Body::Answer(Answer {
+            Body::Req(_) => reject(MsgResponse::Req),
+            Body::Rep(_) => reject(MsgResponse::Rep),
+            Body::Dreq(_) => Body::Drep,
+            Body::Lap => Body::Apr(AprStatus::INVALID_COMM_ID),
+            Body::SidrReq(SidrReq { service_id, .. }) => Body::SidrRep(SidrRep {
                 service_id,
-                place: Err(match reason {
-                    Reason::NO_SERVICE => Denial::NO_SERVICE,
-                    _ => Denial::REFUSED,
+                result: Err(match reason {
+                    RejReason::INVALID_SERVICE_ID => SidrStatus::UNSUPPORTED,
+                    _ => SidrStatus::REJECT,
                 }),
-                private: Private::NONE,
+                private_data: PrivateData::NONE,
             }),
             _ => return None,
         };
         Some(Self {
             tid: self.tid,
-            sender: self.receiver,
-            receiver: self.sender,
+            local_comm_id: self.remote_comm_id,
+            remote_comm_id: self.local_comm_id,
             body,
         })
     }
@@ -316,6 +341,7 @@ impl Message {
 
 /// How long to wait for an ACK from a card with `ack_delay`, over a path with `packet_lifetime`:
 /// the power of two that is nearest to the round trip and the delay together.
+#[doc(alias = "cm_ack_timeout")]
 pub fn ack_timeout(ack_delay: u8, packet_lifetime: u8) -> AckTimeout {
     let round_trip = packet_lifetime.saturating_add(1);
     let doubles = round_trip.abs_diff(ack_delay) <= 1;

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The InfiniBand connection manager.
+//! The InfiniBand communication manager (CM).
 //!
-//! An [`Endpoint`] is one end of a connection, or of a look-up of a datagram service. It asks, or
-//! comes from a [`Listener`]. Neither calls its user: each schedules a trigger, and is then looked
-//! at. Every method sleeps briefly, and none waits for a peer.
+//! A [`CmId`] is one end of a connection, or of a service ID resolution (SIDR). An active one sends
+//! a request, and a passive one comes from a [`Listener`]. Neither calls its consumer: each
+//! schedules a trigger, and is then polled. Every method sleeps briefly, and none waits for a peer.
+//! The protocol itself is in [`ib_wire::cm`].
 //!
-//! Lock order: a user's locks or the MAD layer's mailbox, a device's table, the MAD layer's
+//! Lock order: a consumer's locks or the MAD layer's mailbox, a device's table, the MAD layer's
 //! exchange.
 
 #![deny(unsafe_code)]
@@ -15,20 +16,20 @@ use ib_core::client;
 use kernel::prelude::*;
 use kernel_ext::module::Alias;
 
-mod endpoint;
+mod cm_id;
+mod conn_attr;
+mod device;
 mod listener;
-mod manager;
 mod table;
-mod terms;
 #[cfg(ironband_kunit)]
 mod tests;
 
-pub use endpoint::{Endpoint, Proposal};
+pub use cm_id::{CmId, ReqParam};
 pub use ib_wire::cm::{
-    Answer, Denial, Ece, Event, Lookup, Offer, Private, Reason, Rejection, Reply, Request, State,
-    Transport,
+    Ece, Event, PrivateData, QpParam, Rej, RejReason, Rep, Req, SidrRep, SidrReq, SidrStatus,
+    State, TransportType,
 };
-pub use listener::{Incoming, Listener, Wish};
+pub use listener::{Incoming, Listener, Request};
 
 module! {
     type: CmModule,
@@ -41,7 +42,7 @@ module! {
 /// Fields drop in order.
 struct CmModule {
     _client: client::Registration,
-    _managers: manager::Installed,
+    _devices: device::Installed,
     _alias: Alias,
 }
 
@@ -49,8 +50,8 @@ impl kernel::Module for CmModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
             _alias: Alias::new(module, c"ib_cm")?,
-            _managers: manager::Installed::new()?,
-            _client: client::Registration::new(manager::Client)?,
+            _devices: device::Installed::new()?,
+            _client: client::Registration::new(device::Client)?,
         })
     }
 }

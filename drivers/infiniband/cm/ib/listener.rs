@@ -1,66 +1,70 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waiting for peers to ask.
+//! Listening for REQs and SIDR_REQs.
 
-use crate::{manager::Manager, table::Arrival, terms::Terms, Endpoint};
+use crate::{conn_attr::ConnAttr, device::CmDevice, table::PendingReq, CmId};
 use core::ops::RangeInclusive;
 use ib_core::device::Device;
 use ib_wire::{
-    cm::{Body, Lookup, Request, State},
+    cm::{Body, Req, SidrReq, State},
     Pkey, PortNum,
 };
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::workqueue::Trigger;
 
-/// What a peer asks for.
-pub enum Wish {
-    /// A connection. The port has the GID and the partition of its path.
-    Connection(Request),
-    /// The place of a datagram service.
-    Lookup(Lookup),
+/// The message that starts a passive [`CmId`].
+pub enum Request {
+    /// Asks for a connection. The port has the GID and the partition of its path.
+    #[doc(alias = "IB_CM_REQ_RECEIVED")]
+    Req(Req),
+    /// Asks for the QP of a datagram service.
+    #[doc(alias = "IB_CM_SIDR_REQ_RECEIVED")]
+    SidrReq(SidrReq),
 }
 
-/// A peer that waits for an answer. Dropping it refuses.
+/// A request that waits for an answer. Dropping this rejects it.
 pub struct Incoming {
-    /// What answers it. It tells nobody of its events until it is [watched](Endpoint::watch).
-    pub endpoint: Endpoint,
-    /// Where it has asked.
+    /// The passive end. It tells nobody of its events until it is [watched](CmId::watch).
+    pub cm_id: CmId,
+    /// The port on which the request has come.
     pub port: PortNum,
-    /// What for.
-    pub wish: Wish,
+    /// What the peer asks for.
+    pub request: Request,
 }
 
-impl Wish {
-    /// The service that it is for.
+impl Request {
+    /// The service that the request is for.
     pub fn service_id(&self) -> u64 {
         match self {
-            Self::Connection(request) => request.service_id,
-            Self::Lookup(lookup) => lookup.service_id,
+            Self::Req(req) => req.service_id,
+            Self::SidrReq(sidr_req) => sidr_req.service_id,
         }
     }
 
-    /// The partition that it names.
+    /// The partition that the request names.
     pub fn pkey(&self) -> Pkey {
         match self {
-            Self::Connection(request) => request.path.pkey,
-            Self::Lookup(lookup) => lookup.pkey,
+            Self::Req(req) => req.path.pkey,
+            Self::SidrReq(sidr_req) => sidr_req.pkey,
         }
     }
 
-    /// What it tells the service.
-    pub fn private(&self) -> &[u8] {
+    /// What the peer's consumer tells the service.
+    pub fn private_data(&self) -> &[u8] {
         match self {
-            Self::Connection(request) => &request.private.0,
-            Self::Lookup(lookup) => &lookup.private.0,
+            Self::Req(req) => &req.private_data.0,
+            Self::SidrReq(sidr_req) => &sidr_req.private_data.0,
         }
     }
 }
 
-/// Takes the requests for some services, on all ports of a device.
+/// Takes the requests for a range of service IDs, on all ports of a device.
 ///
-/// While 1,024 of one peer's wait, more of those go unanswered. Dropping it refuses those that wait.
+/// While 1,024 of one peer's requests wait, more of those go unanswered. Dropping a listener
+/// rejects those that wait.
+#[doc(alias = "ib_cm_listen")]
 pub struct Listener {
-    manager: Arc<Manager>,
+    cm_dev: Arc<CmDevice>,
     last: u64,
 }
 
@@ -71,10 +75,10 @@ impl Listener {
         services: RangeInclusive<u64>,
         notify: Trigger,
     ) -> Result<Self> {
-        let manager = Manager::of(device)?;
-        manager.table.lock().services.add(&services, notify)?;
+        let cm_dev = CmDevice::of(device)?;
+        cm_dev.table.lock().services.add(&services, notify)?;
         Ok(Self {
-            manager,
+            cm_dev,
             last: *services.end(),
         })
     }
@@ -82,29 +86,30 @@ impl Listener {
     /// The oldest request that its peer has not given up.
     pub fn next_request(&self) -> Option<KBox<Incoming>> {
         loop {
-            let arrival = self.manager.table.lock().services.pop(self.last)?;
-            if let Ok(incoming) = self.take(&arrival) {
+            let pending = self.cm_dev.table.lock().services.pop(self.last)?;
+            if let Ok(incoming) = self.take(&pending) {
                 return Some(incoming);
             }
         }
     }
 
-    fn take(&self, Arrival { id, message, from }: &Arrival) -> Result<KBox<Incoming>> {
-        let (mut endpoint, port) = (Endpoint::of(self.manager.clone(), *id), from.address.port);
-        let wish = match (message.body, endpoint.state()) {
-            (Body::Request(request), State::RequestReceived) => {
-                let port = self.manager.device.port(port)?;
-                endpoint.terms = Some(Terms::of_responder(port, &request, &from.address));
-                Wish::Connection(request)
+    fn take(&self, PendingReq { id, message, from }: &PendingReq) -> Result<KBox<Incoming>> {
+        let mut cm_id = CmId::of(self.cm_dev.clone(), *id);
+        let port = from.address.port;
+        let request = match (message.body, cm_id.state()) {
+            (Body::Req(req), State::ReqRcvd) => {
+                let port = self.cm_dev.device.port(port)?;
+                cm_id.attr = Some(ConnAttr::passive(port, &req, &from.address));
+                Request::Req(req)
             }
-            (Body::Lookup(lookup), _) => Wish::Lookup(lookup),
+            (Body::SidrReq(sidr_req), _) => Request::SidrReq(sidr_req),
             _ => return Err(ECONNRESET),
         };
         Ok(KBox::new(
             Incoming {
-                endpoint,
+                cm_id,
                 port,
-                wish,
+                request,
             },
             GFP_KERNEL,
         )?)
@@ -113,9 +118,9 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let mut table = self.manager.table.lock();
-        while let Some(arrival) = table.services.pop(self.last) {
-            table.release(arrival.id);
+        let mut table = self.cm_dev.table.lock();
+        while let Some(pending) = table.services.pop(self.last) {
+            table.release(pending.id);
         }
         table.services.remove(self.last);
     }

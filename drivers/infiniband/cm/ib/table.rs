@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device's conversations and services, and carrying out what each step leads to.
+//! A device's CM IDs and listeners, and carrying out what each step of the protocol leads to.
 
 use ib_core::{
     device::{cm::Counters, Device},
@@ -8,68 +8,69 @@ use ib_core::{
     verbs::LinkAddress,
 };
 use ib_wire::{
-    cm::{Effects, Event, Kind, Machine, OutOfTurn, State, Timer},
+    cm::{AttrId, Effects, Event, InvalidState, State, StateMachine, TimerAction},
     mad::Mad,
     PortNum,
 };
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use kernel_ext::{random, workqueue::Trigger};
 
-mod agenda;
-mod reception;
+mod recv;
 mod services;
+mod timers;
 
-use agenda::{Agenda, Alarm};
-use reception::Claim;
-pub(crate) use services::Arrival;
+use recv::RemoteId;
+pub(crate) use services::PendingReq;
 use services::Services;
+use timers::{IdTimer, TimerQueue};
 
-/// The most conversations that go on without a user. One more says its farewell only once, and has
-/// no time-wait. The others are bounded by their users, so nobody is refused for another's sake.
+/// The most IDs that go on without a consumer. One more sends its last message only once, and has
+/// no timewait. The others are bounded by their consumers, so nobody is refused for another's sake.
 const MAX_ORPHANS: usize = 131_072;
 
-/// The most events of one conversation: its outcome, its end, and that of its time-wait.
+/// The most events of one ID: the outcome of its request, the disconnection, and timewait's exit.
 const MAX_EVENTS: usize = 3;
 
 /// How long an unanswered message keeps others back, so that a dead peer holds nobody up for long.
-const LONGEST_TURN_MS: u32 = 1_000;
+const MAX_PACED_MS: u32 = 1_000;
 
-/// Farewells wait in a line of their own, and not in front of their user's new requests.
+/// The last messages of dropped IDs queue apart, and not in front of their consumer's new requests.
 const ORPHANS: Tenant = Tenant(u64::MAX);
 
-/// A peer, which is none of the parties that users are.
+/// A peer, which is none of the tenants that consumers are.
 fn tenant_of(peer: &Destination) -> Tenant {
     let LinkAddress::InfiniBand { dlid, .. } = peer.address.link;
     Tenant((1 << 63) | (u64::from(peer.address.port.get()) << 16) | u64::from(dlid.0))
 }
 
-/// Whoever holds an end.
-struct User {
+/// Whoever holds a [`crate::CmId`].
+struct Consumer {
     notify: Option<Trigger>,
-    /// It has room for all that can come.
+    /// Has room for all events that can come.
     events: KVec<Event>,
 }
 
-/// A message that asks for an answer, while it is held back or counts among those that are out.
-struct Turn {
+/// A message that needs a response, while it is held back or counts among those that are out.
+struct PacedSend {
     send: SendId,
-    /// The conversation's number, below one that tells its messages apart.
+    /// The local communication ID, below a number that tells its messages apart.
     context: u64,
-    /// What is left of the wait for the answer once the turn is over.
+    /// What is left of the wait for the response once the message has stopped counting.
     rest_ms: u32,
 }
 
-/// One end of a conversation. It stays until it is closed and has no user.
-struct End {
-    machine: Machine,
+/// The state behind a [`crate::CmId`]. It stays until it is closed and has no consumer.
+#[doc(alias = "cm_id_private")]
+struct CmIdPrivate {
+    machine: StateMachine,
     peer: Destination,
     tenant: Tenant,
-    /// The alarm does not run during a turn.
-    turn: Option<Turn>,
-    alarm: Alarm,
-    /// Of the peer's number, and of its QP.
-    claims: [Option<Claim>; 2],
-    user: Option<User>,
+    /// The timer does not run while there is one.
+    paced: Option<PacedSend>,
+    timer: IdTimer,
+    /// The peer's communication ID, and its QP.
+    remote_ids: [Option<RemoteId>; 2],
+    consumer: Option<Consumer>,
 }
 
 pub(crate) struct Table {
@@ -77,13 +78,16 @@ pub(crate) struct Table {
     /// Empty once the device has gone.
     pub(crate) agents: KVec<(PortNum, Agent)>,
     pub(crate) services: Services,
-    ends: RBTree<u32, End>,
+    /// By local communication ID.
+    #[doc(alias = "local_id_table")]
+    ids: RBTree<u32, CmIdPrivate>,
     orphans: usize,
-    claims: RBTree<Claim, u32>,
-    /// Numbers are given out in turn, from one that a peer cannot remember from before a reload.
+    #[doc(alias("remote_id_table", "remote_qp_table", "remote_sidr_table"))]
+    remote_ids: RBTree<RemoteId, u32>,
+    /// IDs are given out in turn, from one that a peer cannot remember from before a reload.
     last_id: u32,
-    turns: u32,
-    agenda: Agenda,
+    paced_sends: u32,
+    timers: TimerQueue,
 }
 
 impl Unpin for Table {}
@@ -95,12 +99,12 @@ impl Table {
             device,
             agents: KVec::new(),
             services: Services::default(),
-            ends: RBTree::new(),
+            ids: RBTree::new(),
             orphans: 0,
-            claims: RBTree::new(),
+            remote_ids: RBTree::new(),
             last_id: random::word(),
-            turns: 0,
-            agenda: Agenda::new(timer),
+            paced_sends: 0,
+            timers: TimerQueue::new(timer),
         }
     }
 
@@ -121,172 +125,178 @@ impl Table {
             .agent_for(to)
             .is_some_and(|agent| agent.send_once(mad, to).is_ok())
         {
-            self.count(to, |counters| counters.sent.count(Kind::of(mad)));
+            self.count(to, |counters| counters.sent.count(AttrId::of(mad)));
         }
     }
 
-    /// Sends a message of conversation `id` in its turn, and waits `wait_ms` from then on.
-    fn ask(&mut self, id: u32, mad: &Mad, wait_ms: u32) {
-        self.turns = self.turns.wrapping_add(1);
-        let context = (u64::from(self.turns) << u32::BITS) | u64::from(id);
-        let timeout_ms = wait_ms.min(LONGEST_TURN_MS);
-        let send = self.ends.get(&id).and_then(|end| {
+    /// Sends a message of `id` when pacing allows, and waits `wait_ms` from then on.
+    fn send_paced(&mut self, id: u32, mad: &Mad, wait_ms: u32) {
+        self.paced_sends = self.paced_sends.wrapping_add(1);
+        let context = (u64::from(self.paced_sends) << u32::BITS) | u64::from(id);
+        let timeout_ms = wait_ms.min(MAX_PACED_MS);
+        let send = self.ids.get(&id).and_then(|entry| {
             let outgoing = Outgoing {
-                to: end.peer,
+                to: entry.peer,
                 bytes: message_of(mad).ok()?,
                 timeout_ms,
                 retries: 0,
                 context,
             };
             let send = self
-                .agent_for(&end.peer)?
-                .send_paced(end.tenant, outgoing)
+                .agent_for(&entry.peer)?
+                .send_paced(entry.tenant, outgoing)
                 .ok()?;
-            self.count(&end.peer, |counters| counters.sent.count(Kind::of(mad)));
+            self.count(&entry.peer, |counters| counters.sent.count(AttrId::of(mad)));
             Some(send)
         });
-        let Some(end) = self.ends.get_mut(&id) else {
+        let Some(entry) = self.ids.get_mut(&id) else {
             return;
         };
-        end.turn = send.map(|send| Turn {
+        entry.paced = send.map(|send| PacedSend {
             send,
             context,
             rest_ms: wait_ms - timeout_ms,
         });
         match send {
-            Some(_) => self.agenda.stop(&mut end.alarm),
-            None => self.agenda.start(&mut end.alarm, wait_ms),
+            Some(_) => self.timers.stop(&mut entry.timer),
+            None => self.timers.start(&mut entry.timer, wait_ms),
         }
     }
 
-    /// The turn of the message with `context` has ended without an answer.
-    pub(crate) fn on_turn_over(&mut self, context: u64) {
-        let Some(end) = self.ends.get_mut(&(context as u32)) else {
+    /// The message with `context` has stopped counting for pacing, and has no response yet.
+    pub(crate) fn on_paced_send_done(&mut self, context: u64) {
+        let Some(entry) = self.ids.get_mut(&(context as u32)) else {
             return;
         };
-        if let Some(turn) = end.turn.take_if(|turn| turn.context == context) {
-            self.agenda.start(&mut end.alarm, turn.rest_ms);
+        if let Some(paced) = entry.paced.take_if(|paced| paced.context == context) {
+            self.timers.start(&mut entry.timer, paced.rest_ms);
         }
     }
 
-    /// Adds the end that `start` makes, given its number. The caller is its user.
+    /// Adds the state machine that `start` makes, given its local ID. The caller is its consumer.
+    #[doc(alias = "ib_create_cm_id")]
     pub(crate) fn open(
         &mut self,
         tenant: Tenant,
         peer: Destination,
-        start: impl FnOnce(u32) -> Option<(Machine, Effects)>,
+        start: impl FnOnce(u32) -> Option<(StateMachine, Effects)>,
     ) -> Result<u32> {
         if self.agents.is_empty() {
             return Err(ENODEV);
         }
         let mut id = self.last_id;
-        while id == self.last_id || id == 0 || self.ends.get(&id).is_some() {
+        while id == self.last_id || id == 0 || self.ids.get(&id).is_some() {
             id = id.wrapping_add(1);
         }
         let (machine, effects) = start(id).ok_or(EINVAL)?;
-        let user = Some(User {
+        let consumer = Some(Consumer {
             notify: None,
             events: KVec::with_capacity(MAX_EVENTS, GFP_KERNEL)?,
         });
-        let end = End {
+        let entry = CmIdPrivate {
             machine,
             peer,
             tenant,
-            turn: None,
-            alarm: Alarm::new(id)?,
-            claims: [None; 2],
-            user,
+            paced: None,
+            timer: IdTimer::new(id)?,
+            remote_ids: [None; 2],
+            consumer,
         };
-        self.ends.try_create_and_insert(id, end, GFP_KERNEL)?;
+        self.ids.try_create_and_insert(id, entry, GFP_KERNEL)?;
         self.last_id = id;
         self.apply(id, &effects);
         Ok(id)
     }
 
-    /// Takes a step for a user, or fails with `EINVAL` if the state does not allow it.
+    /// Takes a step for a consumer, or fails with `EINVAL` if the state does not allow it.
     pub(crate) fn step(
         &mut self,
         id: u32,
-        step: impl FnOnce(&mut Machine) -> Result<Effects, OutOfTurn>,
+        step: impl FnOnce(&mut StateMachine) -> Result<Effects, InvalidState>,
     ) -> Result {
         if self.agents.is_empty() {
             return Err(ENODEV);
         }
-        let end = self.ends.get_mut(&id).ok_or(EINVAL)?;
-        let effects = step(&mut end.machine).map_err(|OutOfTurn| EINVAL)?;
+        let entry = self.ids.get_mut(&id).ok_or(EINVAL)?;
+        let effects = step(&mut entry.machine).map_err(|InvalidState| EINVAL)?;
         self.apply(id, &effects);
         Ok(())
     }
 
-    /// The user lets go. The end stays for as long as the protocol needs it.
+    /// The consumer lets go. The ID stays for as long as the protocol needs it.
+    #[doc(alias = "ib_destroy_cm_id")]
     pub(crate) fn release(&mut self, id: u32) {
-        if let Some(end) = self.ends.get_mut(&id) {
-            (end.user, end.tenant) = (None, ORPHANS);
+        if let Some(entry) = self.ids.get_mut(&id) {
+            entry.consumer = None;
+            entry.tenant = ORPHANS;
             self.orphans += 1;
-            let mut effects = end.machine.close();
+            let mut effects = entry.machine.close();
             if self.orphans > MAX_ORPHANS {
-                effects.timer = end.machine.forget().timer;
+                effects.timer = entry.machine.forget().timer;
             }
             self.apply(id, &effects);
         }
     }
 
-    fn user(&mut self, id: u32) -> Option<&mut User> {
-        self.ends.get_mut(&id)?.user.as_mut()
+    fn consumer(&mut self, id: u32) -> Option<&mut Consumer> {
+        self.ids.get_mut(&id)?.consumer.as_mut()
     }
 
     pub(crate) fn watch(&mut self, id: u32, notify: Trigger) {
-        if let Some(user) = self.user(id) {
-            if !user.events.is_empty() {
+        if let Some(consumer) = self.consumer(id) {
+            if !consumer.events.is_empty() {
                 notify.schedule();
             }
-            user.notify = Some(notify);
+            consumer.notify = Some(notify);
         }
     }
 
     pub(crate) fn next_event(&mut self, id: u32) -> Option<Event> {
-        self.user(id)?.events.remove(0).ok()
+        self.consumer(id)?.events.remove(0).ok()
     }
 
-    pub(crate) fn machine(&self, id: u32) -> Option<&Machine> {
-        self.ends.get(&id).map(|end| &end.machine)
+    pub(crate) fn machine(&self, id: u32) -> Option<&StateMachine> {
+        self.ids.get(&id).map(|entry| &entry.machine)
     }
 
     fn apply(&mut self, id: u32, effects: &Effects) {
-        let Some(end) = self.ends.get_mut(&id) else {
+        let Some(entry) = self.ids.get_mut(&id) else {
             return;
         };
-        let ended_turn = end.turn.take_if(|_| effects.timer != Timer::Keep);
+        let ended_send = entry.paced.take_if(|_| effects.timer != TimerAction::Keep);
         let mut wait_ms = None;
         match effects.timer {
-            Timer::Keep => {}
-            Timer::Stop => self.agenda.stop(&mut end.alarm),
-            Timer::Start(millis) if effects.send.is_some() && end.machine.is_asking() => {
+            TimerAction::Keep => {}
+            TimerAction::Stop => self.timers.stop(&mut entry.timer),
+            TimerAction::Start(millis)
+                if effects.send.is_some() && entry.machine.awaits_response() =>
+            {
                 wait_ms = Some(millis)
             }
-            Timer::Start(millis) => self.agenda.start(&mut end.alarm, millis),
+            TimerAction::Start(millis) => self.timers.start(&mut entry.timer, millis),
         }
-        if let (Some(event), Some(user)) = (effects.event, &mut end.user) {
-            let _ = user.events.push_within_capacity(event);
-            user.notify.iter().for_each(Trigger::schedule);
+        if let (Some(event), Some(consumer)) = (effects.event, &mut entry.consumer) {
+            let _ = consumer.events.push_within_capacity(event);
+            consumer.notify.iter().for_each(Trigger::schedule);
         }
 
-        let (is_closed, peer) = (end.machine.state() == State::Closed, end.peer);
-        let has_ended = [is_closed, !end.machine.is_live()];
-        for (claim, has_ended) in end.claims.iter_mut().zip(has_ended) {
-            if let Some(claim) = claim.take_if(|_| has_ended) {
-                self.claims.remove(&claim);
+        let is_closed = entry.machine.state() == State::Closed;
+        let peer = entry.peer;
+        let has_ended = [is_closed, !entry.machine.is_live()];
+        for (remote_id, has_ended) in entry.remote_ids.iter_mut().zip(has_ended) {
+            if let Some(remote_id) = remote_id.take_if(|_| has_ended) {
+                self.remote_ids.remove(&remote_id);
             }
         }
-        if is_closed && end.user.is_none() {
-            self.ends.remove(&id);
+        if is_closed && entry.consumer.is_none() {
+            self.ids.remove(&id);
             self.orphans -= 1;
         }
-        if let Some((turn, agent)) = ended_turn.zip(self.agent_for(&peer)) {
-            agent.cancel(turn.send);
+        if let Some((paced, agent)) = ended_send.zip(self.agent_for(&peer)) {
+            agent.cancel(paced.send);
         }
         match (&effects.send, wait_ms) {
-            (Some(mad), Some(wait_ms)) => self.ask(id, mad, wait_ms),
+            (Some(mad), Some(wait_ms)) => self.send_paced(id, mad, wait_ms),
             (Some(mad), None) => self.send(mad, &peer),
             (None, _) => {}
         }
@@ -294,14 +304,15 @@ impl Table {
 
     /// Acts on the timers that have run out.
     pub(crate) fn expire(&mut self) {
-        while let Some(id) = self.agenda.first_due() {
-            let Some(end) = self.ends.get_mut(&id) else {
+        while let Some(id) = self.timers.first_due() {
+            let Some(entry) = self.ids.get_mut(&id) else {
                 return;
             };
-            self.agenda.stop(&mut end.alarm);
-            let (effects, peer) = (end.machine.on_timeout(), end.peer);
-            if let Some(mad) = effects.send.as_ref().filter(|_| effects.is_repeat) {
-                self.count(&peer, |counters| counters.resent.count(Kind::of(mad)));
+            self.timers.stop(&mut entry.timer);
+            let effects = entry.machine.on_timeout();
+            let peer = entry.peer;
+            if let Some(mad) = effects.send.as_ref().filter(|_| effects.is_duplicate) {
+                self.count(&peer, |counters| counters.resent.count(AttrId::of(mad)));
             }
             self.apply(id, &effects);
         }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Conversations between the two ports of a test device.
+//! Connections and SIDR between the two ports of a test device.
 
-use crate::{manager::Running, *};
+use crate::{device::Running, *};
 use ib_core::{
     mad::Tenant,
     sa::{IbPathRecord, PathRecord},
@@ -21,16 +21,16 @@ const SERVICE: u64 = 0x1234;
 /// Fields drop in order.
 struct Bench {
     listener: Listener,
-    _manager: Running,
+    _cm_dev: Running,
     card: TestDevice,
     /// Tests look for events by themselves.
     idler: Worker,
 }
 
-fn offer(qpn: u32) -> Offer {
-    Offer {
+fn qp_param(qpn: u32) -> QpParam {
+    QpParam {
         qpn: Qpn::from_low_bits(qpn),
-        ..Offer::default()
+        ..QpParam::default()
     }
 }
 
@@ -43,9 +43,9 @@ fn next<T>(mut take: impl FnMut() -> Option<T>) -> Result<T> {
     found.ok_or(ETIMEDOUT)
 }
 
-fn rejection(endpoint: &mut Endpoint) -> Result<Reason> {
-    match next(|| endpoint.next_event())? {
-        Event::Rejected(why) => Ok(why.reason),
+fn rejection(cm_id: &mut CmId) -> Result<RejReason> {
+    match next(|| cm_id.next_event())? {
+        Event::RejReceived(rej) => Ok(rej.reason),
         _ => Err(EINVAL),
     }
 }
@@ -54,11 +54,11 @@ impl Bench {
     fn new() -> Result<Self> {
         let card = TestDevice::new(Options::default())?;
         let idler = new_worker!(&OrderedQueue::new(c"ib_cm_test")?, "ib_cm::test")?;
-        let manager = Running::start(card.device())?;
+        let cm_dev = Running::start(card.device())?;
         let listener = Listener::new(card.device(), SERVICE..=SERVICE, idler.trigger().clone())?;
         Ok(Self {
             listener,
-            _manager: manager,
+            _cm_dev: cm_dev,
             card,
             idler,
         })
@@ -93,19 +93,19 @@ impl Bench {
         }))
     }
 
-    fn ask(&self, service_id: u64, qpn: u32) -> Result<Endpoint> {
-        let proposal = Proposal {
+    fn ask(&self, service_id: u64, qpn: u32) -> Result<CmId> {
+        let param = ReqParam {
             service_id,
-            transport: Transport::Reliable,
-            offer: offer(qpn),
-            retries: Default::default(),
-            private: Private::join(&[b"hello"]).ok_or(EINVAL)?,
+            transport: TransportType::Rc,
+            qp_param: qp_param(qpn),
+            retry_count: Default::default(),
+            private_data: PrivateData::join(&[b"hello"]).ok_or(EINVAL)?,
         };
-        Endpoint::connect(
+        CmId::connect(
             self.card.device(),
             PortNum::FIRST,
             &self.path()?,
-            &proposal,
+            &param,
             self.notify(),
         )
     }
@@ -115,15 +115,15 @@ impl Bench {
     }
 
     /// Connects QP 7 to QP 8.
-    fn connect(&self) -> Result<(Endpoint, KBox<Incoming>)> {
-        let mut asker = self.ask(SERVICE, 7)?;
+    fn connect(&self) -> Result<(CmId, KBox<Incoming>)> {
+        let mut active = self.ask(SERVICE, 7)?;
         let mut incoming = self.incoming()?;
-        incoming.endpoint.accept(offer(8), Private::NONE)?;
-        next(|| asker.next_event())?;
-        asker.confirm()?;
-        let event = next(|| incoming.endpoint.next_event())?;
+        incoming.cm_id.accept(qp_param(8), PrivateData::NONE)?;
+        next(|| active.next_event())?;
+        active.send_rtu()?;
+        let event = next(|| incoming.cm_id.next_event())?;
         (event == Event::Established)
-            .then_some((asker, incoming))
+            .then_some((active, incoming))
             .ok_or(EINVAL)
     }
 }
@@ -135,32 +135,29 @@ mod suite {
     #[test]
     fn each_qp_is_told_of_the_other() -> Result {
         let bench = Bench::new()?;
-        let (asker, incoming) = bench.connect()?;
-        assert!(incoming.wish.private().starts_with(b"hello"));
-        for (own, other, qpn) in [
-            (&asker, &incoming.endpoint, 8),
-            (&incoming.endpoint, &asker, 7),
-        ] {
-            let receiving = own.qp_change(QpState::ReadyToReceive)?;
+        let (active, incoming) = bench.connect()?;
+        assert!(incoming.request.private_data().starts_with(b"hello"));
+        for (own, other, qpn) in [(&active, &incoming.cm_id, 8), (&incoming.cm_id, &active, 7)] {
+            let receiving = own.init_qp_attr(QpState::ReadyToReceive)?;
             assert_eq!(receiving.remote_qpn, Some(Qpn::from_low_bits(qpn)));
             assert_eq!(
                 receiving.recv_psn,
-                other.qp_change(QpState::ReadyToSend)?.send_psn
+                other.init_qp_attr(QpState::ReadyToSend)?.send_psn
             );
         }
         Ok(())
     }
 
     #[test]
-    fn dropping_an_end_disconnects() -> Result {
+    fn dropping_a_cm_id_disconnects() -> Result {
         let bench = Bench::new()?;
-        let (asker, mut incoming) = bench.connect()?;
-        drop(asker);
-        let end = &mut incoming.endpoint;
-        assert_eq!(next(|| end.next_event())?, Event::Disconnected);
-        end.disconnect()?;
-        assert_eq!(next(|| end.next_event())?, Event::TimeWaitOver);
-        assert_eq!(end.disconnect(), Err(EINVAL));
+        let (active, mut incoming) = bench.connect()?;
+        drop(active);
+        let passive = &mut incoming.cm_id;
+        assert_eq!(next(|| passive.next_event())?, Event::Disconnected);
+        passive.disconnect()?;
+        assert_eq!(next(|| passive.next_event())?, Event::TimeWaitExit);
+        assert_eq!(passive.disconnect(), Err(EINVAL));
         Ok(())
     }
 
@@ -169,11 +166,11 @@ mod suite {
         let bench = Bench::new()?;
         assert_eq!(
             rejection(&mut bench.ask(SERVICE + 1, 7)?)?,
-            Reason::NO_SERVICE
+            RejReason::INVALID_SERVICE_ID
         );
-        let mut asker = bench.ask(SERVICE, 7)?;
+        let mut active = bench.ask(SERVICE, 7)?;
         drop(bench.incoming()?);
-        assert_eq!(rejection(&mut asker)?, Reason::CONSUMER);
+        assert_eq!(rejection(&mut active)?, RejReason::CONSUMER_DEFINED);
         Ok(())
     }
 
@@ -181,7 +178,10 @@ mod suite {
     fn a_qp_that_asks_again_ends_its_stale_connection() -> Result {
         let bench = Bench::new()?;
         let (mut forgotten, _incoming) = bench.connect()?;
-        assert_eq!(rejection(&mut bench.ask(SERVICE, 7)?)?, Reason::STALE);
+        assert_eq!(
+            rejection(&mut bench.ask(SERVICE, 7)?)?,
+            RejReason::STALE_CONN
+        );
         assert_eq!(next(|| forgotten.next_event())?, Event::Disconnected);
         Ok(())
     }
@@ -189,33 +189,44 @@ mod suite {
     #[test]
     fn a_postponed_request_comes_again() -> Result {
         let bench = Bench::new()?;
-        let mut asker = bench.ask(SERVICE, 7)?;
-        bench.incoming()?.endpoint.postpone();
-        bench.incoming()?.endpoint.accept(offer(8), Private::NONE)?;
-        assert!(matches!(next(|| asker.next_event())?, Event::Replied(_)));
+        let mut active = bench.ask(SERVICE, 7)?;
+        bench.incoming()?.cm_id.postpone();
+        bench
+            .incoming()?
+            .cm_id
+            .accept(qp_param(8), PrivateData::NONE)?;
+        assert!(matches!(
+            next(|| active.next_event())?,
+            Event::RepReceived(_)
+        ));
         Ok(())
     }
 
     #[test]
     fn a_datagram_service_is_found() -> Result {
         let bench = Bench::new()?;
-        let lookup = Lookup {
+        let sidr_req = SidrReq {
             service_id: SERVICE,
             pkey: Pkey(0xffff),
-            private: Private::NONE,
+            private_data: PrivateData::NONE,
         };
-        let (device, path) = (bench.card.device(), bench.path()?);
-        let mut asker = Endpoint::look_up(
+        let device = bench.card.device();
+        let path = bench.path()?;
+        let mut active = CmId::send_sidr_req(
             Tenant(1),
             device,
             PortNum::FIRST,
             &path,
-            &lookup,
+            &sidr_req,
             bench.notify(),
         )?;
-        let place = Ok((Qpn::from_low_bits(9), Qkey(5)));
-        bench.incoming()?.endpoint.answer(place, Private::NONE)?;
-        assert!(matches!(next(|| asker.next_event())?, Event::Answered(it) if it.place == place));
+        let result = Ok((Qpn::from_low_bits(9), Qkey(5)));
+        bench
+            .incoming()?
+            .cm_id
+            .send_sidr_rep(result, PrivateData::NONE)?;
+        let event = next(|| active.next_event())?;
+        assert!(matches!(event, Event::SidrRepReceived(it) if it.result == result));
         Ok(())
     }
 
@@ -230,9 +241,9 @@ mod suite {
     }
 
     #[test]
-    fn an_end_outlives_its_device() -> Result {
-        let (asker, _incoming) = Bench::new()?.connect()?;
-        assert_eq!(asker.disconnect(), Err(ENODEV));
+    fn a_cm_id_outlives_its_device() -> Result {
+        let (active, _incoming) = Bench::new()?.connect()?;
+        assert_eq!(active.disconnect(), Err(ENODEV));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Socket addresses, and the spaces that their ports are in.
+//! Socket addresses and port spaces.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use ib_core::device::cm::SocketAddress;
@@ -46,26 +46,31 @@ struct IbLayout {
 
 static_assert!(size_of::<IbLayout>() == size_of::<SocketAddress>());
 
-/// A space of ports. A service id is a space's number, followed by a port.
+/// A port space. A service ID is a port space's number, followed by a port.
+#[doc(alias = "rdma_ucm_port_space")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u16)]
-pub enum Space {
+pub enum PortSpace {
     /// Datagrams, in the groups and with the Q_Key of IPoIB itself.
+    #[doc(alias = "RDMA_PS_IPOIB")]
     Ipoib = 0x002,
     /// Reliable connections.
+    #[doc(alias = "RDMA_PS_TCP")]
     Tcp = 0x106,
     /// Datagrams.
+    #[doc(alias = "RDMA_PS_UDP")]
     Udp = 0x111,
-    /// Any kind of QP.
+    /// Any type of QP.
+    #[doc(alias = "RDMA_PS_IB")]
     Ib = 0x13f,
 }
 
-impl Space {
-    /// The one with this number.
+impl PortSpace {
+    /// The port space with this number.
     pub fn from_code(code: u64) -> Option<Self> {
         [Self::Ipoib, Self::Tcp, Self::Udp, Self::Ib]
             .into_iter()
-            .find(|&space| space as u64 == code)
+            .find(|&ps| ps as u64 == code)
     }
 
     pub(crate) const fn service_id(self, port: u16) -> u64 {
@@ -73,7 +78,8 @@ impl Space {
     }
 }
 
-/// An address in InfiniBand's own terms.
+/// An `AF_IB` address.
+#[doc(alias = "sockaddr_ib")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct IbAddress {
     /// The partition.
@@ -82,13 +88,16 @@ pub struct IbAddress {
     pub flow_info: u32,
     /// The port or the group.
     pub gid: Gid,
-    /// The service.
+    /// The service ID.
+    #[doc(alias = "sib_sid")]
     pub service_id: u64,
-    /// The bits of that which are given.
+    /// The bits of the service ID that are given.
+    #[doc(alias = "sib_sid_mask")]
     pub service_mask: u64,
 }
 
-/// One end's address.
+/// One end's socket address.
+#[doc(alias = "sockaddr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
     /// IPv4 or IPv6.
@@ -134,7 +143,8 @@ impl Address {
         })
     }
 
-    /// The size of its `sockaddr`.
+    /// The size of the `sockaddr`.
+    #[doc(alias = "rdma_addr_size")]
     pub fn size(&self) -> usize {
         match self {
             Self::Ip(SocketAddr::V4(_)) => size_of::<Ipv4Layout>(),
@@ -143,35 +153,31 @@ impl Address {
         }
     }
 
-    /// Writes its `sockaddr`.
+    /// Writes the `sockaddr`.
     pub fn to_bytes(&self) -> SocketAddress {
-        let (mut bytes, port) = ([0; size_of::<SocketAddress>()], self.port().into());
-        let (start, flow_info) = (&mut bytes[..self.size()], self.flow_info().into());
+        let mut bytes = [0; size_of::<SocketAddress>()];
+        let start = &mut bytes[..self.size()];
+        let port = self.port().into();
+        let flow_info = self.flow_info().into();
         match self {
             Self::Ip(SocketAddr::V4(it)) => {
-                let (family, address, zeros) = (AF_INET, it.ip().octets(), [0; 8]);
-                start.copy_from_slice(
-                    Ipv4Layout {
-                        family,
-                        port,
-                        address,
-                        zeros,
-                    }
-                    .as_bytes(),
-                );
+                let layout = Ipv4Layout {
+                    family: AF_INET,
+                    port,
+                    address: it.ip().octets(),
+                    zeros: [0; 8],
+                };
+                start.copy_from_slice(layout.as_bytes());
             }
             Self::Ip(SocketAddr::V6(it)) => {
-                let (family, address, scope) = (AF_INET6, it.ip().octets(), it.scope_id());
-                start.copy_from_slice(
-                    Ipv6Layout {
-                        family,
-                        port,
-                        flow_info,
-                        address,
-                        scope,
-                    }
-                    .as_bytes(),
-                );
+                let layout = Ipv6Layout {
+                    family: AF_INET6,
+                    port,
+                    flow_info,
+                    address: it.ip().octets(),
+                    scope: it.scope_id(),
+                };
+                start.copy_from_slice(layout.as_bytes());
             }
             Self::Ib(it) => {
                 let layout = IbLayout {
@@ -214,6 +220,7 @@ impl Address {
 
     /// The index of the interface that a link-local address is on, and otherwise 0. Fails with
     /// `EINVAL` if it names none.
+    #[doc(alias = "cma_check_linklocal")]
     pub(crate) fn scope(&self) -> Result<u32> {
         match self {
             Self::Ip(SocketAddr::V6(it)) if is_link_local(it.ip()) => Some(it.scope_id())
@@ -231,7 +238,8 @@ impl Address {
         self.has_family_of(other) && self.host() == other.host() && self.scope() == other.scope()
     }
 
-    /// Whether it names no interface in particular, as a loopback address does not either.
+    /// Whether the address names no interface in particular, as a loopback address does not either.
+    #[doc(alias = "cma_any_addr")]
     pub(crate) fn is_wildcard(&self) -> bool {
         self.host().is_unspecified() || self.host().is_loopback()
     }
@@ -246,11 +254,14 @@ impl Address {
         self
     }
 
-    /// The same host, at `port` of `space`.
-    pub(crate) fn with_port(mut self, space: Space, port: u16) -> Self {
+    /// The same host, at `port` of `ps`.
+    pub(crate) fn with_port(mut self, ps: PortSpace, port: u16) -> Self {
         match &mut self {
             Self::Ip(address) => address.set_port(port),
-            Self::Ib(it) => (it.service_id, it.service_mask) = (space.service_id(port), u64::MAX),
+            Self::Ib(it) => {
+                it.service_id = ps.service_id(port);
+                it.service_mask = u64::MAX;
+            }
         }
         self
     }
@@ -269,7 +280,7 @@ impl Address {
         }
     }
 
-    /// Nothing but its family.
+    /// An address of the same family, with nothing else set.
     pub(crate) fn blank(&self) -> Self {
         match self {
             Self::Ip(SocketAddr::V4(_)) => Self::ANY,
@@ -287,35 +298,40 @@ impl Address {
         })
     }
 
-    /// The service that it names for an identifier of `space`.
-    pub fn service_id(&self, space: Space) -> u64 {
+    /// The service ID that the address stands for in port space `ps`.
+    #[doc(alias = "rdma_get_service_id")]
+    pub fn service_id(&self, ps: PortSpace) -> u64 {
         match self {
-            Self::Ip(address) => space.service_id(address.port()),
+            Self::Ip(address) => ps.service_id(address.port()),
             Self::Ib(address) => address.service_id,
         }
     }
 
-    /// The space in which an identifier of space `own` binds to it. A service id may name another.
-    pub(crate) fn space(&self, own: Space) -> Result<Space> {
+    /// The port space in which an ID of port space `own` binds to the address. The service ID of an
+    /// `AF_IB` address may name another.
+    #[doc(alias = "cma_select_ib_ps")]
+    pub(crate) fn port_space(&self, own: PortSpace) -> Result<PortSpace> {
         let Self::Ib(address) = self else {
             return Ok(own);
         };
         let mask = address.service_mask & !u64::from(u16::MAX);
-        let fits = |space: &Space| {
-            (own == *space || own == Space::Ib)
-                && address.service_id & mask == space.service_id(0) & mask
+        let fits = |ps: &PortSpace| {
+            (own == *ps || own == PortSpace::Ib)
+                && address.service_id & mask == ps.service_id(0) & mask
         };
-        [Space::Ib, Space::Tcp, Space::Udp]
+        [PortSpace::Ib, PortSpace::Tcp, PortSpace::Udp]
             .into_iter()
             .find(fits)
             .ok_or(EPROTONOSUPPORT)
     }
 
-    /// The group that it stands for in `space`, on the link whose broadcast group is `broadcast`.
+    /// The MGID that the address stands for in `ps`, on the link whose broadcast group is
+    /// `broadcast`.
     ///
-    /// The datagram space has groups of its own, so that they do not reach IPoIB. A wildcard
-    /// stands for a new group, which has no name yet.
-    pub(crate) fn group(&self, space: Space, broadcast: Gid) -> Gid {
+    /// The UDP port space has groups of its own, so that they do not reach IPoIB. A wildcard stands
+    /// for a new group, which has no MGID yet.
+    #[doc(alias = "cma_set_mgid")]
+    pub(crate) fn mgid(&self, ps: PortSpace, broadcast: Gid) -> Gid {
         const ASSIGNED_BY_MANAGER: u128 = 0xff10_a01b << 96;
         let (signature, group) = match (self, self.host()) {
             _ if self.is_wildcard() => return Gid::default(),
@@ -328,7 +344,8 @@ impl Address {
         };
         let mut gid = group.to_be_bytes();
         gid[..6].copy_from_slice(&broadcast.0[..6]);
-        (gid[2], gid[3]) = (signature, if space == Space::Udp { 0x01 } else { 0x1b });
+        gid[2] = signature;
+        gid[3] = if ps == PortSpace::Udp { 0x01 } else { 0x1b };
         Gid(gid)
     }
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An identifier: its life from binding to listening, and its events.
+//! An RDMA CM ID: its life from binding to listening, and its events.
 
 use crate::{
-    dispatch::Inbox,
-    place::gid_in,
+    dev_addr::gid_in,
+    dispatch::ListenQueue,
     ports::{self, Binding, Key},
-    Address, Arrival, Hub, Place, Space,
+    Address, Cma, ConnectRequest, DevAddr, PortSpace,
 };
-use ib_cm::{Endpoint, Private};
+use ib_cm::{CmId, PrivateData};
 use ib_core::{
     device::cm::{CmIdInfo, RestrackEntry},
     mad::Tenant,
@@ -31,125 +31,143 @@ mod connect;
 mod multicast;
 mod resolve;
 
-pub use connect::Params;
+pub use connect::ConnParam;
 
 /// How datagrams reach a service or a group.
+#[doc(alias = "rdma_ud_param")]
 #[derive(Clone, Copy)]
-pub struct Datagrams {
-    /// The way there.
+pub struct UdParam {
+    /// The address vector.
+    #[doc(alias = "ah_attr")]
     pub address: AhAttr,
-    /// The QP.
+    /// The remote QP.
     pub qpn: Qpn,
-    /// Its key.
+    /// The remote QP's Q_Key.
     pub qkey: Qkey,
 }
 
-/// What an identifier's owner is told.
+/// What an ID's owner is told.
+#[doc(alias = "rdma_cm_event")]
 pub enum Event {
-    /// How [`Id::resolve_address`] has ended.
-    Address(Result),
-    /// How [`Id::resolve_service`] has.
-    Service(Result),
-    /// How [`Id::resolve_route`] has.
-    Route(Result),
-    /// A peer asks a listener. [`Id::for_request`] makes what answers it.
-    Request(KBox<Arrival>),
-    /// News of the connection, or of a look-up that has failed.
-    Connection(ib_cm::Event),
-    /// A look-up has succeeded.
-    Found(Datagrams, Private<136>),
+    /// How [`Id::resolve_addr`] has ended.
+    #[doc(alias("RDMA_CM_EVENT_ADDR_RESOLVED", "RDMA_CM_EVENT_ADDR_ERROR"))]
+    AddrResolved(Result),
+    /// How [`Id::resolve_ib_service`] has ended.
+    #[doc(alias = "RDMA_CM_EVENT_ADDRINFO_RESOLVED")]
+    AddrInfoResolved(Result),
+    /// How [`Id::resolve_route`] has ended.
+    #[doc(alias("RDMA_CM_EVENT_ROUTE_RESOLVED", "RDMA_CM_EVENT_ROUTE_ERROR"))]
+    RouteResolved(Result),
+    /// A peer asks a listener. [`Id::for_request`] makes the ID that answers.
+    #[doc(alias = "RDMA_CM_EVENT_CONNECT_REQUEST")]
+    ConnectRequest(KBox<ConnectRequest>),
+    /// An event of the IB CM: news of the connection, or of a SIDR_REQ that has failed.
+    Ib(ib_cm::Event),
+    /// A SIDR_REP has named the service's QP.
+    UdEstablished(UdParam, PrivateData<136>),
     /// A group has been joined, or is lost.
-    Group {
-        /// What the owner calls it.
+    #[doc(alias("RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR"))]
+    Multicast {
+        /// What the owner calls the group.
         tag: (u32, u64),
-        /// How it is reached.
-        outcome: Result<Datagrams>,
+        /// How the group is reached.
+        outcome: Result<UdParam>,
     },
-    /// The identifier's bond has failed over to another port.
-    Moved,
-    /// Its device has gone, and it can only be dropped.
-    Removed,
+    /// The ID's bond has failed over to another port.
+    #[doc(alias = "RDMA_CM_EVENT_ADDR_CHANGE")]
+    AddrChange,
+    /// The device has gone, and the ID can only be dropped.
+    #[doc(alias = "RDMA_CM_EVENT_DEVICE_REMOVAL")]
+    DeviceRemoval,
 }
 
-/// An option of an identifier.
+/// An option of an ID.
 #[derive(Clone, Copy)]
-pub enum Setting {
+pub enum IdOption {
     /// The class of service for the path to an IPv4 address.
-    TypeOfService(u8),
-    /// Whether its address may be shared.
-    Reusable(bool),
+    #[doc(alias = "rdma_set_service_type")]
+    Tos(u8),
+    /// Whether the ID's address may be shared.
+    #[doc(alias = "rdma_set_reuseaddr")]
+    ReuseAddr(bool),
     /// Whether a wildcard stands for the addresses of its own family alone.
-    FamilyOnly(bool),
-    /// What its QP is to have in place of the path's.
+    #[doc(alias = "rdma_set_afonly")]
+    AfOnly(bool),
+    /// The ACK timeout that the QP is to have in place of the path's.
+    #[doc(alias = "rdma_set_ack_timeout")]
     AckTimeout(AckTimeout),
 }
 
-enum Stage {
+#[doc(alias = "rdma_cm_state")]
+enum State {
     Idle,
-    Bound,
-    Listening,
-    Resolving(resolve::Search),
-    Resolved,
-    SeekingService(ServiceQuery),
-    ServiceFound,
+    AddrBound,
+    Listen,
+    AddrQuery(resolve::AddrQuery),
+    AddrResolved,
+    AddrInfoQuery(ServiceQuery),
+    AddrInfoResolved,
     /// There is no query for a path that has been given.
-    Routing(Option<PathQuery>),
-    Routed,
-    Connecting(Endpoint),
-    Disconnected(Endpoint),
-    Removed,
+    RouteQuery(Option<PathQuery>),
+    RouteResolved,
+    Connect(CmId),
+    Disconnect(CmId),
+    DeviceRemoval,
 }
 
-/// Whom an identifier is for.
+/// Whom an ID is for.
 #[derive(Clone)]
 struct Owner {
     namespace: Arc<Namespace>,
     process: ARef<Task>,
-    /// The user, whose shares of the port's groups and turns it draws on.
+    /// The user, whose shares of the port's groups and paced sends the ID draws on.
     tenant: Tenant,
 }
 
 /// An address that listens, connects or joins groups.
 ///
-/// A step that is out of turn fails with `EINVAL`. Dropping it refuses, disconnects and leaves.
+/// A step that the ID's state does not allow fails with `EINVAL`. Dropping an ID rejects,
+/// disconnects and leaves.
+#[doc(alias("rdma_cm_id", "rdma_id_private", "cm_id"))]
 pub struct Id {
-    hub: Arc<Hub>,
+    cma: Arc<Cma>,
     number: u32,
     owner: Owner,
     notify: Trigger,
-    space: Space,
-    /// The kind of its QP, unless it is to listen for any.
-    kind: Option<QpKind>,
-    stage: Stage,
+    ps: PortSpace,
+    /// `None` for a listener that takes any type.
+    qp_type: Option<QpKind>,
+    state: State,
 
-    own: Option<Address>,
-    peer: Option<Address>,
-    /// Whether the peer has asked for it.
+    src_addr: Option<Address>,
+    dst_addr: Option<Address>,
+    /// Whether the ID was made for a peer's request.
     is_passive: bool,
     port: Option<Key>,
-    place: Option<Place>,
-    /// The GID that the place's bond had when it was last looked at.
+    dev_addr: Option<DevAddr>,
+    /// The GID that the bond under `dev_addr` had when it was last looked at.
     link_gid: Option<Gid>,
-    peer_gid: Gid,
+    dgid: Gid,
     path: Option<PathRecord>,
     qpn: Option<Qpn>,
     qkey: Option<Qkey>,
-    groups: multicast::Groups,
+    groups: multicast::Multicasts,
     services: KVVec<ServiceRecord>,
-    listings: KVec<RestrackEntry>,
+    restrack: KVec<RestrackEntry>,
 
-    type_of_service: u8,
-    is_reusable: bool,
-    is_family_only: Option<bool>,
+    tos: u8,
+    reuseaddr: bool,
+    afonly: Option<bool>,
     ack_timeout: Option<AckTimeout>,
 }
 
 impl Id {
-    /// Creates one in the caller's network namespace, which schedules `notify` for its events.
+    /// Creates an ID in the caller's network namespace, which schedules `notify` for its events.
+    #[doc(alias = "rdma_create_id")]
     pub fn new(
-        hub: &Arc<Hub>,
-        space: Space,
-        kind: Option<QpKind>,
+        cma: &Arc<Cma>,
+        ps: PortSpace,
+        qp_type: Option<QpKind>,
         notify: Trigger,
     ) -> Result<KBox<Self>> {
         let owner = Owner {
@@ -157,104 +175,123 @@ impl Id {
             process: current!().group_leader().into(),
             tenant: current_tenant(),
         };
-        Self::create(hub, owner, space, kind, notify)
+        Self::create(cma, owner, ps, qp_type, notify)
     }
 
     fn create(
-        hub: &Arc<Hub>,
+        cma: &Arc<Cma>,
         owner: Owner,
-        space: Space,
-        kind: Option<QpKind>,
+        ps: PortSpace,
+        qp_type: Option<QpKind>,
         notify: Trigger,
     ) -> Result<KBox<Self>> {
         let this = Self {
-            hub: hub.clone(),
-            number: hub.enrol(notify.clone())?,
+            cma: cma.clone(),
+            number: cma.add_id(notify.clone())?,
             owner,
             notify,
-            space,
-            kind,
-            stage: Stage::Idle,
-            own: None,
-            peer: None,
+            ps,
+            qp_type,
+            state: State::Idle,
+            src_addr: None,
+            dst_addr: None,
             is_passive: false,
             port: None,
-            place: None,
+            dev_addr: None,
             link_gid: None,
-            peer_gid: Gid::default(),
+            dgid: Gid::default(),
             path: None,
             qpn: None,
             qkey: None,
-            groups: multicast::Groups::default(),
+            groups: multicast::Multicasts::default(),
             services: KVVec::new(),
-            listings: KVec::new(),
-            type_of_service: 0,
-            is_reusable: false,
-            is_family_only: None,
+            restrack: KVec::new(),
+            tos: 0,
+            reuseaddr: false,
+            afonly: None,
             ack_timeout: None,
         };
         Ok(KBox::new(this, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// Creates the one that accepts or rejects a request to this listener.
-    pub fn for_request(&self, arrival: KBox<Arrival>, notify: Trigger) -> Result<KBox<Self>> {
-        let Arrival {
+    /// Creates the ID that accepts or rejects a request to this listener.
+    #[doc(alias("cma_ib_new_conn_id", "cma_ib_new_udp_id"))]
+    pub fn for_request(
+        &self,
+        request: KBox<ConnectRequest>,
+        notify: Trigger,
+    ) -> Result<KBox<Self>> {
+        let ConnectRequest {
             incoming,
-            place,
-            own,
-            peer,
-        } = KBox::into_inner(arrival);
-        let endpoint = KBox::into_inner(incoming).endpoint;
-        let (owner, kind) = (self.owner.clone(), endpoint.qp_kind());
-        let mut new = Self::create(&self.hub, owner, self.space, Some(kind), notify.clone())?;
-        endpoint.watch(notify);
-        if let Some(path @ PathRecord::InfiniBand(record)) = endpoint.path() {
-            (new.path, new.peer_gid) = (Some(path), record.dgid);
+            dev_addr,
+            src_addr,
+            dst_addr,
+        } = KBox::into_inner(request);
+        let cm_id = KBox::into_inner(incoming).cm_id;
+        let owner = self.owner.clone();
+        let qp_type = cm_id.qp_type();
+        let mut new = Self::create(&self.cma, owner, self.ps, Some(qp_type), notify.clone())?;
+        cm_id.watch(notify);
+        if let Some(path @ PathRecord::InfiniBand(record)) = cm_id.path() {
+            new.path = Some(path);
+            new.dgid = record.dgid;
         }
-        (new.own, new.peer, new.place) = (Some(own), Some(peer), Some(place));
-        (new.stage, new.is_passive) = (Stage::Connecting(endpoint), true);
+        new.src_addr = Some(src_addr);
+        new.dst_addr = Some(dst_addr);
+        new.dev_addr = Some(dev_addr);
+        new.state = State::Connect(cm_id);
+        new.is_passive = true;
         Ok(new)
     }
 
-    /// A number that no other has.
+    /// A number that no other ID has.
     pub fn number(&self) -> u32 {
         self.number
     }
 
-    /// Its port space.
-    pub fn space(&self) -> Space {
-        self.space
+    /// The ID's port space.
+    pub fn port_space(&self) -> PortSpace {
+        self.ps
     }
 
-    /// Whether its QP is one for datagrams.
-    pub fn is_for_datagrams(&self) -> bool {
-        self.kind == Some(QpKind::Datagram)
+    /// Whether the ID is for a UD QP.
+    pub fn is_ud(&self) -> bool {
+        self.qp_type == Some(QpKind::Datagram)
     }
 
-    /// Its own address and its peer's, once it is bound. A peer that is unknown has only a family.
+    /// The source and destination addresses, once the ID is bound. A destination that is unknown
+    /// has only a family.
     pub fn addresses(&self) -> [Option<Address>; 2] {
-        [self.own, self.peer.or(self.own.map(|own| own.blank()))]
+        [
+            self.src_addr,
+            self.dst_addr
+                .or(self.src_addr.map(|src_addr| src_addr.blank())),
+        ]
     }
 
-    /// The service that its path is for.
+    /// The service ID that the path is for.
     pub fn service_id(&self) -> u64 {
-        let server = if self.is_passive { self.own } else { self.peer };
-        server.map_or(0, |server| server.service_id(self.space))
+        let server = if self.is_passive {
+            self.src_addr
+        } else {
+            self.dst_addr
+        };
+        server.map_or(0, |server| server.service_id(self.ps))
     }
 
-    /// What [`Self::resolve_service`] has found.
+    /// What [`Self::resolve_ib_service`] has found.
     pub fn services(&self) -> &[ServiceRecord] {
         &self.services
     }
 
-    /// Where it is, once its address says.
-    pub fn place(&self) -> Option<&Place> {
-        self.place.as_ref()
+    /// The device and port that the ID is bound to, once its address says.
+    pub fn dev_addr(&self) -> Option<&DevAddr> {
+        self.dev_addr.as_ref()
     }
 
     /// The peer's GID, which is zero until its address has been resolved.
-    pub fn peer_gid(&self) -> Gid {
-        self.peer_gid
+    pub fn dgid(&self) -> Gid {
+        self.dgid
     }
 
     /// The way to the peer, once it is known.
@@ -262,26 +299,26 @@ impl Id {
         self.path
     }
 
-    /// Whether it has given [`Event::Removed`].
+    /// Whether the ID has given [`Event::DeviceRemoval`].
     pub fn is_removed(&self) -> bool {
-        matches!(self.stage, Stage::Removed)
+        matches!(self.state, State::DeviceRemoval)
     }
 
-    /// Sets an option. Those of its binding cannot always be changed once it has one.
-    pub fn set(&mut self, setting: Setting) -> Result {
-        match (setting, &self.stage) {
-            (Setting::TypeOfService(class), _) => self.type_of_service = class,
-            (Setting::AckTimeout(timeout), _) if self.kind.is_some_and(QpKind::is_reliable) => {
+    /// Sets an option. Those about binding cannot always be changed once the ID is bound.
+    pub fn set_option(&mut self, option: IdOption) -> Result {
+        match (option, &self.state) {
+            (IdOption::Tos(class), _) => self.tos = class,
+            (IdOption::AckTimeout(timeout), _) if self.qp_type.is_some_and(QpKind::is_reliable) => {
                 self.ack_timeout = Some(timeout)
             }
-            (Setting::Reusable(_), Stage::Listening) => return Err(EINVAL),
-            (Setting::Reusable(is @ true), _) | (Setting::Reusable(is), Stage::Idle) => {
-                self.is_reusable = is;
-                self.with_binding(|binding| binding.is_reusable = is);
+            (IdOption::ReuseAddr(_), State::Listen) => return Err(EINVAL),
+            (IdOption::ReuseAddr(on @ true), _) | (IdOption::ReuseAddr(on), State::Idle) => {
+                self.reuseaddr = on;
+                self.with_binding(|binding| binding.reuseaddr = on);
             }
-            (Setting::FamilyOnly(is), Stage::Idle | Stage::Bound) => {
-                self.is_family_only = Some(is);
-                self.with_binding(|binding| binding.is_family_only = is);
+            (IdOption::AfOnly(on), State::Idle | State::AddrBound) => {
+                self.afonly = Some(on);
+                self.with_binding(|binding| binding.afonly = on);
             }
             _ => return Err(EINVAL),
         }
@@ -289,7 +326,7 @@ impl Id {
     }
 
     fn with_binding<T>(&self, action: impl FnOnce(&mut Binding) -> T) -> Option<T> {
-        self.hub
+        self.cma
             .ports
             .lock()
             .get(self.port?, self.number)
@@ -299,148 +336,167 @@ impl Id {
     /// Takes `address`, with any free port if it names none.
     ///
     /// Fails with `EADDRNOTAVAIL` if no interface has it, and `ENODEV` if that is on no device.
+    #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&mut self, address: Address) -> Result {
-        self.bind_towards(address, None)
+        self.bind_with_dst(address, None)
     }
 
-    fn bind_towards(&mut self, address: Address, peer: Option<Address>) -> Result {
-        let (hub, namespace) = (&self.hub, &self.owner.namespace);
-        let (Stage::Idle, scope) = (&self.stage, address.scope()?) else {
+    fn bind_with_dst(&mut self, address: Address, dst_addr: Option<Address>) -> Result {
+        let cma = &self.cma;
+        let namespace = &self.owner.namespace;
+        let scope = address.scope()?;
+        if !matches!(self.state, State::Idle) {
             return Err(EINVAL);
-        };
-        let place = match address {
+        }
+        let dev_addr = match address {
             _ if address.is_wildcard() => None,
-            Address::Ib(own) => Some(Place::of_gid(hub, namespace, own.gid, own.pkey)?),
-            Address::Ip(own) => {
-                let link = namespace.owner_of(own.ip(), scope).ok_or(EADDRNOTAVAIL)?;
-                Some(Place::of_link(hub, namespace, &link)?)
+            Address::Ib(src_addr) => Some(DevAddr::of_gid(
+                cma,
+                namespace,
+                src_addr.gid,
+                src_addr.pkey,
+            )?),
+            Address::Ip(src_addr) => {
+                let link = namespace
+                    .owner_of(src_addr.ip(), scope)
+                    .ok_or(EADDRNOTAVAIL)?;
+                Some(DevAddr::of_link(cma, namespace, &link)?)
             }
         };
-        let is_family_only = self.is_family_only.unwrap_or_else(|| match address {
-            Address::Ip(own) => own.is_ipv4() || namespace.binds_v6_only(),
+        let afonly = self.afonly.unwrap_or_else(|| match address {
+            Address::Ip(src_addr) => src_addr.is_ipv4() || namespace.binds_v6_only(),
             Address::Ib(_) => false,
         });
         let binding = Binding {
             id: self.number,
             address,
-            peer,
-            is_reusable: self.is_reusable,
-            is_family_only,
-            inbox: None,
+            dst_addr,
+            reuseaddr: self.reuseaddr,
+            afonly,
+            listen_queue: None,
         };
-        let key = ports::bind(&hub.ports, namespace, address.space(self.space)?, binding)?;
-        (self.own, self.port) = (Some(address.with_port(key.space, key.port)), Some(key));
-        (self.place, self.stage) = (place, Stage::Bound);
+        let key = ports::bind(&cma.ports, namespace, address.port_space(self.ps)?, binding)?;
+        self.src_addr = Some(address.with_port(key.ps, key.port));
+        self.port = Some(key);
+        self.dev_addr = dev_addr;
+        self.state = State::AddrBound;
         Ok(())
     }
 
-    /// Takes requests from now on, at any IPv4 address unless it is bound.
+    /// Takes requests from now on, at any IPv4 address unless the ID is bound.
+    #[doc(alias = "rdma_listen")]
     pub fn listen(&mut self) -> Result {
-        if !matches!(self.stage, Stage::Bound) {
+        if !matches!(self.state, State::AddrBound) {
             self.bind(Address::ANY)?;
         }
-        let inbox = Inbox {
-            kind: self.kind,
-            place: self.place.clone(),
+        let listen_queue = ListenQueue {
+            qp_type: self.qp_type,
+            dev_addr: self.dev_addr.clone(),
             notify: self.notify.clone(),
             waiting: KVec::new(),
         };
-        self.hub
+        self.cma
             .ports
             .lock()
-            .listen(self.port.ok_or(EINVAL)?, self.number, inbox)?;
-        self.stage = Stage::Listening;
+            .listen(self.port.ok_or(EINVAL)?, self.number, listen_queue)?;
+        self.state = State::Listen;
         Ok(())
     }
 
     fn release_port(&mut self) {
         if let Some(port) = self.port.take() {
-            self.hub.ports.lock().release(port, self.number);
+            self.cma.ports.lock().release(port, self.number);
         }
     }
 
     /// Catches up with what has happened, as far as the next thing to tell.
     pub fn next_event(&mut self) -> Option<Event> {
         if self
-            .place
-            .take_if(|place| place.adapter.is_gone())
+            .dev_addr
+            .take_if(|dev_addr| dev_addr.cma_dev.is_gone())
             .is_some()
         {
-            self.stage = Stage::Removed;
-            self.listings.clear();
-            self.groups = multicast::Groups::default();
+            self.state = State::DeviceRemoval;
+            self.restrack.clear();
+            self.groups = multicast::Multicasts::default();
             self.release_port();
-            return Some(Event::Removed);
+            return Some(Event::DeviceRemoval);
         }
-        let event = match self.stage {
-            Stage::Listening => {
-                let oldest = |binding: &mut Binding| binding.inbox.as_mut()?.waiting.remove(0).ok();
-                self.with_binding(oldest).flatten().map(Event::Request)
+        let event = match self.state {
+            State::Listen => {
+                let oldest =
+                    |binding: &mut Binding| binding.listen_queue.as_mut()?.waiting.remove(0).ok();
+                self.with_binding(oldest)
+                    .flatten()
+                    .map(Event::ConnectRequest)
             }
-            Stage::Resolving(_) => self.follow_search().map(Event::Address),
-            Stage::SeekingService(_) => self.follow_service_query().map(Event::Service),
-            Stage::Routing(_) => self.follow_query().map(Event::Route),
-            _ => self.follow_endpoint(),
+            State::AddrQuery(_) => self.poll_addr_query().map(Event::AddrResolved),
+            State::AddrInfoQuery(_) => self.poll_service_query().map(Event::AddrInfoResolved),
+            State::RouteQuery(_) => self.poll_route_query().map(Event::RouteResolved),
+            _ => self.poll_cm_id(),
         };
         event
-            .or_else(|| self.follow_groups())
-            .or_else(|| self.follow_link())
+            .or_else(|| self.poll_multicasts())
+            .or_else(|| self.poll_bond())
     }
 
-    fn follow_link(&mut self) -> Option<Event> {
-        let place = self.place.as_ref()?;
+    #[doc(alias = "cma_netdev_change")]
+    fn poll_bond(&mut self) -> Option<Event> {
+        let dev_addr = self.dev_addr.as_ref()?;
         let bond = self
             .owner
             .namespace
-            .link(place.link)
+            .link(dev_addr.bound_dev_if)
             .filter(Link::is_bond)?;
         let gid = gid_in(bond.address()).ok()?;
-        (self.link_gid.replace(gid) != Some(gid) && gid != place.gid).then_some(Event::Moved)
+        (self.link_gid.replace(gid) != Some(gid) && gid != dev_addr.sgid)
+            .then_some(Event::AddrChange)
     }
 
-    /// Shows administrators how it stands now, among the resources of each device that it is on.
-    pub fn publish(&mut self) {
-        let identifier = CmIdInfo {
-            port: self.place.as_ref().map(|place| place.port),
-            qp: self.qpn.zip(self.kind.map(QpKind::code)),
-            space: self.space as u16,
-            state: match self.stage {
-                Stage::Idle => 0,
-                Stage::Resolving(_) => 1,
-                Stage::Resolved => 2,
-                Stage::Routing(_) => 3,
-                Stage::Routed => 4,
-                Stage::Connecting(_) => 5,
-                Stage::Disconnected(_) => 6,
-                Stage::Bound => 7,
-                Stage::Listening => 8,
-                Stage::Removed => 9,
-                Stage::SeekingService(_) => 11,
-                Stage::ServiceFound => 12,
+    /// Shows the ID as it is now in `rdma resource`, on each device that it is on.
+    pub fn update_restrack(&mut self) {
+        let info = CmIdInfo {
+            port: self.dev_addr.as_ref().map(|dev_addr| dev_addr.port),
+            qp: self.qpn.zip(self.qp_type.map(QpKind::code)),
+            space: self.ps as u16,
+            // The numbers of `enum rdma_cm_state`, which the `rdma` tool knows.
+            state: match self.state {
+                State::Idle => 0,
+                State::AddrQuery(_) => 1,
+                State::AddrResolved => 2,
+                State::RouteQuery(_) => 3,
+                State::RouteResolved => 4,
+                State::Connect(_) => 5,
+                State::Disconnect(_) => 6,
+                State::AddrBound => 7,
+                State::Listen => 8,
+                State::DeviceRemoval => 9,
+                State::AddrInfoQuery(_) => 11,
+                State::AddrInfoResolved => 12,
             },
             addresses: self
                 .addresses()
                 .map(|address| address.map(|it| it.to_bytes())),
         };
-        let devices = match (&self.place, &self.stage) {
-            (Some(place), _) => self
-                .hub
-                .devices(|device| Arc::ptr_eq(device, place.device())),
-            (None, Stage::Listening) => self
-                .hub
+        let devices = match (&self.dev_addr, &self.state) {
+            (Some(dev_addr), _) => self
+                .cma
+                .devices(|device| Arc::ptr_eq(device, dev_addr.device())),
+            (None, State::Listen) => self
+                .cma
                 .devices(|device| device.is_visible_in(&self.owner.namespace)),
             (None, _) => KVec::new(),
         };
-        let is_on = |listing: &RestrackEntry, device| Arc::ptr_eq(listing.device(), device);
-        self.listings
-            .retain(|listing| devices.iter().any(|device| is_on(listing, device)));
+        let is_on = |entry: &RestrackEntry, device| Arc::ptr_eq(entry.device(), device);
+        self.restrack
+            .retain(|entry| devices.iter().any(|device| is_on(entry, device)));
         for device in &devices {
-            if let Some(listing) = self.listings.iter().find(|listing| is_on(listing, device)) {
-                listing.update(identifier);
+            if let Some(entry) = self.restrack.iter().find(|entry| is_on(entry, device)) {
+                entry.update(info);
             } else if let Ok(new) =
-                RestrackEntry::new(device, self.number, self.owner.process.clone(), identifier)
+                RestrackEntry::new(device, self.number, self.owner.process.clone(), info)
             {
-                let _ = self.listings.push(new, GFP_KERNEL);
+                let _ = self.restrack.push(new, GFP_KERNEL);
             }
         }
     }
@@ -449,6 +505,6 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         self.release_port();
-        self.hub.dismiss(self.number);
+        self.cma.remove_id(self.number);
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which identifiers have which ports.
+//! Which IDs have which ports.
 
-use crate::{dispatch::Inbox, Address, Space};
+use crate::{dispatch::ListenQueue, Address, PortSpace};
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, rbtree::RBTree, sync::Mutex};
 use kernel_ext::{
@@ -12,47 +12,47 @@ use kernel_ext::{
 };
 
 /// The ports below this are for privileged programs.
-const FIRST_COMMON_PORT: u16 = 1024;
+const PROT_SOCK: u16 = 1024;
 
 /// A port. Each network namespace has its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     namespace: usize,
-    pub(crate) space: Space,
+    pub(crate) ps: PortSpace,
     pub(crate) port: u16,
 }
 
 impl Key {
-    pub(crate) fn new(namespace: &Namespace, space: Space, port: u16) -> Self {
+    pub(crate) fn new(namespace: &Namespace, ps: PortSpace, port: u16) -> Self {
         Self {
             namespace: namespace.key(),
-            space,
+            ps,
             port,
         }
     }
 }
 
-/// An identifier's hold on a port.
+/// An ID's hold on a port.
 pub(crate) struct Binding {
     pub(crate) id: u32,
     pub(crate) address: Address,
-    /// Whom it is to reach, once that is known.
-    pub(crate) peer: Option<Address>,
+    /// The destination, once it is known.
+    pub(crate) dst_addr: Option<Address>,
     /// Whether others that say so too may have the same, until one listens.
-    pub(crate) is_reusable: bool,
-    /// Whether it leaves the other families of addresses alone.
-    pub(crate) is_family_only: bool,
-    pub(crate) inbox: Option<Inbox>,
+    pub(crate) reuseaddr: bool,
+    /// Whether the binding leaves the other address families alone.
+    pub(crate) afonly: bool,
+    pub(crate) listen_queue: Option<ListenQueue>,
 }
 
 impl Binding {
-    fn check_beside(&self, other: &Self) -> Result {
+    #[doc(alias = "cma_check_port")]
+    fn check_conflict(&self, other: &Self) -> Result {
         let are_apart = self.id == other.id
-            || (self.is_reusable && other.is_reusable)
-            || (self.is_family_only
-                && other.is_family_only
-                && !self.address.has_family_of(&other.address));
-        let (own, other) = (&self.address, &other.address);
+            || (self.reuseaddr && other.reuseaddr)
+            || (self.afonly && other.afonly && !self.address.has_family_of(&other.address));
+        let own = &self.address;
+        let other = &other.address;
         if are_apart {
             Ok(())
         } else if own.is_wildcard() || other.is_wildcard() {
@@ -66,15 +66,19 @@ impl Binding {
 
     /// Whether the two differ in their own address, their peer's or its port, whatever those that
     /// are still open turn out to be.
+    #[doc(alias = "cma_port_is_unique")]
     fn is_distinct_from(&self, other: &Self) -> bool {
         let are_two_hosts = |one: &Address, other: &Address| {
             !one.is_wildcard() && !other.is_wildcard() && !one.has_host_of(other)
         };
         are_two_hosts(&self.address, &other.address)
-            || self.peer.zip(other.peer).is_some_and(|(one, other)| {
-                are_two_hosts(&one, &other)
-                    || (one.port() != 0 && other.port() != 0 && one.port() != other.port())
-            })
+            || self
+                .dst_addr
+                .zip(other.dst_addr)
+                .is_some_and(|(one, other)| {
+                    are_two_hosts(&one, &other)
+                        || (one.port() != 0 && other.port() != 0 && one.port() != other.port())
+                })
     }
 }
 
@@ -90,19 +94,21 @@ pub(crate) fn shuffled(ports: RangeInclusive<u16>) -> impl Iterator<Item = u16> 
         }
         one == 1
     };
-    let (start, step) = (any(), (any()..len).find(visits_all).unwrap_or(1));
+    let start = any();
+    let step = (any()..len).find(visits_all).unwrap_or(1);
     (0..len).map(move |index| ports.start() + ((start + index * step) % len) as u16)
 }
 
 /// Gives `binding` the port of its address on behalf of the caller. If that is 0, it gets one of
 /// the namespace's local ports, which it may share with bindings to other peers.
+#[doc(alias("cma_get_port", "cma_alloc_any_port", "cma_use_port"))]
 pub(crate) fn bind(
     ports: &Mutex<Ports>,
     namespace: &Namespace,
-    space: Space,
+    ps: PortSpace,
     binding: Binding,
 ) -> Result<Key> {
-    let key_of = |port| Key::new(namespace, space, port);
+    let key_of = |port| Key::new(namespace, ps, port);
     match binding.address.port() {
         0 => {
             // The lock is taken for each try, so that a long search holds up no peer's request.
@@ -118,7 +124,7 @@ pub(crate) fn bind(
             }
             Err(EADDRNOTAVAIL)
         }
-        ..FIRST_COMMON_PORT if !cred::has(Capability::NetBindService) => Err(EACCES),
+        ..PROT_SOCK if !cred::has(Capability::NetBindService) => Err(EACCES),
         port => {
             let mut ports = ports.lock();
             ports.check(key_of(port), &binding)?;
@@ -127,6 +133,8 @@ pub(crate) fn bind(
     }
 }
 
+/// The bindings of each port.
+#[doc(alias = "rdma_bind_list")]
 #[derive(Default)]
 pub(crate) struct Ports(RBTree<Key, KVVec<Binding>>);
 
@@ -148,7 +156,7 @@ impl Ports {
     fn check(&self, key: Key, binding: &Binding) -> Result {
         self.holders(key)
             .iter()
-            .try_for_each(|other| binding.check_beside(other))
+            .try_for_each(|other| binding.check_conflict(other))
     }
 
     fn add(&mut self, key: Key, binding: Binding) -> Result<Key> {
@@ -162,15 +170,15 @@ impl Ports {
         Ok(key)
     }
 
-    /// Has the requests for a binding go to `inbox`. Nobody can then share its address.
-    pub(crate) fn listen(&mut self, key: Key, id: u32, inbox: Inbox) -> Result {
-        let was_reusable = core::mem::take(&mut self.get(key, id).ok_or(EINVAL)?.is_reusable);
+    /// Has the requests for a binding go to `listen_queue`. Nobody can then share its address.
+    pub(crate) fn listen(&mut self, key: Key, id: u32, listen_queue: ListenQueue) -> Result {
+        let had_reuseaddr = core::mem::take(&mut self.get(key, id).ok_or(EINVAL)?.reuseaddr);
         let own = self.holders(key).iter().find(|binding| binding.id == id);
         let outcome = own.ok_or(EINVAL).and_then(|own| self.check(key, own));
         let own = self.get(key, id).ok_or(EINVAL)?;
         match outcome {
-            Ok(()) => own.inbox = Some(inbox),
-            Err(_) => own.is_reusable = was_reusable,
+            Ok(()) => own.listen_queue = Some(listen_queue),
+            Err(_) => own.reuseaddr = had_reuseaddr,
         }
         outcome
     }

@@ -4,7 +4,7 @@
 
 use crate::{
     ports::{bind, shuffled, Binding, Ports},
-    Address, IbAddress, Space,
+    Address, IbAddress, PortSpace,
 };
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ib_wire::Gid;
@@ -27,10 +27,10 @@ fn binding(id: u32, address: Address) -> Binding {
     Binding {
         id,
         address,
-        peer: None,
-        is_reusable: false,
-        is_family_only: true,
-        inbox: None,
+        dst_addr: None,
+        reuseaddr: false,
+        afonly: true,
+        listen_queue: None,
     }
 }
 
@@ -57,49 +57,51 @@ mod suite {
     #[test]
     fn a_group_is_in_its_links_partition_and_its_own_space() {
         let group = Ipv4Addr::new(239, 1, 2, 3);
-        for (address, space, mgid) in [
+        for (address, ps, mgid) in [
             (
                 at(group, 0),
-                Space::Ipoib,
+                PortSpace::Ipoib,
                 0xff12_401b_8001_0000_0000_0000_0f01_0203_u128,
             ),
             (
                 at(group, 0),
-                Space::Udp,
+                PortSpace::Udp,
                 0xff12_4001_8001_0000_0000_0000_0f01_0203,
             ),
             (
                 at(group.to_ipv6_mapped(), 0),
-                Space::Udp,
+                PortSpace::Udp,
                 0xff12_6001_8001_0000_0000_ffff_ef01_0203,
             ),
         ] {
-            assert_eq!(address.group(space, BROADCAST), Gid(mgid.to_be_bytes()));
+            assert_eq!(address.mgid(ps, BROADCAST), Gid(mgid.to_be_bytes()));
         }
     }
 
     #[test]
     fn an_address_has_one_holder_in_each_space() -> Result {
-        let (ports, net) = (no_ports()?, Namespace::current()?);
-        let take = |id, space, address| bind(&ports, &net, space, binding(id, address));
-        let key = take(1, Space::Tcp, at(HOST, PORT))?;
-        assert_eq!(take(2, Space::Tcp, at(HOST, PORT)), Err(EADDRINUSE));
+        let ports = no_ports()?;
+        let net = Namespace::current()?;
+        let take = |id, ps, address| bind(&ports, &net, ps, binding(id, address));
+        let key = take(1, PortSpace::Tcp, at(HOST, PORT))?;
+        assert_eq!(take(2, PortSpace::Tcp, at(HOST, PORT)), Err(EADDRINUSE));
         assert_eq!(
-            take(2, Space::Tcp, at(Ipv4Addr::UNSPECIFIED, PORT)),
+            take(2, PortSpace::Tcp, at(Ipv4Addr::UNSPECIFIED, PORT)),
             Err(EADDRNOTAVAIL)
         );
-        assert!(take(2, Space::Tcp, at(Ipv6Addr::UNSPECIFIED, PORT)).is_ok());
-        assert!(take(2, Space::Udp, at(HOST, PORT)).is_ok());
+        assert!(take(2, PortSpace::Tcp, at(Ipv6Addr::UNSPECIFIED, PORT)).is_ok());
+        assert!(take(2, PortSpace::Udp, at(HOST, PORT)).is_ok());
         ports.lock().release(key, 1);
-        assert_eq!(take(3, Space::Tcp, at(HOST, PORT)), Ok(key));
+        assert_eq!(take(3, PortSpace::Tcp, at(HOST, PORT)), Ok(key));
         Ok(())
     }
 
     #[test]
     fn any_port_is_a_free_local_one() -> Result {
-        let (ports, net) = (no_ports()?, Namespace::current()?);
-        let first = bind(&ports, &net, Space::Tcp, binding(1, at(HOST, 0)))?;
-        let second = bind(&ports, &net, Space::Tcp, binding(2, at(HOST, 0)))?;
+        let ports = no_ports()?;
+        let net = Namespace::current()?;
+        let first = bind(&ports, &net, PortSpace::Tcp, binding(1, at(HOST, 0)))?;
+        let second = bind(&ports, &net, PortSpace::Tcp, binding(2, at(HOST, 0)))?;
         assert!(first != second && net.local_ports().contains(&first.port));
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{
     resource::{Details, Freshness, Owner, Resource},
     Device,
 };
-use ib_wire::{cm::Kind, PortNum, Qpn};
+use ib_wire::{cm::AttrId, PortNum, Qpn};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -18,12 +18,14 @@ use kernel_ext::net::Counter;
 
 /// How many messages of each kind there have been.
 #[derive(Default)]
-pub struct CounterGroup(pub(crate) [Counter; Kind::NAMES.len()]);
+pub struct CounterGroup(pub(crate) [Counter; AttrId::NAMES.len()]);
 
 impl CounterGroup {
     /// Counts one. The caller keeps writers apart.
-    pub fn count(&self, kind: Kind) {
-        self.0.get(kind.index()).inspect(|counter| counter.add(1));
+    pub fn count(&self, attr_id: AttrId) {
+        self.0
+            .get(attr_id.index())
+            .inspect(|counter| counter.add(1));
     }
 }
 

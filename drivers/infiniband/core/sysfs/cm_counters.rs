@@ -6,14 +6,14 @@ use crate::device::{
     cm::{CounterGroup, Counters},
     Device,
 };
-use ib_wire::{cm::Kind, PortNum};
+use ib_wire::{cm::AttrId, PortNum};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::sysfs::Directory;
 
 pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -> Result {
     let mut add = |name: &str, group: fn(&Counters) -> &CounterGroup| {
         parent.directory(fmt!("cm_{name}"), |files| {
-            Kind::NAMES
+            AttrId::NAMES
                 .iter()
                 .enumerate()
                 .try_for_each(|(index, kind)| {

@@ -3,7 +3,7 @@
 //! The headers of a packet.
 
 use crate::address::HardwareAddress;
-use ib_wire::{cm::Private, Qpn};
+use ib_wire::{cm::PrivateData, Qpn};
 use kernel::prelude::*;
 use kernel_ext::net::LinkLayer;
 use zerocopy::byteorder::big_endian::{U16, U32};
@@ -91,8 +91,8 @@ impl Greeting {
     }
 
     /// The MTU that a peer's private data names, unless that leaves no room for IP.
-    pub(crate) fn mtu(private: &[u8]) -> Option<u32> {
-        let (greeting, _) = Self::ref_from_prefix(private).ok()?;
+    pub(crate) fn mtu(private_data: &[u8]) -> Option<u32> {
+        let (greeting, _) = Self::ref_from_prefix(private_data).ok()?;
         greeting
             .capacity
             .get()
@@ -100,8 +100,8 @@ impl Greeting {
             .filter(|&mtu| mtu > 0)
     }
 
-    pub(crate) fn to_private<const LEN: usize>(&self) -> Result<Private<LEN>> {
-        Private::join(&[self.as_bytes()]).ok_or(EINVAL)
+    pub(crate) fn to_private_data<const LEN: usize>(&self) -> Result<PrivateData<LEN>> {
+        PrivateData::join(&[self.as_bytes()]).ok_or(EINVAL)
     }
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A file's identifiers, and their events that wait to be read.
+//! A file's IDs, and their events that wait to be read.
 
 use crate::context::Context;
 use core::mem;
@@ -17,40 +17,41 @@ use kernel::{
     },
 };
 use kernel_ext::{chrdev::Readiness, workqueue::Worker};
-use rdma_cm::Hub;
+use rdma_cm::Cma;
 use rdma_uapi::user_cm::EventInfo;
 
-/// With so many unread events, and more for each of its identifiers, a file takes no command that
-/// would lead to another. Workers make them, so they are not charged to the program.
+/// With so many unread events, and more for each of its IDs, a file takes no command that would
+/// lead to another. Workers make them, so they are not charged to the program.
 const MAX_UNREAD: usize = 131_072;
 const MAX_UNREAD_PER_ID: usize = 8;
 
-/// What an event is about, beside its identifier.
+/// What an event is about, beside its ID.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Topic {
-    Itself,
-    /// One of its groups, which the event names.
-    Group,
-    /// A request to it. The event names the new identifier.
-    Request,
+pub(crate) enum EventScope {
+    Id,
+    /// One of the ID's groups, which the event names.
+    Multicast,
+    /// A request to a listener. The event names the new ID.
+    ConnectRequest,
 }
 
+#[doc(alias = "ucma_event")]
 #[derive(Clone, Copy)]
-pub(crate) struct Unread {
+pub(crate) struct QueuedEvent {
     pub(crate) id: u32,
-    pub(crate) topic: Topic,
+    pub(crate) scope: EventScope,
     pub(crate) info: EventInfo,
 }
 
 /// The room for an event, which is taken before the event is, so that none is lost.
-pub(crate) type Room = RBTreeNodeReservation<u64, Unread>;
+pub(crate) type EventSlot = RBTreeNodeReservation<u64, QueuedEvent>;
 
-/// An identifier in its file. Dropping it waits for its worker, and so must be done under no lock.
+/// An ID in its file. Dropping it waits for its worker, and so must be done under no lock.
 pub(crate) struct Entry {
     worker: Worker,
     context: Arc<Context>,
-    /// How many of its events have been read, which the program must see acknowledged.
-    reported: u32,
+    /// How many of the ID's events have been read, which the program must see acknowledged.
+    events_reported: u32,
     /// The same for each of its groups, by their numbers.
     groups: KVVec<(u32, u32)>,
     unread: usize,
@@ -65,7 +66,7 @@ impl Entry {
         let entry = Self {
             worker,
             context,
-            reported: 0,
+            events_reported: 0,
             groups: KVVec::new(),
             unread: 0,
             unread_requests: 0,
@@ -77,20 +78,20 @@ impl Entry {
 /// What has been taken out of a file. It must be dropped under no lock.
 pub(crate) struct Removed {
     entry: Option<EntryNode>,
-    pub(crate) reported: u32,
-    events: RBTree<u64, Unread>,
-    /// The identifiers of requests that the program has not heard of.
-    unheard: RBTree<u32, Entry>,
+    pub(crate) events_reported: u32,
+    events: RBTree<u64, QueuedEvent>,
+    /// The IDs of requests that the program has not heard of.
+    unreported: RBTree<u32, Entry>,
 }
 
 #[derive(Default)]
 struct State {
     entries: RBTree<u32, Entry>,
     len: usize,
-    events: RBTree<u64, Unread>,
+    events: RBTree<u64, QueuedEvent>,
     unread: usize,
     /// The key of the latest event.
-    clock: u64,
+    last_seq: u64,
 }
 
 impl Unpin for State {}
@@ -108,18 +109,23 @@ impl State {
         self.entries.remove_node(&number).inspect(|_| self.len -= 1)
     }
 
-    /// Queues an event behind all others, unless its identifier has gone.
-    fn append(&mut self, room: Room, event: Unread) {
+    /// Queues an event behind all others, unless its ID has gone.
+    fn append(&mut self, slot: EventSlot, event: QueuedEvent) {
         if let Some(entry) = self.entries.get_mut(&event.id) {
             entry.unread += 1;
-            entry.unread_requests += u32::from(event.topic == Topic::Request);
-            (self.unread, self.clock) = (self.unread + 1, self.clock + 1);
-            self.events.insert(room.into_node(self.clock, event));
+            entry.unread_requests += u32::from(event.scope == EventScope::ConnectRequest);
+            self.unread += 1;
+            self.last_seq += 1;
+            self.events.insert(slot.into_node(self.last_seq, event));
         }
     }
 
-    /// Takes out those events of identifier `id` that are wanted.
-    fn take_events(&mut self, id: u32, is_wanted: impl Fn(&Unread) -> bool) -> RBTree<u64, Unread> {
+    /// Takes out those events of ID `id` that are wanted.
+    fn take_events(
+        &mut self,
+        id: u32,
+        is_wanted: impl Fn(&QueuedEvent) -> bool,
+    ) -> RBTree<u64, QueuedEvent> {
         let mut taken = RBTree::new();
         let Some(entry) = self.entries.get_mut(&id) else {
             return taken;
@@ -131,8 +137,9 @@ impl State {
                 next = cursor.move_next();
                 continue;
             }
-            entry.unread_requests -= u32::from(event.topic == Topic::Request);
-            (entry.unread, self.unread) = (entry.unread - 1, self.unread - 1);
+            entry.unread_requests -= u32::from(event.scope == EventScope::ConnectRequest);
+            entry.unread -= 1;
+            self.unread -= 1;
             let node;
             (next, node) = cursor.remove_current();
             taken.insert(node);
@@ -141,7 +148,7 @@ impl State {
     }
 
     fn pop(&mut self) -> Option<EventInfo> {
-        let (_, Unread { id, topic, info }) = self
+        let (_, QueuedEvent { id, scope, info }) = self
             .events
             .cursor_front_mut()?
             .remove_current()
@@ -149,41 +156,42 @@ impl State {
             .to_key_value();
         self.unread -= 1;
         if let Some(entry) = self.entries.get_mut(&id) {
-            entry.reported = entry.reported.wrapping_add(1);
+            entry.events_reported = entry.events_reported.wrapping_add(1);
             entry.unread -= 1;
-            entry.unread_requests -= u32::from(topic == Topic::Request);
-            for (_, reported) in entry
+            entry.unread_requests -= u32::from(scope == EventScope::ConnectRequest);
+            for (_, events_reported) in entry
                 .groups
                 .iter_mut()
-                .filter(|it| topic == Topic::Group && it.0 == info.id)
+                .filter(|it| scope == EventScope::Multicast && it.0 == info.id)
             {
-                *reported = reported.wrapping_add(1);
+                *events_reported = events_reported.wrapping_add(1);
             }
         }
         Some(info)
     }
 }
 
-/// Its identifiers hold it, until it is closed.
+/// A file's event channel. Its IDs hold it, until it is closed.
+#[doc(alias("ucma_file", "rdma_event_channel"))]
 #[pin_data]
 pub(crate) struct Channel {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) cma: Arc<Cma>,
     #[pin]
     state: Mutex<State>,
     changed: PollCondVarBox,
 }
 
 impl Channel {
-    pub(crate) fn new(hub: Arc<Hub>) -> Result<Arc<Self>> {
+    pub(crate) fn new(cma: Arc<Cma>) -> Result<Arc<Self>> {
         let channel = try_pin_init!(Self {
-            hub,
+            cma,
             state <- new_mutex!(State::default(), "rdma_ucm::channel"),
             changed: PollCondVarBox::new(c"rdma_ucm::changed", static_lock_class!())?,
         });
         Arc::pin_init(channel, GFP_KERNEL)
     }
 
-    /// Fails with `ENOMEM` if it is at its limit of unread events.
+    /// Fails with `ENOMEM` if the channel is at its limit of unread events.
     pub(crate) fn check_room(&self) -> Result {
         let state = self.state.lock();
         let has_room = state.unread < MAX_UNREAD + MAX_UNREAD_PER_ID * state.len;
@@ -194,7 +202,8 @@ impl Channel {
         self.state.lock().insert(number, entry);
     }
 
-    /// Fails with `ENOENT` unless it has the identifier.
+    /// Fails with `ENOENT` unless the channel has the ID.
+    #[doc(alias = "ucma_get_ctx")]
     pub(crate) fn get(&self, number: u32) -> Result<Arc<Context>> {
         Ok(self
             .state
@@ -206,24 +215,25 @@ impl Channel {
             .clone())
     }
 
-    /// Takes an identifier out, with its unread events and the requests that those tell of.
+    /// Takes an ID out, with its unread events and the requests that those tell of.
     pub(crate) fn remove(&self, number: u32) -> Result<Removed> {
         let state = &mut *self.state.lock();
-        let reported = state.entries.get(&number).ok_or(ENOENT)?.reported;
-        let (events, mut unheard) = (state.take_events(number, |_| true), RBTree::new());
+        let events_reported = state.entries.get(&number).ok_or(ENOENT)?.events_reported;
+        let events = state.take_events(number, |_| true);
+        let mut unreported = RBTree::new();
         for request in events
             .values()
-            .filter(|event| event.topic == Topic::Request)
+            .filter(|event| event.scope == EventScope::ConnectRequest)
         {
-            state
-                .remove(request.info.id)
-                .map(|entry| unheard.insert(entry));
+            if let Some(entry) = state.remove(request.info.id) {
+                unreported.insert(entry);
+            }
         }
         Ok(Removed {
             entry: state.remove(number),
-            reported,
+            events_reported,
             events,
-            unheard,
+            unreported,
         })
     }
 
@@ -233,7 +243,7 @@ impl Channel {
         if let Some(entry) = removed.entry.take() {
             state.insert(number, entry);
         }
-        while let Some(cursor) = removed.unheard.cursor_front_mut() {
+        while let Some(cursor) = removed.unreported.cursor_front_mut() {
             let number = *cursor.current().0;
             state.insert(number, cursor.remove_current().1);
         }
@@ -257,12 +267,11 @@ impl Channel {
             .map_or(0, |entry| entry.unread_requests)
     }
 
-    /// Queues an event, and adds the identifier of a request. That comes back if the event's own
-    /// has gone.
+    /// Queues an event, and adds the ID of a request. That comes back if the event's own has gone.
     pub(crate) fn push(
         &self,
-        room: Room,
-        event: Unread,
+        slot: EventSlot,
+        event: QueuedEvent,
         new: Option<EntryNode>,
     ) -> Option<EntryNode> {
         let state = &mut *self.state.lock();
@@ -272,7 +281,7 @@ impl Channel {
         if let Some(new) = new {
             state.insert(event.info.id, new);
         }
-        state.append(room, event);
+        state.append(slot, event);
         self.changed.notify_all();
         None
     }
@@ -307,7 +316,7 @@ impl Channel {
             .push((group, 0), GFP_KERNEL)?)
     }
 
-    /// The identifier that has `group`.
+    /// The ID that has `group`.
     pub(crate) fn owner_of(&self, group: u32) -> Result<u32> {
         let state = self.state.lock();
         let has_it = |(_, entry): &(&u32, &Entry)| entry.groups.iter().any(|it| it.0 == group);
@@ -323,7 +332,7 @@ impl Channel {
     pub(crate) fn remove_group(&self, id: u32, group: u32) -> Result<u32> {
         let state = &mut *self.state.lock();
         state.take_events(id, |event| {
-            event.topic == Topic::Group && event.info.id == group
+            event.scope == EventScope::Multicast && event.info.id == group
         });
         let groups = &mut state.entries.get_mut(&id).ok_or(ENOENT)?.groups;
         let index = groups.iter().position(|it| it.0 == group).ok_or(ENOENT)?;

@@ -13,7 +13,7 @@ use kernel::{
     sync::{atomic::Relaxed, Arc},
 };
 use kernel_ext::configfs::DefaultGroups;
-use rdma_cm::{Adapter, Hub};
+use rdma_cm::{Cma, CmaDevice};
 
 /// The only kind of GID that an InfiniBand port has.
 const MODE: &str = "IB/RoCE v1";
@@ -24,13 +24,13 @@ type PortsDirectory = DefaultGroups<PortDirectory>;
 type DeviceDirectory = DefaultGroups<PortsDirectory>;
 
 pub(crate) struct Root {
-    hub: Arc<Hub>,
+    cma: Arc<Cma>,
     device_type: &'static ItemType<Group<DeviceDirectory>, DeviceDirectory>,
     ports_type: &'static ItemType<Group<PortsDirectory>, PortsDirectory>,
     port_type: &'static ItemType<Group<PortDirectory>, PortDirectory>,
 }
 
-pub(crate) fn register(hub: &Arc<Hub>) -> Result<Registration> {
+pub(crate) fn register(cma: &Arc<Cma>) -> Result<Registration> {
     let root_type = configfs_attrs! {
         container: Subsystem<Root>,
         data: Root,
@@ -38,7 +38,7 @@ pub(crate) fn register(hub: &Arc<Hub>) -> Result<Registration> {
         attributes: [],
     };
     let root = Root {
-        hub: hub.clone(),
+        cma: cma.clone(),
         device_type: configfs_attrs! {
             container: Group<DeviceDirectory>,
             data: DeviceDirectory,
@@ -64,9 +64,11 @@ impl GroupOperations for Root {
 
     fn make_group(&self, name: &CStr) -> Result<impl PinInit<Group<DeviceDirectory>, Error>> {
         let mut ports = PortsDirectory::default();
-        for number in (1..=self.hub.adapter(name)?.device().last_port()).filter_map(PortNum::new) {
+        for number in
+            (1..=self.cma.device_by_name(name)?.device().last_port()).filter_map(PortNum::new)
+        {
             let port = PortDirectory {
-                hub: self.hub.clone(),
+                cma: self.cma.clone(),
                 device: name.try_into()?,
                 number,
             };
@@ -81,14 +83,14 @@ impl GroupOperations for Root {
 
 /// It may outlive its device, and then serves the next one of that name.
 pub(crate) struct PortDirectory {
-    hub: Arc<Hub>,
+    cma: Arc<Cma>,
     device: CString,
     number: PortNum,
 }
 
 impl PortDirectory {
-    fn adapter(&self) -> Result<Arc<Adapter>> {
-        self.hub.adapter(&self.device)
+    fn cma_dev(&self) -> Result<Arc<CmaDevice>> {
+        self.cma.device_by_name(&self.device)
     }
 }
 
@@ -108,12 +110,12 @@ impl AttributeOperations<0> for PortDirectory {
     type Data = Self;
 
     fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-        this.adapter()?;
+        this.cma_dev()?;
         show_line(page, fmt!("{MODE}"))
     }
 
     fn store(this: &Self, page: &[u8]) -> Result {
-        this.adapter()?;
+        this.cma_dev()?;
         (**without_newline(page) == *MODE.as_bytes())
             .then_some(())
             .ok_or(EINVAL)
@@ -126,14 +128,14 @@ impl AttributeOperations<1> for PortDirectory {
     type Data = Self;
 
     fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-        let tos = this.adapter()?.roce_tos(this.number)?.load(Relaxed);
+        let tos = this.cma_dev()?.roce_tos(this.number)?.load(Relaxed);
         show_line(page, fmt!("{tos}"))
     }
 
     fn store(this: &Self, page: &[u8]) -> Result {
         let tos = u8::try_from(<u64 as ParseInt>::from_str(without_newline(page))?)
             .map_err(|_| ERANGE)?;
-        this.adapter()?
+        this.cma_dev()?
             .roce_tos(this.number)?
             .store(tos.into(), Relaxed);
         Ok(())

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An identifier of a program's, and the worker that passes its events on.
+//! A program's ID, and the worker that queues its events.
 
 use crate::{
-    channel::{Channel, Entry, EntryNode, Room, Topic, Unread},
-    report,
+    channel::{Channel, Entry, EntryNode, EventScope, EventSlot, QueuedEvent},
+    marshal,
 };
 use kernel::{
     alloc::flags::GFP_KERNEL_ACCOUNT,
@@ -14,22 +14,23 @@ use kernel::{
     time::Delta,
 };
 use kernel_ext::{new_worker, workqueue::Trigger};
-use rdma_cm::{Arrival, Event, Id};
+use rdma_cm::{ConnectRequest, Event, Id};
 use rdma_uapi::user_cm::EventInfo;
 
 /// How long after a lack of memory the worker tries again.
 const RETRY: Delta = Delta::from_millis(100);
 
 pub(crate) struct State {
-    pub(crate) id: KBox<Id>,
+    pub(crate) cm_id: KBox<Id>,
     pub(crate) channel: Arc<Channel>,
-    /// What the program calls it. While that is 0, as it is until a request is accepted, the
+    /// What the program calls the ID. While that is 0, as it is until a request is accepted, the
     /// program hears only of requests to it.
     pub(crate) uid: u64,
-    /// How many requests to it may be unread.
+    /// How many requests to a listener may be unread.
     pub(crate) backlog: u32,
 }
 
+#[doc(alias = "ucma_context")]
 #[pin_data]
 pub(crate) struct Context {
     #[pin]
@@ -37,87 +38,97 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// Makes an entry of `channel` for the identifier that `make` returns. Also returns its number.
+    /// Makes an entry of `channel` for the ID that `make` returns. Also returns its number.
     pub(crate) fn create(
         channel: &Arc<Channel>,
         uid: u64,
         make: impl FnOnce(Trigger) -> Result<KBox<Id>>,
     ) -> Result<(u32, EntryNode)> {
-        let mut worker = new_worker!(channel.hub.queue(), "rdma_ucm::events")?;
+        let mut worker = new_worker!(channel.cma.queue(), "rdma_ucm::events")?;
         let again = worker.trigger().clone();
         let id = make(again.clone())?;
-        let (number, state) = (
-            id.number(),
-            State {
-                id,
-                channel: channel.clone(),
-                uid,
-                backlog: 0,
-            },
-        );
+        let number = id.number();
+        let state = State {
+            cm_id: id,
+            channel: channel.clone(),
+            uid,
+            backlog: 0,
+        };
         let this = pin_init!(Self { state <- new_mutex!(state, "rdma_ucm::context") });
         let this = Arc::pin_init(this, GFP_KERNEL_ACCOUNT)?;
         let context = this.clone();
         worker.load(move || {
-            if context.state.lock().pass_events_on().is_err() {
+            if context.state.lock().queue_events().is_err() {
                 again.schedule_after(RETRY);
             }
         })?;
         Ok((number, Entry::new(number, this, worker)?))
     }
 
-    /// Runs a command. Fails with `ENXIO` once the identifier's device has gone.
+    /// Runs a command. Fails with `ENXIO` once the ID's device has gone.
     pub(crate) fn with<T>(&self, command: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let state = &mut *self.state.lock();
-        if state.id.is_removed() {
+        if state.cm_id.is_removed() {
             return Err(ENXIO);
         }
         let outcome = command(state);
-        state.id.publish();
+        state.cm_id.update_restrack();
         outcome
     }
 }
 
 impl State {
-    pub(crate) fn pass_events_on(&mut self) -> Result {
+    /// Moves the ID's events to its channel.
+    #[doc(alias = "ucma_event_handler")]
+    pub(crate) fn queue_events(&mut self) -> Result {
         loop {
-            let room = Room::new(GFP_KERNEL)?;
-            let event = self.id.next_event();
-            self.id.publish();
+            let slot = EventSlot::new(GFP_KERNEL)?;
+            let event = self.cm_id.next_event();
+            self.cm_id.update_restrack();
             let Some(event) = event else { return Ok(()) };
-            let (id, uid, info) = (self.id.number(), self.uid, report::event(&event));
-            let (topic, info) = match event {
-                Event::Request(arrival) => {
-                    self.admit(room, arrival, EventInfo { uid, ..info });
+            let id = self.cm_id.number();
+            let uid = self.uid;
+            let info = marshal::event(&event);
+            let (scope, info) = match event {
+                Event::ConnectRequest(request) => {
+                    self.queue_connect_request(slot, request, EventInfo { uid, ..info });
                     continue;
                 }
                 _ if uid == 0 => continue,
-                Event::Group { tag: (id, uid), .. } => {
-                    (Topic::Group, EventInfo { id, uid, ..info })
+                Event::Multicast { tag: (id, uid), .. } => {
+                    (EventScope::Multicast, EventInfo { id, uid, ..info })
                 }
-                _ => (Topic::Itself, EventInfo { id, uid, ..info }),
+                _ => (EventScope::Id, EventInfo { id, uid, ..info }),
             };
-            self.channel.push(room, Unread { id, topic, info }, None);
+            self.channel
+                .push(slot, QueuedEvent { id, scope, info }, None);
         }
     }
 
-    /// Gives a request an identifier, if there is room.
+    /// Gives a request an ID, if there is room.
+    #[doc(alias = "ucma_connect_event_handler")]
     #[inline(never)]
-    fn admit(&self, room: Room, arrival: KBox<Arrival>, mut info: EventInfo) {
-        let (id, channel) = (self.id.number(), &self.channel);
+    fn queue_connect_request(
+        &self,
+        slot: EventSlot,
+        request: KBox<ConnectRequest>,
+        mut info: EventInfo,
+    ) {
+        let id = self.cm_id.number();
+        let channel = &self.channel;
         if channel.unread_requests(id) >= self.backlog || channel.check_room().is_err() {
-            return arrival.postpone();
+            return request.postpone();
         }
         if let Ok((new, entry)) =
-            Context::create(channel, 0, |notify| self.id.for_request(arrival, notify))
+            Context::create(channel, 0, |notify| self.cm_id.for_request(request, notify))
         {
             info.id = new;
             // An entry that comes back has never been enabled, so dropping it waits for nothing.
             channel.push(
-                room,
-                Unread {
+                slot,
+                QueuedEvent {
                     id,
-                    topic: Topic::Request,
+                    scope: EventScope::ConnectRequest,
                     info,
                 },
                 Some(entry),

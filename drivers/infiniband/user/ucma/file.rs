@@ -2,7 +2,7 @@
 
 //! An open `rdma_cm`, and how its commands are framed.
 
-use crate::{channel::Channel, commands, HUB};
+use crate::{channel::Channel, commands, CMA};
 use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
     prelude::*,
@@ -23,9 +23,10 @@ pub(crate) struct Ucma(pub(crate) Arc<Channel>);
 #[vtable]
 impl Operations for Ucma {
     fn open(_number: Number, _file: &File) -> Result<Self> {
-        Channel::new(HUB.get().ok_or(ENXIO)?).map(Self)
+        Channel::new(CMA.get().ok_or(ENXIO)?).map(Self)
     }
 
+    #[doc(alias = "ucma_write")]
     fn write(&self, file: &File, mut buffer: UserSliceReader) -> Result<usize> {
         // A command names memory of the writer's, who could be a privileged program that has been
         // given this file as its standard error.
@@ -37,12 +38,12 @@ impl Operations for Ucma {
         if usize::from(header.in_len) > buffer.len() {
             return Err(EINVAL);
         }
-        let call = Call {
+        let cmd = Command {
             header,
             rest: buffer,
             may_wait: file.flags() & O_NONBLOCK == 0,
         };
-        commands::run(&self.0, call).map(|()| len)
+        commands::run(&self.0, cmd).map(|()| len)
     }
 
     fn poll(&self, file: &File, table: &PollTable<'_>) -> Readiness {
@@ -69,13 +70,13 @@ pub(crate) fn read<T: Default + FromBytes + IntoBytes>(
 }
 
 /// A write, of which the header has been read.
-pub(crate) struct Call {
+pub(crate) struct Command {
     pub(crate) header: Header,
     rest: UserSliceReader,
     pub(crate) may_wait: bool,
 }
 
-impl Call {
+impl Command {
     pub(crate) fn request<T: Default + FromBytes + IntoBytes>(&mut self) -> Result<T> {
         read(&mut self.rest, self.header.in_len.into())
     }

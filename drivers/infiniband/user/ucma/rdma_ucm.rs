@@ -2,10 +2,10 @@
 
 //! `/dev/infiniband/rdma_cm`, as librdmacm uses it.
 //!
-//! An open file is a [`channel`] of events, which holds identifiers, each in a [`context`].
+//! An open file is a [`channel`] of events, which holds IDs, each in a [`context`].
 //!
-//! Lock order: a context, then its identifier's locks or one channel. None is held while a
-//! program's memory is touched, or while a context is destroyed.
+//! Lock order: a context, then its ID's locks or one channel. None is held while a program's memory
+//! is touched, or while a context is destroyed.
 
 #![deny(unsafe_code)]
 
@@ -23,7 +23,7 @@ use kernel_ext::{
     new_directory,
     sync::{Global, Published},
 };
-use rdma_cm::{Hub, Running};
+use rdma_cm::{Cma, Running};
 use rdma_uapi::user_cm::ABI_VERSION;
 
 mod channel;
@@ -32,7 +32,7 @@ mod commands;
 mod configfs;
 mod context;
 mod file;
-mod report;
+mod marshal;
 
 module! {
     type: RdmaCmModule,
@@ -43,7 +43,7 @@ module! {
     alias: ["rdma-client-rdma_cm"],
 }
 
-static HUB: Global<Hub> = Global::empty();
+static CMA: Global<Cma> = Global::empty();
 
 /// The most unread requests that a program can ask a new listener to hold.
 static MAX_BACKLOG: Atomic<i32> = Atomic::new(1024);
@@ -56,7 +56,7 @@ struct RdmaCmModule {
     _max_backlog: kernel_ext::sysctl::NetCount,
     #[cfg(CONFIG_CONFIGFS_FS)]
     _configfs: configfs::Registration,
-    _published: Published<Hub>,
+    _published: Published<Cma>,
     _running: Running,
     _aliases: [Alias; 2],
 }
@@ -67,15 +67,16 @@ impl kernel::Module for RdmaCmModule {
             Alias::new(module, c"rdma_cm")?,
             Alias::new(module, c"rdma_ucm")?,
         ];
-        let (running, mut attributes) = (Running::new()?, new_directory!());
+        let running = Running::new()?;
+        let mut attributes = new_directory!();
         attributes.constant(fmt!("abi_version"), fmt!("{ABI_VERSION}"))?;
-        let published = HUB.publish(running.hub().clone())?;
+        let published = CMA.publish(running.cma().clone())?;
         let node = Misc::new(&file::FILES, c"infiniband/rdma_cm", attributes)?;
         Ok(Self {
             _client: client::Registration::new(Client(node.number()))?,
             _node: node,
             #[cfg(CONFIG_CONFIGFS_FS)]
-            _configfs: configfs::register(running.hub())?,
+            _configfs: configfs::register(running.cma())?,
             #[cfg(CONFIG_SYSCTL)]
             _max_backlog: kernel_ext::sysctl::NetCount::new(
                 c"net/rdma_ucm",
@@ -89,7 +90,7 @@ impl kernel::Module for RdmaCmModule {
     }
 }
 
-/// Tells netlink the node's number. It is the hub that uses the devices.
+/// Tells netlink the node's number. It is the RDMA CM that uses the devices.
 struct Client(Number);
 
 impl client::Client for Client {

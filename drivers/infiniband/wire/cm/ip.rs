@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a request says which IP addresses it is between.
+//! How the RDMA CM says which IP addresses a request is between.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use zerocopy::{byteorder::big_endian::U16, transmute, FromBytes as _};
@@ -16,20 +16,22 @@ struct Layout {
     destination: [u8; 16],
 }
 
-/// The start of the private data of a request or a look-up. The service id has the other port.
+/// The start of the private data of a REQ or a SIDR_REQ. The service ID has the destination port.
+#[doc(alias = "cma_hdr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IpHeader {
-    /// The requester.
+    /// The active side's address and port.
     pub source: SocketAddr,
-    /// Whom it wants, in the same family.
+    /// The passive side's address, in the same family.
     pub destination: IpAddr,
 }
 
 impl IpHeader {
-    /// Its size in bytes.
+    /// The header's size in bytes.
     pub const LEN: usize = size_of::<Layout>();
 
-    /// Writes it.
+    /// Writes the header.
+    #[doc(alias = "cma_format_hdr")]
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         let field = |address| match address {
             IpAddr::V4(address) => address.to_ipv6_compatible().octets(),
@@ -48,9 +50,10 @@ impl IpHeader {
         })
     }
 
-    /// Reads the one that `private` starts with, if it does.
-    pub fn parse(private: &[u8]) -> Option<Self> {
-        let (layout, _) = Layout::read_from_prefix(private).ok()?;
+    /// Reads the header that `private_data` starts with, if it does.
+    #[doc(alias = "cma_save_ip_info")]
+    pub fn parse(private_data: &[u8]) -> Option<Self> {
+        let (layout, _) = Layout::read_from_prefix(private_data).ok()?;
         let address = |field: [u8; 16]| match (layout.version, layout.ip_version >> 4) {
             (0, 4) => Some(IpAddr::from(Ipv4Addr::from_bits(
                 u128::from_be_bytes(field) as u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The messages as they are on the wire.
+//! The messages as they are on the wire. The tables are those of IBTA volume 1, chapter 12.
 
 use super::*;
 use crate::{
@@ -17,30 +17,32 @@ type Data = [u8; MAD_LEN - HEADER_LEN];
 
 const VENDOR_MASK: u32 = 0x00ff_ffff;
 
-/// A reply's "Failover Accepted" field, and its code for "not supported".
+/// A REP's "Failover Accepted" field, and its code for "not supported".
 const FAILOVER_MASK: u8 = 3 << 1;
 const NO_FAILOVER: u8 = 1 << 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Datagram {
+struct CmMad {
     header: Header,
     data: Data,
 }
 
+/// Table 106.
+#[doc(alias = "cm_req_msg")]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct RequestLayout {
-    sender: U32,
+struct ReqLayout {
+    local_comm_id: U32,
     vendor: U32,
     service_id: U64,
-    adapter: U64,
+    ca_guid: U64,
     qkey: U64,
-    qpn_and_peer_reads: U32,
-    max_reads: U32,
+    qpn_and_responder_resources: U32,
+    initiator_depth: U32,
     reserved: [u8; 3],
-    patience_transport_and_flow_control: u8,
-    psn_patience_and_retries: U32,
+    remote_cm_timeout_transport_and_flow_control: u8,
+    psn_local_cm_timeout_and_retry_count: U32,
     pkey: U16,
     mtu_and_rnr_retries: u8,
     cm_retries_srq_and_extension: u8,
@@ -51,137 +53,148 @@ struct RequestLayout {
     flow_label_and_rate: U32,
     traffic_class: u8,
     hop_limit: u8,
-    sl_and_locality: u8,
+    sl_and_subnet_local: u8,
     ack_timeout: u8,
     alternate_slid: U16,
     rest_of_alternate_path: [u8; 42],
-    private: [u8; 92],
+    private_data: [u8; 92],
 }
 
+/// Table 110.
+#[doc(alias = "cm_rep_msg")]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct ReplyLayout {
-    sender: U32,
-    receiver: U32,
+struct RepLayout {
+    local_comm_id: U32,
+    remote_comm_id: U32,
     qkey: U32,
     qpn: U32,
-    xrc_qpn: U32,
+    local_eecn: U32,
     psn: U32,
-    max_peer_reads: u8,
-    max_reads: u8,
+    responder_resources: u8,
+    initiator_depth: u8,
     ack_delay_failover_and_flow_control: u8,
     rnr_retries_and_srq: u8,
-    adapter: U64,
-    private: [u8; 196],
+    ca_guid: U64,
+    private_data: [u8; 196],
 }
 
-/// A receipt has the same start, with a code of time in place of the length, and so has a path
-/// response, with its status there.
+/// Table 108. An MRA (table 107) has the same start, with its service timeout in place of
+/// `reject_info_len`, and so has an APR (table 116), with its status there.
+#[doc(alias("cm_rej_msg", "cm_mra_msg", "cm_apr_msg"))]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct RejectLayout {
-    sender: U32,
-    receiver: U32,
-    topic: u8,
-    details_len: u8,
+struct RejLayout {
+    local_comm_id: U32,
+    remote_comm_id: U32,
+    responds_to: u8,
+    reject_info_len: u8,
     reason: U16,
-    adapter: U64,
-    more_details: [u8; 64],
-    private: [u8; 148],
+    ca_guid: U64,
+    rest_of_ari: [u8; 64],
+    private_data: [u8; 148],
 }
 
-/// Of the messages that say no more than this.
+/// Table 112. With a zero `qpn` it is also an RTU or a DREP (tables 111 and 113).
+#[doc(alias("cm_dreq_msg", "cm_rtu_msg", "cm_drep_msg"))]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct BriefLayout {
-    sender: U32,
-    receiver: U32,
+struct DreqLayout {
+    local_comm_id: U32,
+    remote_comm_id: U32,
     qpn: U32,
-    private: [u8; 220],
+    private_data: [u8; 220],
 }
 
+/// Table 119.
+#[doc(alias = "cm_sidr_req_msg")]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct LookupLayout {
-    sender: U32,
+struct SidrReqLayout {
+    request_id: U32,
     pkey: U16,
     reserved: U16,
     service_id: U64,
-    private: [u8; 216],
+    private_data: [u8; 216],
 }
 
+/// Table 120.
+#[doc(alias = "cm_sidr_rep_msg")]
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct AnswerLayout {
-    receiver: U32,
+struct SidrRepLayout {
+    request_id: U32,
     status: u8,
     reserved: [u8; 3],
     qpn: U32,
     service_id: U64,
     qkey: U32,
-    details: [u8; 72],
-    private: [u8; 136],
+    additional_info: [u8; 72],
+    private_data: [u8; 136],
 }
 
-/// The attribute of a message.
+/// The attribute ID of a CM MAD, which is the message's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind(u16);
+pub struct AttrId(u16);
 
-impl Kind {
-    const REQUEST: Self = Self(0x10);
-    const RECEIPT: Self = Self(0x11);
-    const REJECT: Self = Self(0x12);
-    const REPLY: Self = Self(0x13);
-    const READY: Self = Self(0x14);
-    const DISCONNECT: Self = Self(0x15);
-    const DISCONNECTED: Self = Self(0x16);
-    const LOOKUP: Self = Self(0x17);
-    const ANSWER: Self = Self(0x18);
-    const LOAD_PATH: Self = Self(0x19);
-    const PATH_RESPONSE: Self = Self(0x1a);
+impl AttrId {
+    const REQ: Self = Self(0x10);
+    const MRA: Self = Self(0x11);
+    const REJ: Self = Self(0x12);
+    const REP: Self = Self(0x13);
+    const RTU: Self = Self(0x14);
+    const DREQ: Self = Self(0x15);
+    const DREP: Self = Self(0x16);
+    const SIDR_REQ: Self = Self(0x17);
+    const SIDR_REP: Self = Self(0x18);
+    const LAP: Self = Self(0x19);
+    const APR: Self = Self(0x1a);
 
-    /// The specification's names for all kinds, in the order of their attributes.
+    /// The specification's names for all types, in the order of their attribute IDs.
     pub const NAMES: [&str; 11] = [
         "req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr",
     ];
 
-    /// That of `mad`.
+    /// The attribute ID of `mad`.
     pub fn of(mad: &Mad) -> Self {
         Self(Header::of(mad).attribute.get())
     }
 
-    /// Its place in [`Self::NAMES`], which is past the end for an unknown kind.
+    /// The index in [`Self::NAMES`], which is past the end for an unknown attribute.
     pub fn index(self) -> usize {
-        self.0.wrapping_sub(Self::REQUEST.0).into()
+        self.0
+            .checked_sub(Self::REQ.0)
+            .map_or(usize::MAX, usize::from)
     }
 }
 
-/// Why a datagram is no [`Message`].
+/// Why a MAD is no [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// It is of an unknown kind.
-    Unknown,
-    /// It is a request for what cannot be.
-    Impossible(Reason),
+pub enum ParseError {
+    /// The attribute ID is none of the CM's.
+    UnknownAttrId,
+    /// A REQ has a field with an impossible value.
+    InvalidReq(RejReason),
 }
 
-impl Fault {
-    /// The answer to `mad`, which has this fault.
-    pub fn rebuff(self, mad: &Mad) -> Option<Message> {
-        let (Self::Impossible(reason), Datagram { header, data }) = (self, transmute!(*mad)) else {
+impl ParseError {
+    /// The REJ for `mad`, which has this error, if one is due.
+    pub fn stateless_reply(self, mad: &Mad) -> Option<Message> {
+        let Self::InvalidReq(reason) = self else {
             return None;
         };
-        let BriefLayout { sender, .. } = transmute!(data);
-        let (topic, adapter, private) = (Topic::Request, Guid(0), Private::NONE);
+        let CmMad { header, data } = transmute!(*mad);
+        let DreqLayout { local_comm_id, .. } = transmute!(data);
+
         Some(Message {
             tid: header.tid.get(),
-            sender: 0,
-            receiver: sender.get(),
-            body: Body::Reject(Rejection {
-                topic,
+            local_comm_id: 0,
+            remote_comm_id: local_comm_id.get(),
+            body: Body::Rej(Rej {
+                responds_to: MsgResponse::Req,
                 reason,
-                adapter,
-                private,
+                ca_guid: Guid(0),
+                private_data: PrivateData::NONE,
             }),
         })
     }
@@ -200,11 +213,11 @@ fn qpn_in(word: U32) -> Qpn {
     Qpn::from_low_bits(unpack(word).0)
 }
 
-impl Topic {
+impl MsgResponse {
     fn from_byte(byte: u8) -> Self {
         match byte >> 6 {
-            0 => Self::Request,
-            1 => Self::Reply,
+            0 => Self::Req,
+            1 => Self::Rep,
             _ => Self::Other,
         }
     }
@@ -214,46 +227,57 @@ impl Topic {
     }
 }
 
-impl Transport {
-    /// Its code, and the extension of that.
+impl TransportType {
+    /// The transport service type, and the extended transport type.
     fn codes(self) -> (u8, u8) {
         match self {
-            Self::Reliable => (0, 0),
-            Self::Unreliable => (1, 0),
+            Self::Rc => (0, 0),
+            Self::Uc => (1, 0),
             Self::Xrc => (3, 1),
         }
     }
 }
 
-impl RequestLayout {
-    fn new(sender: U32, request: &Request) -> Self {
-        let Request {
-            offer,
-            patience,
+impl ReqLayout {
+    #[doc(alias = "cm_format_req")]
+    fn new(local_comm_id: U32, req: &Req) -> Self {
+        let Req {
+            qp_param,
+            cm_timeouts,
             path,
             ..
-        } = request;
-        let ((transport, extension), is_local) = (request.transport.codes(), path.hop_limit <= 1);
+        } = req;
+        let (transport, extension) = req.transport.codes();
+        let is_subnet_local = path.hop_limit <= 1;
         // The LIDs of one subnet mean nothing in another.
-        let lid = |lid: Lid| U16::new(if is_local { lid } else { Lid::PERMISSIVE }.0);
+        let lid = |lid: Lid| {
+            U16::new(
+                if is_subnet_local {
+                    lid
+                } else {
+                    Lid::PERMISSIVE
+                }
+                .0,
+            )
+        };
         Self {
-            sender,
-            vendor: (offer.ece.vendor_id & VENDOR_MASK).into(),
-            service_id: request.service_id.into(),
-            adapter: request.adapter.0.into(),
-            qpn_and_peer_reads: pack(offer.qpn.get(), offer.max_peer_reads),
-            max_reads: pack(0, offer.max_reads),
-            patience_transport_and_flow_control: (patience.requester << 3)
+            local_comm_id,
+            vendor: (qp_param.ece.vendor_id & VENDOR_MASK).into(),
+            service_id: req.service_id.into(),
+            ca_guid: req.ca_guid.0.into(),
+            qpn_and_responder_resources: pack(qp_param.qpn.get(), qp_param.responder_resources),
+            initiator_depth: pack(0, qp_param.initiator_depth),
+            remote_cm_timeout_transport_and_flow_control: (cm_timeouts.remote_cm_response << 3)
                 | (transport << 1)
-                | u8::from(offer.has_flow_control),
-            psn_patience_and_retries: pack(
-                request.first_psn.get(),
-                (patience.responder << 3) | request.retries.get(),
+                | u8::from(qp_param.flow_control),
+            psn_local_cm_timeout_and_retry_count: pack(
+                req.starting_psn.get(),
+                (cm_timeouts.local_cm_response << 3) | req.retry_count.get(),
             ),
             pkey: path.pkey.0.into(),
-            mtu_and_rnr_retries: (path.mtu.code() << 4) | offer.rnr_retries.get(),
-            cm_retries_srq_and_extension: (patience.retries << 4)
-                | (u8::from(offer.has_srq) << 3)
+            mtu_and_rnr_retries: (path.mtu.code() << 4) | qp_param.rnr_retry_count.get(),
+            cm_retries_srq_and_extension: (cm_timeouts.max_cm_retries << 4)
+                | (u8::from(qp_param.srq) << 3)
                 | extension,
             slid: lid(path.slid),
             dlid: lid(path.dlid),
@@ -262,49 +286,48 @@ impl RequestLayout {
             flow_label_and_rate: pack(path.flow_label.get() << 4, path.rate.code()),
             traffic_class: path.traffic_class,
             hop_limit: path.hop_limit,
-            sl_and_locality: (path.sl.get() << 4) | (u8::from(is_local) << 3),
-            ack_timeout: request.ack_timeout.get() << 3,
-            private: request.private.0,
+            sl_and_subnet_local: (path.sl.get() << 4) | (u8::from(is_subnet_local) << 3),
+            ack_timeout: req.ack_timeout.get() << 3,
+            private_data: req.private_data.0,
             ..Self::new_zeroed()
         }
     }
 
-    fn read(&self, attr_mod: u32) -> Result<Request, Reason> {
-        let (first, last) = (
-            self.patience_transport_and_flow_control,
-            self.cm_retries_srq_and_extension,
-        );
-        let (first_psn, second) = unpack(self.psn_patience_and_retries);
+    fn read(&self, attr_mod: u32) -> Result<Req, RejReason> {
+        let timeout_and_transport = self.remote_cm_timeout_transport_and_flow_control;
+        let cm_retries_and_srq = self.cm_retries_srq_and_extension;
+        let (starting_psn, timeout_and_retry_count) =
+            unpack(self.psn_local_cm_timeout_and_retry_count);
         let (flow_label, rate) = unpack(self.flow_label_and_rate);
         let ack_timeout = AckTimeout::from_low_bits(self.ack_timeout >> 3);
-        Ok(Request {
+        Ok(Req {
             service_id: self.service_id.get(),
-            adapter: Guid(self.adapter.get()),
-            transport: match ((first >> 1) & 3, last & 7) {
-                (0, _) => Transport::Reliable,
-                (1, _) => Transport::Unreliable,
-                (3, 1) => Transport::Xrc,
-                _ => return Err(Reason::BAD_TRANSPORT),
+            ca_guid: Guid(self.ca_guid.get()),
+            transport: match ((timeout_and_transport >> 1) & 3, cm_retries_and_srq & 7) {
+                (0, _) => TransportType::Rc,
+                (1, _) => TransportType::Uc,
+                (3, 1) => TransportType::Xrc,
+                _ => return Err(RejReason::INVALID_TRANSPORT_TYPE),
             },
-            offer: Offer {
-                qpn: qpn_in(self.qpn_and_peer_reads),
-                max_peer_reads: unpack(self.qpn_and_peer_reads).1,
-                max_reads: unpack(self.max_reads).1,
-                has_flow_control: first & 1 != 0,
-                rnr_retries: Retries::from_low_bits(self.mtu_and_rnr_retries),
-                has_srq: last & 8 != 0,
+            qp_param: QpParam {
+                qpn: qpn_in(self.qpn_and_responder_resources),
+                responder_resources: unpack(self.qpn_and_responder_resources).1,
+                initiator_depth: unpack(self.initiator_depth).1,
+                flow_control: timeout_and_transport & 1 != 0,
+                rnr_retry_count: Retries::from_low_bits(self.mtu_and_rnr_retries),
+                srq: cm_retries_and_srq & 8 != 0,
                 ece: Ece {
                     vendor_id: self.vendor.get() & VENDOR_MASK,
                     attr_mod,
                 },
             },
-            first_psn: Psn::from_low_bits(first_psn),
-            retries: Retries::from_low_bits(second),
+            starting_psn: Psn::from_low_bits(starting_psn),
+            retry_count: Retries::from_low_bits(timeout_and_retry_count),
             ack_timeout,
-            patience: Patience {
-                requester: first >> 3,
-                responder: second >> 3,
-                retries: last >> 4,
+            cm_timeouts: CmTimeouts {
+                remote_cm_response: timeout_and_transport >> 3,
+                local_cm_response: timeout_and_retry_count >> 3,
+                max_cm_retries: cm_retries_and_srq >> 4,
             },
             path: IbPathRecord {
                 dgid: Gid(self.dgid),
@@ -316,210 +339,221 @@ impl RequestLayout {
                 traffic_class: self.traffic_class,
                 reversible: true,
                 pkey: Pkey(self.pkey.get()),
-                sl: ServiceLevel::from_low_bits(self.sl_and_locality >> 4),
-                mtu: Mtu::from_code(self.mtu_and_rnr_retries >> 4).ok_or(Reason::BAD_MTU)?,
+                sl: ServiceLevel::from_low_bits(self.sl_and_subnet_local >> 4),
+                mtu: Mtu::from_code(self.mtu_and_rnr_retries >> 4).ok_or(RejReason::INVALID_MTU)?,
                 rate: Rate::from_code(rate & 0x3f).unwrap_or(Rate::PORT),
                 packet_lifetime: ack_timeout.get().saturating_sub(1),
             },
             has_alternate_path: self.alternate_slid.get() != 0,
-            private: Private(self.private),
+            private_data: PrivateData(self.private_data),
         })
     }
 }
 
-impl ReplyLayout {
-    fn new(sender: U32, receiver: U32, reply: &Reply) -> Self {
-        let (offer, qpn) = (&reply.offer, reply.offer.qpn.get());
-        let (qpn, xrc_qpn) = if reply.is_xrc { (0, qpn) } else { (qpn, 0) };
+impl RepLayout {
+    #[doc(alias = "cm_format_rep")]
+    fn new(local_comm_id: U32, remote_comm_id: U32, rep: &Rep) -> Self {
+        let qp_param = &rep.qp_param;
+        let qpn = qp_param.qpn.get();
+        let (qpn, local_eecn) = if rep.is_xrc { (0, qpn) } else { (qpn, 0) };
         // The vendor's number is spread over three bytes that were once reserved.
-        let [_, high, middle, low] = offer.ece.vendor_id.to_be_bytes();
-        let failover = if reply.lacks_failover { NO_FAILOVER } else { 0 };
+        let [_, high, middle, low] = qp_param.ece.vendor_id.to_be_bytes();
+        let failover = if rep.lacks_failover { NO_FAILOVER } else { 0 };
         Self {
-            sender,
-            receiver,
+            local_comm_id,
+            remote_comm_id,
             qkey: U32::ZERO,
             qpn: pack(qpn, high),
-            xrc_qpn: pack(xrc_qpn, middle),
-            psn: pack(reply.first_psn.get(), low),
-            max_peer_reads: offer.max_peer_reads,
-            max_reads: offer.max_reads,
-            ack_delay_failover_and_flow_control: (reply.ack_delay << 3)
+            local_eecn: pack(local_eecn, middle),
+            psn: pack(rep.starting_psn.get(), low),
+            responder_resources: qp_param.responder_resources,
+            initiator_depth: qp_param.initiator_depth,
+            ack_delay_failover_and_flow_control: (rep.ack_delay << 3)
                 | failover
-                | u8::from(offer.has_flow_control),
-            rnr_retries_and_srq: (offer.rnr_retries.get() << 5) | (u8::from(offer.has_srq) << 4),
-            adapter: reply.adapter.0.into(),
-            private: reply.private.0,
+                | u8::from(qp_param.flow_control),
+            rnr_retries_and_srq: (qp_param.rnr_retry_count.get() << 5)
+                | (u8::from(qp_param.srq) << 4),
+            ca_guid: rep.ca_guid.0.into(),
+            private_data: rep.private_data.0,
         }
     }
 
-    fn read(&self, attr_mod: u32) -> Reply {
-        let vendor_id = [U32::ZERO, self.qpn, self.xrc_qpn, self.psn].map(|word| unpack(word).1);
-        let is_xrc = qpn_in(self.qpn).get() == 0 && qpn_in(self.xrc_qpn).get() != 0;
-        Reply {
-            adapter: Guid(self.adapter.get()),
-            offer: Offer {
-                qpn: qpn_in(if is_xrc { self.xrc_qpn } else { self.qpn }),
-                max_peer_reads: self.max_peer_reads,
-                max_reads: self.max_reads,
-                has_flow_control: self.ack_delay_failover_and_flow_control & 1 != 0,
-                rnr_retries: Retries::from_low_bits(self.rnr_retries_and_srq >> 5),
-                has_srq: self.rnr_retries_and_srq & 0x10 != 0,
+    fn read(&self, attr_mod: u32) -> Rep {
+        let vendor_id = [U32::ZERO, self.qpn, self.local_eecn, self.psn].map(|word| unpack(word).1);
+        let is_xrc = qpn_in(self.qpn).get() == 0 && qpn_in(self.local_eecn).get() != 0;
+        Rep {
+            ca_guid: Guid(self.ca_guid.get()),
+            qp_param: QpParam {
+                qpn: qpn_in(if is_xrc { self.local_eecn } else { self.qpn }),
+                responder_resources: self.responder_resources,
+                initiator_depth: self.initiator_depth,
+                flow_control: self.ack_delay_failover_and_flow_control & 1 != 0,
+                rnr_retry_count: Retries::from_low_bits(self.rnr_retries_and_srq >> 5),
+                srq: self.rnr_retries_and_srq & 0x10 != 0,
                 ece: Ece {
                     vendor_id: u32::from_be_bytes(vendor_id),
                     attr_mod,
                 },
             },
             is_xrc,
-            first_psn: Psn::from_low_bits(unpack(self.psn).0),
+            starting_psn: Psn::from_low_bits(unpack(self.psn).0),
             ack_delay: self.ack_delay_failover_and_flow_control >> 3,
             lacks_failover: self.ack_delay_failover_and_flow_control & FAILOVER_MASK != 0,
-            private: Private(self.private),
+            private_data: PrivateData(self.private_data),
         }
     }
 }
 
 impl Message {
-    /// Reads a datagram of the class.
-    pub fn parse(mad: &Mad) -> Result<Self, Fault> {
-        let Datagram { header, data } = transmute!(*mad);
-        let start: RejectLayout = transmute!(data);
-        let (mut sender, mut receiver) = (start.sender.get(), start.receiver.get());
+    /// Reads a MAD of the CM class.
+    pub fn parse(mad: &Mad) -> Result<Self, ParseError> {
+        let CmMad { header, data } = transmute!(*mad);
+        let start: RejLayout = transmute!(data);
+        let mut local_comm_id = start.local_comm_id.get();
+        let mut remote_comm_id = start.remote_comm_id.get();
         let attr_mod = header.modifier.get();
-        let body = match Kind::of(mad) {
-            Kind::REQUEST => {
-                let layout: RequestLayout = transmute!(data);
-                receiver = 0;
-                Body::Request(layout.read(attr_mod).map_err(Fault::Impossible)?)
+        let body = match AttrId::of(mad) {
+            AttrId::REQ => {
+                let layout: ReqLayout = transmute!(data);
+                remote_comm_id = 0;
+                Body::Req(layout.read(attr_mod).map_err(ParseError::InvalidReq)?)
             }
-            Kind::RECEIPT => Body::Receipt(Topic::from_byte(start.topic), start.details_len >> 3),
-            Kind::REJECT => Body::Reject(Rejection {
-                topic: Topic::from_byte(start.topic),
-                reason: Reason(start.reason.get()),
-                adapter: Guid(start.adapter.get()),
-                private: Private(start.private),
+            AttrId::MRA => Body::Mra(
+                MsgResponse::from_byte(start.responds_to),
+                start.reject_info_len >> 3,
+            ),
+            AttrId::REJ => Body::Rej(Rej {
+                responds_to: MsgResponse::from_byte(start.responds_to),
+                reason: RejReason(start.reason.get()),
+                ca_guid: Guid(start.ca_guid.get()),
+                private_data: PrivateData(start.private_data),
             }),
-            Kind::REPLY => Body::Reply(ReplyLayout::read(&transmute!(data), attr_mod)),
-            Kind::READY => Body::Ready,
-            Kind::DISCONNECT => {
-                let BriefLayout { qpn, .. } = transmute!(data);
-                Body::Disconnect(qpn_in(qpn))
+            AttrId::REP => Body::Rep(RepLayout::read(&transmute!(data), attr_mod)),
+            AttrId::RTU => Body::Rtu,
+            AttrId::DREQ => {
+                let DreqLayout { qpn, .. } = transmute!(data);
+                Body::Dreq(qpn_in(qpn))
             }
-            Kind::DISCONNECTED => Body::Disconnected,
-            Kind::LOOKUP => {
-                let layout: LookupLayout = transmute!(data);
-                receiver = 0;
-                Body::Lookup(Lookup {
+            AttrId::DREP => Body::Drep,
+            AttrId::SIDR_REQ => {
+                let layout: SidrReqLayout = transmute!(data);
+                remote_comm_id = 0;
+                Body::SidrReq(SidrReq {
                     service_id: layout.service_id.get(),
                     pkey: Pkey(layout.pkey.get()),
-                    private: Private(layout.private),
+                    private_data: PrivateData(layout.private_data),
                 })
             }
-            Kind::ANSWER => {
-                let layout: AnswerLayout = transmute!(data);
-                (sender, receiver) = (0, layout.receiver.get());
-                Body::Answer(Answer {
+            AttrId::SIDR_REP => {
+                let layout: SidrRepLayout = transmute!(data);
+                local_comm_id = 0;
+                remote_comm_id = layout.request_id.get();
+                Body::SidrRep(SidrRep {
                     service_id: layout.service_id.get(),
-                    place: match layout.status {
+                    result: match layout.status {
                         0 => Ok((qpn_in(layout.qpn), Qkey(layout.qkey.get()))),
-                        status => Err(Denial(status)),
+                        status => Err(SidrStatus(status)),
                     },
-                    private: Private(layout.private),
+                    private_data: PrivateData(layout.private_data),
                 })
             }
-            Kind::LOAD_PATH => Body::LoadPath,
-            Kind::PATH_RESPONSE => Body::PathResponse(PathStatus(start.details_len)),
-            _ => return Err(Fault::Unknown),
+            AttrId::LAP => Body::Lap,
+            AttrId::APR => Body::Apr(AprStatus(start.reject_info_len)),
+            _ => return Err(ParseError::UnknownAttrId),
         };
         Ok(Self {
             tid: header.tid.get(),
-            sender,
-            receiver,
+            local_comm_id,
+            remote_comm_id,
             body,
         })
     }
 
-    /// The datagram that carries it.
+    /// The MAD that carries the message.
     pub fn to_mad(&self) -> Mad {
-        let (sender, receiver) = (U32::new(self.sender), U32::new(self.receiver));
-        let brief = |qpn: Qpn| -> Data {
-            transmute!(BriefLayout {
-                sender,
-                receiver,
+        let local_comm_id = U32::new(self.local_comm_id);
+        let remote_comm_id = U32::new(self.remote_comm_id);
+        let dreq_layout = |qpn: Qpn| -> Data {
+            transmute!(DreqLayout {
+                local_comm_id,
+                remote_comm_id,
                 qpn: pack(qpn.get(), 0),
-                private: [0; 220]
+                private_data: [0; 220]
             })
         };
-        let about = |topic: Topic, details_len| RejectLayout {
-            sender,
-            receiver,
-            topic: topic.to_byte(),
-            details_len,
-            ..RejectLayout::new_zeroed()
+        let rej_layout = |responds_to: MsgResponse, reject_info_len| RejLayout {
+            local_comm_id,
+            remote_comm_id,
+            responds_to: responds_to.to_byte(),
+            reject_info_len,
+            ..RejLayout::new_zeroed()
         };
-        let (kind, data): (_, Data) = match &self.body {
-            Body::Request(it) => (Kind::REQUEST, transmute!(RequestLayout::new(sender, it))),
-            Body::Receipt(topic, time) => (Kind::RECEIPT, transmute!(about(*topic, time << 3))),
-            Body::Reject(it) => {
-                let details_len = if it.adapter.0 == 0 {
+        let (attr_id, data): (_, Data) = match &self.body {
+            Body::Req(it) => (AttrId::REQ, transmute!(ReqLayout::new(local_comm_id, it))),
+            Body::Mra(responds_to, service_timeout) => (
+                AttrId::MRA,
+                transmute!(rej_layout(*responds_to, service_timeout << 3)),
+            ),
+            Body::Rej(it) => {
+                let reject_info_len = if it.ca_guid.0 == 0 {
                     0
                 } else {
                     size_of::<Guid>() as u8
                 };
-                let layout = RejectLayout {
+                let layout = RejLayout {
                     reason: it.reason.0.into(),
-                    adapter: it.adapter.0.into(),
-                    private: it.private.0,
-                    ..about(it.topic, details_len << 1)
+                    ca_guid: it.ca_guid.0.into(),
+                    private_data: it.private_data.0,
+                    ..rej_layout(it.responds_to, reject_info_len << 1)
                 };
-                (Kind::REJECT, transmute!(layout))
+                (AttrId::REJ, transmute!(layout))
             }
-            Body::Reply(it) => (
-                Kind::REPLY,
-                transmute!(ReplyLayout::new(sender, receiver, it)),
+            Body::Rep(it) => (
+                AttrId::REP,
+                transmute!(RepLayout::new(local_comm_id, remote_comm_id, it)),
             ),
-            Body::Ready => (Kind::READY, brief(Qpn::default())),
-            Body::Disconnect(qpn) => (Kind::DISCONNECT, brief(*qpn)),
-            Body::Disconnected => (Kind::DISCONNECTED, brief(Qpn::default())),
-            Body::Lookup(it) => {
-                let layout = LookupLayout {
-                    sender,
+            Body::Rtu => (AttrId::RTU, dreq_layout(Qpn::default())),
+            Body::Dreq(qpn) => (AttrId::DREQ, dreq_layout(*qpn)),
+            Body::Drep => (AttrId::DREP, dreq_layout(Qpn::default())),
+            Body::SidrReq(it) => {
+                let layout = SidrReqLayout {
+                    request_id: local_comm_id,
                     pkey: it.pkey.0.into(),
                     reserved: U16::ZERO,
                     service_id: it.service_id.into(),
-                    private: it.private.0,
+                    private_data: it.private_data.0,
                 };
-                (Kind::LOOKUP, transmute!(layout))
+                (AttrId::SIDR_REQ, transmute!(layout))
             }
-            Body::Answer(it) => {
-                let (qpn, qkey) = it.place.unwrap_or_default();
-                let layout = AnswerLayout {
-                    receiver,
-                    status: it.place.err().map_or(0, |denial| denial.0),
+            Body::SidrRep(it) => {
+                let (qpn, qkey) = it.result.unwrap_or_default();
+                let layout = SidrRepLayout {
+                    request_id: remote_comm_id,
+                    status: it.result.err().map_or(0, |status| status.0),
                     qpn: pack(qpn.get(), 0),
                     service_id: it.service_id.into(),
                     qkey: qkey.0.into(),
-                    private: it.private.0,
-                    ..AnswerLayout::new_zeroed()
+                    private_data: it.private_data.0,
+                    ..SidrRepLayout::new_zeroed()
                 };
-                (Kind::ANSWER, transmute!(layout))
+                (AttrId::SIDR_REP, transmute!(layout))
             }
-            Body::LoadPath => (Kind::LOAD_PATH, brief(Qpn::default())),
-            Body::PathResponse(status) => {
-                let layout = RejectLayout {
-                    sender,
-                    receiver,
-                    details_len: status.0,
-                    ..RejectLayout::new_zeroed()
+            Body::Lap => (AttrId::LAP, dreq_layout(Qpn::default())),
+            Body::Apr(status) => {
+                let layout = RejLayout {
+                    local_comm_id,
+                    remote_comm_id,
+                    reject_info_len: status.0,
+                    ..RejLayout::new_zeroed()
                 };
-                (Kind::PATH_RESPONSE, transmute!(layout))
+                (AttrId::APR, transmute!(layout))
             }
         };
-        let mut header = Header::new(Class::CM, CLASS_VERSION, Method::SEND, kind.0);
+        let mut header = Header::new(Class::CM, CLASS_VERSION, Method::SEND, attr_id.0);
         header.tid.set(self.tid);
-        if let Body::Request(Request { offer, .. }) | Body::Reply(Reply { offer, .. }) = &self.body
-        {
-            header.modifier.set(offer.ece.attr_mod);
+        if let Body::Req(Req { qp_param, .. }) | Body::Rep(Rep { qp_param, .. }) = &self.body {
+            header.modifier.set(qp_param.ece.attr_mod);
         }
-        transmute!(Datagram { header, data })
+        transmute!(CmMad { header, data })
     }
 }

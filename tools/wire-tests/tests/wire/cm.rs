@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The connection manager's messages, and two ends in conversation.
+//! The connection manager's messages, and its protocol between two ends.
 
 use ib_wire::{cm::*, mad::Mad, Guid, Qkey, Qpn};
 use proptest::prelude::*;
 
 use crate::{any_mad, mad_with};
 
-const ASKER: u32 = 0x1111_1111;
-const ANSWERER: u32 = 0x2222_2222;
+const ACTIVE: u32 = 0x1111_1111;
+const PASSIVE: u32 = 0x2222_2222;
 const HEADER: [u8; 4] = [1, 7, 2, 3];
 
 fn request_bytes() -> Mad {
@@ -32,26 +32,26 @@ fn request_bytes() -> Mad {
     ])
 }
 
-fn request() -> Request {
+fn request() -> Req {
     match Message::parse(&request_bytes()).unwrap().body {
-        Body::Request(request) => request,
+        Body::Req(request) => request,
         other => panic!("{other:?}"),
     }
 }
 
-fn reply() -> Reply {
-    Reply {
-        adapter: Guid(0xbb),
-        offer: Offer {
+fn reply() -> Rep {
+    Rep {
+        ca_guid: Guid(0xbb),
+        qp_param: QpParam {
             qpn: Qpn::from_low_bits(0x65_4321),
-            has_srq: true,
-            ..Offer::default()
+            srq: true,
+            ..QpParam::default()
         },
         is_xrc: false,
-        first_psn: request().first_psn,
+        starting_psn: request().starting_psn,
         ack_delay: 15,
         lacks_failover: false,
-        private: Private::join(&[b"wel", b"come"]).unwrap(),
+        private_data: PrivateData::join(&[b"wel", b"come"]).unwrap(),
     }
 }
 
@@ -60,52 +60,56 @@ fn sent(effects: Effects) -> Message {
 }
 
 /// The two ends once the request has arrived, and the request.
-fn asked() -> (Machine, Machine, Message) {
-    let (asker, effects) = Machine::request(ASKER, &request());
+fn asked() -> (StateMachine, StateMachine, Message) {
+    let (active, effects) = StateMachine::send_req(ACTIVE, &request());
     let message = sent(effects);
     (
-        asker,
-        Machine::receive(ANSWERER, Guid(0xbb), &message).unwrap(),
+        active,
+        StateMachine::receive(PASSIVE, Guid(0xbb), &message).unwrap(),
         message,
     )
 }
 
-fn connected() -> (Machine, Machine) {
-    let (mut asker, mut answerer, _) = asked();
-    let replied = asker.on_message(&sent(answerer.accept(&reply()).unwrap()));
-    assert_eq!(replied.event, Some(Event::Replied(reply())));
-    let confirmed = answerer.on_message(&sent(asker.confirm().unwrap()));
+fn connected() -> (StateMachine, StateMachine) {
+    let (mut active, mut passive, _) = asked();
+    let replied = active.on_message(&sent(passive.send_rep(&reply()).unwrap()));
+    assert_eq!(replied.event, Some(Event::RepReceived(reply())));
+    let confirmed = passive.on_message(&sent(active.send_rtu().unwrap()));
     assert_eq!(confirmed.event, Some(Event::Established));
-    (asker, answerer)
+    (active, passive)
 }
 
 #[test]
 fn a_request_has_its_fields_where_the_specification_does() {
-    let Request {
-        offer,
-        patience,
+    let Req {
+        qp_param,
+        cm_timeouts,
         path,
         ..
     } = request();
     assert_eq!(
-        (request().service_id, request().adapter),
+        (request().service_id, request().ca_guid),
         (0x0106_1c06, Guid(0xaa))
     );
     assert_eq!(
-        (offer.qpn.get(), offer.max_peer_reads, offer.max_reads),
+        (
+            qp_param.qpn.get(),
+            qp_param.responder_resources,
+            qp_param.initiator_depth
+        ),
         (0x12_3456, 4, 2)
     );
-    assert!(offer.has_flow_control && offer.has_srq && offer.rnr_retries.get() == 7);
+    assert!(qp_param.flow_control && qp_param.srq && qp_param.rnr_retry_count.get() == 7);
     assert_eq!(
-        patience,
-        Patience {
-            requester: 20,
-            responder: 19,
-            retries: 2
+        cm_timeouts,
+        CmTimeouts {
+            remote_cm_response: 20,
+            local_cm_response: 19,
+            max_cm_retries: 2
         }
     );
     assert_eq!(
-        (request().first_psn.get(), request().retries.get()),
+        (request().starting_psn.get(), request().retry_count.get()),
         (0xab_cdef, 6)
     );
     assert_eq!(
@@ -117,7 +121,7 @@ fn a_request_has_its_fields_where_the_specification_does() {
         (0x51, 0x12345, 3)
     );
     assert_eq!(
-        Machine::request(ASKER, &request()).1.send,
+        StateMachine::send_req(ACTIVE, &request()).1.send,
         Some(request_bytes())
     );
 }
@@ -135,7 +139,7 @@ fn a_reply_has_its_fields_where_the_specification_does() {
         (59, &[0xbb]),
         (60, b"welcome"),
     ]);
-    assert_eq!(asked().1.accept(&reply()).unwrap().send, Some(expected));
+    assert_eq!(asked().1.send_rep(&reply()).unwrap().send, Some(expected));
 }
 
 #[test]
@@ -145,18 +149,15 @@ fn a_vendors_options_are_where_the_specification_has_them() {
         attr_mod: 0x0102_0304,
     };
     let (mut request, mut reply) = (request(), reply());
-    (request.offer.ece, reply.offer.ece) = (ece, ece);
-    let asking = Machine::request(ASKER, &request).1.send.unwrap();
+    (request.qp_param.ece, reply.qp_param.ece) = (ece, ece);
+    let asking = StateMachine::send_req(ACTIVE, &request).1.send.unwrap();
     assert_eq!(asking[20..24], [1, 2, 3, 4]);
     assert_eq!(asking[28..32], [0, 0xa, 0xb, 0xc]);
-    assert_eq!(
-        Message::parse(&asking).unwrap().body,
-        Body::Request(request)
-    );
-    let answer = asked().1.accept(&reply).unwrap().send.unwrap();
+    assert_eq!(Message::parse(&asking).unwrap().body, Body::Req(request));
+    let answer = asked().1.send_rep(&reply).unwrap().send.unwrap();
     assert_eq!(answer[20..24], [1, 2, 3, 4]);
     assert_eq!([answer[39], answer[43], answer[47]], [0xa, 0xb, 0xc]);
-    assert_eq!(Message::parse(&answer).unwrap().body, Body::Reply(reply));
+    assert_eq!(Message::parse(&answer).unwrap().body, Body::Rep(reply));
 }
 
 #[test]
@@ -164,23 +165,21 @@ fn an_alternate_path_in_a_request_is_seen_and_can_be_turned_down() {
     let mut mad = request_bytes();
     mad[121] = 5;
     assert!(!request().has_alternate_path);
-    assert!(
-        matches!(Message::parse(&mad).unwrap().body, Body::Request(it) if it.has_alternate_path)
-    );
-    let reply = Reply {
+    assert!(matches!(Message::parse(&mad).unwrap().body, Body::Req(it) if it.has_alternate_path));
+    let reply = Rep {
         lacks_failover: true,
         ..reply()
     };
-    let answer = asked().1.accept(&reply).unwrap().send.unwrap();
+    let answer = asked().1.send_rep(&reply).unwrap().send.unwrap();
     assert_eq!((answer[50] >> 1) & 3, 1);
 }
 
 #[test]
 fn a_later_alternate_path_is_refused_and_the_connection_stays() {
-    let (_, mut answerer) = connected();
+    let (_, mut passive) = connected();
     let ids = |first, second| [[first; 4], [second; 4]].concat();
-    let offer = mad_with(&[(0, &HEADER), (15, &[9, 0, 0x19]), (24, &ids(0x11, 0x22))]);
-    let offer = Message::parse(&offer).unwrap();
+    let lap = mad_with(&[(0, &HEADER), (15, &[9, 0, 0x19]), (24, &ids(0x11, 0x22))]);
+    let lap = Message::parse(&lap).unwrap();
     let refusal = |status| {
         let (start, status) = ([9, 0, 0x1a], [status]);
         Some(mad_with(&[
@@ -190,41 +189,39 @@ fn a_later_alternate_path_is_refused_and_the_connection_stays() {
             (33, &status),
         ]))
     };
-    assert_eq!(answerer.on_message(&offer).send, refusal(2));
-    assert_eq!(answerer.state(), State::Established);
+    assert_eq!(passive.on_message(&lap).send, refusal(2));
+    assert_eq!(passive.state(), State::Established);
     assert_eq!(
-        offer.rebuff(Reason::STALE).map(|it| it.to_mad()),
+        lap.stateless_reply(RejReason::STALE_CONN)
+            .map(|it| it.to_mad()),
         refusal(1)
     );
 }
 
 #[test]
 fn an_xrc_target_is_closed_without_a_word() {
-    let request = Request {
-        transport: Transport::Xrc,
+    let request = Req {
+        transport: TransportType::Xrc,
         ..request()
     };
-    let first = sent(Machine::request(ASKER, &request).1);
-    let mut target = Machine::receive(ANSWERER, Guid(0xbb), &first).unwrap();
-    let _ = target.accept(&reply()).and_then(|_| target.establish());
+    let first = sent(StateMachine::send_req(ACTIVE, &request).1);
+    let mut target = StateMachine::receive(PASSIVE, Guid(0xbb), &first).unwrap();
+    let _ = target.send_rep(&reply()).and_then(|_| target.establish());
     assert_eq!((target.close().send, target.state()), (None, State::Closed));
-    assert!(matches!(
-        sent(connected().1.close()).body,
-        Body::Disconnect(_)
-    ));
+    assert!(matches!(sent(connected().1.close()).body, Body::Dreq(_)));
 }
 
 #[test]
 fn an_impossible_request_is_rejected_with_its_reason() {
     for (offset, byte, reason) in [
-        (74, 6 << 4, Reason::BAD_MTU),
-        (67, 2 << 1, Reason::BAD_TRANSPORT),
+        (74, 6 << 4, RejReason::INVALID_MTU),
+        (67, 2 << 1, RejReason::INVALID_TRANSPORT_TYPE),
     ] {
         let mut mad = request_bytes();
         mad[offset] = byte;
         let answer = Message::parse(&mad)
             .unwrap_err()
-            .rebuff(&mad)
+            .stateless_reply(&mad)
             .unwrap()
             .to_mad();
         assert_eq!((answer[17], &answer[28..32]), (0x12, &[0x11; 4][..]));
@@ -234,92 +231,89 @@ fn an_impossible_request_is_rejected_with_its_reason() {
 
 #[test]
 fn an_unanswered_request_is_repeated_and_then_given_up() {
-    let (mut asker, _, first) = asked();
-    for _ in 0..request().patience.retries {
-        assert_eq!(sent(asker.on_timeout()), first);
+    let (mut active, _, first) = asked();
+    for _ in 0..request().cm_timeouts.max_cm_retries {
+        assert_eq!(sent(active.on_timeout()), first);
     }
-    let last = asker.on_timeout();
+    let last = active.on_timeout();
     assert_eq!(
-        (last.event, asker.state()),
+        (last.event, active.state()),
         (Some(Event::TimedOut), State::Closed)
     );
-    let is_timeout = |why: Rejection| (why.reason, why.adapter) == (Reason::TIMEOUT, Guid(0xaa));
-    assert!(matches!(sent(last).body, Body::Reject(why) if is_timeout(why)));
+    let is_timeout = |rej: Rej| (rej.reason, rej.ca_guid) == (RejReason::TIMEOUT, Guid(0xaa));
+    assert!(matches!(sent(last).body, Body::Rej(rej) if is_timeout(rej)));
 }
 
 #[test]
-fn a_repeated_request_gets_a_receipt_and_later_the_same_reply() {
-    let (mut asker, mut answerer, request) = asked();
-    let receipt = sent(answerer.on_message(&request));
+fn a_duplicate_req_gets_an_mra_and_later_the_same_rep() {
+    let (mut active, mut passive, request) = asked();
+    let mra = sent(passive.on_message(&request));
     assert!(matches!(
-        asker.on_message(&receipt).timer,
-        Timer::Start(60_000..)
+        active.on_message(&mra).timer,
+        TimerAction::Start(60_000..)
     ));
-    assert_eq!(asker.on_message(&receipt).timer, Timer::Keep);
-    let reply = sent(answerer.accept(&reply()).unwrap());
-    assert_eq!(sent(answerer.on_message(&request)), reply);
+    assert_eq!(active.on_message(&mra).timer, TimerAction::Keep);
+    let reply = sent(passive.send_rep(&reply()).unwrap());
+    assert_eq!(sent(passive.on_message(&request)), reply);
 }
 
 #[test]
-fn a_lost_confirmation_is_sent_again() {
-    let (mut asker, mut answerer, _) = asked();
-    let _ = asker.on_message(&sent(answerer.accept(&reply()).unwrap()));
-    let _lost = asker.confirm().unwrap();
-    let again = asker.on_message(&sent(answerer.on_timeout()));
+fn a_lost_rtu_is_sent_again() {
+    let (mut active, mut passive, _) = asked();
+    let _ = active.on_message(&sent(passive.send_rep(&reply()).unwrap()));
+    let _lost = active.send_rtu().unwrap();
+    let again = active.on_message(&sent(passive.on_timeout()));
     assert_eq!(again.event, None);
     assert_eq!(
-        answerer.on_message(&sent(again)).event,
+        passive.on_message(&sent(again)).event,
         Some(Event::Established)
     );
 }
 
 #[test]
 fn a_disconnection_ends_in_time_wait_at_both_ends() {
-    let (mut asker, mut answerer) = connected();
-    let farewell = sent(asker.disconnect().unwrap());
+    let (mut active, mut passive) = connected();
+    let dreq = sent(active.disconnect().unwrap());
     let for_another_qp = Message {
-        body: Body::Disconnect(Qpn::from_low_bits(9)),
-        ..farewell
+        body: Body::Dreq(Qpn::from_low_bits(9)),
+        ..dreq
     };
-    assert_eq!(answerer.on_message(&for_another_qp), Effects::default());
-    assert_eq!(
-        answerer.on_message(&farewell).event,
-        Some(Event::Disconnected)
-    );
-    let agreed = asker.on_message(&sent(answerer.disconnect().unwrap()));
+    assert_eq!(passive.on_message(&for_another_qp), Effects::default());
+    assert_eq!(passive.on_message(&dreq).event, Some(Event::Disconnected));
+    let agreed = active.on_message(&sent(passive.disconnect().unwrap()));
     assert_eq!(agreed.event, Some(Event::Disconnected));
-    assert_eq!(
-        sent(answerer.on_message(&farewell)).body,
-        Body::Disconnected
-    );
-    for mut end in [asker, answerer] {
+    assert_eq!(sent(passive.on_message(&dreq)).body, Body::Drep);
+    for mut end in [active, passive] {
         assert_eq!(end.state(), State::TimeWait);
-        assert_eq!(end.on_timeout().event, Some(Event::TimeWaitOver));
+        assert_eq!(end.on_timeout().event, Some(Event::TimeWaitExit));
     }
 }
 
 #[test]
-fn a_look_up_is_answered_once() {
-    let lookup = Lookup {
+fn a_sidr_req_is_answered_once() {
+    let sidr_req = SidrReq {
         service_id: 7,
         pkey: request().path.pkey,
-        private: Private::NONE,
+        private_data: PrivateData::NONE,
     };
-    let (mut asker, effects) = Machine::look_up(ASKER, &lookup);
-    let mut answerer = Machine::receive(ANSWERER, Guid(0), &sent(effects)).unwrap();
-    let place = Ok((Qpn::from_low_bits(0x48), Qkey(0x0123_4567)));
-    let answer = sent(answerer.answer(place, Private::NONE).unwrap());
-    let expected = Answer {
+    let (mut active, effects) = StateMachine::send_sidr_req(ACTIVE, &sidr_req);
+    let mut passive = StateMachine::receive(PASSIVE, Guid(0), &sent(effects)).unwrap();
+    let result = Ok((Qpn::from_low_bits(0x48), Qkey(0x0123_4567)));
+    let answer = sent(passive.send_sidr_rep(result, PrivateData::NONE).unwrap());
+    let expected = SidrRep {
         service_id: 7,
-        place,
-        private: Private::NONE,
+        result,
+        private_data: PrivateData::NONE,
     };
     assert_eq!(
-        asker.on_message(&answer).event,
-        Some(Event::Answered(expected))
+        active.on_message(&answer).event,
+        Some(Event::SidrRepReceived(expected))
     );
-    assert_eq!(asker.on_message(&answer).event, None);
-    assert_eq!(answerer.answer(place, Private::NONE), Err(OutOfTurn));
+    assert_eq!(active.on_message(&answer).event, None);
+    assert_eq!(
+        passive.send_sidr_rep(result, PrivateData::NONE),
+        Err(InvalidState)
+    );
 }
 
 #[test]
@@ -346,8 +340,8 @@ proptest! {
         start in 0..3usize,
         steps in prop::collection::vec((any_mad(), 0x10..0x1bu8, 0..6u8), 0..24),
     ) {
-        let (asker, answerer, _) = asked();
-        let ends = [(asker, ANSWERER), (answerer, ASKER), (connected().0, ANSWERER)];
+        let (active, passive, _) = asked();
+        let ends = [(active, PASSIVE), (passive, ACTIVE), (connected().0, PASSIVE)];
         let (mut end, peer) = ends[start].clone();
         let mut events = 0;
         for (mut mad, kind, action) in steps {
@@ -355,7 +349,7 @@ proptest! {
             mad[24..28].copy_from_slice(&peer.to_be_bytes());
             let effects = match action {
                 0 => end.on_timeout(),
-                1 => end.accept(&reply()).or_else(|_| end.confirm()).unwrap_or_default(),
+                1 => end.send_rep(&reply()).or_else(|_| end.send_rtu()).unwrap_or_default(),
                 2 => end.disconnect().unwrap_or_default(),
                 _ => Message::parse(&mad).map(|it| end.on_message(&it)).unwrap_or_default(),
             };

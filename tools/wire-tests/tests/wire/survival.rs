@@ -3,7 +3,7 @@
 //! What must hold whatever a peer sends. The property tests and the fuzzer both call [`survive`].
 
 use ib_wire::{
-    cm::{self, Body, IpHeader, Machine, Message, Private, Reason, State},
+    cm::{self, Body, IpHeader, Message, PrivateData, RejReason, State, StateMachine},
     mad::{padded, unsupported_response, Class, Header, Mad, MAD_LEN},
     rmpp::{Packet, Receiver, Sender},
     sa::{IbPathRecord, McMemberRecord},
@@ -25,7 +25,7 @@ pub fn survive(input: &[u8]) {
         cm_message(mad);
     }
     transfer(&steps);
-    conversation(&steps);
+    cm_protocol(&steps);
 }
 
 fn headers(mad: &Mad) {
@@ -55,22 +55,22 @@ fn records(mad: &Mad) {
 }
 
 fn cm_message(mad: &Mad) {
-    let rebuff = match Message::parse(mad) {
+    let reply = match Message::parse(mad) {
         Ok(message) => {
             // The LIDs of a routed path are not sent on, so the message itself may change once.
             let sent = message.to_mad();
             assert_eq!(Message::parse(&sent).map(|again| again.to_mad()), Ok(sent));
-            if let Body::Request(request) = message.body {
-                if let Some(header) = IpHeader::parse(&request.private.0) {
+            if let Body::Req(request) = message.body {
+                if let Some(header) = IpHeader::parse(&request.private_data.0) {
                     assert_eq!(IpHeader::parse(&header.to_bytes()), Some(header));
                 }
             }
-            message.rebuff(Reason::STALE)
+            message.stateless_reply(RejReason::STALE_CONN)
         }
-        Err(fault) => fault.rebuff(mad),
+        Err(fault) => fault.stateless_reply(mad),
     };
-    let counter = rebuff.and_then(|rebuff| rebuff.rebuff(Reason::STALE));
-    assert_eq!(counter, None, "two ends rebuff each other for ever");
+    let counter = reply.and_then(|reply| reply.stateless_reply(RejReason::STALE_CONN));
+    assert_eq!(counter, None, "two ends answer each other for ever");
 }
 
 fn transfer(steps: &[Step]) {
@@ -104,7 +104,7 @@ fn transfer(steps: &[Step]) {
 }
 
 /// The first step says which end this is. It tells no more than three things, and can be closed.
-fn conversation(steps: &[Step]) {
+fn cm_protocol(steps: &[Step]) {
     let messages = steps
         .iter()
         .map(|(action, mad)| Some((action, Message::parse(mad).ok()?)));
@@ -112,9 +112,9 @@ fn conversation(steps: &[Step]) {
     let Some(mut end) = messages
         .next()
         .and_then(|(role, first)| match (role % 2, first.body) {
-            (1, Body::Request(request)) => Some(Machine::request(1, &request).0),
-            (1, Body::Lookup(lookup)) => Some(Machine::look_up(1, &lookup).0),
-            _ => Machine::receive(1, Guid(1), &first),
+            (1, Body::Req(request)) => Some(StateMachine::send_req(1, &request).0),
+            (1, Body::SidrReq(sidr_req)) => Some(StateMachine::send_sidr_req(1, &sidr_req).0),
+            _ => StateMachine::receive(1, Guid(1), &first),
         })
     else {
         return;
@@ -122,11 +122,11 @@ fn conversation(steps: &[Step]) {
     let mut events = 0;
     for (action, message) in messages {
         let effects = match (action % 8, message.body) {
-            (1, Body::Reply(reply)) => end.accept(&reply),
-            (2, _) => end.confirm().or_else(|_| end.establish()),
+            (1, Body::Rep(reply)) => end.send_rep(&reply),
+            (2, _) => end.send_rtu().or_else(|_| end.establish()),
             (3, _) => end.disconnect(),
-            (4, _) => end.reject(Reason::CONSUMER, Private::NONE),
-            (5, _) => end.answer(Err(cm::Denial::REFUSED), Private::NONE),
+            (4, _) => end.send_rej(RejReason::CONSUMER_DEFINED, PrivateData::NONE),
+            (5, _) => end.send_sidr_rep(Err(cm::SidrStatus::REJECT), PrivateData::NONE),
             (6, _) => Ok(end.on_timeout()),
             _ => Ok(end.on_message(&message)),
         };

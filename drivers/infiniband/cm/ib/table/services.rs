@@ -18,8 +18,8 @@ const PEER_BACKLOG: usize = 1024;
 /// While so many wait for a listener, it has room only for peers that have none waiting.
 const BACKLOG: usize = 65_536;
 
-/// The first message of a conversation.
-pub(crate) struct Arrival {
+/// A REQ or a SIDR_REQ that waits for its listener.
+pub(crate) struct PendingReq {
     pub(crate) id: u32,
     pub(crate) message: Message,
     pub(crate) from: Destination,
@@ -29,7 +29,7 @@ struct Service {
     first: u64,
     notify: Trigger,
     /// By the order of their coming.
-    waiting: RBTree<u64, KBox<Arrival>>,
+    waiting: RBTree<u64, KBox<PendingReq>>,
     arrived: u64,
     len: usize,
     /// How many of them each peer has, if any.
@@ -37,50 +37,52 @@ struct Service {
 }
 
 /// All the memory that a request needs in order to wait.
-pub(super) struct Room {
-    arrival: KBox<MaybeUninit<Arrival>>,
-    place: RBTreeNodeReservation<u64, KBox<Arrival>>,
+pub(super) struct Reservation {
+    pending: KBox<MaybeUninit<PendingReq>>,
+    node: RBTreeNodeReservation<u64, KBox<PendingReq>>,
     share: RBTreeNodeReservation<Tenant, usize>,
 }
 
 impl Service {
-    fn make_room(&self, from: &Destination) -> Result<Room> {
+    fn reserve(&self, from: &Destination) -> Result<Reservation> {
         let is_full = |&share: &usize| share >= PEER_BACKLOG || self.len >= BACKLOG;
         if self.shares.get(&tenant_of(from)).is_some_and(is_full) {
             return Err(ENOMEM);
         }
-        Ok(Room {
-            arrival: KBox::new_uninit(GFP_KERNEL)?,
-            place: RBTreeNodeReservation::new(GFP_KERNEL)?,
+        Ok(Reservation {
+            pending: KBox::new_uninit(GFP_KERNEL)?,
+            node: RBTreeNodeReservation::new(GFP_KERNEL)?,
             share: RBTreeNodeReservation::new(GFP_KERNEL)?,
         })
     }
 
-    fn push(&mut self, room: Room, arrival: Arrival) {
-        let peer = tenant_of(&arrival.from);
+    fn push(&mut self, reservation: Reservation, pending: PendingReq) {
+        let peer = tenant_of(&pending.from);
         let share = self.shares.get(&peer).map_or(1, |share| share + 1);
-        self.shares.insert(room.share.into_node(peer, share));
-        (self.arrived, self.len) = (self.arrived + 1, self.len + 1);
-        let arrival = KBox::write(room.arrival, arrival);
+        self.shares.insert(reservation.share.into_node(peer, share));
+        self.arrived += 1;
+        self.len += 1;
+        let pending = KBox::write(reservation.pending, pending);
         self.waiting
-            .insert(room.place.into_node(self.arrived, arrival));
+            .insert(reservation.node.into_node(self.arrived, pending));
         self.notify.schedule();
     }
 
-    fn pop(&mut self) -> Option<KBox<Arrival>> {
+    fn pop(&mut self) -> Option<KBox<PendingReq>> {
         let (_, oldest) = self.waiting.cursor_front_mut()?.remove_current();
-        let (_, arrival) = oldest.to_key_value();
-        let peer = tenant_of(&arrival.from);
+        let (_, pending) = oldest.to_key_value();
+        let peer = tenant_of(&pending.from);
         match self.shares.get_mut(&peer) {
             Some(share @ 2..) => *share -= 1,
             _ => drop(self.shares.remove(&peer)),
         }
         self.len -= 1;
-        Some(arrival)
+        Some(pending)
     }
 }
 
-/// Ranges of service ids, by the last of each.
+/// Ranges of service IDs, by the last of each.
+#[doc(alias = "listen_service_table")]
 #[derive(Default)]
 pub(crate) struct Services(RBTree<u64, Service>);
 
@@ -92,6 +94,7 @@ impl Services {
         (service.first <= *ids.end()).then_some(last)
     }
 
+    #[doc(alias = "cm_find_listen")]
     fn serving(&mut self, id: u64) -> Option<&mut Service> {
         self.0.get_mut(&self.find(&(id..=id))?)
     }
@@ -123,18 +126,18 @@ impl Services {
     }
 
     /// Room for one more request of `from`, or `None` if nobody listens for `id`.
-    pub(super) fn make_room(&mut self, id: u64, from: &Destination) -> Option<Result<Room>> {
-        Some(self.serving(id)?.make_room(from))
+    pub(super) fn reserve(&mut self, id: u64, from: &Destination) -> Option<Result<Reservation>> {
+        Some(self.serving(id)?.reserve(from))
     }
 
-    pub(super) fn push(&mut self, id: u64, room: Room, arrival: Arrival) {
+    pub(super) fn push(&mut self, id: u64, reservation: Reservation, pending: PendingReq) {
         if let Some(service) = self.serving(id) {
-            service.push(room, arrival);
+            service.push(reservation, pending);
         }
     }
 
     /// The oldest request for the range that ends with `last`.
-    pub(crate) fn pop(&mut self, last: u64) -> Option<KBox<Arrival>> {
+    pub(crate) fn pop(&mut self, last: u64) -> Option<KBox<PendingReq>> {
         self.0.get_mut(&last)?.pop()
     }
 }

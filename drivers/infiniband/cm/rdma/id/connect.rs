@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connecting, and looking a datagram service up.
+//! Connecting, and finding a datagram service by SIDR.
 
-use super::{Datagrams, Event, Id, Stage};
-use crate::{Address, Space};
+use super::{Event, Id, State, UdParam};
+use crate::{Address, PortSpace};
 use core::mem;
-use ib_cm::{Answer, Denial, Endpoint, Lookup, Offer, Private, Proposal, Reason, State, Transport};
+use ib_cm::{
+    CmId, PrivateData, QpParam, RejReason, ReqParam, SidrRep, SidrReq, SidrStatus, TransportType,
+};
 use ib_core::{
     sa::joined_group,
     verbs::{QpChange, QpKind, QpState, RemoteAccess},
@@ -13,225 +15,257 @@ use ib_core::{
 use ib_wire::{cm::IpHeader, Qkey, Qpn, Retries};
 use kernel::prelude::*;
 
-/// The key of datagrams outside IPoIB's own space.
-const USUAL_QKEY: Qkey = Qkey(0x0123_4567);
+/// The Q_Key of datagrams outside IPoIB's own port space.
+const RDMA_UDP_QKEY: Qkey = Qkey(0x0123_4567);
 
 /// What one end brings to a connection, or tells of a datagram service.
+#[doc(alias = "rdma_conn_param")]
 #[derive(Clone, Copy, Default)]
-pub struct Params<'a> {
-    /// Its QP.
-    pub offer: Offer,
-    /// How often either QP is to send again for want of an ACK. Only the requester says that.
-    pub retries: Retries,
-    /// The key of a datagram service at an `AF_IB` address, unless it is the usual one.
+pub struct ConnParam<'a> {
+    /// This end's QP, with its `responder_resources` and `initiator_depth`.
+    pub qp_param: QpParam,
+    /// How often either QP is to send again for want of an ACK. Only the active side says that.
+    pub retry_count: Retries,
+    /// The Q_Key of a datagram service at an `AF_IB` address, unless it is the default.
     pub qkey: Option<Qkey>,
     /// For the other end's owner.
-    pub private: &'a [u8],
+    pub private_data: &'a [u8],
 }
 
-/// Fails with `EINVAL` if they do not fit.
-fn joined<const LEN: usize>(parts: &[&[u8]]) -> Result<Private<LEN>> {
-    Private::join(parts).ok_or(EINVAL)
+/// Joins `parts`, or fails with `EINVAL` if they do not fit.
+fn private_data_of<const LEN: usize>(parts: &[&[u8]]) -> Result<PrivateData<LEN>> {
+    PrivateData::join(parts).ok_or(EINVAL)
 }
 
 impl Id {
+    #[doc(alias = "cma_set_default_qkey")]
     pub(super) fn qkey(&mut self) -> Result<Qkey> {
-        let qkey = match (self.qkey, self.space, &self.place) {
+        let qkey = match (self.qkey, self.ps, &self.dev_addr) {
             (Some(qkey), ..) => qkey,
-            (None, Space::Ipoib, Some(place)) => {
-                joined_group(place.port()?, place.broadcast)?.params.qkey
+            (None, PortSpace::Ipoib, Some(dev_addr)) => {
+                joined_group(dev_addr.port()?, dev_addr.broadcast)?
+                    .params
+                    .qkey
             }
-            _ => USUAL_QKEY,
+            _ => RDMA_UDP_QKEY,
         };
         Ok(*self.qkey.insert(qkey))
     }
 
-    /// Fails with `EINVAL` if it has another already.
+    /// Fails with `EINVAL` if the ID has another Q_Key already.
     fn set_qkey(&mut self, qkey: Qkey) -> Result {
         (*self.qkey.get_or_insert(qkey) == qkey)
             .then_some(())
             .ok_or(EINVAL)
     }
 
-    fn endpoint(&mut self) -> Result<&mut Endpoint> {
-        match &mut self.stage {
-            Stage::Connecting(endpoint) | Stage::Disconnected(endpoint) => Ok(endpoint),
+    fn cm_id(&mut self) -> Result<&mut CmId> {
+        match &mut self.state {
+            State::Connect(cm_id) | State::Disconnect(cm_id) => Ok(cm_id),
             _ => Err(EINVAL),
         }
     }
 
-    /// The move that takes its QP to `state`. Without a connection, that is only where it is.
-    pub fn qp_change(&mut self, state: QpState) -> Result<QpChange> {
-        let (is_for_datagrams, timeout) = (self.is_for_datagrams(), self.ack_timeout);
-        if let (false, Ok(endpoint)) = (is_for_datagrams, self.endpoint()) {
-            let change = endpoint.qp_change(state)?;
+    /// The attributes that take the ID's QP to `state`. Without a connection, those are only the
+    /// port, the partition and the Q_Key or access flags.
+    #[doc(alias = "rdma_init_qp_attr")]
+    pub fn init_qp_attr(&mut self, state: QpState) -> Result<QpChange> {
+        let is_ud = self.is_ud();
+        let timeout = self.ack_timeout;
+        if let (false, Ok(cm_id)) = (is_ud, self.cm_id()) {
+            let change = cm_id.init_qp_attr(state)?;
             let ack_timeout = change.ack_timeout.map(|agreed| timeout.unwrap_or(agreed));
             return Ok(QpChange {
                 ack_timeout,
                 ..change
             });
         }
-        let place = self.place.as_ref().ok_or(EINVAL)?;
+        let dev_addr = self.dev_addr.as_ref().ok_or(EINVAL)?;
         Ok(QpChange {
-            port: Some(place.port),
-            pkey_index: Some(place.port()?.find_pkey(place.pkey)?),
-            qkey: is_for_datagrams.then(|| self.qkey()).transpose()?,
-            access: (!is_for_datagrams).then_some(RemoteAccess::default()),
+            port: Some(dev_addr.port),
+            pkey_index: Some(dev_addr.port()?.find_pkey(dev_addr.pkey)?),
+            qkey: is_ud.then(|| self.qkey()).transpose()?,
+            access: (!is_ud).then_some(RemoteAccess::default()),
             ..QpChange::to(state)
         })
     }
 
-    /// Asks the peer for a connection, or where its datagram service is.
-    pub fn connect(&mut self, params: &Params<'_>) -> Result {
-        let (Stage::Routed, Some(place), Some(path), Some(own), Some(peer)) =
-            (&self.stage, &self.place, &self.path, self.own, self.peer)
-        else {
+    /// Sends a REQ, or for a UD QP a SIDR_REQ.
+    #[doc(alias("rdma_connect", "cma_connect_ib", "cma_resolve_ib_udp"))]
+    pub fn connect(&mut self, conn_param: &ConnParam<'_>) -> Result {
+        let (State::RouteResolved, Some(dev_addr), Some(path), Some(src_addr), Some(dst_addr)) = (
+            &self.state,
+            &self.dev_addr,
+            &self.path,
+            self.src_addr,
+            self.dst_addr,
+        ) else {
             return Err(EINVAL);
         };
-        let header = match own {
+        let header = match src_addr {
             Address::Ip(source) => Some(
                 IpHeader {
                     source,
-                    destination: peer.host(),
+                    destination: dst_addr.host(),
                 }
                 .to_bytes(),
             ),
             Address::Ib(_) => None,
         };
-        let private = [
+        let private_data = [
             header.as_ref().map_or(&[][..], |header| header),
-            params.private,
+            conn_param.private_data,
         ];
-        let (device, notify) = (place.device(), self.notify.clone());
-        let service_id = peer.service_id(self.space);
-        let transport = match self.kind {
+        let device = dev_addr.device();
+        let notify = self.notify.clone();
+        let service_id = dst_addr.service_id(self.ps);
+        let transport = match self.qp_type {
             Some(QpKind::Datagram) => None,
-            Some(QpKind::Reliable) => Some(Transport::Reliable),
-            Some(QpKind::Unreliable) => Some(Transport::Unreliable),
-            Some(QpKind::XrcInitiator) => Some(Transport::Xrc),
+            Some(QpKind::Reliable) => Some(TransportType::Rc),
+            Some(QpKind::Unreliable) => Some(TransportType::Uc),
+            Some(QpKind::XrcInitiator) => Some(TransportType::Xrc),
             _ => return Err(EINVAL),
         };
-        let endpoint = if let Some(transport) = transport {
-            let Params { offer, retries, .. } = *params;
-            let proposal = Proposal {
+        let cm_id = if let Some(transport) = transport {
+            let ConnParam {
+                qp_param,
+                retry_count,
+                ..
+            } = *conn_param;
+            let param = ReqParam {
                 service_id,
                 transport,
-                offer,
-                retries,
-                private: joined(&private)?,
+                qp_param,
+                retry_count,
+                private_data: private_data_of(&private_data)?,
             };
-            Endpoint::connect_for(
+            CmId::connect_for(
                 self.owner.tenant,
                 device,
-                place.port,
+                dev_addr.port,
                 path,
-                &proposal,
+                &param,
                 notify,
             )
         } else {
-            let lookup = Lookup {
+            let sidr_req = SidrReq {
                 service_id,
-                pkey: place.pkey,
-                private: joined(&private)?,
+                pkey: dev_addr.pkey,
+                private_data: private_data_of(&private_data)?,
             };
-            Endpoint::look_up(self.owner.tenant, device, place.port, path, &lookup, notify)
+            CmId::send_sidr_req(
+                self.owner.tenant,
+                device,
+                dev_addr.port,
+                path,
+                &sidr_req,
+                notify,
+            )
         };
-        (self.stage, self.qpn) = (Stage::Connecting(endpoint?), Some(params.offer.qpn));
+        self.state = State::Connect(cm_id?);
+        self.qpn = Some(conn_param.qp_param.qpn);
         Ok(())
     }
 
-    /// Accepts a request or a look-up. If that fails, it is rejected.
-    pub fn accept(&mut self, params: &Params<'_>) -> Result {
-        let outcome = match self.is_for_datagrams() {
-            true => self.answer(params),
-            false => joined(&[params.private])
-                .and_then(|private| self.endpoint()?.accept(params.offer, private)),
+    /// Accepts a REQ or a SIDR_REQ. If that fails, the request is rejected.
+    #[doc(alias = "rdma_accept")]
+    pub fn accept(&mut self, conn_param: &ConnParam<'_>) -> Result {
+        let outcome = if self.is_ud() {
+            self.accept_sidr(conn_param)
+        } else {
+            private_data_of(&[conn_param.private_data])
+                .and_then(|private_data| self.cm_id()?.accept(conn_param.qp_param, private_data))
         };
         match outcome {
-            Ok(()) => self.qpn = Some(params.offer.qpn),
-            Err(_) => drop(self.reject(Reason::CONSUMER, &[])),
+            Ok(()) => self.qpn = Some(conn_param.qp_param.qpn),
+            Err(_) => drop(self.reject(RejReason::CONSUMER_DEFINED, &[])),
         }
         outcome
     }
 
-    fn answer(&mut self, params: &Params<'_>) -> Result {
-        if let (Some(Address::Ib(_)), Some(qkey)) = (self.own, params.qkey) {
+    fn accept_sidr(&mut self, conn_param: &ConnParam<'_>) -> Result {
+        if let (Some(Address::Ib(_)), Some(qkey)) = (self.src_addr, conn_param.qkey) {
             self.set_qkey(qkey)?;
         }
-        let place = (params.offer.qpn, self.qkey()?);
-        self.endpoint()?
-            .answer(Ok(place), joined(&[params.private])?)
+        let service = (conn_param.qp_param.qpn, self.qkey()?);
+        self.cm_id()?
+            .send_sidr_rep(Ok(service), private_data_of(&[conn_param.private_data])?)
     }
 
-    /// Confirms the reply to its request, once its QP is ready. If that fails, it is rejected.
-    pub fn confirm(&mut self) -> Result {
-        let outcome = self.endpoint()?.confirm();
+    /// Confirms the peer's REP, once the QP is ready. If that fails, the REP is rejected.
+    #[doc(alias = "cma_rep_recv")]
+    pub fn send_rtu(&mut self) -> Result {
+        let outcome = self.cm_id()?.send_rtu();
         if outcome.is_err() {
-            let _ = self.reject(Reason::CONSUMER, &[]);
+            let _ = self.reject(RejReason::CONSUMER_DEFINED, &[]);
         }
         outcome
     }
 
-    /// Takes the news that its QP has heard from the peer. Fails with `EISCONN` if that is none.
+    /// Notes that the QP has heard from the peer. Fails with `EISCONN` if the RTU has come already.
+    #[doc(alias = "rdma_notify")]
     pub fn establish(&mut self) -> Result {
-        match self.endpoint()? {
-            endpoint if endpoint.state() == State::Established => Err(EISCONN),
-            endpoint => endpoint.establish(),
+        match self.cm_id()? {
+            cm_id if cm_id.state() == ib_cm::State::Established => Err(EISCONN),
+            cm_id => cm_id.establish(),
         }
     }
 
-    /// Refuses a request, a reply or a look-up.
-    pub fn reject(&mut self, reason: Reason, private: &[u8]) -> Result {
-        match self.is_for_datagrams() {
-            true => self
-                .endpoint()?
-                .answer(Err(Denial::REFUSED), joined(&[private])?),
-            false => self.endpoint()?.reject(reason, joined(&[private])?),
+    /// Rejects a REQ, a REP or a SIDR_REQ.
+    #[doc(alias = "rdma_reject")]
+    pub fn reject(&mut self, reason: RejReason, private_data: &[u8]) -> Result {
+        let is_ud = self.is_ud();
+        let cm_id = self.cm_id()?;
+        if is_ud {
+            cm_id.send_sidr_rep(Err(SidrStatus::REJECT), private_data_of(&[private_data])?)
+        } else {
+            cm_id.reject(reason, private_data_of(&[private_data])?)
         }
     }
 
-    /// Ends its connection, or agrees to that. It is no error if there is nothing left to end.
+    /// Sends a DREQ, or the DREP for the peer's. It is no error if there is nothing left to end.
+    #[doc(alias = "rdma_disconnect")]
     pub fn disconnect(&mut self) -> Result {
-        let _ = self.endpoint()?.disconnect();
+        let _ = self.cm_id()?.disconnect();
         Ok(())
     }
 
-    pub(super) fn follow_endpoint(&mut self) -> Option<Event> {
+    #[doc(alias("cma_ib_handler", "cma_sidr_rep_handler"))]
+    pub(super) fn poll_cm_id(&mut self) -> Option<Event> {
         use ib_cm::Event::*;
         loop {
-            let event = self.endpoint().ok()?.next_event()?;
-            let is_disconnected = matches!(self.stage, Stage::Disconnected(_));
+            let event = self.cm_id().ok()?.next_event()?;
+            let is_disconnected = matches!(self.state, State::Disconnect(_));
             match event {
-                TimeWaitOver if is_disconnected => {}
-                TimeWaitOver => continue,
+                TimeWaitExit if is_disconnected => {}
+                TimeWaitExit => continue,
                 _ if is_disconnected => continue,
-                Disconnected | Abandoned => {
-                    if let Stage::Connecting(endpoint) = mem::replace(&mut self.stage, Stage::Idle)
-                    {
-                        self.stage = Stage::Disconnected(endpoint);
+                Disconnected | DreqTimedOut => {
+                    if let State::Connect(cm_id) = mem::replace(&mut self.state, State::Idle) {
+                        self.state = State::Disconnect(cm_id);
                     }
                 }
-                Answered(Answer {
-                    place: Ok((qpn, qkey)),
-                    private,
+                SidrRepReceived(SidrRep {
+                    result: Ok((qpn, qkey)),
+                    private_data,
                     ..
                 }) => {
-                    return Some(match self.reach(qpn, qkey) {
-                        Ok(service) => Event::Found(service, private),
-                        Err(error) => Event::Address(Err(error)),
+                    return Some(match self.ud_param(qpn, qkey) {
+                        Ok(service) => Event::UdEstablished(service, private_data),
+                        Err(error) => Event::AddrResolved(Err(error)),
                     })
                 }
                 _ => {}
             }
-            return Some(Event::Connection(event));
+            return Some(Event::Ib(event));
         }
     }
 
-    fn reach(&mut self, qpn: Qpn, qkey: Qkey) -> Result<Datagrams> {
+    fn ud_param(&mut self, qpn: Qpn, qkey: Qkey) -> Result<UdParam> {
         self.set_qkey(qkey)?;
-        let (path, place) = self.path.zip(self.place.as_ref()).ok_or(EINVAL)?;
-        Ok(Datagrams {
-            address: path.to_ah_attr(place.port()?)?,
+        let (path, dev_addr) = self.path.zip(self.dev_addr.as_ref()).ok_or(EINVAL)?;
+        Ok(UdParam {
+            address: path.to_ah_attr(dev_addr.port()?)?,
             qpn,
             qkey,
         })

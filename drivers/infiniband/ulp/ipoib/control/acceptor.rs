@@ -7,7 +7,7 @@ use crate::{
     header::{service_id, Greeting},
     receive::connected::{Chain, Inlet},
 };
-use ib_cm::{Endpoint, Event, Incoming, Listener, Offer, Transport, Wish};
+use ib_cm::{CmId, Event, Incoming, Listener, QpParam, Request, TransportType};
 use ib_core::verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess};
 use ib_wire::{Gid, Pkey};
 use kernel::{prelude::*, time::Delta};
@@ -35,7 +35,7 @@ pub(super) struct Acceptor {
 
 struct Connection {
     qp: Qp<KBox<SendBuffer>, Chain>,
-    endpoint: Endpoint,
+    cm_id: CmId,
     peer: Gid,
 }
 
@@ -69,17 +69,15 @@ impl Acceptor {
 
     fn accept(&mut self, Context { shared, .. }: &Context, incoming: Incoming) -> Result {
         let Incoming {
-            mut endpoint,
+            mut cm_id,
             port,
-            wish,
+            request,
         } = incoming;
-        let peer = match &wish {
-            Wish::Connection(request) if request.transport == Transport::Reliable => {
-                request.path.sgid
-            }
+        let peer = match &request {
+            Request::Req(req) if req.transport == TransportType::Rc => req.path.sgid,
             _ => return Err(EINVAL),
         };
-        if port != shared.port || wish.pkey().partition() != self.pkey.partition() {
+        if port != shared.port || request.pkey().partition() != self.pkey.partition() {
             return Err(EINVAL);
         }
         self.make_room_for(peer);
@@ -101,27 +99,27 @@ impl Acceptor {
             recv: Receives::Shared(&inlet.srq),
             options: Default::default(),
         })?;
-        let init = endpoint.qp_change(QpState::Init)?;
+        let init = cm_id.init_qp_attr(QpState::Init)?;
         qp.modify(&QpChange {
             access: Some(RemoteAccess::default()),
             ..init
         })?;
         // It sends nothing, but Mellanox firmware is known to flush only a QP that has reached RTS.
         for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
-            qp.modify(&endpoint.qp_change(state)?)?;
+            qp.modify(&cm_id.init_qp_attr(state)?)?;
         }
         inlet.silence.end(qp.number());
-        let offer = Offer {
+        let qp_param = QpParam {
             qpn: qp.number(),
-            has_srq: true,
-            ..Offer::default()
+            srq: true,
+            ..QpParam::default()
         };
-        endpoint.watch(shared.control.clone());
-        endpoint.accept(
-            offer,
-            Greeting::new(transport.qp.number(), self.mtu).to_private()?,
+        cm_id.watch(shared.control.clone());
+        cm_id.accept(
+            qp_param,
+            Greeting::new(transport.qp.number(), self.mtu).to_private_data()?,
         )?;
-        let connection = Connection { qp, endpoint, peer };
+        let connection = Connection { qp, cm_id, peer };
         Ok(self.connections.push(connection, GFP_KERNEL)?)
     }
 
@@ -157,6 +155,6 @@ impl Acceptor {
 
 impl Connection {
     fn has_ended(&mut self) -> bool {
-        core::iter::from_fn(|| self.endpoint.next_event()).any(|event| event != Event::Established)
+        core::iter::from_fn(|| self.cm_id.next_event()).any(|event| event != Event::Established)
     }
 }

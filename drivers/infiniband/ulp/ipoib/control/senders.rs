@@ -17,7 +17,7 @@ use crate::{
     },
     transport::SendQp,
 };
-use ib_cm::{Endpoint, Event, Offer, Proposal, Reason, Reply, Transport};
+use ib_cm::{CmId, Event, QpParam, RejReason, Rep, ReqParam, TransportType};
 use ib_core::{
     sa::{PathQuery, PathRecord},
     verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
@@ -47,7 +47,7 @@ struct Sender {
 struct Connection {
     /// This outlives the table's reference, which is dropped where nothing may sleep.
     qp: Arc<SendQp>,
-    endpoint: Endpoint,
+    cm_id: CmId,
     /// The peer's, once it has accepted.
     mtu: Option<u32>,
 }
@@ -266,33 +266,34 @@ impl Connection {
             options: Default::default(),
         })?;
         let qp = Arc::new(qp, GFP_KERNEL)?;
-        let proposal = Proposal {
+        let param = ReqParam {
             service_id: service_id(qpn),
-            transport: Transport::Reliable,
-            offer: Offer {
+            transport: TransportType::Rc,
+            qp_param: QpParam {
                 qpn: qp.number(),
-                ..Offer::default()
+                ..QpParam::default()
             },
             // The protocols above send again, and would only be misled if the link did too.
-            retries: Retries::default(),
-            private: Greeting::new(transport.qp.number(), mtu).to_private()?,
+            retry_count: Retries::default(),
+            private_data: Greeting::new(transport.qp.number(), mtu).to_private_data()?,
         };
         let notify = shared.control.clone();
-        let endpoint = Endpoint::connect(shared.device(), shared.port, path, &proposal, notify)?;
+        let cm_id = CmId::connect(shared.device(), shared.port, path, &param, notify)?;
         Ok(Self {
             qp,
-            endpoint,
+            cm_id,
             mtu: None,
         })
     }
 
     /// Fails once the connection is of no more use.
     fn follow(&mut self) -> Result<(), Setback> {
-        while let Some(event) = self.endpoint.next_event() {
+        while let Some(event) = self.cm_id.next_event() {
             match event {
-                Event::Replied(reply) => self.on_reply(&reply).map_err(|_| Setback::Refused)?,
-                Event::Rejected(rejection)
-                    if [Reason::CONSUMER, Reason::NO_RESOURCES].contains(&rejection.reason) =>
+                Event::RepReceived(rep) => self.on_rep(&rep).map_err(|_| Setback::Refused)?,
+                Event::RejReceived(rej)
+                    if [RejReason::CONSUMER_DEFINED, RejReason::NO_RESOURCES]
+                        .contains(&rej.reason) =>
                 {
                     return Err(Setback::Refused)
                 }
@@ -303,17 +304,17 @@ impl Connection {
         (!is_broken).then_some(()).ok_or(Setback::Absent)
     }
 
-    fn on_reply(&mut self, reply: &Reply) -> Result {
-        let mtu = Greeting::mtu(&reply.private.0).ok_or(EINVAL)?;
-        let init = self.endpoint.qp_change(QpState::Init)?;
+    fn on_rep(&mut self, rep: &Rep) -> Result {
+        let mtu = Greeting::mtu(&rep.private_data.0).ok_or(EINVAL)?;
+        let init = self.cm_id.init_qp_attr(QpState::Init)?;
         self.qp.modify(&QpChange {
             access: Some(RemoteAccess::default()),
             ..init
         })?;
         for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
-            self.qp.modify(&self.endpoint.qp_change(state)?)?;
+            self.qp.modify(&self.cm_id.init_qp_attr(state)?)?;
         }
-        self.endpoint.confirm()?;
+        self.cm_id.send_rtu()?;
         self.mtu = Some(mtu);
         Ok(())
     }

@@ -5,7 +5,7 @@
 use super::{start, with, WORD};
 use crate::{
     channel::Channel,
-    file::{read, Call},
+    file::{read, Command},
 };
 use ib_core::sa::{IbPathRecord, JoinKind, PathRecord, ServiceRequest};
 use ib_wire::AckTimeout;
@@ -18,7 +18,7 @@ use kernel::{
     time::Delta,
     uaccess::{UserSlice, UserSliceReader},
 };
-use rdma_cm::{Address, Setting};
+use rdma_cm::{Address, IdOption};
 use rdma_uapi::user_cm::*;
 
 /// The most bytes of paths among which a program's own is looked for.
@@ -31,51 +31,49 @@ fn sized(bytes: &AnyAddress, size: u16) -> Result<Address> {
         .ok_or(EINVAL)
 }
 
-pub(super) fn bind_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: BindIp = call.request()?;
+pub(super) fn bind_ip(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: BindIp = cmd.request()?;
     let address = Address::parse(&request.addr)?;
-    with(channel, request.id, |state| state.id.bind(address))
+    with(channel, request.id, |state| state.cm_id.bind(address))
 }
 
-pub(super) fn bind(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request @ Bind { reserved: 0, .. } = call.request()? else {
+pub(super) fn bind(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request @ Bind { reserved: 0, .. } = cmd.request()? else {
         return Err(EINVAL);
     };
     let address = sized(&request.addr, request.addr_size)?;
-    with(channel, request.id, |state| state.id.bind(address))
+    with(channel, request.id, |state| state.cm_id.bind(address))
 }
 
-pub(super) fn resolve_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: ResolveIp = call.request()?;
+pub(super) fn resolve_ip(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: ResolveIp = cmd.request()?;
     let has_family = !request.src_addr.starts_with(&[0, 0]);
-    let own = has_family
+    let src_addr = has_family
         .then(|| Address::parse(&request.src_addr))
         .transpose()?;
-    let (peer, timeout) = (
-        Address::parse(&request.dst_addr)?,
-        Delta::from_millis(request.timeout_ms.into()),
-    );
-    start(channel, request.id, |id| {
-        id.resolve_address(own, peer, timeout)
-    })
-}
-
-pub(super) fn resolve(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request @ ResolveAddr { reserved: 0, .. } = call.request()? else {
-        return Err(EINVAL);
-    };
-    let own = (request.src_size != 0)
-        .then(|| sized(&request.src_addr, request.src_size))
-        .transpose()?;
-    let peer = sized(&request.dst_addr, request.dst_size)?;
+    let dst_addr = Address::parse(&request.dst_addr)?;
     let timeout = Delta::from_millis(request.timeout_ms.into());
     start(channel, request.id, |id| {
-        id.resolve_address(own, peer, timeout)
+        id.resolve_addr(src_addr, dst_addr, timeout)
     })
 }
 
-pub(super) fn resolve_service(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: ResolveService = call.request()?;
+pub(super) fn resolve_addr(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request @ ResolveAddr { reserved: 0, .. } = cmd.request()? else {
+        return Err(EINVAL);
+    };
+    let src_addr = (request.src_size != 0)
+        .then(|| sized(&request.src_addr, request.src_size))
+        .transpose()?;
+    let dst_addr = sized(&request.dst_addr, request.dst_size)?;
+    let timeout = Delta::from_millis(request.timeout_ms.into());
+    start(channel, request.id, |id| {
+        id.resolve_addr(src_addr, dst_addr, timeout)
+    })
+}
+
+pub(super) fn resolve_ib_service(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: ResolveService = cmd.request()?;
     // What follows the name's end would be compared too.
     let given = &request.service_name.as_flattened()[..size_of_val(&request.service_name) - 1];
     let name = given.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -84,24 +82,24 @@ pub(super) fn resolve_service(channel: &Arc<Channel>, call: &mut Call) -> Result
         name: (request.flags & service_flag::NAME != 0)
             .then(|| core::array::from_fn(|index| name.get(index).copied().unwrap_or(0))),
     };
-    start(channel, request.id, |id| id.resolve_service(&service))
+    start(channel, request.id, |id| id.resolve_ib_service(&service))
 }
 
-pub(super) fn resolve_route(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: Order = call.request()?;
+pub(super) fn resolve_route(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: Order = cmd.request()?;
     let timeout = Delta::from_millis(request.argument.into());
     start(channel, request.id, |id| id.resolve_route(timeout))
 }
 
 /// Reads an option's value, which is to be exactly a `T`.
 fn value<T: Default + FromBytes + IntoBytes>(from: &mut UserSliceReader) -> Result<T> {
-    match from.len() == size_of::<T>() {
-        true => read(from, size_of::<T>()),
-        false => Err(EINVAL),
+    if from.len() != size_of::<T>() {
+        return Err(EINVAL);
     }
+    read(from, size_of::<T>())
 }
 
-fn main_path(from: &mut UserSliceReader) -> Result<PathRecord> {
+fn primary_path(from: &mut UserSliceReader) -> Result<PathRecord> {
     if from.len() % size_of::<PathData>() != 0 || from.len() > MAX_PATHS_LEN {
         return Err(EINVAL);
     }
@@ -114,75 +112,75 @@ fn main_path(from: &mut UserSliceReader) -> Result<PathRecord> {
     }
 }
 
-pub(super) fn set_option(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: SetOption = call.request()?;
+pub(super) fn set_option(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: SetOption = cmd.request()?;
     let address = UserPtr::from_addr(request.optval.try_into()?);
     let from = &mut UserSlice::new(address, request.optlen as usize).reader();
-    let setting = match (request.level, request.optname) {
-        option::TOS => Setting::TypeOfService(value(from)?),
-        option::REUSEADDR => Setting::Reusable(value::<u32>(from)? != 0),
-        option::AFONLY => Setting::FamilyOnly(value::<u32>(from)? != 0),
-        option::ACK_TIMEOUT => Setting::AckTimeout(AckTimeout::from_low_bits(value(from)?)),
+    let option = match (request.level, request.optname) {
+        option::TOS => IdOption::Tos(value(from)?),
+        option::REUSEADDR => IdOption::ReuseAddr(value::<u32>(from)? != 0),
+        option::AFONLY => IdOption::AfOnly(value::<u32>(from)? != 0),
+        option::ACK_TIMEOUT => IdOption::AckTimeout(AckTimeout::from_low_bits(value(from)?)),
         option::IB_PATH => {
-            let path = main_path(from)?;
+            let path = primary_path(from)?;
             channel.check_room()?;
             return with(channel, request.id, |state| {
-                state.id.set_route(path)?;
+                state.cm_id.set_ib_path(path)?;
                 // A program may connect at once. If this fails, the worker tries again.
-                let _ = state.pass_events_on();
+                let _ = state.queue_events();
                 Ok(())
             });
         }
         _ => return Err(ENOSYS),
     };
-    with(channel, request.id, |state| state.id.set(setting))
+    with(channel, request.id, |state| state.cm_id.set_option(option))
 }
 
 fn join_group(channel: &Channel, id: u32, uid: u64, group: Address, kind: JoinKind) -> Result<u32> {
     static NEXT_NUMBER: Atomic<u32> = Atomic::new(0);
     let number = NEXT_NUMBER.fetch_add(1, Relaxed);
     start(channel, id, |id| {
-        id.join(group, kind, (number, uid))?;
+        id.join_multicast(group, kind, (number, uid))?;
         channel
             .add_group(id.number(), number)
-            .inspect_err(|_| id.leave(number))?;
+            .inspect_err(|_| id.leave_multicast(number))?;
         Ok(number)
     })
 }
 
-pub(super) fn join_ip(channel: &Arc<Channel>, call: &mut Call) -> Result {
+pub(super) fn join_ip_multicast(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let JoinIp {
         response,
         uid,
         addr,
         id,
-    } = call.request()?;
+    } = cmd.request()?;
     let group = Address::parse(&addr)?;
-    call.respond(response, WORD, || {
+    cmd.respond(response, WORD, || {
         join_group(channel, id, uid, group, JoinKind::Full)
     })
 }
 
-pub(super) fn join(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: Join = call.request()?;
+pub(super) fn join_multicast(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: Join = cmd.request()?;
     let group = sized(&request.addr, request.addr_size)?;
     let kinds = [JoinKind::Full, JoinKind::SendOnlyFull];
     let kind = *kinds.get(usize::from(request.join_flags)).ok_or(EINVAL)?;
-    call.respond(request.response, WORD, || {
+    cmd.respond(request.response, WORD, || {
         join_group(channel, request.id, request.uid, group, kind)
     })
 }
 
-/// It works after the device has gone too, so that a program can clean up.
-pub(super) fn leave(channel: &Arc<Channel>, call: &mut Call) -> Result {
+/// Works after the device has gone too, so that a program can clean up.
+pub(super) fn leave_multicast(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let Question {
         response,
         id: group,
         ..
-    } = call.request()?;
-    call.respond(response, WORD, || {
+    } = cmd.request()?;
+    cmd.respond(response, WORD, || {
         let id = channel.owner_of(group)?;
-        channel.get(id)?.state.lock().id.leave(group);
+        channel.get(id)?.state.lock().cm_id.leave_multicast(group);
         channel.remove_group(id, group)
     })
 }

@@ -3,57 +3,52 @@
 //! The commands about connections.
 
 use super::{start, with};
-use crate::{channel::Channel, file::Call, MAX_BACKLOG};
-use ib_cm::{Offer, Reason};
+use crate::{channel::Channel, file::Command, MAX_BACKLOG};
+use ib_cm::{QpParam, RejReason};
 use ib_wire::{Qkey, Qpn, Retries};
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
 };
-use rdma_cm::Params;
+
 use rdma_uapi::{
     user_cm::{Accept, ConnParam, Connect, Ece, Order, PrivateData, Reject},
     user_verbs::event::ESTABLISHED,
 };
 
-fn private(data: &PrivateData, len: u8) -> &[u8] {
+fn private_bytes(data: &PrivateData, len: u8) -> &[u8] {
     &data.as_flattened()[..len.into()]
 }
 
-fn params(
-    given: &ConnParam,
-    Ece {
-        vendor_id,
-        attr_mod,
-    }: Ece,
-) -> Params<'_> {
-    let retries = |count: u8| Retries::from_low_bits(count.min(7));
-    Params {
-        offer: Offer {
+#[doc(alias = "ucma_copy_conn_param")]
+fn conn_param(given: &ConnParam, ece: Ece) -> rdma_cm::ConnParam<'_> {
+    let clamp_retries = |count: u8| Retries::from_low_bits(count.min(7));
+    rdma_cm::ConnParam {
+        qp_param: QpParam {
             qpn: Qpn::from_low_bits(given.qp_num),
-            max_peer_reads: given.responder_resources,
-            max_reads: given.initiator_depth,
-            has_flow_control: given.flow_control != 0,
-            rnr_retries: retries(given.rnr_retry_count),
-            has_srq: given.srq != 0,
+            responder_resources: given.responder_resources,
+            initiator_depth: given.initiator_depth,
+            flow_control: given.flow_control != 0,
+            rnr_retry_count: clamp_retries(given.rnr_retry_count),
+            srq: given.srq != 0,
             ece: ib_cm::Ece {
-                vendor_id,
-                attr_mod,
+                vendor_id: ece.vendor_id,
+                attr_mod: ece.attr_mod,
             },
         },
-        retries: retries(given.retry_count),
+        retry_count: clamp_retries(given.retry_count),
         qkey: (given.qkey != 0).then_some(Qkey(given.qkey)),
-        private: private(&given.private_data, given.private_data_len),
+        private_data: private_bytes(&given.private_data, given.private_data_len),
     }
 }
 
-pub(super) fn listen(channel: &Arc<Channel>, call: &mut Call) -> Result {
+pub(super) fn listen(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let Order {
         id,
         argument: backlog,
-    } = call.request()?;
+    } = cmd.request()?;
     with(channel, id, |state| {
-        state.id.listen()?;
+        state.cm_id.listen()?;
         let most = MAX_BACKLOG.load(Relaxed).unsigned_abs();
         state.backlog = if backlog == 0 {
             most
@@ -64,25 +59,25 @@ pub(super) fn listen(channel: &Arc<Channel>, call: &mut Call) -> Result {
     })
 }
 
-pub(super) fn connect(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let (request, ece): (Connect, _) = call.extended_request()?;
+pub(super) fn connect(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let (request, ece): (Connect, _) = cmd.extended_request()?;
     if request.conn_param.valid == 0 {
         return Err(EINVAL);
     }
     start(channel, request.id, |id| {
-        id.connect(&params(&request.conn_param, ece))
+        id.connect(&conn_param(&request.conn_param, ece))
     })
 }
 
-/// Without parameters, it confirms a reply.
-pub(super) fn accept(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let (Accept { uid, connect }, ece) = call.extended_request()?;
+/// Without parameters, this confirms a REP with an RTU.
+pub(super) fn accept(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let (Accept { uid, connect }, ece) = cmd.extended_request()?;
     with(channel, connect.id, |state| {
         match connect.conn_param.valid {
-            0 if state.id.is_for_datagrams() => state.id.accept(&Params::default()),
-            0 => state.id.confirm(),
+            0 if state.cm_id.is_ud() => state.cm_id.accept(&rdma_cm::ConnParam::default()),
+            0 => state.cm_id.send_rtu(),
             _ => {
-                state.id.accept(&params(&connect.conn_param, ece))?;
+                state.cm_id.accept(&conn_param(&connect.conn_param, ece))?;
                 state.uid = uid;
                 // It may have come here with its listener, while it had no events to send anywhere.
                 if channel.get(connect.id).is_ok() {
@@ -94,30 +89,32 @@ pub(super) fn accept(channel: &Arc<Channel>, call: &mut Call) -> Result {
     })
 }
 
-pub(super) fn reject(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let request: Reject = call.request()?;
-    let reason = match Reason(request.reason.into()) {
-        Reason(0) => Reason::CONSUMER,
-        reason @ (Reason::CONSUMER | Reason::VENDOR_OPTION) => reason,
+pub(super) fn reject(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let request: Reject = cmd.request()?;
+    let reason = match RejReason(request.reason.into()) {
+        RejReason(0) => RejReason::CONSUMER_DEFINED,
+        reason @ (RejReason::CONSUMER_DEFINED | RejReason::VENDOR_OPTION_NOT_SUPPORTED) => reason,
         _ => return Err(EINVAL),
     };
-    let private = private(&request.private_data, request.private_data_len);
+    let private_data = private_bytes(&request.private_data, request.private_data_len);
     with(channel, request.id, |state| {
-        state.id.reject(reason, private)
+        state.cm_id.reject(reason, private_data)
     })
 }
 
-pub(super) fn disconnect(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    with(channel, call.request()?, |state| state.id.disconnect())
+pub(super) fn disconnect(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    with(channel, cmd.request()?, |state| state.cm_id.disconnect())
 }
 
-pub(super) fn notify(channel: &Arc<Channel>, call: &mut Call) -> Result {
+pub(super) fn notify(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let Order {
         id,
         argument: event,
-    } = call.request()?;
-    with(channel, id, |state| match event == ESTABLISHED.into() {
-        true => state.id.establish(),
-        false => Err(EINVAL),
+    } = cmd.request()?;
+    with(channel, id, |state| {
+        if event != ESTABLISHED.into() {
+            return Err(EINVAL);
+        }
+        state.cm_id.establish()
     })
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that ask about an identifier.
+//! The commands that ask about an ID.
 
 use super::with;
 use crate::{
     channel::Channel,
-    file::Call,
-    report::{self, fill},
+    file::Command,
+    marshal::{self, fill},
 };
 use core::mem::offset_of;
 use ib_core::{
@@ -23,11 +23,11 @@ fn write<T: Default + FromBytes + IntoBytes>(address: Option<Address>) -> T {
         .unwrap_or_default()
 }
 
-pub(super) fn route(channel: &Arc<Channel>, call: &mut Call) -> Result {
-    let Question { response, id, .. } = call.request()?;
+pub(super) fn query_route(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
+    let Question { response, id, .. } = cmd.request()?;
     let least = offset_of!(RouteInfo, ibdev_index);
-    call.respond(response, least, || {
-        with(channel, id, |state| Ok(describe_route(&state.id)))
+    cmd.respond(response, least, || {
+        with(channel, id, |state| Ok(describe_route(&state.cm_id)))
     })
 }
 
@@ -36,57 +36,58 @@ fn describe_route(id: &Id) -> RouteInfo {
         addrs: id.addresses().map(write),
         ..RouteInfo::default()
     };
-    let Some(place) = id.place() else { return info };
-    info.node_guid = place.device().attr().node_guid.0.to_be();
-    (info.port_num, info.ibdev_index) = (place.port.get(), place.device().index());
+    let Some(dev_addr) = id.dev_addr() else {
+        return info;
+    };
+    info.node_guid = dev_addr.device().attr().node_guid.0.to_be();
+    info.port_num = dev_addr.port.get();
+    info.ibdev_index = dev_addr.device().index();
     (info.num_paths, info.ib_route[0]) = match id.path() {
-        Some(PathRecord::InfiniBand(path)) => (1, report::path(&path)),
-        None => {
-            let (sgid, dgid, pkey) = (place.gid.0, id.peer_gid().0, place.pkey.0.to_be());
-            (
-                0,
-                PathRec {
-                    sgid,
-                    dgid,
-                    pkey,
-                    ..PathRec::default()
-                },
-            )
-        }
+        Some(PathRecord::InfiniBand(path)) => (1, marshal::path_rec(&path)),
+        None => (
+            0,
+            PathRec {
+                sgid: dev_addr.sgid.0,
+                dgid: id.dgid().0,
+                pkey: dev_addr.pkey.0.to_be(),
+                ..PathRec::default()
+            },
+        ),
     };
     info
 }
 
-pub(super) fn any(channel: &Arc<Channel>, call: &mut Call) -> Result {
+pub(super) fn query(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let Question {
         response,
         id,
         argument,
-    } = call.request()?;
+    } = cmd.request()?;
     let addresses = match argument {
         query::ADDR => Id::addresses,
-        query::GID => in_own_terms,
+        query::GID => as_ib_addresses,
         query::PATH => {
-            let describe = || with(channel, id, |state| Ok(describe_path(&state.id)));
-            return call.respond(response, offset_of!(PathInfo, path), describe);
+            let describe = || with(channel, id, |state| Ok(describe_path(&state.cm_id)));
+            return cmd.respond(response, offset_of!(PathInfo, path), describe);
         }
-        query::IB_SERVICE => return services(channel, call, id, response),
+        query::IB_SERVICE => return query_ib_service(channel, cmd, id, response),
         _ => return Err(ENOSYS),
     };
-    call.respond(response, offset_of!(AddrInfo, ibdev_index), || {
+    cmd.respond(response, offset_of!(AddrInfo, ibdev_index), || {
         with(channel, id, |state| {
-            Ok(describe_addresses(&state.id, addresses(&state.id)))
+            Ok(describe_addresses(&state.cm_id, addresses(&state.cm_id)))
         })
     })
 }
 
 /// Tells how many services have been found, and as many of them as the program has room for.
-fn services(channel: &Channel, call: &Call, id: u32, response: u64) -> Result {
-    let room = usize::from(call.header.out_len)
+fn query_ib_service(channel: &Channel, cmd: &Command, id: u32, response: u64) -> Result {
+    let room = usize::from(cmd.header.out_len)
         .checked_sub(size_of::<ServiceInfo>())
         .ok_or(ENOSPC)?;
     let bytes = with(channel, id, |state| {
-        let (services, mut bytes) = (state.id.services(), KVVec::new());
+        let services = state.cm_id.services();
+        let mut bytes = KVVec::new();
         if services.is_empty() {
             return Err(ENODATA);
         }
@@ -105,17 +106,18 @@ fn services(channel: &Channel, call: &Call, id: u32, response: u64) -> Result {
         .write_slice(&bytes)
 }
 
-/// Its two addresses as `AF_IB` has them.
-fn in_own_terms(id: &Id) -> [Option<Address>; 2] {
+/// The ID's source and destination as `AF_IB` has them.
+#[doc(alias = "ucma_query_gid")]
+fn as_ib_addresses(id: &Id) -> [Option<Address>; 2] {
     let (own_gid, pkey) = id
-        .place()
-        .map(|place| (place.gid, place.pkey))
+        .dev_addr()
+        .map(|dev_addr| (dev_addr.sgid, dev_addr.pkey))
         .unwrap_or_default();
-    let [own, peer] = id.addresses();
-    [(own, own_gid), (peer, id.peer_gid())].map(|(address, gid)| match address {
+    let [own, dst_addr] = id.addresses();
+    [(own, own_gid), (dst_addr, id.dgid())].map(|(address, gid)| match address {
         Some(Address::Ib(_)) => address,
         _ => {
-            let service_id = address.map_or(0, |address| address.service_id(id.space()));
+            let service_id = address.map_or(0, |address| address.service_id(id.port_space()));
             Some(Address::Ib(IbAddress {
                 pkey,
                 gid,
@@ -132,12 +134,11 @@ fn describe_addresses(id: &Id, addresses: [Option<Address>; 2]) -> AddrInfo {
         addrs: addresses.map(write),
         ..AddrInfo::default()
     };
-    if let Some(place) = id.place() {
-        (info.node_guid, info.pkey) = (
-            place.device().attr().node_guid.0.to_be(),
-            place.pkey.0.to_be(),
-        );
-        (info.port_num, info.ibdev_index) = (place.port.get(), place.device().index());
+    if let Some(dev_addr) = id.dev_addr() {
+        info.node_guid = dev_addr.device().attr().node_guid.0.to_be();
+        info.pkey = dev_addr.pkey.0.to_be();
+        info.port_num = dev_addr.port.get();
+        info.ibdev_index = dev_addr.device().index();
     }
     info
 }
@@ -158,16 +159,16 @@ fn describe_path(id: &Id) -> PathInfo {
     }
 }
 
-pub(super) fn qp_attr(channel: &Arc<Channel>, call: &mut Call) -> Result {
+pub(super) fn init_qp_attr(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let Question {
         response,
         id,
         argument,
-    } = call.request()?;
+    } = cmd.request()?;
     let next = QpState::from_code(argument.try_into()?).ok_or(EINVAL)?;
-    call.respond(response, size_of::<QpAttr>(), || {
+    cmd.respond(response, size_of::<QpAttr>(), || {
         with(channel, id, |state| {
-            Ok(report::qp_change(&state.id.qp_change(next)?))
+            Ok(marshal::qp_attr(&state.cm_id.init_qp_attr(next)?))
         })
     })
 }

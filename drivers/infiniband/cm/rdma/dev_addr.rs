@@ -2,7 +2,7 @@
 
 //! Which port and partition an address is in.
 
-use crate::hub::{Adapter, Hub};
+use crate::cma::{Cma, CmaDevice};
 use ib_core::device::{Device, Port};
 use ib_wire::{Gid, Pkey, PortNum, PortState};
 use kernel::{prelude::*, sync::Arc};
@@ -16,67 +16,70 @@ pub(crate) fn gid_in(address: &[u8]) -> Result<Gid> {
     gid.map(Gid).ok_or(ENODEV)
 }
 
-/// Where an identifier is in the fabric.
+/// The device, port, GID and partition that an ID is bound to.
+#[doc(alias = "rdma_dev_addr")]
 #[derive(Clone)]
-pub struct Place {
-    pub(crate) adapter: Arc<Adapter>,
+pub struct DevAddr {
+    pub(crate) cma_dev: Arc<CmaDevice>,
     /// The port.
     pub port: PortNum,
-    /// Which of its GIDs.
-    pub gid: Gid,
+    /// Which of the port's GIDs.
+    pub sgid: Gid,
     /// The partition.
     pub pkey: Pkey,
-    /// The index of the interface that it was found by, or 0.
-    pub(crate) link: u32,
+    /// The index of the interface that the address was found by, or 0.
+    pub(crate) bound_dev_if: u32,
     /// IPoIB's group for the partition.
     pub(crate) broadcast: Gid,
 }
 
-impl Place {
-    pub(crate) fn new(adapter: &Arc<Adapter>, port: PortNum, gid: Gid, pkey: Pkey) -> Self {
+impl DevAddr {
+    pub(crate) fn new(cma_dev: &Arc<CmaDevice>, port: PortNum, gid: Gid, pkey: Pkey) -> Self {
         const BROADCAST: u128 = 0xff12_401b_0000_0000_0000_0000_ffff_ffff;
         let broadcast = BROADCAST | (u128::from(pkey.to_full_member().0) << 80);
         let broadcast = Gid(broadcast.to_be_bytes());
         Self {
-            adapter: adapter.clone(),
+            cma_dev: cma_dev.clone(),
             port,
-            gid,
+            sgid: gid,
             pkey,
-            link: 0,
+            bound_dev_if: 0,
             broadcast,
         }
     }
 
-    /// The first place that `look` finds on a port that `namespace` may use, or `ENODEV`.
+    /// The first GID and partition that `look` finds on a port that `namespace` may use, or
+    /// `ENODEV`.
     fn find(
-        hub: &Hub,
+        cma: &Cma,
         namespace: &Namespace,
         look: impl Fn(&Port) -> Option<(Gid, Pkey)>,
     ) -> Result<Self> {
-        let found = hub.find_adapter(|adapter| {
-            let mut ports = adapter
+        let found = cma.find_device(|cma_dev| {
+            let mut ports = cma_dev
                 .device
                 .is_visible_in(namespace)
-                .then(|| adapter.device.ports())?;
+                .then(|| cma_dev.device.ports())?;
             let (port, (gid, pkey)) = ports.find_map(|port| Some((port.number(), look(port)?)))?;
-            Some(Self::new(adapter, port, gid, pkey))
+            Some(Self::new(cma_dev, port, gid, pkey))
         });
         found.ok_or(ENODEV)
     }
 
-    /// On the port that has `gid`.
-    pub(crate) fn of_gid(hub: &Hub, namespace: &Namespace, gid: Gid, pkey: Pkey) -> Result<Self> {
-        Self::find(hub, namespace, |port| {
+    /// The address on the port that has `gid`.
+    pub(crate) fn of_gid(cma: &Cma, namespace: &Namespace, gid: Gid, pkey: Pkey) -> Result<Self> {
+        Self::find(cma, namespace, |port| {
             port.find_gid(gid).ok().map(|_| (gid, pkey))
         })
     }
 
-    /// That of an interface of IPoIB's, or of a bond of those.
-    pub(crate) fn of_link(hub: &Hub, namespace: &Namespace, link: &Link) -> Result<Self> {
-        Self::with_link(link, |gid, pkey| Self::of_gid(hub, namespace, gid, pkey))
+    /// The address of an IPoIB interface, or of a bond of those.
+    #[doc(alias = "cma_acquire_dev_by_src_ip")]
+    pub(crate) fn of_link(cma: &Cma, namespace: &Namespace, link: &Link) -> Result<Self> {
+        Self::with_link(link, |gid, pkey| Self::of_gid(cma, namespace, gid, pkey))
     }
 
-    /// The same, as `locate` finds it from the interface's GID and partition.
+    /// The address of `link`, as `locate` finds it from the interface's GID and partition.
     pub(crate) fn with_link(
         link: &Link,
         locate: impl FnOnce(Gid, Pkey) -> Result<Self>,
@@ -87,34 +90,36 @@ impl Place {
         let broadcast = gid_in(link.broadcast())?;
         let pkey = Pkey(u16::from_be_bytes([broadcast.0[4], broadcast.0[5]]));
         Ok(Self {
-            link: link.index(),
+            bound_dev_if: link.index(),
             broadcast,
             ..locate(gid_in(link.address())?, pkey)?
         })
     }
 
-    /// The place of `peer` itself, or else an active one in its subnet and partition.
-    pub(crate) fn towards(hub: &Hub, namespace: &Namespace, peer: Gid, pkey: Pkey) -> Result<Self> {
-        Self::of_gid(hub, namespace, peer, pkey).or_else(|_| {
-            Self::find(hub, namespace, |port| {
+    /// The port that has `dgid` itself, or else an active one in its subnet and partition.
+    #[doc(alias = "cma_resolve_ib_dev")]
+    pub(crate) fn towards(cma: &Cma, namespace: &Namespace, dgid: Gid, pkey: Pkey) -> Result<Self> {
+        Self::of_gid(cma, namespace, dgid, pkey).or_else(|_| {
+            Self::find(cma, namespace, |port| {
                 let gid = port.find_pkey(pkey).and(port.gid(0)).ok()?;
-                (is_active(port) && gid.prefix() == peer.prefix()).then_some((gid, pkey))
+                (is_active(port) && gid.prefix() == dgid.prefix()).then_some((gid, pkey))
             })
         })
     }
 
-    /// Any place, and an active one if there is one.
-    pub(crate) fn anywhere(hub: &Hub, namespace: &Namespace) -> Result<Self> {
+    /// Any port, and an active one if there is one.
+    #[doc(alias = "cma_bind_loopback")]
+    pub(crate) fn anywhere(cma: &Cma, namespace: &Namespace) -> Result<Self> {
         let first = |port: &Port| port.gid(0).ok().zip(port.pkey(0).ok());
-        Self::find(hub, namespace, |port| {
+        Self::find(cma, namespace, |port| {
             first(port).filter(|_| is_active(port))
         })
-        .or_else(|_| Self::find(hub, namespace, first))
+        .or_else(|_| Self::find(cma, namespace, first))
     }
 
     /// The device.
     pub fn device(&self) -> &Arc<Device> {
-        &self.adapter.device
+        &self.cma_dev.device
     }
 
     pub(crate) fn port(&self) -> Result<&Port> {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all identifiers share: the devices, the ports, and hearing of changes.
+//! What all IDs share: the devices, the ports, and hearing of changes.
 
-use crate::{dispatch, ports::Ports, Space};
+use crate::{dispatch, ports::Ports, PortSpace};
 use ib_cm::Listener;
 use ib_core::{client, device::Device};
 use ib_wire::PortNum;
@@ -21,17 +21,18 @@ use kernel_ext::{
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
-/// How many requests are dispatched before the identifiers that share the queue have their turn.
+/// How many requests are dispatched before the IDs that share the queue have their turn.
 const BATCH: usize = 64;
 
-/// A device, which identifiers may know for longer than it is there.
-pub struct Adapter {
+/// A device, which IDs may know for longer than it is there.
+#[doc(alias = "cma_device")]
+pub struct CmaDevice {
     pub(crate) device: Arc<Device>,
     is_gone: Atomic<bool>,
     roce_tos: KVec<Atomic<u32>>,
 }
 
-impl Adapter {
+impl CmaDevice {
     /// The device.
     pub fn device(&self) -> &Arc<Device> {
         &self.device
@@ -48,67 +49,67 @@ impl Adapter {
 }
 
 #[derive(Default)]
-struct Members {
-    adapters: KVec<Arc<Adapter>>,
-    /// What wakes each identifier, by its number.
+struct Registry {
+    cma_devs: KVec<Arc<CmaDevice>>,
+    /// What wakes each ID, by its number.
     ids: RBTree<u32, Trigger>,
     last_number: u32,
 }
 
-/// What all identifiers share.
+/// The RDMA CM's state that all IDs share.
 #[pin_data]
-pub struct Hub {
+pub struct Cma {
     #[pin]
-    members: Mutex<Members>,
+    registry: Mutex<Registry>,
     #[pin]
     pub(crate) ports: Mutex<Ports>,
     pub(crate) interfaces: LinkWatch,
     queue: Arc<OrderedQueue>,
 }
 
-impl Hub {
-    /// A queue for work that takes identifiers' events.
+impl Cma {
+    /// A queue for work that takes IDs' events.
     pub fn queue(&self) -> &Arc<OrderedQueue> {
         &self.queue
     }
 
     /// The first device of this name, in whichever namespace, or `ENODEV`.
-    pub fn adapter(&self, name: &CStr) -> Result<Arc<Adapter>> {
-        self.find_adapter(|it| (*it.device.name() == *name).then(|| it.clone()))
+    pub fn device_by_name(&self, name: &CStr) -> Result<Arc<CmaDevice>> {
+        self.find_device(|it| (*it.device.name() == *name).then(|| it.clone()))
             .ok_or(ENODEV)
     }
 
     /// The first thing that `look` finds.
-    pub(crate) fn find_adapter<T>(
+    pub(crate) fn find_device<T>(
         &self,
-        look: impl FnMut(&Arc<Adapter>) -> Option<T>,
+        look: impl FnMut(&Arc<CmaDevice>) -> Option<T>,
     ) -> Option<T> {
-        self.members.lock().adapters.iter().find_map(look)
+        self.registry.lock().cma_devs.iter().find_map(look)
     }
 
     /// The devices that are wanted, as far as there is memory for them.
     pub(crate) fn devices(&self, is_wanted: impl Fn(&Arc<Device>) -> bool) -> KVec<Arc<Device>> {
         let mut devices = KVec::new();
-        for adapter in self
-            .members
+        for cma_dev in self
+            .registry
             .lock()
-            .adapters
+            .cma_devs
             .iter()
             .filter(|it| is_wanted(&it.device))
         {
-            let _ = devices.push(adapter.device.clone(), GFP_KERNEL);
+            let _ = devices.push(cma_dev.device.clone(), GFP_KERNEL);
         }
         devices
     }
 
-    /// Gives an identifier a number that no other has.
-    pub(crate) fn enrol(&self, notify: Trigger) -> Result<u32> {
-        let members = &mut *self.members.lock();
+    /// Gives an ID a number that no other has.
+    pub(crate) fn add_id(&self, notify: Trigger) -> Result<u32> {
+        let registry = &mut *self.registry.lock();
         loop {
-            members.last_number = members.last_number.wrapping_add(1);
-            let number = members.last_number;
-            if members.ids.get(&number).is_none() {
-                return members
+            registry.last_number = registry.last_number.wrapping_add(1);
+            let number = registry.last_number;
+            if registry.ids.get(&number).is_none() {
+                return registry
                     .ids
                     .try_create_and_insert(number, notify, GFP_KERNEL)
                     .map(|_| number);
@@ -116,57 +117,62 @@ impl Hub {
         }
     }
 
-    pub(crate) fn dismiss(&self, number: u32) {
-        self.members.lock().ids.remove(&number);
+    pub(crate) fn remove_id(&self, number: u32) {
+        self.registry.lock().ids.remove(&number);
     }
 
     fn wake_all(&self) {
-        self.members.lock().ids.values().for_each(Trigger::schedule);
+        self.registry
+            .lock()
+            .ids
+            .values()
+            .for_each(Trigger::schedule);
     }
 }
 
-/// Keeps a hub supplied with devices and news. Fields drop in order.
+/// Keeps a [`Cma`] supplied with devices and link changes. Fields drop in order.
 pub struct Running {
     _client: client::Registration,
     _waker: Worker,
-    hub: Arc<Hub>,
+    cma: Arc<Cma>,
 }
 
 impl Running {
-    /// Starts one. There can be no second, since each listens for all of the spaces.
+    /// Starts the RDMA CM. There can be no second, since it listens for all port spaces.
+    #[doc(alias = "cma_init")]
     pub fn new() -> Result<Self> {
         let queue = OrderedQueue::new(c"rdma_cm")?;
         let mut waker = new_worker!(&queue, "rdma_cm::waker")?;
         let interfaces = LinkWatch::new(c"ipoib", waker.trigger().clone())?;
-        let hub = pin_init!(Hub {
+        let cma = pin_init!(Cma {
             interfaces,
-            members <- new_mutex!(Members::default(), "rdma_cm::members"),
+            registry <- new_mutex!(Registry::default(), "rdma_cm::registry"),
             ports <- new_mutex!(Ports::default(), "rdma_cm::ports"),
             queue,
         });
-        let hub = Arc::pin_init(hub, GFP_KERNEL)?;
-        let woken = hub.clone();
+        let cma = Arc::pin_init(cma, GFP_KERNEL)?;
+        let woken = cma.clone();
         waker.start(move || woken.wake_all())?;
         Ok(Self {
-            _client: client::Registration::new(Client(hub.clone()))?,
+            _client: client::Registration::new(Client(cma.clone()))?,
             _waker: waker,
-            hub,
+            cma,
         })
     }
 
-    /// The hub.
-    pub fn hub(&self) -> &Arc<Hub> {
-        &self.hub
+    /// The shared state.
+    pub fn cma(&self) -> &Arc<Cma> {
+        &self.cma
     }
 }
 
-struct Client(Arc<Hub>);
+struct Client(Arc<Cma>);
 
 impl client::Client for Client {
     const NAME: &'static CStr = c"rdma_cm";
-    type Data = Served;
+    type Data = ClientData;
 
-    fn add(&self, device: &Arc<Device>) -> Result<Served> {
+    fn add(&self, device: &Arc<Device>) -> Result<ClientData> {
         #[cfg(ironband_kunit)]
         if ib_core::testing::is_test_device(device) {
             return Err(EOPNOTSUPP);
@@ -175,54 +181,55 @@ impl client::Client for Client {
         for _ in 0..device.last_port() {
             roce_tos.push(Atomic::new(0), GFP_KERNEL)?;
         }
-        let adapter = Adapter {
+        let cma_dev = CmaDevice {
             roce_tos,
             device: device.clone(),
             is_gone: Atomic::new(false),
         };
-        let (hub, adapter) = (self.0.clone(), Arc::new(adapter, GFP_KERNEL)?);
-        let dispatcher = new_worker!(&hub.queue, "rdma_cm::dispatcher")?;
-        let services = Space::Ipoib.service_id(0)..=Space::Ib.service_id(u16::MAX);
+        let cma = self.0.clone();
+        let cma_dev = Arc::new(cma_dev, GFP_KERNEL)?;
+        let dispatcher = new_worker!(&cma.queue, "rdma_cm::dispatcher")?;
+        let services = PortSpace::Ipoib.service_id(0)..=PortSpace::Ib.service_id(u16::MAX);
         let listener = Listener::new(device, services, dispatcher.trigger().clone())?;
-        hub.members
+        cma.registry
             .lock()
-            .adapters
-            .push(adapter.clone(), GFP_KERNEL)?;
+            .cma_devs
+            .push(cma_dev.clone(), GFP_KERNEL)?;
 
-        let mut served = Served {
+        let mut data = ClientData {
             dispatcher,
-            hub: hub.clone(),
-            adapter: adapter.clone(),
+            cma: cma.clone(),
+            cma_dev: cma_dev.clone(),
         };
-        let again = served.dispatcher.trigger().clone();
-        served.dispatcher.start(move || {
+        let again = data.dispatcher.trigger().clone();
+        data.dispatcher.start(move || {
             for _ in 0..BATCH {
                 let Some(incoming) = listener.next_request() else {
                     return;
                 };
-                dispatch::dispatch(&hub, &adapter, incoming);
+                dispatch::dispatch(&cma, &cma_dev, incoming);
             }
             again.schedule();
         })?;
-        Ok(served)
+        Ok(data)
     }
 }
 
-/// A device's part in the hub. Its identifiers let go of it in their own time.
-struct Served {
+/// Keeps a device in the [`Cma`]. Its IDs let go of it in their own time.
+struct ClientData {
     dispatcher: Worker,
-    hub: Arc<Hub>,
-    adapter: Arc<Adapter>,
+    cma: Arc<Cma>,
+    cma_dev: Arc<CmaDevice>,
 }
 
-impl Drop for Served {
+impl Drop for ClientData {
     fn drop(&mut self) {
-        self.adapter.is_gone.store(true, Relaxed);
-        self.hub
-            .members
+        self.cma_dev.is_gone.store(true, Relaxed);
+        self.cma
+            .registry
             .lock()
-            .adapters
-            .retain(|other| !Arc::ptr_eq(other, &self.adapter));
-        self.hub.wake_all();
+            .cma_devs
+            .retain(|other| !Arc::ptr_eq(other, &self.cma_dev));
+        self.cma.wake_all();
     }
 }

@@ -2,13 +2,13 @@
 
 //! Events, paths and QP attributes, in the forms that programs read.
 
-use ib_cm::{Offer, Wish};
+use ib_cm::{QpParam, Request};
 use ib_core::{
     sa::IbPathRecord,
     verbs::{self, LinkAddress, QpChange},
 };
 use kernel::prelude::*;
-use rdma_cm::{Datagrams, Event};
+use rdma_cm::Event;
 use rdma_uapi::{
     user_cm::{event::*, AhAttr, ConnParam, Ece, EventInfo, PathRec, PrivateData, QpAttr, UdParam},
     user_verbs::qp_attr,
@@ -27,18 +27,16 @@ pub(crate) fn fill<T: Default + FromBytes + IntoBytes>(bytes: &[u8]) -> T {
     room
 }
 
-fn private(bytes: &[u8]) -> (PrivateData, u8) {
+fn copy_private_data(bytes: &[u8]) -> (PrivateData, u8) {
     (fill(bytes), bytes.len().try_into().unwrap_or(u8::MAX))
 }
 
-fn address(attr: &verbs::AhAttr) -> AhAttr {
-    let (
-        LinkAddress::InfiniBand {
-            dlid,
-            src_path_bits,
-        },
-        grh,
-    ) = (attr.link, attr.grh.unwrap_or_default());
+fn ah_attr(attr: &verbs::AhAttr) -> AhAttr {
+    let LinkAddress::InfiniBand {
+        dlid,
+        src_path_bits,
+    } = attr.link;
+    let grh = attr.grh.unwrap_or_default();
     AhAttr {
         dgid: grh.dgid.0,
         flow_label: grh.flow_label.get(),
@@ -55,111 +53,116 @@ fn address(attr: &verbs::AhAttr) -> AhAttr {
     }
 }
 
-/// The peer's offer as its counterpart: what it asks of this end.
-fn connection(offer: &Offer, retry_count: u8, said: &[u8]) -> UdParam {
-    let (private_data, private_data_len) = private(said);
+/// The peer's parameters from this end: its initiator depth is the responder resources asked for.
+#[doc(alias = "ucma_copy_conn_event")]
+fn conn_param(qp_param: &QpParam, retry_count: u8, private_data: &[u8]) -> UdParam {
+    let (private_data, private_data_len) = copy_private_data(private_data);
     let param = ConnParam {
-        qp_num: offer.qpn.get(),
+        qp_num: qp_param.qpn.get(),
         private_data,
         private_data_len,
-        srq: offer.has_srq.into(),
-        responder_resources: offer.max_reads,
-        initiator_depth: offer.max_peer_reads,
-        flow_control: offer.has_flow_control.into(),
+        srq: qp_param.srq.into(),
+        responder_resources: qp_param.initiator_depth,
+        initiator_depth: qp_param.responder_resources,
+        flow_control: qp_param.flow_control.into(),
         retry_count,
-        rnr_retry_count: offer.rnr_retries.get(),
+        rnr_retry_count: qp_param.rnr_retry_count.get(),
         ..ConnParam::default()
     };
     fill(param.as_bytes())
 }
 
-fn ece(offer: &Offer) -> Ece {
+fn ece(qp_param: &QpParam) -> Ece {
     let ib_cm::Ece {
         vendor_id,
         attr_mod,
-    } = offer.ece;
+    } = qp_param.ece;
     Ece {
         vendor_id,
         attr_mod,
     }
 }
 
-fn datagrams(way: Option<&Datagrams>, said: &[u8]) -> UdParam {
-    let (private_data, private_data_len) = private(said);
+#[doc(alias = "ucma_copy_ud_event")]
+fn ud_param(ud: Option<&rdma_cm::UdParam>, private_data: &[u8]) -> UdParam {
+    let (private_data, private_data_len) = copy_private_data(private_data);
     UdParam {
-        qp_num: way.map_or(0, |way| way.qpn.get()),
-        qkey: way.map_or(0, |way| way.qkey.0),
-        ah_attr: way.map(|way| address(&way.address)).unwrap_or_default(),
+        qp_num: ud.map_or(0, |ud| ud.qpn.get()),
+        qkey: ud.map_or(0, |ud| ud.qkey.0),
+        ah_attr: ud.map(|ud| ah_attr(&ud.address)).unwrap_or_default(),
         private_data,
         private_data_len,
         reserved: [0; 7],
     }
 }
 
-/// All of an event but for whose it is.
+/// An event as a program reads it, but for whose it is.
+#[doc(alias = "ucma_create_uevent")]
 pub(crate) fn event(event: &Event) -> EventInfo {
     use ib_cm::Event::*;
     let mut info = EventInfo::default();
-    let (timed_out, param) = (ETIMEDOUT.to_errno(), &mut info.param);
+    let timed_out = ETIMEDOUT.to_errno();
+    let param = &mut info.param;
     (info.event, info.status) = match event {
-        Event::Address(Ok(())) => (ADDR_RESOLVED, 0),
-        Event::Address(Err(error)) => (ADDR_ERROR, error.to_errno()),
-        Event::Service(Ok(())) => (ADDRINFO_RESOLVED, 0),
-        Event::Service(Err(error)) => (ADDRINFO_ERROR, error.to_errno()),
-        Event::Route(Ok(())) => (ROUTE_RESOLVED, 0),
-        Event::Route(Err(error)) => (ROUTE_ERROR, error.to_errno()),
-        Event::Request(arrival) => {
-            *param = match arrival.wish() {
-                Wish::Connection(it) => {
-                    info.ece = ece(&it.offer);
-                    connection(&it.offer, it.retries.get(), arrival.private())
+        Event::AddrResolved(Ok(())) => (ADDR_RESOLVED, 0),
+        Event::AddrResolved(Err(error)) => (ADDR_ERROR, error.to_errno()),
+        Event::AddrInfoResolved(Ok(())) => (ADDRINFO_RESOLVED, 0),
+        Event::AddrInfoResolved(Err(error)) => (ADDRINFO_ERROR, error.to_errno()),
+        Event::RouteResolved(Ok(())) => (ROUTE_RESOLVED, 0),
+        Event::RouteResolved(Err(error)) => (ROUTE_ERROR, error.to_errno()),
+        Event::ConnectRequest(request) => {
+            *param = match request.request() {
+                Request::Req(it) => {
+                    info.ece = ece(&it.qp_param);
+                    conn_param(&it.qp_param, it.retry_count.get(), request.private_data())
                 }
-                Wish::Lookup(_) => datagrams(None, arrival.private()),
+                Request::SidrReq(_) => ud_param(None, request.private_data()),
             };
             (CONNECT_REQUEST, 0)
         }
-        Event::Connection(Replied(reply)) => {
-            *param = connection(&reply.offer, 0, &reply.private.0);
-            info.ece = ece(&reply.offer);
+        Event::Ib(RepReceived(rep)) => {
+            *param = conn_param(&rep.qp_param, 0, &rep.private_data.0);
+            info.ece = ece(&rep.qp_param);
             (CONNECT_RESPONSE, 0)
         }
-        Event::Connection(Rejected(why)) => {
-            *param = connection(&Offer::default(), 0, &why.private.0);
-            (REJECTED, why.reason.0.into())
+        Event::Ib(RejReceived(rej)) => {
+            *param = conn_param(&QpParam::default(), 0, &rej.private_data.0);
+            (REJECTED, rej.reason.0.into())
         }
-        Event::Connection(Answered(answer)) => {
-            *param = datagrams(None, &answer.private.0);
+        Event::Ib(SidrRepReceived(sidr_rep)) => {
+            *param = ud_param(None, &sidr_rep.private_data.0);
             (
                 UNREACHABLE,
-                answer.place.err().map_or(0, |denial| denial.0.into()),
+                sidr_rep.result.err().map_or(0, |status| status.0.into()),
             )
         }
-        Event::Connection(Established) => (ESTABLISHED, 0),
-        Event::Connection(TimedOut) => (UNREACHABLE, timed_out),
-        Event::Connection(Disconnected) => (DISCONNECTED, 0),
-        Event::Connection(Abandoned) => (DISCONNECTED, timed_out),
-        Event::Connection(TimeWaitOver) => (TIMEWAIT_EXIT, 0),
-        Event::Found(service, said) => {
-            *param = datagrams(Some(service), &said.0);
+        Event::Ib(Established) => (ESTABLISHED, 0),
+        Event::Ib(TimedOut) => (UNREACHABLE, timed_out),
+        Event::Ib(Disconnected) => (DISCONNECTED, 0),
+        Event::Ib(DreqTimedOut) => (DISCONNECTED, timed_out),
+        Event::Ib(TimeWaitExit) => (TIMEWAIT_EXIT, 0),
+        Event::UdEstablished(service, private_data) => {
+            *param = ud_param(Some(service), &private_data.0);
             (ESTABLISHED, 0)
         }
-        Event::Group {
+        Event::Multicast {
             outcome: Ok(group), ..
         } => {
-            *param = datagrams(Some(group), &[]);
+            *param = ud_param(Some(group), &[]);
             (MULTICAST_JOIN, 0)
         }
-        Event::Group {
+        Event::Multicast {
             outcome: Err(error),
             ..
         } => (MULTICAST_ERROR, error.to_errno()),
-        Event::Moved => (ADDR_CHANGE, 0),
-        Event::Removed => (DEVICE_REMOVAL, 0),
+        Event::AddrChange => (ADDR_CHANGE, 0),
+        Event::DeviceRemoval => (DEVICE_REMOVAL, 0),
     };
     info
 }
 
-pub(crate) fn path(path: &IbPathRecord) -> PathRec {
+#[doc(alias = "ib_copy_path_rec_to_user")]
+pub(crate) fn path_rec(path: &IbPathRecord) -> PathRec {
     PathRec {
         dgid: path.dgid.0,
         sgid: path.sgid.0,
@@ -181,7 +184,8 @@ pub(crate) fn path(path: &IbPathRecord) -> PathRec {
     }
 }
 
-pub(crate) fn qp_change(change: &QpChange) -> QpAttr {
+#[doc(alias = "ib_copy_qp_attr_to_user")]
+pub(crate) fn qp_attr(change: &QpChange) -> QpAttr {
     let mut attr = QpAttr {
         qp_attr_mask: qp_attr::STATE,
         qp_state: change.state.code().into(),
@@ -200,7 +204,7 @@ pub(crate) fn qp_change(change: &QpChange) -> QpAttr {
         PKEY_INDEX: pkey_index = |pkey_index| pkey_index,
         QKEY: qkey = |qkey| qkey.0,
         ACCESS: qp_access_flags = |access| access.flags(),
-        PATH: ah_attr = |path| address(&path),
+        PATH: ah_attr = |path| ah_attr(&path),
         MTU: path_mtu = |mtu| mtu.code().into(),
         REMOTE_QPN: dest_qp_num = |remote_qpn| remote_qpn.get(),
         RECV_PSN: rq_psn = |recv_psn| recv_psn.get(),

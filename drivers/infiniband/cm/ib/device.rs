@@ -28,39 +28,41 @@ use kernel_ext::{
 };
 
 /// The bit of a port's capability mask that says that it has a connection manager.
+#[doc(alias = "IB_PORT_CM_SUP")]
 const IS_CM_SUPPORTED: u32 = 1 << 16;
 
 /// The lock is a leaf.
-type Managers = Mutex<KVec<Arc<Manager>>>;
+type CmDevices = Mutex<KVec<Arc<CmDevice>>>;
 
-static MANAGERS: Global<Managers> = Global::empty();
+static CM_DEVICES: Global<CmDevices> = Global::empty();
 
-/// Keeps the list of managers in place while the module is loaded.
+/// Keeps the list of devices in place while the module is loaded.
 pub(crate) struct Installed {
-    _published: Published<Managers>,
+    _published: Published<CmDevices>,
 }
 
 impl Installed {
     pub(crate) fn new() -> Result<Self> {
-        let managers = Arc::pin_init(new_mutex!(KVec::new(), "ib_cm::managers"), GFP_KERNEL)?;
+        let devices = Arc::pin_init(new_mutex!(KVec::new(), "ib_cm::devices"), GFP_KERNEL)?;
         Ok(Self {
-            _published: MANAGERS.publish(managers)?,
+            _published: CM_DEVICES.publish(devices)?,
         })
     }
 }
 
-/// A device's connection manager. Once the device has gone, whatever would send gives `ENODEV`.
+/// A device's CM. Once the device has gone, whatever would send gives `ENODEV`.
+#[doc(alias = "cm_device")]
 #[pin_data]
-pub(crate) struct Manager {
+pub(crate) struct CmDevice {
     pub(crate) device: Arc<Device>,
     #[pin]
     pub(crate) table: Mutex<Table>,
 }
 
-impl Manager {
-    /// That of `device`, or `ENODEV`.
+impl CmDevice {
+    /// The CM of `device`, or `ENODEV`.
     pub(crate) fn of(device: &Arc<Device>) -> Result<Arc<Self>> {
-        let all = MANAGERS.get().ok_or(ENODEV)?;
+        let all = CM_DEVICES.get().ok_or(ENODEV)?;
         let found = all
             .lock()
             .iter()
@@ -70,13 +72,13 @@ impl Manager {
     }
 }
 
-impl Handler for Manager {
+impl Handler for CmDevice {
     fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
         self.table.lock().receive(&padded(&mad.bytes), &mad.from)
     }
 
     fn on_finish(&self, send: Outgoing, _outcome: Outcome) {
-        self.table.lock().on_turn_over(send.context);
+        self.table.lock().on_paced_send_done(send.context);
     }
 }
 
@@ -96,27 +98,26 @@ impl client::Client for Client {
     }
 }
 
-/// Keeps a device's manager running.
+/// Keeps a device's CM running.
 pub(crate) struct Running {
-    manager: Arc<Manager>,
-    all: Arc<Managers>,
+    cm_dev: Arc<CmDevice>,
+    all: Arc<CmDevices>,
     timer: Worker,
 }
 
 impl Running {
+    #[doc(alias = "cm_add_one")]
     pub(crate) fn start(device: &Arc<Device>) -> Result<Self> {
         let timer = new_worker!(&OrderedQueue::for_reclaim(c"ib_cm")?, "ib_cm::timer")?;
         let table = Table::new(device.clone(), timer.trigger().clone());
-        let manager = pin_init!(Manager {
+        let cm_dev = pin_init!(CmDevice {
             device: device.clone(),
             table <- new_mutex!(table, "ib_cm::table"),
         });
-        let (manager, all) = (
-            Arc::pin_init(manager, GFP_KERNEL)?,
-            MANAGERS.get().ok_or(ENODEV)?,
-        );
+        let cm_dev = Arc::pin_init(cm_dev, GFP_KERNEL)?;
+        let all = CM_DEVICES.get().ok_or(ENODEV)?;
         let mut this = Self {
-            manager: manager.clone(),
+            cm_dev: cm_dev.clone(),
             all,
             timer,
         };
@@ -128,25 +129,20 @@ impl Running {
             oui: [0; 3],
         };
         for port in device.ports().map(|port| port.number()) {
-            let (qp_type, filter) = (SpecialQp::Gsi, Some(filter));
             let config = AgentConfig {
                 port,
-                qp_type,
-                filter,
+                qp_type: SpecialQp::Gsi,
+                filter: Some(filter),
                 rmpp: Rmpp::Off,
             };
             // The room comes first, since an agent must not be dropped under the lock.
-            manager.table.lock().agents.reserve(1, GFP_KERNEL)?;
-            let agent = Agent::new(device, &config, manager.clone())?;
-            manager
-                .table
-                .lock()
-                .agents
-                .push((port, agent), GFP_KERNEL)?;
+            cm_dev.table.lock().agents.reserve(1, GFP_KERNEL)?;
+            let agent = Agent::new(device, &config, cm_dev.clone())?;
+            cm_dev.table.lock().agents.push((port, agent), GFP_KERNEL)?;
             device.modify_port_capabilities(port, IS_CM_SUPPORTED, 0)?;
         }
-        this.all.lock().push(manager.clone(), GFP_KERNEL)?;
-        this.timer.start(move || manager.table.lock().expire())?;
+        this.all.lock().push(cm_dev.clone(), GFP_KERNEL)?;
+        this.timer.start(move || cm_dev.table.lock().expire())?;
         Ok(this)
     }
 }
@@ -155,12 +151,12 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.all
             .lock()
-            .retain(|other| !Arc::ptr_eq(other, &self.manager));
-        let agents = mem::take(&mut self.manager.table.lock().agents);
+            .retain(|other| !Arc::ptr_eq(other, &self.cm_dev));
+        let agents = mem::take(&mut self.cm_dev.table.lock().agents);
         for (port, _agent) in agents {
             // A card that fails here offers nothing any more.
             let _ = self
-                .manager
+                .cm_dev
                 .device
                 .modify_port_capabilities(port, 0, IS_CM_SUPPORTED);
         }

@@ -2,51 +2,53 @@
 
 //! Which interface, and so which network namespace, a request by IP address is for.
 
-use crate::{Adapter, Hub, Place};
+use crate::{Cma, CmaDevice, DevAddr};
 use core::net::IpAddr;
-use ib_cm::{Incoming, Wish};
+use ib_cm::{Incoming, Request};
 use ib_wire::{cm::IpHeader, Gid, Pkey};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::net::ip::{Link, Namespace};
 
-/// The GID that a request is for, which a look-up does not say.
-pub(super) fn gid_asked(wish: &Wish) -> Option<Gid> {
-    match wish {
-        Wish::Connection(request) => Some(request.path.dgid),
-        Wish::Lookup(_) => None,
+/// The GID that a request is for, which a SIDR_REQ does not say.
+pub(super) fn requested_gid(request: &Request) -> Option<Gid> {
+    match request {
+        Request::Req(req) => Some(req.path.dgid),
+        Request::SidrReq(_) => None,
     }
 }
 
 /// The interface on which a request by IP address has come.
-pub(super) struct Entrance {
+pub(super) struct Ingress {
     pub(super) namespace: Namespace,
     link: Link,
-    pub(super) place: Place,
+    pub(super) dev_addr: DevAddr,
 }
 
-impl Entrance {
+impl Ingress {
     /// Children can share a GID and a partition with their parent, so `destination` decides. ARP
     /// answers for any address on any interface, so it may be that of another in the namespace.
+    #[doc(alias = "cma_get_net_dev")]
     pub(super) fn find(
-        hub: &Hub,
-        adapter: &Arc<Adapter>,
+        cma: &Cma,
+        cma_dev: &Arc<CmaDevice>,
         incoming: &Incoming,
         destination: IpAddr,
     ) -> Option<Self> {
-        let (Incoming { port, wish, .. }, device) = (incoming, &adapter.device);
+        let Incoming { port, request, .. } = incoming;
+        let device = &cma_dev.device;
         let home = device.namespace().ok()?;
         let locate = |gid, pkey: Pkey| {
-            if pkey.partition() != wish.pkey().partition()
-                || gid_asked(wish).is_some_and(|it| it != gid)
+            if pkey.partition() != request.pkey().partition()
+                || requested_gid(request).is_some_and(|it| it != gid)
             {
                 return Err(ENODEV);
             }
             device.port(*port)?.find_gid(gid)?;
-            Ok(Place::new(adapter, *port, gid, pkey))
+            Ok(DevAddr::new(cma_dev, *port, gid, pkey))
         };
         let mut best = None;
-        hub.interfaces.for_each(|namespace, link| {
-            let Ok(place) = Place::with_link(&link, locate) else {
+        cma.interfaces.for_each(|namespace, link| {
+            let Ok(dev_addr) = DevAddr::with_link(&link, locate) else {
                 return;
             };
             let is_scoped = matches!(destination, IpAddr::V6(it) if it.is_unicast_link_local());
@@ -62,7 +64,7 @@ impl Entrance {
                     Self {
                         namespace,
                         link,
-                        place,
+                        dev_addr,
                     },
                 ));
             }
@@ -72,13 +74,12 @@ impl Entrance {
     }
 
     /// Any program can write the header, so its source is believed only as far as an IP packet's.
-    pub(super) fn admits(
-        &self,
-        IpHeader {
+    #[doc(alias = "validate_net_dev")]
+    pub(super) fn validate(&self, header: &IpHeader) -> bool {
+        let IpHeader {
             source,
             destination,
-        }: &IpHeader,
-    ) -> bool {
+        } = header;
         let is_of_a_host = |address: IpAddr| {
             let is_broadcast = matches!(address, IpAddr::V4(it) if it.is_broadcast());
             !(address.is_unspecified()
