@@ -12,6 +12,7 @@ const MGID_PREFIX: [u8; 2] = [0xff, 0x12];
 const IPV4_SIGNATURE: [u8; 2] = [0x40, 0x1b];
 
 /// The flag of an interface that accepts reliable connections.
+#[doc(alias = "IPOIB_FLAGS_RC")]
 const CONNECTIONS: u32 = 1 << 31;
 
 /// An interface, by its port and its datagram QP.
@@ -53,6 +54,7 @@ impl HardwareAddress {
         self
     }
 
+    #[doc(alias = "IPOIB_CM_SUPPORTED")]
     #[inline]
     pub(crate) fn offers_connections(&self) -> bool {
         self.flags_and_qpn.get() & CONNECTIONS != 0

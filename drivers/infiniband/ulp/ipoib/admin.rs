@@ -4,7 +4,7 @@
 
 use crate::{
     address::HardwareAddress,
-    family::{self, Kin},
+    children::{self, InterfaceKind},
     header::InfiniBand,
     shared::{RecvCounters, Shared},
     transmit::Transmitter,
@@ -39,23 +39,27 @@ mod attribute {
 pub(crate) struct Admin {
     shared: Arc<Shared>,
     settings: Arc<Settings>,
-    kin: Kin,
+    kind: InterfaceKind,
     files: Pin<KBox<debugfs::Files>>,
 }
 
 impl Admin {
-    pub(crate) fn new(settings: Arc<Settings>, kin: Kin, files: Pin<KBox<debugfs::Files>>) -> Self {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        kind: InterfaceKind,
+        files: Pin<KBox<debugfs::Files>>,
+    ) -> Self {
         Self {
             shared: settings.shared.clone(),
             settings,
-            kin,
+            kind,
             files,
         }
     }
 
     /// Children go up and down with their parent.
     fn set_children_running(&self, device: &Registered, is_up: bool) {
-        self.kin.for_each_child(|child| {
+        self.kind.for_each_child(|child| {
             let Some(netdev) = child.netdev.registered(device.rtnl()) else {
                 return;
             };
@@ -69,21 +73,24 @@ impl Admin {
 impl net::Operations for Admin {
     type Transmit = Transmitter;
 
+    #[doc(alias = "ipoib_open")]
     fn open(&self, device: &Registered) -> Result {
-        let mut wishes = self.shared.wishes.lock();
-        wishes.broadcast = device.broadcast::<HardwareAddress>()?.gid();
-        wishes.is_up = true;
-        drop(wishes);
+        let mut admin_state = self.shared.admin_state.lock();
+        admin_state.broadcast = device.broadcast::<HardwareAddress>()?.gid();
+        admin_state.is_up = true;
+        drop(admin_state);
         self.shared.control.schedule();
         self.set_children_running(device, true);
         Ok(())
     }
 
+    #[doc(alias = "ipoib_stop")]
     fn stop(&self, device: &Registered) {
-        let mut wishes = self.shared.wishes.lock();
-        (wishes.is_up, wishes.groups) = (false, Some(KVVec::new()));
-        drop(wishes);
-        self.settings.settle();
+        let mut admin_state = self.shared.admin_state.lock();
+        admin_state.is_up = false;
+        admin_state.groups = Some(KVVec::new());
+        drop(admin_state);
+        self.settings.flush_control();
         device.set_carrier(false);
         self.set_children_running(device, false);
     }
@@ -101,44 +108,47 @@ impl net::Operations for Admin {
     }
 
     /// Only the GUID can change, and children follow. The link is down while the port lacks it.
+    #[doc(alias = "ipoib_set_mac")]
     fn set_address(&self, device: &Registered, address: &[u8]) -> Result {
         if device.is_running() {
             return Err(EBUSY);
         }
         let address = HardwareAddress::read_from_bytes(address).map_err(|_| EINVAL)?;
-        let (first, guid) = (self.shared.port()?.gid(0)?, address.gid().guid());
-        if guid.0 == 0
-            || address
-                != self
-                    .shared
-                    .transport
-                    .address(Gid::new(first.prefix(), guid))
-        {
+        let first = self.shared.port()?.gid(0)?;
+        let guid = address.gid().guid();
+        let expected = self
+            .shared
+            .transport
+            .address(Gid::new(first.prefix(), guid));
+        if guid.0 == 0 || address != expected {
             return Err(EINVAL);
         }
         let broadcast: HardwareAddress = device.broadcast()?;
         device.set_addresses(address.as_bytes(), broadcast.as_bytes())?;
         let guid = (guid != first.guid()).then_some(guid);
-        self.shared.wishes.lock().guid = guid;
-        self.kin.for_each_child(|child| {
-            child.wishes.lock().guid = guid;
+        self.shared.admin_state.lock().guid = guid;
+        self.kind.for_each_child(|child| {
+            child.admin_state.lock().guid = guid;
             child.control.schedule();
         });
-        self.settings.settle();
+        self.settings.flush_control();
         Ok(())
     }
 
+    #[doc(alias = "ipoib_set_mcast_list")]
     fn set_multicast(&self, addresses: Addresses<'_>) -> Result {
-        let (mut groups, broadcast) = (KVVec::new(), self.shared.wishes.lock().broadcast);
+        let mut groups = KVVec::new();
+        let broadcast = self.shared.admin_state.lock().broadcast;
         let addresses = addresses.filter_map(|bytes| HardwareAddress::ref_from_bytes(bytes).ok());
         for group in addresses.filter_map(|address| address.ip_group(broadcast)) {
             groups.push(group, GFP_KERNEL)?;
         }
-        self.shared.wishes.lock().groups = Some(groups);
+        self.shared.admin_state.lock().groups = Some(groups);
         self.shared.control.schedule();
         Ok(())
     }
 
+    #[doc(alias = "ipoib_timeout")]
     fn transmit_timed_out(&self) {
         self.shared.raise(&self.shared.alarms.stuck);
     }
@@ -193,7 +203,7 @@ impl ethtool::Operations for Admin {
     }
 
     fn coalescing(&self) -> Coalescing {
-        let CqModeration { count, period_us } = self.shared.wishes.lock().moderation;
+        let CqModeration { count, period_us } = self.shared.admin_state.lock().moderation;
         Coalescing {
             frames: count,
             usecs: period_us,
@@ -210,7 +220,7 @@ impl ethtool::Operations for Admin {
             period_us: wanted.usecs,
         };
         moderate(&self.shared.transport.recv_cq, moderation)?;
-        self.shared.wishes.lock().moderation = moderation;
+        self.shared.admin_state.lock().moderation = moderation;
         self.shared.control.schedule();
         Ok(())
     }
@@ -255,19 +265,20 @@ impl link::Operations for Admin {
         self.settings.change(device, read_options(given)?)
     }
 
+    #[doc(alias = "ipoib_new_child_link")]
     fn add_child(
         &self,
         device: &Registered,
         child: Blank,
         given: &dyn Fn(u16) -> Option<u16>,
     ) -> Result<(), Refusal> {
-        let Kin::Parent(family) = &self.kin else {
+        let InterfaceKind::Parent(children) = &self.kind else {
             return Err(Refusal::new(EINVAL, c"A child can have no children"));
         };
-        let pkey = family::partition(given(attribute::PKEY).unwrap_or(self.shared.pkey().0))?;
+        let pkey = children::partition(given(attribute::PKEY).unwrap_or(self.shared.pkey().0))?;
         let options = read_options(given)?;
         options.check(&self.shared)?;
-        Ok(family.adopt(device.rtnl(), &self.shared, child, pkey, options)?)
+        Ok(children.add_by_netlink(device.rtnl(), &self.shared, child, pkey, options)?)
     }
 
     fn on_name(&self, name: Option<&CStr>) {
@@ -275,8 +286,8 @@ impl link::Operations for Admin {
     }
 
     fn on_delete(&self) {
-        if let Kin::Child { undertaker, .. } = &self.kin {
-            undertaker.schedule();
+        if let InterfaceKind::Child { cleanup, .. } = &self.kind {
+            cleanup.schedule();
         }
     }
 }

@@ -2,8 +2,8 @@
 
 //! The worker that owns an interface's state.
 //!
-//! Each run reads the facts afresh, and moves the interface towards the [`Level`] that they ask
-//! for. It waits for the card, but never for the subnet manager, and never takes RTNL.
+//! Each run reads the [`Conditions`] afresh, and moves the interface towards the [`Level`] that
+//! they ask for. It waits for the card, but never for the subnet manager, and never takes RTNL.
 
 use crate::{
     listing::Listing,
@@ -26,12 +26,12 @@ mod group;
 mod groups;
 mod member;
 mod paths;
-pub(crate) mod plan;
 mod senders;
+pub(crate) mod state;
 
 use member::Member;
-pub(crate) use plan::Identity;
-use plan::{Facts, Level, Step};
+pub(crate) use state::Identity;
+use state::{Conditions, Level, Step};
 
 /// How long after a failure the worker tries again, and the least time between two restarts.
 const RETRY: Delta = Delta::from_secs(1);
@@ -141,12 +141,12 @@ impl Control {
 
     fn advance(&mut self) {
         let shared = self.context.shared.clone();
-        let facts = self.read_facts();
-        let outcome = facts.and_then(|facts| self.converge(facts.goal()));
+        let conditions = self.read_conditions();
+        let outcome = conditions.and_then(|conditions| self.converge(conditions.goal()));
 
         let mut status = shared.status.lock();
         let reached = Status {
-            identity: facts.map_or(status.identity, |facts| facts.identity),
+            identity: conditions.map_or(status.identity, |conditions| conditions.identity),
             link: self.member.as_ref().and_then(Member::link_mtu),
         };
         if core::mem::replace(&mut *status, reached) != reached {
@@ -162,28 +162,29 @@ impl Control {
         }
     }
 
-    fn read_facts(&mut self) -> Result<Facts> {
+    fn read_conditions(&mut self) -> Result<Conditions> {
         let shared = &self.context.shared;
-        let mut wishes = shared.wishes.lock();
-        if let Some(groups) = wishes.groups.take() {
+        let mut admin_state = shared.admin_state.lock();
+        if let Some(groups) = admin_state.groups.take() {
             self.groups = groups;
             self.member.iter_mut().for_each(Member::groups_have_changed);
         }
         self.card_works &= !shared.alarms.fatal.take();
 
         let port = shared.port()?;
-        Ok(Facts {
-            is_up: wishes.is_up,
+        Ok(Conditions {
+            is_up: admin_state.is_up,
             card_works: self.card_works,
             port_is_active: matches!(
                 port.attr().state,
                 PortState::Active | PortState::ActiveDefer
             ),
-            identity: Identity::of(port, &wishes, shared.partition)?,
+            identity: Identity::of(port, &admin_state, shared.partition)?,
         })
     }
 
     /// A failure has been logged where it arose, and leaves a state from which to try again.
+    #[doc(alias = "__ipoib_ib_dev_flush")]
     fn converge(&mut self, goal: Level) -> Result {
         let now = self.context.shared.now();
         if self.context.shared.alarms.stuck.take() && self.started.is_some() {
@@ -233,10 +234,12 @@ impl Control {
         Ok(())
     }
 
+    #[doc(alias = "ipoib_ib_dev_open")]
     fn start(&mut self, identity: Identity) -> Result {
         let shared = &self.context.shared;
         // The broadcast group will bring the Q_Key.
-        let (pkey_index, qkey) = (identity.pkey_index.ok_or(ENOENT)?, Qkey::default());
+        let qkey = Qkey::default();
+        let pkey_index = identity.pkey_index.ok_or(ENOENT)?;
         shared
             .transport
             .qp
@@ -254,6 +257,7 @@ impl Control {
     }
 
     /// If the reset fails the QP keeps its buffers, and the next start fails and comes back here.
+    #[doc(alias = "ipoib_ib_dev_stop")]
     fn stop(&mut self) {
         self.started = None;
         *self.receiver.disable() = None;

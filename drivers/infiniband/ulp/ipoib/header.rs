@@ -22,12 +22,15 @@ pub(crate) mod protocol {
 pub(crate) const GRH_LEN: usize = 40;
 
 /// The part of a [`LinkHeader`] that only the host sees.
+#[doc(alias = "IPOIB_PSEUDO_LEN")]
 pub(crate) const ADDRESS_LEN: usize = size_of::<HardwareAddress>();
 
 /// The part of a [`LinkHeader`] that goes on the wire.
+#[doc(alias = "IPOIB_ENCAP_LEN")]
 pub(crate) const WIRE_LEN: usize = size_of::<LinkHeader>() - ADDRESS_LEN;
 
 /// The link header, as the stack and packet sockets know it.
+#[doc(alias("ipoib_header", "ipoib_pseudo_header"))]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(crate) struct LinkHeader {
@@ -73,16 +76,17 @@ fn is_neighbour_discovery(ipv6: &[u8]) -> bool {
         && matches!(ipv6.get(ICMP_TYPE), Some(&(SOLICITATION | ADVERTISEMENT)))
 }
 
-/// What each end tells the other when they connect.
+/// The private data of a REQ and a REP in connected mode.
+#[doc(alias = "ipoib_cm_data")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct Greeting {
+pub(crate) struct CmData {
     datagram_qpn: U32,
-    /// The longest message that it receives.
+    /// The longest message that the sender receives.
     capacity: U32,
 }
 
-impl Greeting {
+impl CmData {
     pub(crate) fn new(datagram_qpn: Qpn, mtu: u32) -> Self {
         Self {
             datagram_qpn: datagram_qpn.get().into(),
@@ -92,9 +96,8 @@ impl Greeting {
 
     /// The MTU that a peer's private data names, unless that leaves no room for IP.
     pub(crate) fn mtu(private_data: &[u8]) -> Option<u32> {
-        let (greeting, _) = Self::ref_from_prefix(private_data).ok()?;
-        greeting
-            .capacity
+        let (data, _) = Self::ref_from_prefix(private_data).ok()?;
+        data.capacity
             .get()
             .checked_sub(WIRE_LEN as u32)
             .filter(|&mtu| mtu > 0)
@@ -106,6 +109,7 @@ impl Greeting {
 }
 
 /// The service at which the interface with this datagram QP accepts connections.
+#[doc(alias = "IPOIB_CM_IETF_ID")]
 pub(crate) fn service_id(datagram_qpn: Qpn) -> u64 {
     (1 << 60) | u64::from(datagram_qpn.get())
 }

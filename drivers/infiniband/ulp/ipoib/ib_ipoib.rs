@@ -2,18 +2,18 @@
 
 //! IP over InfiniBand, in datagram mode (RFC 4391) and connected mode (RFC 4755).
 //!
-//! Each port has an [`interface`], which heads a [`family`] of more. Packets pass through
+//! Each port has a parent [`interface`], which may have [`children`]. Packets pass through
 //! [`transmit`] and [`receive`], which never wait. Whatever must is left to the interface's
 //! [`control`] worker, and whatever needs RTNL to [`publish`]. The administrator comes in through
 //! [`admin`].
 //!
-//! Lock order: RTNL, a family, waiting for the control worker, the mutexes of [`shared::Shared`] or
-//! the verbs', the transmit queue, a CQ.
+//! Lock order: RTNL, a parent's list of children, waiting for the control worker, the mutexes of
+//! [`shared::Shared`] or the verbs', the transmit queue, a CQ.
 
 #![deny(unsafe_code)]
 
 use admin::Admin;
-use family::Head;
+use children::Parent;
 use ib_core::{client, device::Device};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
@@ -23,8 +23,8 @@ use kernel_ext::{
 
 mod address;
 mod admin;
+mod children;
 mod control;
-mod family;
 mod header;
 mod interface;
 mod listing;
@@ -78,7 +78,7 @@ struct Driver {
 impl client::Client for Driver {
     const NAME: &'static CStr = c"ipoib";
 
-    type Data = KVec<Head>;
+    type Data = KVec<Parent>;
 
     /// A port that fails costs only itself its interface.
     fn add(&self, device: &Arc<Device>) -> Result<Self::Data> {
@@ -90,7 +90,7 @@ impl client::Client for Driver {
 
         let mut interfaces = KVec::new();
         for port in device.ports() {
-            match Head::new(self, device, port) {
+            match Parent::new(self, device, port) {
                 Ok(interface) => interfaces.push(interface, GFP_KERNEL)?,
                 Err(error) => dev_warn!(
                     device.parent(),

@@ -5,14 +5,14 @@
 use crate::{
     address::{broadcast_group, HardwareAddress},
     admin::{debugfs::Files, Admin, Mode, Options, Settings},
+    children::InterfaceKind,
     control::{Control, Identity},
-    family::Kin,
     header::InfiniBand,
     listing::Listing,
     mtu::{self, MtuPolicy},
     publish::publish,
     receive::Receiver,
-    shared::{Shared, Status, Wishes},
+    shared::{AdminState, Shared, Status},
     transmit::{SendCompletions, Transmitter},
     transport::Transport,
     Driver,
@@ -39,11 +39,11 @@ use kernel_ext::{
 const TRANSMIT_TIMEOUT: Delta = Delta::from_secs(10);
 
 /// What an interface is to be.
-pub(crate) struct Plan<'a> {
+pub(crate) struct InterfaceConfig<'a> {
     pub(crate) blank: Blank,
     pub(crate) device: &'a Arc<Device>,
     pub(crate) port: &'a Port,
-    pub(crate) kin: Kin,
+    pub(crate) kind: InterfaceKind,
     pub(crate) options: Options,
 }
 
@@ -60,24 +60,23 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    pub(crate) fn new(rtnl: &Rtnl, driver: &Driver, plan: Plan<'_>) -> Result<Self> {
-        let Plan {
+    pub(crate) fn new(rtnl: &Rtnl, driver: &Driver, config: InterfaceConfig<'_>) -> Result<Self> {
+        let InterfaceConfig {
             blank,
             device,
             port,
-            kin,
+            kind,
             options,
-        } = plan;
+        } = config;
         // Closing waits for the control worker under RTNL, so it cannot queue behind the publisher.
-        let (own_queue, rtnl_queue) = (
-            OrderedQueue::for_reclaim(c"ipoib")?,
-            OrderedQueue::new(c"ipoib_rtnl")?,
-        );
+        let own_queue = OrderedQueue::for_reclaim(c"ipoib")?;
+        let rtnl_queue = OrderedQueue::new(c"ipoib_rtnl")?;
         let mut control = new_worker!(&own_queue, "ipoib::control")?;
         let mut reaper = new_worker!(&own_queue, "ipoib::reaper")?;
         let mut publisher = new_worker!(&rtnl_queue, "ipoib::publisher")?;
 
-        let (send_slot, recv_slot) = (Slot::new()?, Slot::new()?);
+        let send_slot = Slot::new()?;
+        let recv_slot = Slot::new()?;
         let transport = Transport::new(
             device,
             port.number(),
@@ -88,7 +87,7 @@ impl Interface {
             blank,
             transport,
             port,
-            &kin,
+            &kind,
             options,
             control.trigger().clone(),
         )?;
@@ -126,13 +125,13 @@ impl Interface {
         let files = Files::new(driver.debugfs.clone())?;
         let published = shared.clone();
         publisher.load(move || publish(&published))?;
-        let (parent, home) = match &kin {
-            Kin::Parent(_) => (None, Some(device.namespace()?)),
-            Kin::Child { parent, .. } => (Some(parent.netdev.clone()), None),
+        let (parent, home) = match &kind {
+            InterfaceKind::Parent(_) => (None, Some(device.namespace()?)),
+            InterfaceKind::Child { parent, .. } => (Some(parent.netdev.clone()), None),
         };
 
         // Neither the registration nor the publisher can be dropped under RTNL, so they come last.
-        let admin = Admin::new(settings.clone(), kin, files);
+        let admin = Admin::new(settings.clone(), kind, files);
         let registration =
             Registration::new(rtnl, &driver.kind, parent, home.as_ref(), queue, admin)?;
         publisher.enable();
@@ -150,7 +149,7 @@ impl Interface {
         &self.settings.shared
     }
 
-    /// Gives it its files in sysfs.
+    /// Gives the interface its files in sysfs.
     pub(crate) fn show(&self, rtnl: &Rtnl, files: Directory) -> Result {
         self.registration.show(rtnl, files)
     }
@@ -159,26 +158,28 @@ impl Interface {
         blank: Blank,
         transport: Transport,
         port: &Port,
-        kin: &Kin,
+        kind: &InterfaceKind,
         options: Options,
         control: Trigger,
     ) -> Result<Arc<Shared>> {
-        let (guid, partition) = match kin {
-            Kin::Parent(_) => (None, None),
-            Kin::Child { parent, pkey, .. } => (parent.wishes.lock().guid, Some(*pkey)),
+        let (guid, partition) = match kind {
+            InterfaceKind::Parent(_) => (None, None),
+            InterfaceKind::Child { parent, pkey, .. } => {
+                (parent.admin_state.lock().guid, Some(*pkey))
+            }
         };
         // Network managers make addresses up, so one counts only if the port has its GUID.
         let prefix = port.gid(0)?.prefix();
         let given = HardwareAddress::given(blank.address())
             .map(|address| address.gid().guid())
             .filter(|&guid| guid.0 != 0 && port.find_gid(Gid::new(prefix, guid)).is_ok());
-        let wishes = Wishes {
+        let admin_state = AdminState {
             guid: given.or(guid),
             broadcast: HardwareAddress::given(blank.broadcast())
                 .map_or(broadcast_group(Pkey::DEFAULT), |address| address.gid()),
-            ..Wishes::default()
+            ..AdminState::default()
         };
-        let identity = Identity::of(port, &wishes, partition)?;
+        let identity = Identity::of(port, &admin_state, partition)?;
         let mut mtu = MtuPolicy::new(port.attr().max_mtu);
         let is_connected = options.mode == Some(Mode::Connected);
         if is_connected {
@@ -199,7 +200,6 @@ impl Interface {
             },
         )?;
 
-        let link = None;
         let shared = pin_init!(Shared {
             transport,
             port: port.number(),
@@ -210,8 +210,8 @@ impl Interface {
             received_on_connections: Default::default(),
             is_connected: Atomic::new(is_connected),
             umcast: Atomic::new(options.umcast == Some(true)),
-            wishes <- new_mutex!(wishes, "ipoib::wishes"),
-            status <- new_mutex!(Status { identity, link }, "ipoib::status"),
+            admin_state <- new_mutex!(admin_state, "ipoib::admin_state"),
+            status <- new_mutex!(Status { identity, link: None }, "ipoib::status"),
             pkey: Atomic::new(identity.pkey.0.into()),
             mtu <- new_mutex!(mtu, "ipoib::mtu"),
             listing <- new_mutex!(Ok(Listing::default()), "ipoib::listing"),

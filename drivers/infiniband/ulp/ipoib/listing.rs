@@ -20,13 +20,19 @@ pub(crate) struct Path {
 impl Path {
     pub(crate) fn of(attr: &AhAttr) -> Self {
         let LinkAddress::InfiniBand { dlid, .. } = attr.link;
-        let (sl, rate) = (attr.sl, attr.static_rate);
-        Self { dlid, sl, rate }
+        Self {
+            dlid,
+            sl: attr.sl,
+            rate: attr.static_rate,
+        }
     }
 
     pub(crate) fn of_record(PathRecord::InfiniBand(path): &PathRecord) -> Self {
-        let (dlid, sl, rate) = (path.dlid, path.sl, path.rate);
-        Self { dlid, sl, rate }
+        Self {
+            dlid: path.dlid,
+            sl: path.sl,
+            rate: path.rate,
+        }
     }
 }
 
@@ -50,11 +56,13 @@ impl Listing {
     /// Datagrams and connections each have a path. A port is listed once, with one that was found.
     pub(crate) fn add_path(&mut self, gid: Gid, path: Option<Path>) -> Result {
         let path = self.paths.get(&gid).copied().flatten().or(path);
-        (self.paths.try_create_and_insert(gid, path, GFP_KERNEL)).map(drop)
+        self.paths.try_create_and_insert(gid, path, GFP_KERNEL)?;
+        Ok(())
     }
 
     pub(crate) fn add_group(&mut self, mgid: Gid, group: Group) -> Result {
-        (self.groups.try_create_and_insert(mgid, group, GFP_KERNEL)).map(drop)
+        self.groups.try_create_and_insert(mgid, group, GFP_KERNEL)?;
+        Ok(())
     }
 
     pub(crate) fn print_paths(&self, out: &SeqFile) {

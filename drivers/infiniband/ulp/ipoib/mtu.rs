@@ -11,9 +11,11 @@ use kernel::prelude::*;
 const SMALLEST: u32 = 72;
 
 /// The most that any IPoIB interface can have, which is what `ip` shows as its maximum.
+#[doc(alias = "IPOIB_CM_MTU")]
 pub(crate) const LARGEST: u32 = 65520;
 
 /// What is left of an InfiniBand MTU for IP.
+#[doc(alias = "IPOIB_UD_MTU")]
 pub(crate) fn for_ip(mtu: Mtu) -> u32 {
     mtu.bytes() - WIRE_LEN as u32
 }
@@ -21,8 +23,11 @@ pub(crate) fn for_ip(mtu: Mtu) -> u32 {
 #[derive(Clone, Copy)]
 pub(crate) struct MtuPolicy {
     port: u32,
-    /// The port's until the broadcast group is known.
+    /// The broadcast group's MTU, or the port's until that is known.
+    #[doc(alias = "mcast_mtu")]
     group: u32,
+    /// What the administrator has set in datagram mode, unless it is the group's.
+    #[doc(alias = "admin_mtu")]
     limit: Option<u32>,
     /// In connected mode, the MTU and the largest that it can be.
     connected: Option<(u32, u32)>,
@@ -59,7 +64,8 @@ impl MtuPolicy {
         self.group = for_ip(mtu).min(self.port);
     }
 
-    /// Takes the administrator's wish. To ask for the group's MTU is to follow the group again.
+    /// Takes the administrator's MTU. To ask for the group's MTU is to follow the group again.
+    #[doc(alias = "ipoib_change_mtu")]
     pub(crate) fn request(&mut self, mtu: u32) -> Result {
         match &mut self.connected {
             Some((present, largest)) if mtu <= *largest => *present = mtu,

@@ -17,7 +17,10 @@ const MIN_RECV_DEPTH: i32 = 2;
 
 /// The depth of a queue that was asked to have `wanted`.
 pub(crate) fn depth(wanted: i32, least: i32) -> u32 {
-    (wanted.clamp(least, MAX_DEPTH).unsigned_abs()).next_power_of_two()
+    wanted
+        .clamp(least, MAX_DEPTH)
+        .unsigned_abs()
+        .next_power_of_two()
 }
 
 pub(crate) fn send_depth() -> u32 {

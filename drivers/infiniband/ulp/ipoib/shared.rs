@@ -20,7 +20,8 @@ use kernel_ext::{
     workqueue::Trigger,
 };
 
-/// The mutexes are leaves.
+/// An interface's shared state. The mutexes are leaves.
+#[doc(alias = "ipoib_dev_priv")]
 #[pin_data]
 pub(crate) struct Shared {
     pub(crate) transport: Transport,
@@ -31,12 +32,13 @@ pub(crate) struct Shared {
     pub(crate) sent: SendCounters,
     pub(crate) received: RecvCounters,
     pub(crate) received_on_connections: RecvCounters,
-    /// Whether it is in connected mode. Changed only under RTNL.
+    /// Whether the interface is in connected mode. Changed only under RTNL.
+    #[doc(alias = "IPOIB_FLAG_ADMIN_CM")]
     pub(crate) is_connected: Atomic<bool>,
     /// Whether to leave alone the groups that programs have joined themselves.
     pub(crate) umcast: Atomic<bool>,
     #[pin]
-    pub(crate) wishes: Mutex<Wishes>,
+    pub(crate) admin_state: Mutex<AdminState>,
     #[pin]
     pub(crate) status: Mutex<Status>,
     /// The P_Key in `status`, for readers that cannot sleep.
@@ -54,7 +56,8 @@ pub(crate) struct Shared {
 
 /// What the administrator has asked for.
 #[derive(Default)]
-pub(crate) struct Wishes {
+pub(crate) struct AdminState {
+    #[doc(alias = "IPOIB_FLAG_ADMIN_UP")]
     pub(crate) is_up: bool,
     /// Which of the port's GUIDs to use, if not the first.
     pub(crate) guid: Option<Guid>,
@@ -62,7 +65,7 @@ pub(crate) struct Wishes {
     pub(crate) broadcast: Gid,
     /// The groups to receive, if they have changed since the control worker took them.
     pub(crate) groups: Option<KVVec<Gid>>,
-    /// That of the CQs for receives.
+    /// The moderation of the CQs for receives.
     pub(crate) moderation: CqModeration,
 }
 
@@ -163,7 +166,7 @@ impl Shared {
         }
     }
 
-    /// The same for a group.
+    /// Logs a step in joining or leaving a group, if the administrator wants that.
     pub(crate) fn trace_group(&self, message: fmt::Arguments<'_>) {
         if params::mcast_debug_level.value() > 0 {
             self.netdev.debug(message);

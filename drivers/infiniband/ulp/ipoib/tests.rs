@@ -6,8 +6,8 @@ use ib_wire::{Gid, Guid};
 
 mod destinations;
 mod formats;
-mod plan;
 mod settings;
+mod state;
 
 /// The GID of some port.
 fn peer(number: u64) -> Gid {

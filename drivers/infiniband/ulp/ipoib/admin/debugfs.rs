@@ -59,7 +59,7 @@ impl Files {
         File::new(&self.directory, name, move |out| {
             let shared = &settings.shared;
             shared.raise(&shared.alarms.listing_wanted);
-            settings.settle();
+            settings.flush_control();
             let listing = shared.listing.lock();
             print(listing.as_ref().map_err(|&error| error)?, out);
             Ok(())

@@ -27,7 +27,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// Whether they can be had on the port of `shared`.
+    /// Whether the options can be had on the port of `shared`.
     pub(crate) fn check(&self, shared: &Shared) -> Result<(), Refusal> {
         if self.mode == Some(Mode::Connected) && shared.transport.connected_mtu().is_none() {
             return Err(Refusal::new(EINVAL, c"The card cannot have connected mode"));
@@ -36,15 +36,16 @@ impl Options {
     }
 }
 
-/// Dropping it ends the interface's control worker.
+/// The means to change an interface's settings. Dropping it ends the control worker.
 pub(crate) struct Settings {
     pub(crate) shared: Arc<Shared>,
     pub(crate) control: Worker,
 }
 
 impl Settings {
-    /// Waits until the control worker has acted on the wishes, as far as the card alone decides.
-    pub(crate) fn settle(&self) {
+    /// Waits until the control worker has acted on the administrator's state, as far as the card
+    /// alone decides.
+    pub(crate) fn flush_control(&self) {
         self.control.run_and_wait();
     }
 
@@ -69,6 +70,7 @@ impl Settings {
         Ok(())
     }
 
+    #[doc(alias = "ipoib_set_mode")]
     fn enter(&self, device: &Registered, mode: Mode) -> Result {
         let shared = &self.shared;
         let before = *shared.mtu.lock();
@@ -87,7 +89,7 @@ impl Settings {
             .inspect_err(|_| *shared.mtu.lock() = before)?;
         shared.is_connected.store(mode == Mode::Connected, Relaxed);
         device.update_features();
-        self.settle();
+        self.flush_control();
         Ok(())
     }
 }

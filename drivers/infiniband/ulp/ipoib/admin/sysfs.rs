@@ -3,7 +3,7 @@
 //! IPoIB's own files in an interface's sysfs directory.
 
 use super::{Mode, Options, Settings};
-use crate::{family::Family, shared::Shared};
+use crate::{children::Children, shared::Shared};
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
@@ -15,22 +15,23 @@ use kernel_ext::{
     sysfs::Directory,
 };
 
-/// Those of a port's own interface.
-pub(crate) fn of_parent(settings: &Arc<Settings>, family: &Arc<Family>) -> Result<Directory> {
+/// The files of a port's own interface.
+pub(crate) fn of_parent(settings: &Arc<Settings>, children: &Arc<Children>) -> Result<Directory> {
     let mut files = with_settings(new_directory!(), settings)?;
-    let (children, parent) = (family.clone(), settings.shared.clone());
+    let for_create = children.clone();
+    let parent = settings.shared.clone();
     files.write_only(fmt!("create_child"), move |text| {
-        children.create(&parent, read_pkey(text)?)
+        for_create.create(&parent, read_pkey(text)?)
     })?;
-    let children = family.clone();
+    let for_delete = children.clone();
     files.write_only(fmt!("delete_child"), move |text| {
-        children.delete(read_pkey(text)?)
+        for_delete.delete(read_pkey(text)?)
     })?;
     Ok(files)
 }
 
-/// Those of a child that was made through sysfs. Their lock class differs from the parent's, one of
-/// whose files removes them.
+/// The files of a child that was made through sysfs. Their lock class differs from the parent's,
+/// one of whose files removes them.
 pub(crate) fn of_child(settings: &Arc<Settings>, parent: &Arc<Shared>) -> Result<Directory> {
     let mut files = with_settings(new_directory!(), settings)?;
     let parent = parent.netdev.clone();

@@ -4,7 +4,7 @@
 
 use super::Context;
 use crate::{
-    header::{service_id, Greeting},
+    header::{service_id, CmData},
     receive::connected::{Chain, Inlet},
 };
 use ib_cm::{CmId, Event, Incoming, Listener, QpParam, Request, TransportType};
@@ -33,6 +33,7 @@ pub(super) struct Acceptor {
     mtu: u32,
 }
 
+#[doc(alias = "ipoib_cm_rx")]
 struct Connection {
     qp: Qp<KBox<SendBuffer>, Chain>,
     cm_id: CmId,
@@ -61,7 +62,7 @@ impl Acceptor {
                 shared.warn(fmt!("refusing a connection: {error:?}"));
             }
         }
-        let moderation = shared.wishes.lock().moderation;
+        let moderation = shared.admin_state.lock().moderation;
         self.inlet
             .as_mut()
             .map_or(Ok(()), |inlet| inlet.moderate(moderation))
@@ -117,7 +118,7 @@ impl Acceptor {
         cm_id.watch(shared.control.clone());
         cm_id.accept(
             qp_param,
-            Greeting::new(transport.qp.number(), self.mtu).to_private_data()?,
+            CmData::new(transport.qp.number(), self.mtu).to_private_data()?,
         )?;
         let connection = Connection { qp, cm_id, peer };
         Ok(self.connections.push(connection, GFP_KERNEL)?)

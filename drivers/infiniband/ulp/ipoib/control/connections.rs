@@ -5,20 +5,20 @@
 //! An interface accepts connections in either mode, as its address says, and asks for them only in
 //! connected mode.
 
-use super::{acceptor::Acceptor, paths::Origin, senders::Senders, Context};
+use super::{acceptor::Acceptor, paths::PathSource, senders::Senders, Context};
 use crate::listing::Listing;
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
 pub(super) struct Connections {
-    origin: Origin,
+    source: PathSource,
     acceptor: Option<Acceptor>,
     senders: Option<Senders>,
 }
 
 impl Connections {
-    pub(super) fn new(origin: Origin) -> Self {
+    pub(super) fn new(source: PathSource) -> Self {
         Self {
-            origin,
+            source,
             acceptor: None,
             senders: None,
         }
@@ -31,14 +31,14 @@ impl Connections {
             return Ok(());
         };
         if shared.is_connected.load(Relaxed) {
-            let start = || Senders::start(context, self.origin, mtu);
+            let start = || Senders::start(context, self.source, mtu);
             self.senders.get_or_insert_with(start).update(context);
         } else if let Some(senders) = self.senders.take() {
             senders.stop(context);
         }
         let acceptor = match &mut self.acceptor {
             Some(acceptor) => acceptor,
-            none => none.insert(Acceptor::new(context, self.origin.identity.pkey, mtu)?),
+            none => none.insert(Acceptor::new(context, self.source.identity.pkey, mtu)?),
         };
         acceptor.update(context)
     }
@@ -50,12 +50,14 @@ impl Connections {
             .for_each(|senders| senders.on_reroute(context));
     }
 
-    /// Lists the paths of those that it has asked for.
+    /// Lists the paths of the connections that this end has asked for.
     pub(super) fn list(&self, listing: &mut Listing) -> Result {
-        (self.senders.iter()).try_for_each(|senders| senders.list(listing))
+        self.senders
+            .iter()
+            .try_for_each(|senders| senders.list(listing))
     }
 
-    /// Ends those that are idle.
+    /// Ends the connections that are idle.
     pub(super) fn sweep(&mut self, context: &Context) {
         self.senders
             .iter_mut()

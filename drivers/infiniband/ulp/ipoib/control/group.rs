@@ -3,7 +3,7 @@
 //! One multicast group: its membership, the QP's attachment to it, and the route to it.
 
 use super::{
-    plan::{is_silence, record_to_use},
+    state::{is_transient, record_to_use},
     Context,
 };
 use crate::{
@@ -28,17 +28,18 @@ pub(super) enum Role {
 }
 
 /// The core repeats the join when it fails, and when the subnet manager changes.
+#[doc(alias = "ipoib_mcast")]
 pub(super) struct Group {
     mgid: Gid,
     membership: Membership,
     role: Role,
     created: Jiffies,
-    /// The broadcast group's, which must exist before it is joined.
+    /// Set for the broadcast group, which must exist before it is joined.
     partition: Option<Pkey>,
     /// What the group is used by. A listener's QP is attached for as long as there is one.
     record: Option<McMemberRecord>,
-    /// Why it cannot be used, which has been logged.
-    trouble: Option<Error>,
+    /// Why the group cannot be used, which has been logged.
+    last_error: Option<Error>,
     /// Whether the table of destinations waits for an answer.
     is_route_owed: bool,
 }
@@ -78,7 +79,7 @@ impl Group {
             created: jiffies(),
             partition: params.is_none().then_some(pkey),
             record: None,
-            trouble: None,
+            last_error: None,
             is_route_owed: false,
         })
     }
@@ -91,7 +92,7 @@ impl Group {
         self.role == Role::Listener
     }
 
-    /// Whether it is being joined in this `role`, with no answer yet.
+    /// Whether the group is being joined in this `role`, with no answer yet.
     pub(super) fn is_joining_as(&self, role: Role) -> bool {
         self.role == role && self.record.is_none()
     }
@@ -99,7 +100,9 @@ impl Group {
     pub(super) fn list(&self, context: &Context, listing: &mut Listing) -> Result {
         let group = listing::Group {
             created: self.created,
-            held: (context.queue).with(|transmitter, _| transmitter.routes().held_for(self.mgid)),
+            held: context
+                .queue
+                .with(|transmitter, _| transmitter.routes().held_for(self.mgid)),
             is_joined: self.record.is_some(),
             is_send_only: !self.is_listener(),
         };
@@ -113,11 +116,11 @@ impl Group {
 
     /// Whether a try to use the group has failed, and none has succeeded since.
     pub(super) fn has_failed(&self) -> bool {
-        self.trouble.is_some()
+        self.last_error.is_some()
     }
 
     /// Catches up with the join. Fails if the card has refused the group.
-    pub(super) fn follow(&mut self, context: &Context) -> Result {
+    pub(super) fn poll(&mut self, context: &Context) -> Result {
         let status = self.membership.status();
         let wanted = record_to_use(self.record, status);
         let route =
@@ -134,27 +137,31 @@ impl Group {
                         .qp
                         .attach_multicast(self.mgid, record.mlid);
                     attached.inspect_err(|&error| {
-                        self.note(context, fmt!("the card cannot receive"), error)
+                        self.log_error(context, fmt!("the card cannot receive"), error)
                     })?;
                 }
-                (self.record, self.trouble) = (Some(record), None);
-                let (group, mlid) = (Shown(self.mgid), record.mlid.0);
-                (context.shared).trace_group(fmt!("joined {group} at LID {mlid:#06x}"));
+                self.record = Some(record);
+                self.last_error = None;
+                let group = Shown(self.mgid);
+                let mlid = record.mlid.0;
+                context
+                    .shared
+                    .trace_group(fmt!("joined {group} at LID {mlid:#06x}"));
             }
-            (None, JoinStatus::Failed(error)) if is_silence(error) => {
-                self.note(
+            (None, JoinStatus::Failed(error)) if is_transient(error) => {
+                self.log_error(
                     context,
                     fmt!("the subnet manager does not answer the join of"),
                     error,
                 );
             }
             (None, JoinStatus::Failed(error)) => match self.partition {
-                Some(Pkey(pkey)) => self.note(
+                Some(Pkey(pkey)) => self.log_error(
                     context,
                     fmt!("no carrier: partition {pkey:#06x} has no IPoIB group: cannot join"),
                     error,
                 ),
-                None => self.note(
+                None => self.log_error(
                     context,
                     fmt!("the subnet manager refuses the join of"),
                     error,
@@ -166,8 +173,8 @@ impl Group {
     }
 
     /// Logs each cause once. A group that is only sent to fails as quietly as it would on Ethernet.
-    fn note(&mut self, context: &Context, what: fmt::Arguments<'_>, error: Error) {
-        if self.trouble.replace(error) != Some(error) && self.is_listener() {
+    fn log_error(&mut self, context: &Context, what: fmt::Arguments<'_>, error: Error) {
+        if self.last_error.replace(error) != Some(error) && self.is_listener() {
             let group = Shown(self.mgid);
             context
                 .shared
@@ -223,7 +230,9 @@ impl Group {
     }
 
     pub(super) fn leave(mut self, context: &Context) {
-        (context.shared).trace_group(fmt!("leaving {}", Shown(self.mgid)));
+        context
+            .shared
+            .trace_group(fmt!("leaving {}", Shown(self.mgid)));
         self.stop_using(context);
         if self.is_route_owed {
             context

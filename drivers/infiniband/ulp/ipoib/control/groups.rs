@@ -48,8 +48,10 @@ impl Groups {
     }
 
     /// Listens to `wanted`, and to no others. After a failure it is to be called again.
+    #[doc(alias = "ipoib_mcast_restart_task")]
     pub(super) fn listen_to(&mut self, context: &Context, wanted: &[Gid]) -> Result {
-        let (shared, mut set) = (&context.shared, RBTree::new());
+        let shared = &context.shared;
+        let mut set = RBTree::new();
         for &group in wanted {
             set.try_create_and_insert(in_partition(group, self.pkey), (), GFP_KERNEL)?;
         }
@@ -81,7 +83,7 @@ impl Groups {
         Ok(())
     }
 
-    /// How many more requests of `class` it can take now.
+    /// How many more requests of `class` can be taken now.
     pub(super) fn room_for(&self, class: Class) -> usize {
         let is_joining = |group: &&Group| group.is_joining_as(Role::Sender(class));
         max_joins(class).saturating_sub(self.joined.values().filter(is_joining).count())
@@ -107,7 +109,7 @@ impl Groups {
     pub(super) fn update(&mut self, context: &Context) -> Result {
         let mut outcome = Ok(());
         for group in self.joined.values_mut() {
-            outcome = outcome.and(group.follow(context));
+            outcome = outcome.and(group.poll(context));
             group.serve_route(context);
         }
         // The next packet tries again, if there is one.
@@ -127,7 +129,9 @@ impl Groups {
     }
 
     pub(super) fn list(&self, context: &Context, listing: &mut Listing) -> Result {
-        (self.joined.values()).try_for_each(|group| group.list(context, listing))
+        self.joined
+            .values()
+            .try_for_each(|group| group.list(context, listing))
     }
 
     pub(super) fn leave_all(mut self, context: &Context) {

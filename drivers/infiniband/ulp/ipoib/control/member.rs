@@ -6,7 +6,7 @@ use super::{
     connections::Connections,
     group::{Group, Role},
     groups::Groups,
-    paths::{self, Origin, Paths},
+    paths::{self, PathSource, Paths},
     Context, Identity,
 };
 use crate::{
@@ -58,7 +58,7 @@ impl Member {
     /// Acts on answers and requests. `wanted` are the groups that the stack listens to.
     pub(super) fn update(&mut self, context: &Context, wanted: &[Gid]) -> Result {
         let Context { shared, queue } = context;
-        let followed = self.broadcast.follow(context);
+        let polled = self.broadcast.poll(context);
         let params = self.broadcast.params();
         if params != self.link.as_ref().map(|link| link.params) {
             self.take_link_down(context);
@@ -67,10 +67,10 @@ impl Member {
             }
         }
         let Some(link) = &mut self.link else {
-            return followed;
+            return polled;
         };
 
-        let mut outcome = followed;
+        let mut outcome = polled;
         if shared.transport.qp.state() == QpState::SendQueueError {
             let resumed = shared
                 .transport
@@ -86,7 +86,7 @@ impl Member {
             outcome = outcome.and(listened);
         }
         if shared.alarms.rerouted.take() {
-            queue.with(|transmitter, _| transmitter.routes().doubt_all());
+            queue.with(|transmitter, _| transmitter.routes().mark_all_stale());
             link.connections.on_reroute(context);
         }
 
@@ -99,12 +99,13 @@ impl Member {
 
     /// Takes the requests for routes to groups. That for broadcast waits for no other.
     fn serve_groups(&mut self, context: &Context) {
-        let (Some(link), broadcast) = (&mut self.link, &mut self.broadcast) else {
+        let Some(link) = &mut self.link else {
             return;
         };
-        let everyone = broadcast.mgid();
+        let broadcast = &mut self.broadcast;
+        let broadcast_mgid = broadcast.mgid();
         if context.queue.with(|transmitter, _| {
-            transmitter.routes()[Class::Discovery].take_request_for(everyone)
+            transmitter.routes()[Class::Discovery].take_request_for(broadcast_mgid)
         }) {
             broadcast.request_route();
         }
@@ -113,7 +114,7 @@ impl Member {
                 link.groups.room_for(class),
                 |transmitter| transmitter.routes()[class].take_request(),
                 |mgid| {
-                    if mgid == everyone {
+                    if mgid == broadcast_mgid {
                         broadcast.request_route();
                     } else {
                         link.groups.request_route(context, class, mgid);
@@ -157,15 +158,15 @@ impl Member {
         context
             .queue
             .with(|transmitter, _| transmitter.set_link(link));
-        let origin = Origin {
+        let source = PathSource {
             identity: self.identity,
             traffic_class: params.traffic_class,
         };
         self.link = Some(UpLink {
             params,
             groups: Groups::new(pkey, broadcast, params),
-            paths: Paths::new(origin),
-            connections: Connections::new(origin),
+            paths: Paths::new(source),
+            connections: Connections::new(source),
         });
         self.is_listening_to_all = false;
         Ok(())

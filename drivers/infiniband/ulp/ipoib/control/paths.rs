@@ -2,7 +2,7 @@
 
 //! The path queries that are under way. Their answers go into the table of destinations.
 
-use super::{plan::is_silence, Context, Identity};
+use super::{state::is_transient, Context, Identity};
 use crate::{
     listing::{Listing, Path},
     transmit::{destinations::Failure, routes::Class},
@@ -20,14 +20,19 @@ pub(super) const MAX_QUERIES: usize = 128;
 
 /// What the link's path queries have in common.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct PathSource {
     pub(super) identity: Identity,
-    /// The broadcast group's.
+    /// The broadcast group's traffic class.
     pub(super) traffic_class: u8,
 }
 
-impl Origin {
-    pub(super) fn ask(&self, Context { shared, .. }: &Context, gid: Gid) -> Result<PathQuery> {
+impl PathSource {
+    #[doc(alias = "path_rec_start")]
+    pub(super) fn query_path(
+        &self,
+        Context { shared, .. }: &Context,
+        gid: Gid,
+    ) -> Result<PathQuery> {
         shared.trace_path(fmt!("asking for the path to {}", Shown(gid)));
         let request = PathRequest {
             sgid: self.identity.gid,
@@ -46,14 +51,14 @@ impl Origin {
 }
 
 pub(super) struct Paths {
-    origin: Origin,
+    source: PathSource,
     queries: KVVec<(Gid, PathQuery)>,
 }
 
 impl Paths {
-    pub(super) fn new(origin: Origin) -> Self {
+    pub(super) fn new(source: PathSource) -> Self {
         Self {
-            origin,
+            source,
             queries: KVVec::new(),
         }
     }
@@ -61,7 +66,7 @@ impl Paths {
     fn start_query(&mut self, context: &Context, gid: Gid) -> Result {
         Ok(self
             .queries
-            .push((gid, self.origin.ask(context, gid)?), GFP_KERNEL)?)
+            .push((gid, self.source.query_path(context, gid)?), GFP_KERNEL)?)
     }
 
     pub(super) fn update(&mut self, context: &Context) {
@@ -69,7 +74,7 @@ impl Paths {
             let Some(path) = query.result() else {
                 return true;
             };
-            answer(context, *gid, path);
+            complete_query(context, *gid, path);
             false
         });
         context.serve_requests(
@@ -77,7 +82,7 @@ impl Paths {
             |transmitter| transmitter.routes()[Class::Peer].take_request(),
             |gid| {
                 if let Err(error) = self.start_query(context, gid) {
-                    answer(context, gid, Err(error));
+                    complete_query(context, gid, Err(error));
                 }
             },
         );
@@ -97,7 +102,8 @@ pub(super) fn list(context: &Context, listing: &mut Listing) -> Result {
     Ok(())
 }
 
-fn answer(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord>) {
+#[doc(alias = "path_rec_completion")]
+fn complete_query(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord>) {
     let ah = path.and_then(|path| {
         let attr = path.to_ah_attr(shared.port()?)?;
         Ah::new(&shared.transport.pd, &attr, GFP_KERNEL)
@@ -106,7 +112,7 @@ fn answer(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord
     shared.trace_path(fmt!("the path to {}: {outcome:?}", Shown(gid)));
     queue.with(|transmitter, queue| match &ah {
         Ok(ah) => transmitter.resolve(queue, gid, ah),
-        Err(error) if is_silence(*error) => transmitter.fail(gid, Failure::Unanswered),
+        Err(error) if is_transient(*error) => transmitter.fail(gid, Failure::Unanswered),
         Err(_) => transmitter.fail(gid, Failure::Unreachable),
     });
 }

@@ -3,13 +3,13 @@
 //! The connections that an interface has asked for, to send on.
 
 use super::{
-    paths::{Origin, MAX_QUERIES},
-    plan::{is_silence, Setback, Tries},
+    paths::{PathSource, MAX_QUERIES},
+    state::{is_transient, Attempts, ConnectFailure},
     Context,
 };
 use crate::{
     address::Peer,
-    header::{service_id, Greeting},
+    header::{service_id, CmData},
     listing::{Listing, Path},
     transmit::{
         connected::Route,
@@ -28,7 +28,7 @@ use kernel_ext::print::Shown;
 
 /// Answers the requests of the transmitter's table of connections.
 pub(super) struct Senders {
-    origin: Origin,
+    source: PathSource,
     /// The largest that this end receives.
     mtu: u32,
     senders: KVVec<Sender>,
@@ -38,28 +38,29 @@ pub(super) struct Senders {
 struct Sender {
     peer: Peer,
     query: Option<PathQuery>,
-    /// The last one found, which is the connection's.
+    /// The last path found, which is the connection's.
     path: Option<PathRecord>,
     connection: Option<Connection>,
-    tries: Tries,
+    attempts: Attempts,
 }
 
+#[doc(alias = "ipoib_cm_tx")]
 struct Connection {
     /// This outlives the table's reference, which is dropped where nothing may sleep.
     qp: Arc<SendQp>,
     cm_id: CmId,
-    /// The peer's, once it has accepted.
+    /// The peer's MTU, once it has accepted.
     mtu: Option<u32>,
 }
 
 impl Senders {
     /// Puts the transmitter in connected mode.
-    pub(super) fn start(context: &Context, origin: Origin, mtu: u32) -> Self {
+    pub(super) fn start(context: &Context, source: PathSource, mtu: u32) -> Self {
         context
             .queue
             .with(|transmitter, _| transmitter.set_connected(true));
         Self {
-            origin,
+            source,
             mtu,
             senders: KVVec::new(),
         }
@@ -71,7 +72,7 @@ impl Senders {
             .with(|transmitter, _| transmitter.set_connected(false));
         self.senders
             .iter_mut()
-            .for_each(|sender| sender.hang_up(context));
+            .for_each(|sender| sender.disconnect(context));
     }
 
     pub(super) fn update(&mut self, context: &Context) {
@@ -81,7 +82,7 @@ impl Senders {
                 sender.query = None;
                 sender.on_path(context, path, self.mtu);
             }
-            sender.follow(context);
+            sender.poll(context);
             queries += usize::from(sender.query.is_some());
         }
         // The table forgets peers between sweeps too, when it is full.
@@ -92,7 +93,7 @@ impl Senders {
             MAX_QUERIES.saturating_sub(queries),
             |transmitter| transmitter.connected().routes.take_request(),
             |peer| match self.sender_for(peer) {
-                Ok(index) => self.senders[index].ask(context, &self.origin, self.mtu),
+                Ok(index) => self.senders[index].query_path(context, &self.source, self.mtu),
                 Err(_) => fall_back(context, peer, false),
             },
         );
@@ -107,7 +108,7 @@ impl Senders {
             query: None,
             path: None,
             connection: None,
-            tries: Tries::default(),
+            attempts: Attempts::default(),
         };
         self.senders.push(sender, GFP_KERNEL)?;
         Ok(self.senders.len() - 1)
@@ -117,15 +118,15 @@ impl Senders {
     pub(super) fn on_reroute(&mut self, context: &Context) {
         context
             .queue
-            .with(|transmitter, _| transmitter.connected().routes.doubt_all());
+            .with(|transmitter, _| transmitter.connected().routes.mark_all_stale());
         for sender in &mut self.senders {
             if sender
                 .connection
                 .as_ref()
                 .is_some_and(|connection| connection.mtu.is_none())
             {
-                sender.hang_up(context);
-                sender.ask(context, &self.origin, self.mtu);
+                sender.disconnect(context);
+                sender.query_path(context, &self.source, self.mtu);
             }
         }
     }
@@ -136,7 +137,7 @@ impl Senders {
         })
     }
 
-    /// Hangs up on the peers that the table has forgotten.
+    /// Disconnects from the peers that the table has forgotten.
     pub(super) fn forget_idle(&mut self, context: &Context) {
         self.senders.retain(|sender| {
             let peer = sender.peer;
@@ -144,7 +145,7 @@ impl Senders {
                 .queue
                 .with(|transmitter, _| transmitter.connected().routes.contains(peer));
             if !is_wanted {
-                sender.hang_up(context);
+                sender.disconnect(context);
             }
             is_wanted
         });
@@ -158,9 +159,9 @@ fn fall_back(context: &Context, peer: Peer, is_lasting: bool) {
 }
 
 impl Sender {
-    fn ask(&mut self, context: &Context, origin: &Origin, mtu: u32) {
-        self.tries.begin(context.shared.now());
-        match origin.ask(context, self.peer.0) {
+    fn query_path(&mut self, context: &Context, source: &PathSource, mtu: u32) {
+        self.attempts.begin(context.shared.now());
+        match source.query_path(context, self.peer.0) {
             Ok(query) => self.query = Some(query),
             Err(error) => self.on_path(context, Err(error), mtu),
         }
@@ -168,14 +169,14 @@ impl Sender {
 
     /// Without a subnet manager, the last path is the best guess.
     fn on_path(&mut self, context: &Context, answer: Result<PathRecord>, mtu: u32) {
-        let is_unanswered = answer.is_err_and(is_silence);
+        let is_unanswered = answer.is_err_and(is_transient);
         let path = if is_unanswered {
             self.path
         } else {
             answer.ok()
         };
         if core::mem::replace(&mut self.path, path) != path {
-            self.hang_up(context);
+            self.disconnect(context);
         }
         let peer = self.peer;
         if self.connection.is_some() && is_unanswered {
@@ -187,23 +188,28 @@ impl Sender {
                     .fail(peer, Failure::Unanswered, now)
             });
         } else if self.connection.is_some() {
-            self.offer_route(context);
+            self.publish_route(context);
         } else {
-            match path.map(|path| Connection::ask(context, peer, &path, mtu)) {
+            match path.map(|path| Connection::connect(context, peer, &path, mtu)) {
                 Some(Ok(connection)) => self.connection = Some(connection),
-                Some(Err(_)) => self.fail(context, Setback::Refused),
-                None => self.fail(context, Setback::Absent),
+                Some(Err(_)) => self.fail(context, ConnectFailure::Refused),
+                None => self.fail(context, ConnectFailure::Unreachable),
             }
         }
     }
 
-    fn fail(&mut self, context: &Context, setback: Setback) {
-        let (shared, gid) = (&context.shared, Shown(self.peer.0));
-        shared.trace_path(fmt!("no connection to {gid}: {setback:?}"));
-        fall_back(context, self.peer, self.tries.fail(setback, shared.now()));
+    fn fail(&mut self, context: &Context, failure: ConnectFailure) {
+        let shared = &context.shared;
+        let gid = Shown(self.peer.0);
+        shared.trace_path(fmt!("no connection to {gid}: {failure:?}"));
+        fall_back(
+            context,
+            self.peer,
+            self.attempts.fail(failure, shared.now()),
+        );
     }
 
-    fn offer_route(&self, context: &Context) {
+    fn publish_route(&self, context: &Context) {
         if let Some(Connection {
             qp, mtu: Some(mtu), ..
         }) = &self.connection
@@ -219,28 +225,28 @@ impl Sender {
     }
 
     /// Catches up with the connection. When one ends, the next packet asks for another.
-    fn follow(&mut self, context: &Context) {
+    fn poll(&mut self, context: &Context) {
         let Some(connection) = &mut self.connection else {
             return;
         };
         let was_ready = connection.mtu.is_some();
-        match connection.follow() {
+        match connection.poll() {
             Ok(()) if was_ready => {}
             Ok(()) if connection.mtu.is_none() => {}
             Ok(()) => {
-                self.tries = Tries::default();
-                self.offer_route(context);
+                self.attempts = Attempts::default();
+                self.publish_route(context);
             }
-            Err(setback) => {
-                self.hang_up(context);
+            Err(failure) => {
+                self.disconnect(context);
                 if !was_ready {
-                    self.fail(context, setback);
+                    self.fail(context, failure);
                 }
             }
         }
     }
 
-    fn hang_up(&mut self, context: &Context) {
+    fn disconnect(&mut self, context: &Context) {
         if let Some(connection) = self.connection.take() {
             context
                 .queue
@@ -251,7 +257,7 @@ impl Sender {
 }
 
 impl Connection {
-    fn ask(context: &Context, (_, qpn): Peer, path: &PathRecord, mtu: u32) -> Result<Self> {
+    fn connect(context: &Context, (_, qpn): Peer, path: &PathRecord, mtu: u32) -> Result<Self> {
         let (shared, transport) = (&context.shared, &context.shared.transport);
         let qp = Qp::new(QpConfig {
             kind: QpKind::Reliable,
@@ -275,7 +281,7 @@ impl Connection {
             },
             // The protocols above send again, and would only be misled if the link did too.
             retry_count: Retries::default(),
-            private_data: Greeting::new(transport.qp.number(), mtu).to_private_data()?,
+            private_data: CmData::new(transport.qp.number(), mtu).to_private_data()?,
         };
         let notify = shared.control.clone();
         let cm_id = CmId::connect(shared.device(), shared.port, path, &param, notify)?;
@@ -287,25 +293,29 @@ impl Connection {
     }
 
     /// Fails once the connection is of no more use.
-    fn follow(&mut self) -> Result<(), Setback> {
+    fn poll(&mut self) -> Result<(), ConnectFailure> {
         while let Some(event) = self.cm_id.next_event() {
             match event {
-                Event::RepReceived(rep) => self.on_rep(&rep).map_err(|_| Setback::Refused)?,
+                Event::RepReceived(rep) => {
+                    self.on_rep(&rep).map_err(|_| ConnectFailure::Refused)?
+                }
                 Event::RejReceived(rej)
                     if [RejReason::CONSUMER_DEFINED, RejReason::NO_RESOURCES]
                         .contains(&rej.reason) =>
                 {
-                    return Err(Setback::Refused)
+                    return Err(ConnectFailure::Refused)
                 }
-                _ => return Err(Setback::Absent),
+                _ => return Err(ConnectFailure::Unreachable),
             }
         }
         let is_broken = self.mtu.is_some() && self.qp.state() != QpState::ReadyToSend;
-        (!is_broken).then_some(()).ok_or(Setback::Absent)
+        (!is_broken)
+            .then_some(())
+            .ok_or(ConnectFailure::Unreachable)
     }
 
     fn on_rep(&mut self, rep: &Rep) -> Result {
-        let mtu = Greeting::mtu(&rep.private_data.0).ok_or(EINVAL)?;
+        let mtu = CmData::mtu(&rep.private_data.0).ok_or(EINVAL)?;
         let init = self.cm_id.init_qp_attr(QpState::Init)?;
         self.qp.modify(&QpChange {
             access: Some(RemoteAccess::default()),

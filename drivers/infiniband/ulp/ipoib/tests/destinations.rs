@@ -15,27 +15,27 @@ const START: Delta = Delta::ZERO;
 const INSTANT: Delta = Delta::from_nanos(1);
 
 #[derive(Debug, PartialEq, Eq)]
-enum Fate {
+enum Outcome {
     Sent(u32),
     Held,
     Dropped,
 }
 
 /// Sends a packet of one byte, as the transmitter does.
-fn send_byte(table: &mut Table, to: u64, byte: u8, now: Delta) -> Result<Fate> {
+fn send_byte(table: &mut Table, to: u64, byte: u8, now: Delta) -> Result<Outcome> {
     if let Some(&route) = table.route(peer(to)) {
-        return Ok(Fate::Sent(route));
+        return Ok(Outcome::Sent(route));
     }
     Ok(
         match table.look_up(peer(to), SkBuff::from_bytes(&[byte])?, now) {
-            Verdict::Send(&route, _) => Fate::Sent(route),
-            Verdict::Held => Fate::Held,
-            Verdict::Dropped => Fate::Dropped,
+            Verdict::Send(&route, _) => Outcome::Sent(route),
+            Verdict::Held => Outcome::Held,
+            Verdict::Dropped => Outcome::Dropped,
         },
     )
 }
 
-fn send(table: &mut Table, to: u64, now: Delta) -> Result<Fate> {
+fn send(table: &mut Table, to: u64, now: Delta) -> Result<Outcome> {
     send_byte(table, to, 0, now)
 }
 
@@ -75,7 +75,7 @@ mod suite {
             |table| table.withdraw(peer(1)),
             |table| table.fail(peer(1), Failure::Unreachable, START),
             |table| table.note_probe(peer(1), START),
-            Table::doubt_all,
+            Table::mark_all_stale,
             Table::sweep,
         ];
         for change in changes {
@@ -95,7 +95,7 @@ mod suite {
     fn packets_wait_in_order_for_one_request() -> Result {
         let mut table = Table::default();
         for byte in 0..3 {
-            assert_eq!(send_byte(&mut table, 1, byte, START)?, Fate::Held);
+            assert_eq!(send_byte(&mut table, 1, byte, START)?, Outcome::Held);
         }
         assert_eq!(*requests(&mut table)?, [peer(1)]);
         assert!(table.take_released().is_none());
@@ -116,10 +116,10 @@ mod suite {
     fn a_destination_holds_a_bounded_number() -> Result {
         let mut table = Table::default();
         for _ in 0..MAX_HELD_EACH {
-            assert_eq!(send(&mut table, 1, START)?, Fate::Held);
+            assert_eq!(send(&mut table, 1, START)?, Outcome::Held);
         }
-        assert_eq!(send(&mut table, 1, START)?, Fate::Dropped);
-        assert_eq!(send(&mut table, 2, START)?, Fate::Held);
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Dropped);
+        assert_eq!(send(&mut table, 2, START)?, Outcome::Held);
         Ok(())
     }
 
@@ -130,7 +130,7 @@ mod suite {
         table.take_request();
         for count in 0..capacity()? {
             let to = (count / MAX_HELD_EACH) as u64;
-            assert_eq!(send(&mut table, to, START)?, Fate::Held);
+            assert_eq!(send(&mut table, to, START)?, Outcome::Held);
         }
         assert_eq!(table.take_dropped(), MAX_HELD_EACH);
         let held = [0, 1, u64::MAX].map(|to| table.held_for(peer(to)));
@@ -154,7 +154,7 @@ mod suite {
     fn a_full_table_takes_every_newcomer_and_keeps_its_routes() -> Result {
         let mut table = resolved(0..4)?;
         for to in 4..1000 {
-            assert_eq!(send(&mut table, to, START)?, Fate::Held);
+            assert_eq!(send(&mut table, to, START)?, Outcome::Held);
         }
         assert_eq!(requests(&mut table)?.len(), LIMIT - 4);
         assert_eq!(
@@ -162,11 +162,11 @@ mod suite {
             (LIMIT - 4, 1000 - LIMIT)
         );
         for to in 0..4 {
-            assert_eq!(send(&mut table, to.into(), START)?, Fate::Sent(to));
+            assert_eq!(send(&mut table, to.into(), START)?, Outcome::Sent(to));
         }
 
         let mut table = resolved(0..LIMIT as u32)?;
-        assert_eq!(send(&mut table, u64::MAX, START)?, Fate::Held);
+        assert_eq!(send(&mut table, u64::MAX, START)?, Outcome::Held);
         Ok(())
     }
 
@@ -186,13 +186,13 @@ mod suite {
             let (to, now) = ((seed >> 50) % range, Delta::from_millis(10 * step));
             match (seed >> 32) % 1000 {
                 0 => table.sweep(),
-                1 => table.doubt_all(),
+                1 => table.mark_all_stale(),
                 2..10 => table.resolve(peer(to), 0),
                 10..20 => table.fail(peer(to), Failure::Unreachable, now),
                 20..100 => table.withdraw(peer(to)),
                 100..110 => _ = table.take_request(),
                 110..200 => held -= usize::from(table.take_released().is_some()),
-                _ => held += usize::from(send(&mut table, to, now)? == Fate::Held),
+                _ => held += usize::from(send(&mut table, to, now)? == Outcome::Held),
             }
             held -= table.take_dropped();
             assert_eq!(table.held(), held);
@@ -214,9 +214,9 @@ mod suite {
         table.fail(peer(1), Failure::Unanswered, START);
         assert_eq!(table.take_dropped(), 1);
 
-        assert_eq!(send(&mut table, 1, HOLD_OFF - INSTANT)?, Fate::Dropped);
+        assert_eq!(send(&mut table, 1, HOLD_OFF - INSTANT)?, Outcome::Dropped);
         assert!(!table.has_requests());
-        assert_eq!(send(&mut table, 1, HOLD_OFF)?, Fate::Held);
+        assert_eq!(send(&mut table, 1, HOLD_OFF)?, Outcome::Held);
         assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }
@@ -224,14 +224,14 @@ mod suite {
     #[test]
     fn a_doubted_route_serves_until_it_is_replaced() -> Result {
         let mut table = resolved([1, 2])?;
-        table.doubt_all();
+        table.mark_all_stale();
         assert!(!table.has_requests());
-        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
-        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Sent(1));
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Sent(1));
         assert_eq!(*requests(&mut table)?, [peer(1)]);
 
         table.resolve(peer(1), 9);
-        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(9));
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Sent(9));
         Ok(())
     }
 
@@ -240,8 +240,8 @@ mod suite {
         let mut table = resolved([1, 2])?;
         table.fail(peer(1), Failure::Unanswered, START);
         table.fail(peer(2), Failure::Unreachable, START);
-        assert_eq!(send(&mut table, 1, START)?, Fate::Sent(1));
-        assert_eq!(send(&mut table, 2, START)?, Fate::Dropped);
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Sent(1));
+        assert_eq!(send(&mut table, 2, START)?, Outcome::Dropped);
         Ok(())
     }
 
@@ -254,7 +254,7 @@ mod suite {
         }
         let now = PROBE_REPEAT + PROBE_REPEAT - INSTANT;
         table.note_probe(peer(1), now);
-        assert_eq!(send(&mut table, 1, now)?, Fate::Sent(1));
+        assert_eq!(send(&mut table, 1, now)?, Outcome::Sent(1));
         assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }
@@ -263,7 +263,7 @@ mod suite {
     fn a_withdrawn_route_is_asked_for_at_once() -> Result {
         let mut table = resolved([1])?;
         table.withdraw(peer(1));
-        assert_eq!(send(&mut table, 1, START)?, Fate::Held);
+        assert_eq!(send(&mut table, 1, START)?, Outcome::Held);
         assert_eq!(*requests(&mut table)?, [peer(1)]);
         Ok(())
     }

@@ -12,10 +12,10 @@ use kernel::{prelude::*, rbtree::RBTreeNode, time::Delta};
 use kernel_ext::net::{SkBuff, SkbQueue};
 
 mod entries;
-mod line;
+mod wait_queue;
 
 use entries::Entries;
-use line::{Line, Ticket};
+use wait_queue::{Ticket, WaitQueue};
 
 /// More than a subnet has LIDs.
 pub(crate) const MAX_DESTINATIONS: usize = 65536;
@@ -41,10 +41,11 @@ enum State {
     Current,
     /// An answer is to come. Meanwhile the old route serves, if there is one.
     Waiting(Ticket),
-    /// The next packet asks, though no sooner than this.
-    Doubtful(Delta),
+    /// The route is missing or may be wrong. The next packet asks, though no sooner than this.
+    Stale(Delta),
 }
 
+#[doc(alias("ipoib_path", "ipoib_neigh"))]
 struct Destination<R> {
     route: Option<R>,
     state: State,
@@ -73,14 +74,14 @@ pub(crate) enum Failure {
 
 /// The packets that a table holds.
 #[derive(Default)]
-struct Tally {
+struct HeldStats {
     packets: usize,
     bytes: usize,
-    /// Those that it has dropped since it was last asked.
+    /// How many packets the table has dropped since it was last asked.
     dropped: usize,
 }
 
-impl Tally {
+impl HeldStats {
     fn add(&mut self, skb: &SkBuff) {
         self.packets += 1;
         self.bytes += skb.true_size();
@@ -103,11 +104,11 @@ pub(crate) struct Destinations<
     len: usize,
     /// Where the next search for an entry to forget begins.
     hand: K::Sorted,
-    line: Line<K>,
+    wait_queue: WaitQueue<K>,
     /// Packets whose route has come.
     released: SkbQueue,
     /// The packets in `released` and in the entries.
-    held: Tally,
+    held: HeldStats,
 }
 
 impl<K: Key, R, const LIMIT: usize, const BYTES: usize> Default
@@ -118,9 +119,9 @@ impl<K: Key, R, const LIMIT: usize, const BYTES: usize> Default
             entries: Entries::default(),
             len: 0,
             hand: Default::default(),
-            line: Line::default(),
+            wait_queue: WaitQueue::default(),
             released: SkbQueue::default(),
-            held: Tally::default(),
+            held: HeldStats::default(),
         }
     }
 }
@@ -174,10 +175,11 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
         };
         entry.was_used = true;
         entry.state = match entry.state {
-            State::Doubtful(from) if now >= from => {
-                self.line.enter(to).map_or(entry.state, State::Waiting)
-            }
-            State::Waiting(ticket) => State::Waiting(self.line.renew(ticket, to)),
+            State::Stale(from) if now >= from => self
+                .wait_queue
+                .enter(to)
+                .map_or(entry.state, State::Waiting),
+            State::Waiting(ticket) => State::Waiting(self.wait_queue.renew(ticket, to)),
             other => other,
         };
         if entry.route.is_none() {
@@ -193,7 +195,7 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
             return Verdict::Dropped;
         }
         while self.held.bytes + skb.true_size() > BYTES {
-            let Some(oldest) = self.line.oldest_but(to) else {
+            let Some(oldest) = self.wait_queue.oldest_but(to) else {
                 return Verdict::Dropped;
             };
             self.give_up(oldest, Delta::ZERO);
@@ -213,7 +215,7 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
     fn add(&mut self, to: K) -> Result {
         let entry = Destination {
             route: None,
-            state: State::Doubtful(Delta::ZERO),
+            state: State::Stale(Delta::ZERO),
             was_used: true,
             last_probe: None,
             held: SkbQueue::default(),
@@ -229,7 +231,8 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
 
     /// Forgets the least useful of the next few entries.
     fn evict(&mut self) -> Option<()> {
-        let (tree, mut least) = (self.entries.change(), None);
+        let tree = self.entries.change();
+        let mut least = None;
         let mut next = tree.cursor_lower_bound_mut(&self.hand);
         for _ in 0..CANDIDATES {
             if next.is_none() {
@@ -243,7 +246,7 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
             next = cursor.move_next();
         }
         let mut entry = tree.remove(&least?.1)?;
-        entry.stop_waiting(&mut self.line, &mut self.held);
+        entry.stop_waiting(&mut self.wait_queue, &mut self.held);
         self.len -= 1;
         Some(())
     }
@@ -259,33 +262,34 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
                 .replace(now)
                 .is_some_and(|last| now < last + PROBE_REPEAT)
             {
-                entry.doubt();
+                entry.mark_stale();
             }
         }
     }
 
     /// Makes the next packet for each destination ask again.
-    pub(crate) fn doubt_all(&mut self) {
+    #[doc(alias = "ipoib_mark_paths_invalid")]
+    pub(crate) fn mark_all_stale(&mut self) {
         self.entries
             .change()
             .values_mut()
-            .for_each(Destination::doubt);
+            .for_each(Destination::mark_stale);
     }
 
     pub(crate) fn has_requests(&self) -> bool {
-        self.line.has_queued()
+        self.wait_queue.has_queued()
     }
 
     /// The destination that has needed a route last. It is owed a [`Self::resolve`] or a
     /// [`Self::fail`].
     pub(crate) fn take_request(&mut self) -> Option<K> {
-        self.line.ask_for_newest()
+        self.wait_queue.ask_for_newest()
     }
 
     /// Takes the request for `to` out of turn, if there is one.
     pub(crate) fn take_request_for(&mut self, to: K) -> bool {
         match self.get(to).map(|entry| entry.state) {
-            Some(State::Waiting(ticket)) => self.line.ask(ticket),
+            Some(State::Waiting(ticket)) => self.wait_queue.ask(ticket),
             _ => false,
         }
     }
@@ -296,8 +300,9 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
             while let Some(skb) = entry.held.pop() {
                 self.released.push(skb);
             }
-            entry.stop_waiting(&mut self.line, &mut self.held);
-            (entry.route, entry.state) = (Some(route), State::Current);
+            entry.stop_waiting(&mut self.wait_queue, &mut self.held);
+            entry.route = Some(route);
+            entry.state = State::Current;
         }
     }
 
@@ -316,8 +321,8 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
 
     fn give_up(&mut self, to: K, next_try: Delta) {
         if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
-            entry.stop_waiting(&mut self.line, &mut self.held);
-            entry.state = State::Doubtful(next_try);
+            entry.stop_waiting(&mut self.wait_queue, &mut self.held);
+            entry.state = State::Stale(next_try);
         }
     }
 
@@ -325,11 +330,12 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
     pub(crate) fn withdraw(&mut self, to: K) {
         if let Some(entry) = self.entries.change().get_mut(&to.sorted()) {
             entry.route = None;
-            entry.doubt();
+            entry.mark_stale();
         }
     }
 
     /// Forgets the destinations that nothing has gone to since the last sweep.
+    #[doc(alias = "ipoib_reap_neigh")]
     pub(crate) fn sweep(&mut self) {
         let mut next = self.entries.change().cursor_front_mut();
         while let Some(mut cursor) = next {
@@ -337,7 +343,7 @@ impl<K: Key, R: Clone, const LIMIT: usize, const BYTES: usize> Destinations<K, R
             if mem::take(&mut entry.was_used) {
                 next = cursor.move_next();
             } else {
-                entry.stop_waiting(&mut self.line, &mut self.held);
+                entry.stop_waiting(&mut self.wait_queue, &mut self.held);
                 // Removing the last entry would move the cursor backwards.
                 let is_last = cursor.peek_next().is_none();
                 next = cursor.remove_current().0.filter(|_| !is_last);
@@ -385,25 +391,25 @@ impl<R> Destination<R> {
         self.is_waiting() && self.held.len() < MAX_HELD_EACH
     }
 
-    /// What would be lost with it, gravest first.
+    /// What would be lost with the entry, gravest first.
     fn worth(&self) -> [bool; 3] {
         [self.route.is_some(), self.is_waiting(), self.was_used]
     }
 
-    /// Leaves the line, and drops its packets. It needs another state then.
-    fn stop_waiting<K: Key>(&mut self, line: &mut Line<K>, tally: &mut Tally) {
+    /// Leaves the wait queue, and drops the entry's packets. The entry needs another state then.
+    fn stop_waiting<K: Key>(&mut self, wait_queue: &mut WaitQueue<K>, stats: &mut HeldStats) {
         if let State::Waiting(ticket) = self.state {
-            line.leave(ticket);
+            wait_queue.leave(ticket);
         }
         while let Some(skb) = self.held.pop() {
-            tally.remove(&skb);
-            tally.dropped += 1;
+            stats.remove(&skb);
+            stats.dropped += 1;
         }
     }
 
-    fn doubt(&mut self) {
+    fn mark_stale(&mut self) {
         if self.state == State::Current {
-            self.state = State::Doubtful(Delta::ZERO);
+            self.state = State::Stale(Delta::ZERO);
         }
     }
 }

@@ -62,8 +62,8 @@ impl Routes {
         self.for_each(|table| table.withdraw(gid));
     }
 
-    pub(crate) fn doubt_all(&mut self) {
-        self.for_each(Table::doubt_all);
+    pub(crate) fn mark_all_stale(&mut self) {
+        self.for_each(Table::mark_all_stale);
     }
 
     pub(super) fn sweep(&mut self) {

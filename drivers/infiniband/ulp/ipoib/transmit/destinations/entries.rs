@@ -30,7 +30,7 @@ impl<K: Ord + Copy, R: Clone> Entries<K, R> {
         self.recent.as_ref().filter(|_| self.last == key)
     }
 
-    /// The route to `key` unless it is in doubt. It then counts as used.
+    /// The route to `key` unless it is stale. It then counts as used.
     #[inline]
     pub(super) fn route(&mut self, key: K) -> Option<&R> {
         if self.recent(key).is_some() {
@@ -39,7 +39,7 @@ impl<K: Ord + Copy, R: Clone> Entries<K, R> {
         let is_repeated = core::mem::replace(&mut self.last, key) == key;
         self.recent = None;
         let entry = self.tree.get_mut(&key)?;
-        if matches!(entry.state, State::Doubtful(_)) {
+        if matches!(entry.state, State::Stale(_)) {
             return None;
         }
         entry.was_used = true;

@@ -5,7 +5,7 @@
 use crate::{
     admin::{sysfs, Options},
     header::InfiniBand,
-    interface::{Interface, Plan},
+    interface::{Interface, InterfaceConfig},
     shared::Shared,
     Driver,
 };
@@ -25,75 +25,75 @@ use kernel_ext::{
 /// So much of a parent's name fits into its child's.
 const NAME_STEM: usize = 10;
 
-/// A port's own interface. Fields drop in order.
-pub(crate) struct Head {
-    family: Arc<Family>,
+/// A port's own interface, with its children. Fields drop in order.
+pub(crate) struct Parent {
+    children: Arc<Children>,
     /// Frees the children that the stack has deleted.
-    _undertaker: Worker,
+    _cleanup: Worker,
     _shown: Attached<net::Device>,
     _interface: Interface,
 }
 
-impl Head {
+impl Parent {
+    #[doc(alias = "ipoib_add_port")]
     pub(crate) fn new(driver: &Driver, device: &Arc<Device>, port: &Port) -> Result<Self> {
-        let mut undertaker =
-            new_worker!(&OrderedQueue::new(c"ipoib_children")?, "ipoib::undertaker")?;
-        let trigger = undertaker.trigger().clone();
-        let family = pin_init!(Family {
+        let mut cleanup = new_worker!(&OrderedQueue::new(c"ipoib_children")?, "ipoib::cleanup")?;
+        let trigger = cleanup.trigger().clone();
+        let children = pin_init!(Children {
             driver: driver.clone(),
-            undertaker: trigger,
-            children <- new_mutex!(Some(KVec::new()), "ipoib::children"),
+            cleanup: trigger,
+            list <- new_mutex!(Some(KVec::new()), "ipoib::children"),
         });
-        let family = Arc::pin_init(family, GFP_KERNEL)?;
-        let bereaved = family.clone();
-        undertaker.start(move || while bereaved.remove_deleted().is_some() {})?;
+        let children = Arc::pin_init(children, GFP_KERNEL)?;
+        let for_cleanup = children.clone();
+        cleanup.start(move || while for_cleanup.remove_deleted().is_some() {})?;
 
-        let plan = Plan {
+        let config = InterfaceConfig {
             blank: Blank::new::<InfiniBand>(c"ib%d")?,
             device,
             port,
-            kin: Kin::Parent(family.clone()),
+            kind: InterfaceKind::Parent(children.clone()),
             options: Options::default(),
         };
         let rtnl = Rtnl::lock();
-        let interface = Interface::new(&rtnl, driver, plan)?;
-        let shown = sysfs::of_parent(&interface.settings, &family)
+        let interface = Interface::new(&rtnl, driver, config)?;
+        let shown = sysfs::of_parent(&interface.settings, &children)
             .and_then(|files| interface.show(&rtnl, files))
             .and_then(|()| port.attach_netdev(&interface.shared().netdev));
         drop(rtnl);
-        let shown = shown.inspect_err(|_| family.disband())?;
+        let shown = shown.inspect_err(|_| children.remove_all())?;
         Ok(Self {
-            family,
-            _undertaker: undertaker,
+            children,
+            _cleanup: cleanup,
             _shown: shown,
             _interface: interface,
         })
     }
 }
 
-impl Drop for Head {
+impl Drop for Parent {
     fn drop(&mut self) {
-        self.family.disband();
+        self.children.remove_all();
     }
 }
 
-/// An interface's place in its family.
-pub(crate) enum Kin {
-    Parent(Arc<Family>),
+/// Whether an interface is a parent or a child.
+#[doc(alias = "IPOIB_FLAG_SUBINTERFACE")]
+pub(crate) enum InterfaceKind {
+    Parent(Arc<Children>),
     Child {
         parent: Arc<Shared>,
         pkey: Pkey,
-        undertaker: Trigger,
+        cleanup: Trigger,
     },
 }
 
-impl Kin {
-    /// Calls `action` under the family's lock.
+impl InterfaceKind {
+    /// Calls `action` under the lock of the list of children.
     pub(crate) fn for_each_child(&self, mut action: impl FnMut(&Shared)) {
-        if let Self::Parent(family) = self {
-            let children = family.children.lock();
-            children
-                .iter()
+        if let Self::Parent(children) = self {
+            let list = children.list.lock();
+            list.iter()
                 .flatten()
                 .for_each(|child| action(child.interface.shared()));
         }
@@ -113,8 +113,9 @@ pub(crate) fn partition(typed: u16) -> Result<Pkey, Refusal> {
 
 struct Child {
     interface: Interface,
-    /// Whether sysfs has made it, and can delete it.
-    is_named_by_pkey: bool,
+    /// Whether sysfs has made the child, and can delete it.
+    #[doc(alias = "IPOIB_LEGACY_CHILD")]
+    is_legacy: bool,
 }
 
 impl Child {
@@ -124,23 +125,24 @@ impl Child {
 
     /// As in the C driver, the number must be typed with its top bit to match.
     fn is_named(&self, rtnl: &Rtnl, typed: u16) -> bool {
-        self.is_named_by_pkey && self.interface.shared().pkey().0 == typed && !self.is_deleted(rtnl)
+        self.is_legacy && self.interface.shared().pkey().0 == typed && !self.is_deleted(rtnl)
     }
 }
 
-/// Dropping a child takes RTNL, so neither that nor the family's lock may be held then.
+/// A parent's children. Dropping one takes RTNL, so neither that nor `list` may be held then.
+#[doc(alias = "child_intfs")]
 #[pin_data]
-pub(crate) struct Family {
+pub(crate) struct Children {
     driver: Driver,
-    undertaker: Trigger,
+    cleanup: Trigger,
     /// `None` once the parent is leaving.
     #[pin]
-    children: Mutex<Option<KVec<Child>>>,
+    list: Mutex<Option<KVec<Child>>>,
 }
 
-impl Family {
+impl Children {
     /// Makes `blank` a child of `parent`.
-    pub(crate) fn adopt(
+    pub(crate) fn add_by_netlink(
         &self,
         rtnl: &Rtnl,
         parent: &Arc<Shared>,
@@ -151,7 +153,7 @@ impl Family {
         self.add(rtnl, parent, blank, pkey, options, |_| Ok(()))
     }
 
-    /// A child for which `finish` fails stays in the family.
+    /// A child for which `finish` fails stays in the list.
     fn add(
         &self,
         rtnl: &Rtnl,
@@ -161,25 +163,25 @@ impl Family {
         options: Options,
         finish: impl FnOnce(&mut Child) -> Result,
     ) -> Result {
-        let mut children = self.children.lock();
+        let mut children = self.list.lock();
         let children = (*children).as_mut().ok_or(ENODEV)?;
         children.reserve(1, GFP_KERNEL)?;
-        let kin = Kin::Child {
+        let kind = InterfaceKind::Child {
             parent: parent.clone(),
             pkey,
-            undertaker: self.undertaker.clone(),
+            cleanup: self.cleanup.clone(),
         };
-        let plan = Plan {
+        let config = InterfaceConfig {
             blank,
             device: parent.device(),
             port: parent.port()?,
-            kin,
+            kind,
             options,
         };
-        let interface = Interface::new(rtnl, &self.driver, plan)?;
+        let interface = Interface::new(rtnl, &self.driver, config)?;
         let mut child = Child {
             interface,
-            is_named_by_pkey: false,
+            is_legacy: false,
         };
         let outcome = finish(&mut child);
         let _ = children.push_within_capacity(child);
@@ -187,12 +189,13 @@ impl Family {
     }
 
     /// Makes a child that is named after its parent and the number that was typed.
+    #[doc(alias = "ipoib_vlan_add")]
     pub(crate) fn create(&self, parent: &Arc<Shared>, typed: u16) -> Result {
         let pkey = partition(typed).map_err(|refusal| refusal.error)?;
         let device = parent.netdev.lock_rtnl().ok_or(EPERM)?;
         let rtnl = device.rtnl();
-        let has_twin = |child: &Child| child.is_named(rtnl, typed);
-        if typed == parent.pkey().0 || self.children.lock().iter().flatten().any(has_twin) {
+        let is_duplicate = |child: &Child| child.is_named(rtnl, typed);
+        if typed == parent.pkey().0 || self.list.lock().iter().flatten().any(is_duplicate) {
             return Err(ENOTUNIQ);
         }
         let stem = device.name().to_bytes();
@@ -205,7 +208,7 @@ impl Family {
 
         let mut unfinished = None;
         let outcome = self.add(rtnl, parent, blank, pkey, Options::default(), |child| {
-            child.is_named_by_pkey = true;
+            child.is_legacy = true;
             let interface = &child.interface;
             let files = sysfs::of_child(&interface.settings, parent);
             let shown = files.and_then(|files| interface.show(rtnl, files));
@@ -223,6 +226,7 @@ impl Family {
     }
 
     /// Deletes a child that [`Self::create`] has made.
+    #[doc(alias = "ipoib_vlan_delete")]
     pub(crate) fn delete(&self, typed: u16) -> Result {
         let rtnl = Rtnl::lock();
         let child = self.remove(|child| child.is_named(&rtnl, typed));
@@ -236,14 +240,14 @@ impl Family {
     }
 
     fn remove(&self, is_it: impl Fn(&Child) -> bool) -> Option<Child> {
-        let mut children = self.children.lock();
+        let mut children = self.list.lock();
         let children = (*children).as_mut()?;
         children.remove(children.iter().position(is_it)?).ok()
     }
 
     /// Deletes all children, and refuses more.
-    fn disband(&self) {
-        let children = self.children.lock().take();
+    fn remove_all(&self) {
+        let children = self.list.lock().take();
         drop(children);
     }
 }

@@ -2,7 +2,7 @@
 
 //! The state machine's decisions, apart from their effects.
 
-use crate::{address::in_partition, shared::Wishes};
+use crate::{address::in_partition, shared::AdminState};
 use ib_core::{
     device::Port,
     sa::{JoinStatus, McMemberRecord},
@@ -24,16 +24,20 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// The interface has the port's first GUID and first partition, unless it is given others.
-    pub(crate) fn of(port: &Port, wishes: &Wishes, partition: Option<Pkey>) -> Result<Self> {
+    pub(crate) fn of(
+        port: &Port,
+        admin_state: &AdminState,
+        partition: Option<Pkey>,
+    ) -> Result<Self> {
         let first = port.gid(0)?;
-        let gid = Gid::new(first.prefix(), wishes.guid.unwrap_or(first.guid()));
+        let gid = Gid::new(first.prefix(), admin_state.guid.unwrap_or(first.guid()));
         let pkey = partition.unwrap_or(port.pkey(0)?).to_full_member();
         let pkey_index = port.find_gid(gid).and(port.find_pkey(pkey)).ok();
         Ok(Self {
             gid,
             pkey,
             pkey_index,
-            broadcast: in_partition(wishes.broadcast, pkey),
+            broadcast: in_partition(admin_state.broadcast, pkey),
         })
     }
 }
@@ -60,14 +64,14 @@ pub(crate) enum Step {
 
 /// What the administrator, the card and the subnet manager have made of things.
 #[derive(Clone, Copy)]
-pub(crate) struct Facts {
+pub(crate) struct Conditions {
     pub(crate) is_up: bool,
     pub(crate) card_works: bool,
     pub(crate) port_is_active: bool,
     pub(crate) identity: Identity,
 }
 
-impl Facts {
+impl Conditions {
     pub(crate) fn goal(&self) -> Level {
         if !self.is_up || !self.card_works || self.identity.pkey_index.is_none() {
             Level::Stopped
@@ -104,51 +108,51 @@ pub(crate) fn record_to_use(
     match join {
         JoinStatus::Joined(record) => Some(record),
         JoinStatus::Pending => in_use,
-        JoinStatus::Failed(error) if is_silence(error) => in_use,
+        JoinStatus::Failed(error) if is_transient(error) => in_use,
         JoinStatus::Failed(_) => None,
     }
 }
 
 /// Why a connection has not come about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub(crate) enum ConnectFailure {
     /// One of the ends is there, and cannot have it.
     Refused,
     /// The peer may be gone, or be starting again.
-    Absent,
+    Unreachable,
 }
 
-impl Setback {
-    /// How long it must go on to count as lasting. Within a minute the stack finds out that a
-    /// neighbour has gone or moved, and sends nothing more to its old address.
-    pub(crate) fn patience(self) -> Delta {
+impl ConnectFailure {
+    /// How long a failure must go on to count as lasting. Within a minute the stack finds out that
+    /// a neighbour has gone or moved, and sends nothing more to its old address.
+    pub(crate) fn grace_period(self) -> Delta {
         Delta::from_secs(match self {
             Self::Refused => 1,
-            Self::Absent => 60,
+            Self::Unreachable => 60,
         })
     }
 }
 
-/// The tries to connect to a peer since the last one that succeeded.
+/// The attempts to connect to a peer since the last one that succeeded.
 #[derive(Default)]
-pub(crate) struct Tries {
+pub(crate) struct Attempts {
     latest_began: Option<Delta>,
     first_failed: Option<Delta>,
 }
 
-impl Tries {
+impl Attempts {
     pub(crate) fn begin(&mut self, now: Delta) {
         self.latest_began = Some(now);
     }
 
-    /// Ends the latest, and says whether the failure is a lasting one.
-    pub(crate) fn fail(&mut self, setback: Setback, now: Delta) -> bool {
+    /// Ends the latest attempt, and says whether the failure is a lasting one.
+    pub(crate) fn fail(&mut self, failure: ConnectFailure, now: Delta) -> bool {
         let first = *self.first_failed.get_or_insert(now);
-        self.latest_began >= Some(first + setback.patience())
+        self.latest_began >= Some(first + failure.grace_period())
     }
 }
 
 /// Whether a request failed without the subnet manager's having refused it.
-pub(crate) fn is_silence(error: Error) -> bool {
+pub(crate) fn is_transient(error: Error) -> bool {
     [ETIMEDOUT, EAGAIN, EBUSY, ENOMEM].contains(&error)
 }

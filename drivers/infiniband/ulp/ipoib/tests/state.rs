@@ -3,7 +3,7 @@
 //! The state machine's decisions.
 
 use super::peer;
-use crate::{address::broadcast_group, control::plan::*};
+use crate::{address::broadcast_group, control::state::*};
 use ib_core::sa::{GroupParams, JoinKind, JoinStatus, McMemberRecord};
 use ib_wire::{Lid, Mtu, Pkey};
 use kernel::{prelude::*, time::Delta};
@@ -17,8 +17,8 @@ fn identity(pkey: u16) -> Identity {
     }
 }
 
-fn all_well() -> Facts {
-    Facts {
+fn all_well() -> Conditions {
+    Conditions {
         is_up: true,
         card_works: true,
         port_is_active: true,
@@ -26,10 +26,10 @@ fn all_well() -> Facts {
     }
 }
 
-fn goal_if(change: fn(&mut Facts)) -> Level {
-    let mut facts = all_well();
-    change(&mut facts);
-    facts.goal()
+fn goal_if(change: fn(&mut Conditions)) -> Level {
+    let mut conditions = all_well();
+    change(&mut conditions);
+    conditions.goal()
 }
 
 /// The steps to `goal`, if each succeeds. Fails if one is impossible or they do not end.
@@ -70,36 +70,42 @@ fn record(mlid: u16) -> McMemberRecord {
     }
 }
 
-#[kunit_tests(ironband_ipoib_plan)]
+#[kunit_tests(ironband_ipoib_state)]
 mod suite {
     use super::*;
 
     #[test]
     fn a_failure_lasts_if_a_try_that_began_late_enough_fails_too() {
-        for setback in [Setback::Refused, Setback::Absent] {
-            let (mut tries, first) = (Tries::default(), Delta::from_secs(100));
-            let enough = first + setback.patience();
-            tries.begin(Delta::ZERO);
-            assert!(!tries.fail(setback, first));
-            tries.begin(enough - Delta::from_nanos(1));
-            assert!(!tries.fail(setback, enough));
-            tries.begin(enough);
-            assert!(tries.fail(setback, enough));
+        for failure in [ConnectFailure::Refused, ConnectFailure::Unreachable] {
+            let (mut attempts, first) = (Attempts::default(), Delta::from_secs(100));
+            let enough = first + failure.grace_period();
+            attempts.begin(Delta::ZERO);
+            assert!(!attempts.fail(failure, first));
+            attempts.begin(enough - Delta::from_nanos(1));
+            assert!(!attempts.fail(failure, enough));
+            attempts.begin(enough);
+            assert!(attempts.fail(failure, enough));
         }
     }
 
     #[test]
-    fn membership_needs_every_fact() {
+    fn membership_needs_every_condition() {
         let own = all_well().identity;
         assert_eq!(all_well().goal(), Level::Member(own));
         assert_eq!(
-            goal_if(|facts| facts.port_is_active = false),
+            goal_if(|conditions| conditions.port_is_active = false),
             Level::Started(own)
         );
-        assert_eq!(goal_if(|facts| facts.is_up = false), Level::Stopped);
-        assert_eq!(goal_if(|facts| facts.card_works = false), Level::Stopped);
         assert_eq!(
-            goal_if(|facts| facts.identity.pkey_index = None),
+            goal_if(|conditions| conditions.is_up = false),
+            Level::Stopped
+        );
+        assert_eq!(
+            goal_if(|conditions| conditions.card_works = false),
+            Level::Stopped
+        );
+        assert_eq!(
+            goal_if(|conditions| conditions.identity.pkey_index = None),
             Level::Stopped
         );
     }

@@ -10,19 +10,19 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
 };
 
-/// A place in the [`Line`].
+/// A place in the [`WaitQueue`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ticket(u64);
 
 /// Each ticket is in one of the trees.
-pub(super) struct Line<K> {
+pub(super) struct WaitQueue<K> {
     queued: RBTree<u64, K>,
     /// Those whose routes have been asked for.
     asked: RBTree<u64, K>,
     issued: u64,
 }
 
-impl<K> Default for Line<K> {
+impl<K> Default for WaitQueue<K> {
     fn default() -> Self {
         Self {
             queued: RBTree::new(),
@@ -32,7 +32,7 @@ impl<K> Default for Line<K> {
     }
 }
 
-impl<K: Copy + PartialEq> Line<K> {
+impl<K: Copy + PartialEq> WaitQueue<K> {
     pub(super) fn enter(&mut self, key: K) -> Result<Ticket> {
         self.issued += 1;
         let node = RBTreeNode::new(self.issued, key, GFP_ATOMIC | __GFP_NOWARN)?;
@@ -72,9 +72,10 @@ impl<K: Copy + PartialEq> Line<K> {
         !self.queued.is_empty()
     }
 
-    /// Who is to give way to `newcomer`. One whose answer is on its way is the last to.
-    pub(super) fn oldest_but(&self, newcomer: K) -> Option<K> {
+    /// The destination that is to give way to `except`. One whose answer is on its way is the last
+    /// to.
+    pub(super) fn oldest_but(&self, except: K) -> Option<K> {
         let all = Iterator::chain(self.queued.values(), self.asked.values());
-        all.copied().find(|&key| key != newcomer)
+        all.copied().find(|&key| key != except)
     }
 }
