@@ -135,7 +135,7 @@ impl net::Operations for Admin {
         Ok(())
     }
 
-    #[doc(alias = "ipoib_set_mcast_list")]
+    #[doc(alias = "ipoib_set_rx_mode_async")]
     fn set_multicast(&self, addresses: Addresses<'_>) -> Result {
         let mut groups = KVVec::new();
         let broadcast = self.shared.admin_state.lock().broadcast;
