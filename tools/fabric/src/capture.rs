@@ -6,20 +6,30 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     path::Path,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
+use byteorder::BigEndian;
 use pcap_file::{
-    DataLink,
-    pcap::PcapReader,
+    DataLink, Endianness, TsResolution,
+    pcap::{PcapHeader, PcapPacket, PcapReader},
     pcapng::{Block, PcapNgReader, blocks::SECTION_HEADER_BLOCK},
 };
 
 use crate::{fields::Fields, link::Packet};
 
-const PCAP_MAGIC: u32 = 0xa1b2_c3d4;
-const LINKTYPE_ERF: u32 = 197;
+const HEADER: PcapHeader = PcapHeader {
+    version_major: 2,
+    version_minor: 4,
+    ts_correction: 0,
+    ts_accuracy: 0,
+    snaplen: 65535,
+    datalink: DataLink::ERF,
+    ts_resolution: TsResolution::MicroSecond,
+    endianness: Endianness::Big,
+};
+
 const ERF_TYPE_INFINIBAND: u8 = 21;
 /// In the type, and in the first byte of each extension: an extension header follows.
 const ERF_EXTENDED: u8 = 0x80;
@@ -29,6 +39,7 @@ const ERF_HEADER: usize = 16;
 
 /// Packets are wrapped in ERF records, as in the captures that ibdump takes on real cards.
 pub struct Capture {
+    /// Not in a `PcapWriter`, which cannot be flushed.
     file: BufWriter<File>,
     /// The first failure. It ends the capture, and [`Self::finish`] returns it.
     outcome: io::Result<()>,
@@ -36,38 +47,30 @@ pub struct Capture {
 
 impl Capture {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut header = [0; 24];
-        header.put32(0, PCAP_MAGIC);
-        header.put16(4, 2);
-        header.put16(6, 4);
-        header.put32(16, u16::MAX.into());
-        header.put32(20, LINKTYPE_ERF);
-        let mut file = File::create(path)?;
-        file.write_all(&header)?;
+        let mut file = BufWriter::with_capacity(1 << 17, File::create(path)?);
+        HEADER.write_to(&mut file).map_err(io::Error::other)?;
+        file.flush()?;
         Ok(Self {
-            file: BufWriter::with_capacity(1 << 17, file),
+            file,
             outcome: Ok(()),
         })
     }
 
     pub fn record(&mut self, packet: &Packet) {
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let fraction = (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
-        let bytes = packet.bytes();
-        let length = ERF_HEADER + bytes.len();
-        let mut record = vec![0; 16 + ERF_HEADER];
-        record.put32(0, time.as_secs() as u32);
-        record.put32(4, time.subsec_micros());
-        record.put32(8, length as u32);
-        record.put32(12, length as u32);
-        record.put(16, &((time.as_secs() << 32) | fraction).to_le_bytes());
-        record.put(24, &[ERF_TYPE_INFINIBAND, ERF_VARYING_LENGTH]);
-        record.put16(26, length as u16);
-        record.put16(30, bytes.len() as u16);
-        record.extend_from_slice(bytes);
         if self.outcome.is_ok() {
-            self.outcome = self.file.write_all(&record);
+            let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            self.outcome = self.write(time, packet.bytes());
         }
+    }
+
+    fn write(&mut self, time: Duration, packet: &[u8]) -> io::Result<()> {
+        let erf = wrap_record(time, packet);
+        // In one piece, so that a full buffer never leaves half a record in the file.
+        let mut record = Vec::new();
+        PcapPacket::new(time, erf.len() as u32, &erf)
+            .write_to::<_, BigEndian>(&mut record, HEADER.ts_resolution, HEADER.snaplen)
+            .map_err(io::Error::other)?;
+        self.file.write_all(&record)
     }
 
     /// Keeps the file readable while the fabric runs, and whole if it is killed.
@@ -139,6 +142,17 @@ fn check_link(link: DataLink) -> Result<()> {
     Ok(())
 }
 
+fn wrap_record(time: Duration, packet: &[u8]) -> Vec<u8> {
+    let fraction = (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
+    let mut record = vec![0; ERF_HEADER];
+    record.put(0, &((time.as_secs() << 32) | fraction).to_le_bytes());
+    record.put(8, &[ERF_TYPE_INFINIBAND, ERF_VARYING_LENGTH]);
+    record.put16(10, (ERF_HEADER + packet.len()) as u16);
+    record.put16(14, packet.len() as u16);
+    record.extend_from_slice(packet);
+    record
+}
+
 fn unwrap_record(record: &[u8]) -> Option<Packet> {
     let (header, mut rest) = record.split_at_checked(ERF_HEADER)?;
     let mut announcer = header[8];
@@ -147,4 +161,24 @@ fn unwrap_record(record: &[u8]) -> Option<Packet> {
         (announcer, rest) = (*rest.first()?, rest.get(ERF_EXTENSION..)?);
     }
     Packet::from_wire(rest.get(..header.be16(14).into())?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capture_is_big_endian_pcap_with_erf_records() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut capture = Capture::create(file.path()).unwrap();
+        capture.write(Duration::from_millis(7500), b"abc").unwrap();
+        capture.finish().unwrap();
+        let header = [0xa1b2_c3d4, 0x0002_0004, 0, 0, 65535, 197].map(u32::to_be_bytes);
+        let record = [7, 500_000, 19, 19].map(u32::to_be_bytes);
+        let erf = [0, 0, 0, 0x80, 7, 0, 0, 0, 21, 4, 0, 19, 0, 0, 0, 3];
+        assert_eq!(
+            std::fs::read(file.path()).unwrap(),
+            [header.as_flattened(), record.as_flattened(), &erf, b"abc"].concat()
+        );
+    }
 }
