@@ -33,6 +33,11 @@ ifeq ($(IRONBAND_MISUSE),y)
 $(call rust-crate,$(ib)/core/misuse,kernel_ext ib_core)
 endif
 
+# The manual's examples are only type-checked.
+ifeq ($(IRONBAND_MANUAL),y)
+$(call rust-crate,$(ib)/samples/manual/manual,kernel_ext ib_wire ib_core)
+endif
+
 # Each module, its crates, and its C objects.
 $(call rust-module,ib_core_rs,kernel_ext_bindings kernel_ext rdma_uapi ib_wire ib_core,\
 	rust/helpers/helpers.o $(c-api-objects))

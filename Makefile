@@ -52,7 +52,7 @@ profile: tools ## Show which functions run the instructions of WORKLOAD=udp-send
 	@scripts/prepare modules stock
 	@WORKLOAD=$${WORKLOAD:-udp-send}; $(call tool,bench) --profile --quick $(bench_options)
 
-lint: ## Run rustfmt, clippy, rustdoc, checkpatch and shellcheck
+lint: ## Run rustfmt, clippy, rustdoc, checkpatch and shellcheck, and compile the manual's examples
 	@scripts/lint
 
 format: ## Run rustfmt and keep its changes
