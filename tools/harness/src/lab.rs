@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use crate::{Card, Node, Output, Process, checkout, out, prepare, run};
 
 /// For any one command: a boot, or a large transfer on the debug kernel.
-pub(crate) const COMMAND_LIMIT: Duration = Duration::from_secs(600);
+const COMMAND_LIMIT: Duration = Duration::from_secs(600);
 
 /// Which modules a node loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +84,8 @@ fn claim_name(stem: &str) -> String {
 pub struct Lab {
     name: String,
     script: PathBuf,
+    /// What the script runs.
+    program: PathBuf,
     share: PathBuf,
     nodes: Vec<(NodeSpec, &'static Card)>,
 }
@@ -98,6 +100,7 @@ impl Lab {
         };
         let lab = Self {
             script: checkout()?.join("scripts/lab"),
+            program: out()?.join("tools/release/ironband-lab"),
             share: out()?.join("shares").join(&name),
             name,
             nodes: Vec::new(),
@@ -148,6 +151,16 @@ impl Lab {
             .env("LAB", &self.name)
             .env("LAB_PREPARED", "1");
         command
+    }
+
+    /// Runs `scripts/lab exec` without the script, which costs twenty times as much as its program.
+    pub(crate) fn exec(&self, node: &str, argv: &[&str]) -> Result<Output> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(["exec", node])
+            .args(argv)
+            .env("LAB", &self.name);
+        run(&mut command, COMMAND_LIMIT)
     }
 
     /// Runs `scripts/lab` with `args`.

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt, process::Command, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::{Card, Lab, NodeSpec, Output, Stack, lab::COMMAND_LIMIT, run};
+use crate::{Card, Lab, NodeSpec, Output, Stack, run};
 
 /// The load generator in a guest, once [`Node::start_load_server`] has put it there.
 pub const LOAD: &str = "/tmp/ironband-load";
@@ -76,7 +76,7 @@ impl<'lab> Node<'lab> {
 
     /// Runs a script that may fail.
     pub fn attempt(&self, script: &str) -> Result<Output> {
-        let output = run(&mut self.command(script), COMMAND_LIMIT)?;
+        let output = self.lab.exec(self.name, &["sh", "-ec", script])?;
         ensure!(output.code != Some(LAB_FAILED), "{output}");
         Ok(output)
     }
