@@ -9,7 +9,7 @@ tool = scripts/in-root "$$(scripts/prepare out)/tools/release/ironband-$(1)"
 bench_options = $${CARD:+--card "$$CARD"} $${WORKLOAD:+--workload "$$WORKLOAD"}
 
 # What is typed after "make" stays text, and does not reach Kbuild.
-export FILTER JOBS JSON CARD WORKLOAD KDIR
+export FILTER LIST JOBS JSON CARD WORKLOAD KDIR
 unexport MAKEFLAGS
 
 .PHONY: help run test test-full test-install stress fuzz bench profile lint format deb \
@@ -23,12 +23,14 @@ help: ## Show this list
 run: ## Boot two guests and send traffic between them
 	@scripts/demo
 
-test: ## Run the tests, or those whose names contain FILTER=TEXT
-test-full: ## The same, in every combination of stacks and cards
+test: ## Run the tests, or those whose names contain FILTER=TEXT; LIST=1 only names them
+test-full: ## The same, in every combination of stacks and cards; it resumes on the same commit
 test test-full: tools
+ifeq ($(value LIST),)
 	@scripts/prepare modules stock
 	@scripts/prepare modules debug
-	@$(call tool,test) $(if $(filter test-full,$@),--full) \
+endif
+	@$(call tool,test) $(if $(filter test-full,$@),--full --resume) $${LIST:+--list} \
 		$${JOBS:+--jobs "$$JOBS"} $${FILTER:+-- "$$FILTER"}
 
 test-install: tools ## Install the packages and the fabric as users would, and remove them

@@ -14,7 +14,10 @@ use anyhow::{Result, anyhow};
 use ironband_harness::{BUILD_LIMIT, Process, checkout};
 use serde::Deserialize;
 
-use crate::{check, runner::Runner};
+use crate::{
+    check,
+    runner::{Job, Runner},
+};
 
 const TEST_LIMIT: Duration = Duration::from_secs(600);
 
@@ -51,38 +54,50 @@ impl Artifact {
             .and_then(|path| path.file_name());
         format!("host/{}", directory.unwrap_or_default().to_string_lossy())
     }
+
+    fn run_tests(&self, runner: &Runner) {
+        let list = runner
+            .step(&self.name(), || self.run(&["--list"]))
+            .unwrap_or_default();
+        let (tests, names): (Vec<_>, Vec<_>) = list
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test"))
+            .map(|test| (test, format!("{}/{test}", self.name())))
+            .filter(|(_, name)| runner.selects(name))
+            .unzip();
+        runner.batch(&self.executable.to_string_lossy(), &names, |runner| {
+            for (test, name) in tests.iter().zip(&names) {
+                // An ignored test exits with 0 too.
+                runner.run(name, || {
+                    check::contains(&self.run(&["--exact", test])?, " 1 passed;")
+                });
+            }
+        });
+    }
 }
 
-pub fn run(runner: &Runner) {
+/// Builds the test programs, and returns a job for each. No lab may be up meanwhile, since cargo
+/// may replace the programs that a lab runs.
+pub fn jobs(runner: &Runner) -> Vec<Job> {
     if !runner.selects_stage("host") {
-        return;
+        return Vec::new();
     }
     let built = runner.step("host/build", || {
         cargo_test(&["--no-run", "--message-format=json-render-diagnostics"])
     });
-    let Some(messages) = built else { return };
+    let Some(messages) = built else {
+        return Vec::new();
+    };
     let artifacts = messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
     let mut programs: Vec<_> = artifacts.filter(|artifact| artifact.profile.test).collect();
     programs.sort_by_key(|program| (program.name(), program.executable.clone()));
-    for program in programs {
-        let list = runner
-            .step(&program.name(), || program.run(&["--list"]))
-            .unwrap_or_default();
-        for test in list.lines().filter_map(|line| line.strip_suffix(": test")) {
-            let name = format!("{}/{test}", program.name());
-            if runner.selects(&name) {
-                // An ignored test exits with 0 too.
-                runner.run(&name, || {
-                    check::contains(&program.run(&["--exact", test])?, " 1 passed;")
-                });
-            }
-        }
-    }
     if runner.selects("host/doc") {
-        run_examples(runner);
+        runner.unnamed_batch("host/doc", run_examples);
     }
+    let job = |program: Artifact| -> Job { Box::new(move |runner| program.run_tests(runner)) };
+    programs.into_iter().map(job).collect()
 }
 
 /// Runs the examples in doc comments, which only cargo can do.

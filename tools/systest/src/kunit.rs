@@ -10,9 +10,12 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack};
 use crate::{runner::Runner, system::modules};
 
 pub fn run(runner: &Runner) {
-    if !runner.selects_stage("kunit") {
-        return;
+    if runner.selects_stage("kunit") {
+        runner.unnamed_batch("kunit", run_suites);
     }
+}
+
+fn run_suites(runner: &Runner) {
     let Some(lab) = runner.step("kunit/up", boot) else {
         return;
     };

@@ -4,6 +4,7 @@
 
 mod check;
 mod host;
+mod journal;
 mod kunit;
 mod runner;
 mod system;
@@ -12,9 +13,13 @@ use std::{num::NonZeroUsize, process::ExitCode, thread};
 
 use anyhow::Result;
 use clap::Parser;
-use ironband_harness::catch_interrupts;
+use ironband_harness::{catch_interrupts, checkout, out};
 
-use crate::runner::Runner;
+use crate::{
+    journal::Journal,
+    runner::{Mode, Runner},
+    system::settings,
+};
 
 /// Each lab takes a few GiB of the host's memory.
 const MOST_LABS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
@@ -31,6 +36,12 @@ struct Args {
     /// Runs the tests of installing instead, for which `make test-install` prepares
     #[arg(long, conflicts_with_all = ["full", "witness"])]
     install: bool,
+    /// Skips what has passed on this commit in earlier runs with this option
+    #[arg(long)]
+    resume: bool,
+    /// Prints the names of the tests, and runs none
+    #[arg(long)]
+    list: bool,
     /// How many labs may be up at once [default: one for each core, and 4 at most]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
@@ -40,21 +51,41 @@ struct Args {
     filters: Vec<String>,
 }
 
+impl Args {
+    fn mode(&self) -> Result<Mode> {
+        if self.list {
+            return Ok(Mode::List);
+        }
+        if self.resume {
+            let settings = format!("witness={} {}", self.witness, settings::given());
+            match Journal::open(&checkout()?, &out()?.join("passed"), &settings) {
+                Ok(journal) => return Ok(Mode::Resume(journal.into())),
+                Err(error) => println!("This run neither resumes nor can be resumed: {error:#}"),
+            }
+        }
+        Ok(Mode::Run)
+    }
+}
+
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
     catch_interrupts()?;
-    let runner = Runner::new(args.filters);
+    let runner = Runner::new(args.filters.clone(), args.mode()?);
     if args.install {
         system::run_installs(&runner);
         return Ok(runner.finish());
     }
     let mut jobs = system::jobs(args.full, args.witness);
     if !args.witness {
-        // By themselves, since cargo may replace the programs that a lab runs.
-        host::run(&runner);
         jobs.insert(0, Box::new(kunit::run));
+        // Short jobs come last, where they fill the gaps that the labs leave.
+        jobs.extend(host::jobs(&runner));
     }
-    let cores = thread::available_parallelism()?;
-    runner.run_jobs(jobs, args.jobs.unwrap_or(cores.min(MOST_LABS)));
+    let at_once = match args.jobs {
+        _ if args.list => NonZeroUsize::MIN,
+        Some(jobs) => jobs,
+        None => thread::available_parallelism()?.min(MOST_LABS),
+    };
+    runner.run_jobs(jobs, at_once);
     Ok(runner.finish())
 }

@@ -40,7 +40,7 @@ mod programs;
 mod pyverbs;
 mod rdma_cm;
 mod recovery;
-mod settings;
+pub mod settings;
 mod site;
 mod stress;
 mod subnet_settings;
@@ -83,8 +83,11 @@ impl<'lab> Bed<'lab> {
     }
 }
 
+/// What a test that shares a lab does.
+type Body = fn(Bed) -> Result<()>;
+
 /// A test that shares a lab, and its name.
-type Test = (&'static str, fn(Bed) -> Result<()>);
+type Test = (&'static str, Body);
 
 /// A test that boots what it needs itself. It is told which stack is under test.
 type LoneTest = (&'static str, fn(Stack) -> Result<()>);
@@ -132,7 +135,9 @@ pub fn run_installs(runner: &Runner) {
 fn run_alone(runner: &Runner, tests: &[LoneTest], stack: Stack) {
     for (name, test) in tests {
         if runner.selects(name) {
-            runner.run(name, || test(stack));
+            runner.batch("", &[name.to_string()], |runner| {
+                runner.run(name, || test(stack));
+            });
         }
     }
 }
@@ -161,7 +166,6 @@ impl Group {
             .collect()
     }
 
-    /// A failed test may leave anything behind, so the tests after it get a new lab.
     fn run(&self, runner: &Runner) {
         let tests: Vec<_> = self
             .tests
@@ -173,6 +177,19 @@ impl Group {
         if tests.is_empty() && !selected("up") && !selected("down") {
             return;
         }
+        let cases = tests.iter().flat_map(|(cases, _)| cases);
+        let names: Vec<_> = iter::once(self.name_of("up"))
+            .chain(cases.map(|(_, name)| name.clone()))
+            .chain([self.name_of("down")])
+            .collect();
+        // Two labs may have one name, but never one seed.
+        runner.batch(&self.seed.to_string(), &names, |runner| {
+            self.run_in_labs(tests, runner)
+        });
+    }
+
+    /// A failed test may leave anything behind, so the tests after it get a new lab.
+    fn run_in_labs(&self, tests: Vec<(Vec<Case>, Body)>, runner: &Runner) {
         let mut tests = tests.into_iter();
         loop {
             let mut lab = None;
@@ -196,13 +213,7 @@ impl Group {
     }
 
     /// Returns whether all have passed.
-    fn run_at_once(
-        &self,
-        lab: &Lab,
-        cases: &[Case],
-        test: fn(Bed) -> Result<()>,
-        runner: &Runner,
-    ) -> bool {
+    fn run_at_once(&self, lab: &Lab, cases: &[Case], test: Body, runner: &Runner) -> bool {
         let (nodes, start) = (lab.nodes(), Instant::now());
         let (report, reports) = mpsc::channel();
         thread::scope(|scope| {
