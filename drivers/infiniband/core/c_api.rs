@@ -37,4 +37,4 @@ mod qp;
 #[cfg(ironband_kunit)]
 mod tests;
 
-pub(crate) use device::{describe, DeviceView};
+pub(crate) use device::attach;

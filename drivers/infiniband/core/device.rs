@@ -3,6 +3,7 @@
 //! Devices and their ports.
 
 use crate::driver::DeviceOps;
+use attachment::Attachments;
 use ib_wire::PortNum;
 use kernel::{
     new_mutex, new_spinlock_irq,
@@ -30,7 +31,7 @@ pub(crate) mod resource;
 #[cfg(ironband_kunit)]
 mod tests;
 
-pub use attachment::{Attached, Attachment};
+pub use attachment::Attached;
 pub use attr::*;
 pub use event::{Event, EventListener, EventSink, PortEvent, Subscription};
 pub use name::Name;
@@ -68,8 +69,7 @@ pub struct Device {
     #[pin]
     pub(crate) address_handles: crate::verbs::AhTable,
     pub(crate) releases: Arc<OrderedQueue>,
-    #[pin]
-    pub(crate) c_view: crate::c_api::DeviceView,
+    pub(crate) attachments: Attachments,
 }
 
 impl Device {
@@ -89,7 +89,6 @@ impl Device {
         for &number in description.ports {
             ports.push(Port::new(number, &*description.ops)?, GFP_KERNEL)?;
         }
-        let c_view = crate::c_api::DeviceView::new(crate::c_api::describe(&name, &description));
         let device = try_pin_init!(Self {
             name <- new_spinlock_irq!((name, is_renamed), "ib_core::name"),
             index,
@@ -105,7 +104,7 @@ impl Device {
             objects <- objects::Objects::new(),
             address_handles <- crate::verbs::AhTable::new(),
             releases,
-            c_view <- c_view,
+            attachments: Attachments::new()?,
         });
         Arc::pin_init(device, GFP_KERNEL)
     }

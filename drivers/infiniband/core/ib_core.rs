@@ -27,7 +27,7 @@ mod sysfs;
 pub mod testing;
 pub mod verbs;
 
-pub use management::{mad, sa};
+pub use management::{cm_counters, mad, sa};
 
 module! {
     type: CoreModule,
@@ -54,7 +54,7 @@ impl kernel::Module for CoreModule {
             #[cfg(MODULE)]
             _c_stack: c_stack::Exclusion::new()?,
             _alias: Alias::new(module, c"ib_core")?,
-            _registry: registry::Installed::new()?,
+            _registry: registry::Installed::new(services::CoreServices::new()?)?,
             _namespaces: Watch::new()?,
             _netlink: netlink::Installed::new()?,
         })

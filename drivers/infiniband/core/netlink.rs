@@ -10,7 +10,7 @@ use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     cred::{self, Capability},
-    kmod,
+    kmod, net,
     netlink::{Protocol, Registration, Request, Writer},
     netns::Weak,
     sync::{Global, Published},
@@ -155,8 +155,8 @@ fn put_device(device: &Device, out: &mut Writer<'_>) -> Result {
 
 /// Names the port's interface, if it has one in the caller's namespace.
 fn put_netdev(port: &Port, out: &mut Writer<'_>) -> Result {
-    let interface = port.interface.get();
-    let Some((index, name)) = interface.map_or(Ok(None), |own| own.identify())? else {
+    let netdev = port.attached::<net::Device>();
+    let Some((index, name)) = netdev.map_or(Ok(None), |own| own.identify())? else {
         return Ok(());
     };
     out.put(attr::NDEV_INDEX, index)?;

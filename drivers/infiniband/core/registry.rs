@@ -4,10 +4,7 @@
 
 use crate::{
     client::{AnyClient, CharDevice},
-    device::{Device, Running},
-    netlink::monitor,
-    services::Services,
-    sysfs,
+    device::{Device, Name, Running},
 };
 use ib_wire::PortNum;
 use kernel::{
@@ -16,7 +13,6 @@ use kernel::{
     sync::{Arc, Mutex, MutexGuard},
 };
 use kernel_ext::{
-    class::Class,
     sync::{Global, Published},
     workqueue::OrderedQueue,
 };
@@ -49,20 +45,35 @@ impl Registry {
     }
 }
 
-#[derive(Default)]
+/// What the core runs on each device below its clients. The registry is locked during each call.
+pub(crate) trait Services: Send {
+    /// Called before any client sees `device`. An error fails the registration.
+    fn start(&mut self, device: &Arc<Device>) -> Result;
+
+    /// Tells user space of `device`, once the clients have made the nodes that udev looks for.
+    fn announce(&mut self, device: &Device);
+
+    /// Gives `device` a name that is free, or leaves everything as it was.
+    fn rename(&mut self, device: &Device, name: Name) -> Result;
+
+    /// Called when the last client has left `device`, which still works.
+    fn stop(&mut self, device: &Device);
+
+    /// Called when devices have become shared among namespaces, or exclusive to one.
+    fn on_netns_mode_change(&mut self) -> Result;
+}
+
 pub(crate) struct Members {
     /// By rising index.
     devices: KVec<DeviceEntry>,
     clients: KVec<Arc<dyn AnyClient>>,
     next_index: u32,
-    /// Absent only if it could not be replaced.
-    class: Option<Arc<Class>>,
+    services: KBox<dyn Services>,
 }
 
-/// A device and what runs on it. Fields drop in order.
+/// A device and its clients. Fields drop in order.
 struct DeviceEntry {
     contexts: ClientContexts,
-    services: Services,
     running: Running,
 }
 
@@ -81,10 +92,9 @@ impl DeviceEntry {
     }
 
     /// Removes the clients and the services.
-    fn disable(self) -> Running {
+    fn disable(self, services: &mut dyn Services) -> Running {
         drop(self.contexts);
-        drop(self.services);
-        monitor::on_unregister(&self.running.device);
+        services.stop(&self.running.device);
         self.running
     }
 
@@ -136,11 +146,6 @@ impl Members {
         position.ok_or(ENODEV)
     }
 
-    fn class(&mut self) -> Result<Arc<Class>> {
-        let class = self.class.take().map_or_else(sysfs::new_class, Ok)?;
-        Ok(self.class.insert(class).clone())
-    }
-
     pub(crate) fn has_client_for(&self, kind: &[u8]) -> bool {
         let mut kinds = self.clients.iter().flat_map(|client| client.nodes());
         kinds.any(|own| own.as_bytes() == kind)
@@ -169,21 +174,15 @@ impl Members {
 
     pub(crate) fn add_device(&mut self, running: Running) -> Result {
         self.devices.reserve(1, GFP_KERNEL)?;
+        self.services.start(&running.device)?;
         let mut entry = DeviceEntry {
             contexts: ClientContexts(KVec::new()),
-            services: Services::start(&running.device, &self.class()?)?,
             running,
         };
-        self.clients
-            .iter()
-            .for_each(|client| entry.add_client_context(client));
-        // Only now, so that udev's rules find the clients' nodes.
-        entry
-            .services
-            .sysfs
-            .iter()
-            .for_each(|shown| shown.announce());
-        monitor::on_register(entry.device());
+        for client in &self.clients {
+            entry.add_client_context(client);
+        }
+        self.services.announce(entry.device());
 
         let index = entry.device().index;
         let position = self.devices().take_while(|it| it.index < index).count();
@@ -193,7 +192,8 @@ impl Members {
     /// Takes the device with `index` from its users.
     pub(crate) fn remove_device(&mut self, index: u32) -> Option<Running> {
         let position = self.devices().position(|device| device.index == index)?;
-        self.devices.remove(position).ok().map(DeviceEntry::disable)
+        let entry = self.devices.remove(position).ok()?;
+        Some(entry.disable(&mut *self.services))
     }
 
     pub(crate) fn add_client(&mut self, client: &Arc<dyn AnyClient>) -> Result {
@@ -222,12 +222,14 @@ pub(crate) struct Installed {
 }
 
 impl Installed {
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(services: impl Services + 'static) -> Result<Self> {
         let releases = OrderedQueue::new(c"ib_release")?;
         let shared = releases.clone();
         let members = Members {
-            class: Some(sysfs::new_class()?),
-            ..Members::default()
+            devices: KVec::new(),
+            clients: KVec::new(),
+            next_index: 0,
+            services: KBox::new(services, GFP_KERNEL)?,
         };
         let registry = pin_init!(Registry {
             members <- new_mutex!(members, "ib_core::registry"),

@@ -3,7 +3,8 @@
 //! A device's CM IDs and listeners, and carrying out what each step of the protocol leads to.
 
 use ib_core::{
-    device::{cm::Counters, Device},
+    cm_counters::Counters,
+    device::Device,
     mad::{message_of, Agent, Destination, Outgoing, SendId, Tenant},
     verbs::LinkAddress,
 };
@@ -109,8 +110,9 @@ impl Table {
     }
 
     fn count(&self, peer: &Destination, count: impl FnOnce(&Counters)) {
-        if let Ok(port) = self.device.port(peer.address.port) {
-            count(port.cm_counters());
+        let port = self.device.port(peer.address.port);
+        if let Ok(counters) = port.and_then(|port| port.attached()) {
+            count(&counters);
         }
     }
 

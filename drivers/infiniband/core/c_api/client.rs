@@ -3,7 +3,8 @@
 //! Clients, and the pointer that each keeps with a device.
 
 use super::{
-    c, device,
+    c,
+    device::{self, DeviceView},
     handle::{checked, input, to_status},
 };
 use crate::{
@@ -64,6 +65,7 @@ struct Client {
 /// A client's use of a device, for which it has an entry in the device's [`ClientData`].
 struct ClientContext {
     device: Arc<Device>,
+    view: Arc<DeviceView>,
     client: Key,
     /// Set once the client has taken the device.
     remove: Option<Remove>,
@@ -78,11 +80,12 @@ impl AnyClient for Client {
         let entry = RBTreeNode::new(self.key, Data(ptr::null_mut()), GFP_KERNEL)?;
         let new = ClientContext {
             device: device.clone(),
+            view: device.attachments.get()?,
             client: self.key,
             remove: None,
         };
         let mut new = KBox::new(new, GFP_KERNEL)?;
-        device.c_view.client_data.by_client.lock().insert(entry);
+        new.view.client_data.by_client.lock().insert(entry);
 
         // SAFETY: The client is registered, and `new` holds the device.
         match unsafe { (self.add)(device::to_c(device)) } {
@@ -95,7 +98,7 @@ impl AnyClient for Client {
 
 impl Drop for ClientContext {
     fn drop(&mut self) {
-        let data = &self.device.c_view.client_data;
+        let data = &self.view.client_data;
         if let Some(remove) = self.remove {
             // SAFETY: Unregistering the client waits for this drop, and we hold the device.
             unsafe { remove(device::to_c(&self.device), data.get(self.client)) };
@@ -146,11 +149,11 @@ c_functions! {
         client: *mut c::ib_client,
         data: *mut c_void,
     ) {
-        // SAFETY: By the contract.
-        let Ok(device) = (unsafe { device::from_c(device) }) else {
+        // SAFETY: By the contract the device is from `to_c`, and so points to its view.
+        let Ok(view) = (unsafe { input(device.cast::<DeviceView>()) }) else {
             return;
         };
-        let mut by_client = device.c_view.client_data.by_client.lock();
+        let mut by_client = view.client_data.by_client.lock();
         if let Some(entry) = by_client.get_mut(&client.addr()) {
             *entry = Data(data);
         }
@@ -160,8 +163,8 @@ c_functions! {
         device: *mut c::ib_device,
         client: *mut c::ib_client,
     ) -> *mut c_void {
-        // SAFETY: By the contract.
-        let device = unsafe { device::from_c(device) };
-        device.map_or(ptr::null_mut(), |device| device.c_view.client_data.get(client.addr()))
+        // SAFETY: By the contract the device is from `to_c`, and so points to its view.
+        let view = unsafe { input(device.cast::<DeviceView>()) };
+        view.map_or(ptr::null_mut(), |view| view.client_data.get(client.addr()))
     }
 }

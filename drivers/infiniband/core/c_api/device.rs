@@ -5,11 +5,11 @@
 use super::{
     c,
     client::ClientData,
-    handle::{checked, output, to_status},
+    handle::{input, output, to_status},
     post::MAX_SEGMENTS,
 };
-use crate::device::{Description, Device, Port, PortAttr};
-use core::{mem::offset_of, ptr};
+use crate::device::{Device, Port, PortAttr};
+use core::ptr;
 use ib_wire::{LinkSpeed, Mtu, PortNum, PortState};
 use kernel::{
     ffi::c_int,
@@ -26,32 +26,41 @@ static_assert!(Mtu::Bytes4096 as u32 == c::IB_MTU_4096);
 static_assert!(LinkSpeed::Edr as u32 == 32);
 static_assert!(crate::driver::GRH_LEN == c::IB_GRH_BYTES as usize);
 
-/// What C knows of a device. It is part of the [`Device`], so whatever holds that holds this.
+/// What C knows of a device. It is attached for good, so whatever holds the device holds this.
+///
+/// # Invariants
+///
+/// `device` is from [`Arc::as_ptr`] of the device that this is attached to.
+#[repr(C)]
 #[pin_data]
-pub(crate) struct DeviceView {
+pub(super) struct DeviceView {
+    /// Stands first, so that a pointer to it is one to the view.
     #[pin]
     public: Opaque<c::ib_device>,
+    device: *const Device,
     #[pin]
     pub(super) client_data: ClientData,
 }
 
-// SAFETY: Nothing writes `public`, whose one pointer is to a device that any thread may use.
+// SAFETY: Nothing writes `public` or `device`, which point to devices that any thread may use.
 unsafe impl Send for DeviceView {}
 // SAFETY: As above.
 unsafe impl Sync for DeviceView {}
 
-impl DeviceView {
-    pub(crate) fn new(public: c::ib_device) -> impl PinInit<Self> {
-        pin_init!(Self {
-            public: Opaque::new(public),
-            client_data <- ClientData::new(),
-        })
-    }
+/// Gives a new device its view, before any client sees it.
+pub(crate) fn attach(device: &Arc<Device>) -> Result {
+    // INVARIANT: The view is attached to `device` below.
+    let view = pin_init!(DeviceView {
+        public: Opaque::new(describe(device)),
+        device: Arc::as_ptr(device),
+        client_data <- ClientData::new(),
+    });
+    device.attachments.insert(Arc::pin_init(view, GFP_KERNEL)?)
 }
 
 /// Fills in the public part of a new device.
-pub(crate) fn describe(name: &CStr, description: &Description<'_>) -> c::ib_device {
-    let attr = &description.attr;
+fn describe(device: &Device) -> c::ib_device {
+    let attr = device.attr();
     let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
     let short = |limit: u32| u16::try_from(limit).unwrap_or(u16::MAX);
     let moderation = attr.max_cq_moderation.unwrap_or_default();
@@ -60,7 +69,7 @@ pub(crate) fn describe(name: &CStr, description: &Description<'_>) -> c::ib_devi
     let mut public = c::ib_device {
         name: [0; c::IB_DEVICE_NAME_MAX as usize],
         // CAST: A `kernel::device::Device` is a transparent wrapper of a `struct device`.
-        dma_device: ptr::from_ref(description.parent).cast_mut().cast(),
+        dma_device: ptr::from_ref(device.parent()).cast_mut().cast(),
         attrs: c::ib_device_attr {
             sys_image_guid: attr.system_image_guid.0.to_be(),
             device_cap_flags: checksums.into(),
@@ -75,22 +84,20 @@ pub(crate) fn describe(name: &CStr, description: &Description<'_>) -> c::ib_devi
             },
         },
         node_guid: attr.node_guid.0.to_be(),
-        phys_port_cnt: description.ports.last().map_or(0, |port| port.get().into()),
+        phys_port_cnt: device.last_port().into(),
         num_comp_vectors: int(attr.completion_vectors),
     };
     let [text @ .., _terminator] = &mut public.name;
-    for (to, from) in text.iter_mut().zip(name.to_bytes()) {
+    for (to, from) in text.iter_mut().zip(device.name().to_bytes()) {
         *to = *from;
     }
     public
 }
 
-const PUBLIC_OFFSET: usize = offset_of!(Device, c_view) + offset_of!(DeviceView, public);
-
-/// The pointer by which C knows `device`.
-pub(super) fn to_c(device: &Arc<Device>) -> *mut c::ib_device {
-    let start = Arc::as_ptr(device).cast_mut();
-    start.wrapping_byte_add(PUBLIC_OFFSET).cast()
+/// The pointer by which C knows `device`. Every device that has been registered has one.
+pub(super) fn to_c(device: &Device) -> *mut c::ib_device {
+    let view = device.attachments.get::<DeviceView>();
+    view.map_or(ptr::null_mut(), |view| Arc::as_ptr(&view).cast_mut().cast())
 }
 
 /// Undoes [`to_c`], or fails with `EINVAL` for NULL or an error pointer.
@@ -99,11 +106,10 @@ pub(super) fn to_c(device: &Arc<Device>) -> *mut c::ib_device {
 ///
 /// Any other `public` must come from [`to_c`], and something must hold the device during `'a`.
 pub(super) unsafe fn from_c<'a>(public: *const c::ib_device) -> Result<ArcBorrow<'a, Device>> {
-    let start = checked(public.cast_mut())?
-        .as_ptr()
-        .wrapping_byte_sub(PUBLIC_OFFSET);
-    // SAFETY: `to_c` had this pointer from an `Arc`, which lives for `'a`.
-    Ok(unsafe { ArcBorrow::from_raw(start.cast()) })
+    // SAFETY: `to_c` points to a view, which its device keeps during `'a`.
+    let view = unsafe { input(public.cast::<DeviceView>()) }?;
+    // SAFETY: By the view's invariant this pointer is from an `Arc`, which lives for `'a`.
+    Ok(unsafe { ArcBorrow::from_raw(view.device) })
 }
 
 pub(super) fn port_number(port: u32) -> Result<PortNum> {

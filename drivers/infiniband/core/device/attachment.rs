@@ -1,47 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a service is found from the port that it runs on.
+//! How a service keeps its state with a device or a port, which need not know the service.
 
+use core::any::{Any, TypeId};
 use kernel::{
+    new_spinlock_irq,
     prelude::*,
+    rbtree::{RBTree, RBTreeNode},
     sync::{Arc, SpinLockIrq},
 };
-use kernel_ext::new_generic_lock;
 
-/// A place that holds a service while the matching [`Attached`] lives.
-///
-/// A service holds its device, so the device may hold it only for that time. The lock is a leaf.
-pub struct Attachment<T>(Arc<SpinLockIrq<Option<Arc<T>>>>);
+/// The value under the id of `T` is an `Arc<T>`.
+type Table = RBTree<TypeId, KBox<dyn Any + Send + Sync>>;
 
-impl<T> Attachment<T> {
-    /// Creates an empty place.
-    pub fn new() -> Result<Self> {
-        let place = new_generic_lock!(SpinLockIrq, None, c"ib_core::attachment");
-        Ok(Self(Arc::pin_init(place, GFP_KERNEL)?))
+/// Holds at most one value of each type. The lock is a leaf, and no value is dropped under it.
+pub(crate) struct Attachments(Arc<SpinLockIrq<Table>>);
+
+impl Attachments {
+    pub(super) fn new() -> Result<Self> {
+        let table = new_spinlock_irq!(Table::new(), "ib_core::attachments");
+        Ok(Self(Arc::pin_init(table, GFP_KERNEL)?))
     }
 
-    /// Fills the place, or fails with `EBUSY` if it is full.
-    pub fn attach(&self, service: &Arc<T>) -> Result<Attached<T>> {
-        let mut place = self.0.lock();
-        if place.is_some() {
+    /// Keeps `state` for good, so it must not hold the device. Fails with `EBUSY` if there is a `T`.
+    pub(crate) fn insert<T: Any + Send + Sync>(&self, state: Arc<T>) -> Result {
+        let state: KBox<dyn Any + Send + Sync> = KBox::new(state, GFP_KERNEL)?;
+        let node = RBTreeNode::new(TypeId::of::<T>(), state, GFP_KERNEL)?;
+        let mut table = self.0.lock();
+        if table.get(&TypeId::of::<T>()).is_some() {
             return Err(EBUSY);
         }
-        *place = Some(service.clone());
-        Ok(Attached(Self(self.0.clone())))
+        table.insert(node);
+        Ok(())
     }
 
-    /// Returns the service, or `ENODEV`. Any context.
-    pub fn get(&self) -> Result<Arc<T>> {
-        self.0.lock().clone().ok_or(ENODEV)
+    /// Keeps `state` only until the result is dropped, so it may hold the device.
+    pub(super) fn attach<T: Any + Send + Sync>(&self, state: Arc<T>) -> Result<Attached> {
+        self.insert(state)?;
+        Ok(Attached {
+            table: self.0.clone(),
+            key: TypeId::of::<T>(),
+        })
+    }
+
+    /// Returns the `T`, or `ENODEV`. Any context.
+    pub(crate) fn get<T: Any>(&self) -> Result<Arc<T>> {
+        let table = self.0.lock();
+        let state = table.get(&TypeId::of::<T>()).ok_or(ENODEV)?;
+        state.downcast_ref().cloned().ok_or(ENODEV)
     }
 }
 
-/// Empties its [`Attachment`] when dropped.
-pub struct Attached<T>(Attachment<T>);
+/// Detaches a service's state from its port when dropped.
+pub struct Attached {
+    table: Arc<SpinLockIrq<Table>>,
+    key: TypeId,
+}
 
-impl<T> Drop for Attached<T> {
+impl Drop for Attached {
     fn drop(&mut self) {
-        let service = self.0 .0.lock().take();
-        drop(service);
+        // The state's destructor may sleep, so it runs once the lock has been released.
+        let _node = self.table.lock().remove_node(&self.key);
     }
 }

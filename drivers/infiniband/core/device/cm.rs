@@ -1,46 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the connection managers, which are modules of their own, show administrators.
+//! How rdma_cm, which is a module of its own, lists its ids among a device's resources.
 
 use super::{
     objects::{Listed, Revoke},
     resource::{Details, Freshness, Owner, Resource},
     Device,
 };
-use ib_wire::{cm::AttrId, PortNum, Qpn};
+use ib_wire::{PortNum, Qpn};
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{aref::ARef, Arc, Mutex},
     task::Task,
 };
-use kernel_ext::net::Counter;
-
-/// How many messages of each kind there have been.
-#[derive(Default)]
-pub struct CounterGroup(pub(crate) [Counter; AttrId::NAMES.len()]);
-
-impl CounterGroup {
-    /// Counts one. The caller keeps writers apart.
-    pub fn count(&self, attr_id: AttrId) {
-        self.0
-            .get(attr_id.index())
-            .inspect(|counter| counter.add(1));
-    }
-}
-
-/// A port's messages.
-#[derive(Default)]
-pub struct Counters {
-    /// All that it has sent.
-    pub sent: CounterGroup,
-    /// Those that it has sent again for want of an answer.
-    pub resent: CounterGroup,
-    /// All that it has received.
-    pub received: CounterGroup,
-    /// Those that it had received before.
-    pub duplicates: CounterGroup,
-}
 
 /// The bytes of a `sockaddr`, padded with zeros.
 pub type SocketAddress = [u8; 48];

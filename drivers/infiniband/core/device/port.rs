@@ -2,9 +2,9 @@
 
 //! A port, and the cache of its state and tables.
 
-use super::{cm, Attached, Attachment, PortAttr};
-use crate::{driver::DeviceOps, mad, sa};
-use core::mem;
+use super::{Attached, Attachments, PortAttr};
+use crate::driver::DeviceOps;
+use core::{any::Any, mem};
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{
     new_spinlock_irq,
@@ -22,12 +22,7 @@ pub struct Port {
     number: PortNum,
     #[pin]
     cache: SpinLockIrq<Cache>,
-    pub(crate) mad: Attachment<mad::MadPort>,
-    pub(crate) queries: Attachment<sa::QueryPort>,
-    pub(crate) groups: Attachment<sa::MulticastPort>,
-    pub(crate) interface: Attachment<net::Device>,
-    pub(crate) mad_drops: mad::DropCounters,
-    cm_counters: cm::Counters,
+    attachments: Attachments,
 }
 
 struct Cache {
@@ -53,12 +48,7 @@ impl Port {
         let port = try_pin_init!(Self {
             number,
             cache <- new_spinlock_irq!(cache, "ib_core::port_cache"),
-            mad: Attachment::new()?,
-            queries: Attachment::new()?,
-            groups: Attachment::new()?,
-            interface: Attachment::new()?,
-            mad_drops: mad::DropCounters::default(),
-            cm_counters: cm::Counters::default(),
+            attachments: Attachments::new()?,
         });
         KBox::pin_init(port, GFP_KERNEL)
     }
@@ -77,14 +67,22 @@ impl Port {
         self.number
     }
 
-    /// Shows administrators `interface` as the port's own, until the result is dropped.
-    pub fn attach_netdev(&self, interface: &Arc<net::Device>) -> Result<Attached<net::Device>> {
-        self.interface.attach(interface)
+    /// Lets a service be found from the port, by its type, until the result is dropped. Sleeps.
+    ///
+    /// Fails with `EBUSY` if the port has a `T` already.
+    pub fn attach<T: Any + Send + Sync>(&self, state: Arc<T>) -> Result<Attached> {
+        self.attachments.attach(state)
     }
 
-    /// Where the connection manager counts its messages.
-    pub fn cm_counters(&self) -> &cm::Counters {
-        &self.cm_counters
+    /// The `T` that is attached to the port, or `ENODEV`.
+    pub fn attached<T: Any>(&self) -> Result<Arc<T>> {
+        self.attachments.get()
+    }
+
+    /// Shows administrators `netdev` as the port's own, until the result is dropped. Sleeps.
+    #[doc(alias = "ib_device_set_netdev")]
+    pub fn attach_netdev(&self, netdev: &Arc<net::Device>) -> Result<Attached> {
+        self.attach(netdev.clone())
     }
 
     /// The port's state as of the last event.

@@ -128,6 +128,20 @@ mod suite {
     }
 
     #[test]
+    fn a_port_has_one_attachment_of_each_type() -> Result {
+        let card = TestDevice::new(Options::default())?;
+        let port = card.device().port(PORT)?;
+        let narrow = port.attach(Arc::new(1u8, GFP_KERNEL)?)?;
+        let _wide = port.attach(Arc::new(2u16, GFP_KERNEL)?)?;
+        assert_eq!(port.attach(Arc::new(3u8, GFP_KERNEL)?).err(), Some(EBUSY));
+        assert_eq!(*port.attached::<u8>()?, 1);
+        drop(narrow);
+        assert_eq!(port.attached::<u8>().err(), Some(ENODEV));
+        assert_eq!(*port.attached::<u16>()?, 2);
+        Ok(())
+    }
+
+    #[test]
     fn the_cache_is_fresh_when_a_listener_hears() -> Result {
         let card = TestDevice::new(Options::default())?;
         let log = new_log()?;

@@ -27,6 +27,7 @@ mod params;
 mod port;
 mod qp;
 mod quota;
+mod recv;
 mod recv_rmpp;
 mod recv_snoop;
 mod send;
@@ -39,7 +40,6 @@ mod worker;
 
 pub use agent::{Agent, AgentConfig, Handler, Rmpp};
 pub use agent_table::Filter;
-pub(crate) use drops::DropCounters;
 pub use drops::DropReason;
 pub(crate) use port::{MadPort, Running};
 pub use send_pacing::Tenant;

@@ -29,11 +29,9 @@ pub use ib_wire::sa::{
     GroupParams, IbPathRecord, JoinKind, JoinRequest, JoinState, McMemberRecord, PathRequest, Qos,
     ServiceRecord, ServiceRequest,
 };
-pub(crate) use multicast::MulticastPort;
 pub use multicast::{joined_group, JoinStatus, Membership};
 pub use path::{PathQuery, PathRecord};
 pub use query::current_tenant;
-pub(crate) use query::QueryPort;
 pub use service::ServiceQuery;
 
 /// Keeps a port's client running. Dropping it gives the handles that are left `ENODEV`.

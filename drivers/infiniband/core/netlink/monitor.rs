@@ -3,15 +3,19 @@
 //! `rdma monitor`: telling a device's namespace what has become of it.
 
 use super::{put_device, put_netdev, SOCKETS};
-use crate::device::Device;
+use crate::device::{Device, Port};
 use kernel::prelude::*;
-use kernel_ext::netlink::{Notice, Writer};
+use kernel_ext::{
+    net,
+    netlink::{Notice, Writer},
+};
 use rdma_uapi::netlink::{attr, command, event, group, DEVICE_COMMANDS};
 
 /// Also tells of the interfaces that clients have given it. Takes RTNL.
 pub(crate) fn on_register(device: &Device) {
     notify(device, event::REGISTER, |_| Ok(()));
-    for port in device.ports().filter(|port| port.interface.get().is_ok()) {
+    let has_netdev = |port: &&Port| port.attached::<net::Device>().is_ok();
+    for port in device.ports().filter(has_netdev) {
         notify(device, event::NETDEV_ATTACH, |out| {
             out.put(attr::PORT_INDEX, u32::from(port.number().get()))?;
             put_netdev(port, out)

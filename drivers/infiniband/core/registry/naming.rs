@@ -3,11 +3,7 @@
 //! Where devices are found: their names, and their network namespaces.
 
 use super::Members;
-use crate::{
-    device::{access, Device, Name},
-    netlink::monitor,
-    sysfs,
-};
+use crate::device::{access, Device, Name};
 use kernel::{prelude::*, str::CString, sync::Arc};
 use kernel_ext::netns::Weak;
 
@@ -30,19 +26,14 @@ impl Members {
 
     /// Fails with `EEXIST` if another device of its namespace has `name`.
     pub(crate) fn rename(&mut self, device: &Arc<Device>, name: Name) -> Result {
-        let position = self.position_of(device)?;
+        self.position_of(device)?;
         if device.name() == name {
             return Ok(());
         }
         if self.has_device_named(&device.netns, name) {
             return Err(EEXIST);
         }
-        if let Some(shown) = &mut self.devices[position].services.sysfs {
-            shown.rename(&name)?;
-        }
-        device.rename(name);
-        monitor::on_rename(device);
-        Ok(())
+        self.services.rename(device, name)
     }
 
     /// Moves `device` to `netns`, as `name` if one is given. Its users lose it as if it had gone.
@@ -54,14 +45,15 @@ impl Members {
         netns: Weak,
         name: Option<Name>,
     ) -> Result {
-        let (position, name) = (self.position_of(device)?, name.unwrap_or(device.name()));
+        let position = self.position_of(device)?;
+        let name = name.unwrap_or(device.name());
         if access::are_devices_shared() {
             return Err(EOPNOTSUPP);
         }
         if self.has_device_named(&netns, name) {
             return Err(EEXIST);
         }
-        let running = self.devices.remove(position)?.disable();
+        let running = self.devices.remove(position)?.disable(&mut *self.services);
         let moved = running
             .restart_in(netns, name)
             .and_then(|running| self.add_device(running));
@@ -97,17 +89,6 @@ impl Members {
             return Ok(());
         }
         access::share_devices(is_shared)?;
-        // Whether sysfs sorts a class's devices by namespace is settled when the class is made.
-        for entry in &mut self.devices {
-            if let Some(shown) = entry.services.sysfs.take() {
-                shown.remove_unannounced();
-            }
-        }
-        self.class = None;
-        let class = self.class()?;
-        self.devices.iter_mut().try_for_each(|entry| {
-            entry.services.sysfs = Some(sysfs::add(entry.device(), &class)?);
-            Ok(())
-        })
+        self.services.on_netns_mode_change()
     }
 }

@@ -2,9 +2,9 @@
 
 //! A port's `cm_*` directories, which count the connection manager's messages.
 
-use crate::device::{
-    cm::{CounterGroup, Counters},
-    Device,
+use crate::{
+    cm_counters::{CounterGroup, Counters},
+    device::Device,
 };
 use ib_wire::{cm::AttrId, PortNum};
 use kernel::{prelude::*, sync::Arc};
@@ -19,8 +19,8 @@ pub(super) fn add(parent: &mut Directory, device: &Arc<Device>, port: PortNum) -
                 .try_for_each(|(index, kind)| {
                     let device = device.clone();
                     files.read_only(fmt!("{kind}"), move |out| {
-                        let counters = device.port(port)?.cm_counters();
-                        out.line(fmt!("{}", group(counters).0[index].get()))
+                        let counters = device.port(port)?.attached::<Counters>()?;
+                        out.line(fmt!("{}", group(&counters).0[index].get()))
                     })
                 })
         })

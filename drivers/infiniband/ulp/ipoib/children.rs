@@ -17,7 +17,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use kernel_ext::{
-    net::{self, link::Refusal, Blank, Rtnl},
+    net::{link::Refusal, Blank, Rtnl},
     new_worker,
     workqueue::{OrderedQueue, Trigger, Worker},
 };
@@ -30,7 +30,7 @@ pub(crate) struct Parent {
     children: Arc<Children>,
     /// Frees the children that the stack has deleted.
     _cleanup: Worker,
-    _shown: Attached<net::Device>,
+    _shown: Attached,
     _interface: Interface,
 }
 

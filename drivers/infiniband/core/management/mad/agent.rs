@@ -63,7 +63,7 @@ impl Agent {
     /// Fails with `EINVAL` if the filter is out of range, does not go with the interface or with
     /// RMPP, or has a method that is taken, and with `ENOMEM` past the port's limit of agents.
     pub fn new(device: &Device, config: &AgentConfig, handler: Arc<dyn Handler>) -> Result<Self> {
-        let mad_port = device.port(config.port)?.mad.get()?;
+        let mad_port = device.port(config.port)?.attached::<MadPort>()?;
         let slot = HandlerSlot::new(handler)?;
         let id = mad_port.lock_dispatcher()?.agents.add(config, &slot)?;
         Ok(Self { mad_port, slot, id })

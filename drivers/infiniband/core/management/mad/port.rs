@@ -2,7 +2,9 @@
 
 //! The part of a port's MAD layer that its agents share with its worker.
 
-use super::{dispatch::Dispatcher, params, worker::PortWorker, Destination, DropReason};
+use super::{
+    dispatch::Dispatcher, drops::DropCounters, params, worker::PortWorker, Destination, DropReason,
+};
 use crate::device::{Attached, Device, Port};
 use ib_wire::{Lid, PortNum};
 use kernel::{
@@ -20,6 +22,7 @@ pub(crate) struct MadPort {
     pub(super) device: Arc<Device>,
     pub(super) port: PortNum,
     pub(super) worker: Trigger,
+    pub(crate) drops: DropCounters,
     #[pin]
     pub(super) dispatcher: Mutex<Dispatcher>,
 }
@@ -45,11 +48,8 @@ impl MadPort {
 
     /// Counts a datagram from `sender` that is dropped. Only the worker may call it.
     pub(super) fn count_drop(&self, sender: Lid, reason: DropReason) {
-        let Ok(port) = self.device.port(self.port) else {
-            return;
-        };
         // Not by `may_log`, whose budget a flood would take from messages that matter more.
-        let count = port.mad_drops.count(reason);
+        let count = self.drops.count(reason);
         if !reason.is_routine() && count.is_power_of_two() {
             let (port, sender, why) = (self.port.get(), sender.0, reason.name());
             let card = self.device.parent();
@@ -74,7 +74,7 @@ impl MadPort {
 pub(crate) struct Running {
     mad_port: Arc<MadPort>,
     worker: Option<Worker>,
-    _attached: Attached<MadPort>,
+    _attached: Attached,
 }
 
 impl Running {
@@ -86,13 +86,14 @@ impl Running {
             device: device.clone(),
             port: port.number(),
             worker: trigger,
+            drops: DropCounters::default(),
             dispatcher <- new_mutex!(Dispatcher::new(), "ib_core::mad_exchange"),
         });
         let mad_port = Arc::pin_init(mad_port, GFP_KERNEL)?;
         let mut port_worker = PortWorker::new(&mad_port, port)?;
         worker.start(move || port_worker.run())?;
         Ok(Self {
-            _attached: port.mad.attach(&mad_port)?,
+            _attached: port.attach(mad_port.clone())?,
             worker: Some(worker),
             mad_port,
         })

@@ -75,7 +75,8 @@ impl Subnet {
     }
 
     fn drops(&self, reason: DropReason) -> Result<u64> {
-        Ok(self.card.device().port(PORT)?.mad_drops.get(reason))
+        let port = self.card.device().port(PORT)?;
+        Ok(port.attached::<MadPort>()?.drops.get(reason))
     }
 
     /// Asks what no agent takes, and returns the refusal, which queues behind all else on its QP.

@@ -72,7 +72,7 @@ impl Membership {
         if !request.mgid.is_multicast() && request.mgid != Gid::default() {
             return Err(EINVAL);
         }
-        let groups = device.port(port)?.groups.get()?;
+        let groups = device.port(port)?.attached::<MulticastPort>()?;
         let cell = StatusCell::new(JoinStatus::Pending, notify)?;
         let key = groups.table.lock().join(tenant, request, &cell)?;
         Ok(Self { groups, key, cell })
@@ -92,7 +92,7 @@ impl Drop for Membership {
 
 /// The record of a group that `port` is a member of for anyone, or `EADDRNOTAVAIL`. Sleeps.
 pub fn joined_group(port: &Port, mgid: Gid) -> Result<McMemberRecord> {
-    let groups = port.groups.get()?;
+    let groups = port.attached::<MulticastPort>()?;
     let record = groups.table.lock().record(mgid);
     record.ok_or(EADDRNOTAVAIL)
 }
@@ -117,7 +117,7 @@ impl AhAttr {
 
 /// A port's groups.
 #[pin_data]
-pub(crate) struct MulticastPort {
+struct MulticastPort {
     port: PortNum,
     #[pin]
     table: Mutex<Table>,
@@ -150,7 +150,7 @@ pub(super) struct Running {
     groups: Arc<MulticastPort>,
     worker: Worker,
     _subscription: Subscription,
-    _attached: Attached<MulticastPort>,
+    _attached: Attached,
 }
 
 impl Running {
@@ -169,7 +169,7 @@ impl Running {
             groups: groups.clone(),
             worker,
             _subscription: device.subscribe(groups.clone())?,
-            _attached: port.groups.attach(&groups)?,
+            _attached: port.attach(groups.clone())?,
         };
         let client = SaClient::new(device, port.number(), groups.clone())?;
         groups.table.lock().client = Some(client);

@@ -66,7 +66,7 @@ impl Table {
 }
 
 #[pin_data]
-pub(crate) struct QueryPort {
+struct QueryPort {
     port: PortNum,
     #[pin]
     table: Mutex<Table>,
@@ -108,7 +108,7 @@ impl Query {
         tenant: Tenant,
         retry: RetryPolicy,
     ) -> Result<Self> {
-        let queries = port.queries.get()?;
+        let queries = port.attached::<QueryPort>()?;
         let mut table = queries.table.lock();
         let client = table.client.as_mut().ok_or(ENODEV)?;
         if !client.is_reachable() {
@@ -152,7 +152,7 @@ impl Drop for Query {
 pub(super) struct Running {
     queries: Arc<QueryPort>,
     _subscription: Subscription,
-    _attached: Attached<QueryPort>,
+    _attached: Attached,
 }
 
 impl Running {
@@ -164,7 +164,7 @@ impl Running {
         let queries = Arc::pin_init(queries, GFP_KERNEL)?;
         let this = Self {
             _subscription: device.subscribe(queries.clone())?,
-            _attached: port.queries.attach(&queries)?,
+            _attached: port.attach(queries.clone())?,
             queries,
         };
         let client = SaClient::new(device, port.number(), this.queries.clone())?;
