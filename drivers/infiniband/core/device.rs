@@ -157,7 +157,7 @@ impl Device {
         &self.attr
     }
 
-    /// The InfiniBand ports in rising order. Their numbers may have gaps.
+    /// The ports that the driver has registered, by rising number. There may be gaps.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().map(|port| &**port)
     }
@@ -167,12 +167,12 @@ impl Device {
         self.ports().last().map_or(0, |port| port.number().get())
     }
 
-    /// Every number up to that, whether or not its port is InfiniBand.
+    /// Every number up to [`Self::last_port`], whether or not its port is registered.
     pub(crate) fn port_numbers(&self) -> impl Iterator<Item = PortNum> {
         (1..=self.last_port()).filter_map(PortNum::new)
     }
 
-    /// The InfiniBand port with this number, or `EINVAL`.
+    /// The registered port with this number, or `EINVAL`.
     pub fn port(&self, number: PortNum) -> Result<&Port> {
         let port = self.ports().find(|port| port.number() == number);
         port.ok_or(EINVAL)
@@ -180,7 +180,7 @@ impl Device {
 
     /// Asks the card for a port's state, where [`Port::attr`] gives the cached one. Sleeps.
     ///
-    /// A port up to [`Self::last_port`] that is not InfiniBand is down and disabled.
+    /// A port up to [`Self::last_port`] that is not registered is Ethernet, down and disabled.
     pub fn query_port(&self, number: PortNum) -> Result<PortAttr> {
         let ops = self.ops()?;
         match self.port(number) {

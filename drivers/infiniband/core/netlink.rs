@@ -3,7 +3,7 @@
 //! `NETLINK_RDMA`, through which `rdma`, udev and libibverbs find and manage devices.
 
 use crate::{
-    device::{Device, Port},
+    device::{Device, LinkLayer, Port},
     registry::Registry,
 };
 use ib_wire::PortNum;
@@ -137,7 +137,7 @@ fn device_of(request: &Request<'_>) -> Result<Arc<Device>> {
     device.filter(|device| device.index == index).ok_or(EINVAL)
 }
 
-/// The port that it names, if it names any. That need not be an InfiniBand port.
+/// The port that it names, if it names any. The driver need not have registered that port.
 fn port_of(request: &Request<'_>, device: &Device) -> Result<Option<PortNum>> {
     let find = |number: u32| {
         let mut ports = device.port_numbers();
@@ -203,7 +203,10 @@ fn describe_device(device: &Device, out: &mut Writer<'_>) -> Result {
     out.put(attr::DEV_NODE_TYPE, NODE_TYPE_CA)?;
     out.put(attr::DEV_DIM, false)?;
     out.put(attr::NAME_ASSIGN_TYPE, device.is_renamed())?;
-    out.put_text(attr::DEV_PROTOCOL, c"ib")
+    match device.ports().next().map(Port::link_layer) {
+        Some(LinkLayer::InfiniBand) => out.put_text(attr::DEV_PROTOCOL, c"ib"),
+        _ => Ok(()),
+    }
 }
 
 /// A dump is of one device.
@@ -228,11 +231,13 @@ fn describe_port(device: &Device, number: PortNum, out: &mut Writer<'_>) -> Resu
     let Ok(port) = device.port(number) else {
         return Ok(());
     };
-    out.put(attr::CAP_FLAGS, u64::from(state.capabilities))?;
-    out.put(attr::SUBNET_PREFIX, port.gid(0)?.prefix())?;
-    out.put(attr::LID, u32::from(state.lid.0))?;
-    out.put(attr::SM_LID, u32::from(state.sm_lid.0))?;
-    out.put(attr::LMC, state.lmc)?;
+    if state.link_layer == LinkLayer::InfiniBand {
+        out.put(attr::CAP_FLAGS, u64::from(state.capabilities))?;
+        out.put(attr::SUBNET_PREFIX, port.gid(0)?.prefix())?;
+        out.put(attr::LID, u32::from(state.lid.0))?;
+        out.put(attr::SM_LID, u32::from(state.sm_lid.0))?;
+        out.put(attr::LMC, state.lmc)?;
+    }
     put_netdev(port, out)
 }
 

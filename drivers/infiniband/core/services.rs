@@ -51,7 +51,7 @@ impl Services for CoreServices {
     fn start(&mut self, device: &Arc<Device>) -> Result {
         c_api::attach(device)?;
         let mut ports = KVec::new();
-        for port in device.ports() {
+        for port in device.ports().filter(|port| port.has_mad()) {
             ports.push(management::Running::start(device, port)?, GFP_KERNEL)?;
         }
         let services = DeviceServices {

@@ -68,6 +68,10 @@ fn attributes(device: &Arc<Device>) -> Result<Directory> {
                     return port::fill_unused(files, device, number);
                 };
                 port::fill(files, device, port)?;
+                if !port.has_mad() {
+                    return Ok(());
+                }
+                counters::add(files, device, number)?;
                 mad_drops::add(files, device, number)?;
                 cm_counters::add(files, device, number)
             })

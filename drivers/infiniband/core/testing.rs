@@ -8,8 +8,8 @@
 
 use crate::{
     device::{
-        CqModeration, Description, Device, DeviceAttr, Event, EventSink, Features, PortAttr,
-        Registration,
+        CqModeration, Description, Device, DeviceAttr, Event, EventSink, Features, LinkLayer,
+        PortAttr, Registration,
     },
     driver::{MadOutcome, MadRequest, MAD_LEN},
     verbs::{AhAttr, Offload, QpKind, WorkCompletion},
@@ -51,6 +51,8 @@ pub struct Options {
     pub max_cq_moderation: Option<CqModeration>,
     /// The features that it claims.
     pub features: Features,
+    /// The link layer of each port.
+    pub link_layers: [LinkLayer; 2],
     /// Its management agents.
     pub firmware: Firmware,
 }
@@ -62,6 +64,7 @@ impl Default for Options {
             max_depth: MAX_DEPTH,
             max_cq_moderation: None,
             features: Features::default(),
+            link_layers: [LinkLayer::InfiniBand; 2],
             firmware: |_, _| Ok(MadOutcome::NotHandled),
         }
     }

@@ -128,7 +128,8 @@ impl Running {
             methods: Method::SEND.bit(),
             oui: [0; 3],
         };
-        for port in device.ports().map(|port| port.number()) {
+        for port in device.ports().filter(|port| port.has_mad()) {
+            let port = port.number();
             let config = AgentConfig {
                 port,
                 qp_type: SpecialQp::Gsi,

@@ -149,9 +149,22 @@ pub struct CqModeration {
     pub period_us: u32,
 }
 
+/// What a port's link carries.
+#[doc(alias = "rdma_link_layer")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkLayer {
+    /// InfiniBand packets, in a subnet that has a manager.
+    InfiniBand,
+    /// Ethernet frames.
+    Ethernet,
+}
+
 /// A port's present state.
+#[doc(alias = "ib_port_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortAttr {
+    /// The link layer, which never changes while the device is registered.
+    pub link_layer: LinkLayer,
     /// The logical state.
     pub state: PortState,
     /// The physical state, coded as in PortInfo.
@@ -191,10 +204,11 @@ pub struct PortAttr {
 }
 
 impl PortAttr {
-    /// How a port looks that is not InfiniBand. The one entry of each of its tables is zero.
+    /// How a port looks that its driver has left out. The one entry of each table is zero.
     pub(crate) fn unused() -> Self {
         const DISABLED: u8 = 3;
         Self {
+            link_layer: LinkLayer::Ethernet,
             state: PortState::Down,
             physical_state: DISABLED,
             lid: Lid(0),

@@ -2,7 +2,7 @@
 
 //! A port, and the cache of its state and tables.
 
-use super::{Attached, Attachments, PortAttr};
+use super::{Attached, Attachments, LinkLayer, PortAttr};
 use crate::driver::DeviceOps;
 use core::{any::Any, mem};
 use ib_wire::{Gid, Pkey, PortNum};
@@ -65,6 +65,17 @@ impl Port {
     #[inline]
     pub fn number(&self) -> PortNum {
         self.number
+    }
+
+    /// What the port's link carries.
+    pub fn link_layer(&self) -> LinkLayer {
+        self.attr().link_layer
+    }
+
+    /// Whether the port has QP0 and QP1, and so takes MAD agents.
+    #[doc(alias = "rdma_cap_ib_mad")]
+    pub fn has_mad(&self) -> bool {
+        self.link_layer() == LinkLayer::InfiniBand
     }
 
     /// Lets a service be found from the port, by its type, until the result is dropped. Sleeps.

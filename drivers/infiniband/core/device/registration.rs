@@ -22,7 +22,7 @@ pub struct Description<'a> {
     pub attr: DeviceAttr,
     /// The description that the node starts with.
     pub node_description: NodeDescription,
-    /// The InfiniBand ports, in rising order; at least one.
+    /// The ports that can be used for RDMA, in rising order; at least one.
     pub ports: &'a [PortNum],
     /// Where the driver reports events.
     pub events: EventSink,

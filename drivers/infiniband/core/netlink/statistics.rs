@@ -59,7 +59,7 @@ impl PortStats {
 
     fn write_values(&self, out: &mut Writer<'_>) -> Result {
         let mut values = KVec::from_elem(0u64, self.counter_names()?.len(), GFP_KERNEL)?;
-        // A port that is not InfiniBand is not its driver's to count.
+        // The driver counts only the ports that it has registered.
         if self.device.port(self.port).is_ok() {
             let ops = self.device.ops()?;
             ops.read_counters(Some(self.port), &mut values)?;

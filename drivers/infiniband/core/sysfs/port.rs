@@ -2,8 +2,8 @@
 
 //! `ports/N`: a port's state and tables.
 
-use super::{counters, hw_counters};
-use crate::device::{Device, Port, PortAttr};
+use super::hw_counters;
+use crate::device::{Device, LinkLayer, Port, PortAttr};
 use ib_wire::{Gid, LinkSpeed, PortNum, PortState};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
@@ -37,10 +37,18 @@ fn add_state(files: &mut Directory, device: &Arc<Device>, number: PortNum) -> Re
     })
 }
 
-/// Shows a port that is not InfiniBand, with the files that programs insist on to pass over it.
+fn add_link_layer(files: &mut Directory, link_layer: LinkLayer) -> Result {
+    let name = match link_layer {
+        LinkLayer::InfiniBand => "InfiniBand",
+        LinkLayer::Ethernet => "Ethernet",
+    };
+    files.constant(fmt!("link_layer"), fmt!("{name}"))
+}
+
+/// Shows a port that is not registered, with the files that programs insist on to pass over it.
 pub(super) fn fill_unused(files: &mut Directory, device: &Arc<Device>, number: PortNum) -> Result {
     add_state(files, device, number)?;
-    files.constant(fmt!("link_layer"), fmt!("Ethernet"))?;
+    add_link_layer(files, PortAttr::unused().link_layer)?;
     files.directory(fmt!("gids"), |gids| {
         gids.constant(fmt!("0"), fmt!("{}", Shown(Gid::default())))
     })?;
@@ -53,7 +61,7 @@ pub(super) fn fill_unused(files: &mut Directory, device: &Arc<Device>, number: P
 pub(super) fn fill(files: &mut Directory, device: &Arc<Device>, port: &Port) -> Result {
     let number = port.number();
     add_state(files, device, number)?;
-    files.constant(fmt!("link_layer"), fmt!("InfiniBand"))?;
+    add_link_layer(files, port.link_layer())?;
 
     let table = |parent: &mut Directory, name: &str, len: u16, show: ShowEntry| {
         parent.directory(fmt!("{name}"), |entries| {
@@ -76,7 +84,6 @@ pub(super) fn fill(files: &mut Directory, device: &Arc<Device>, port: &Port) -> 
         })
     })?;
 
-    counters::add(files, device, number)?;
     hw_counters::add(files, device, Some(number))
 }
 

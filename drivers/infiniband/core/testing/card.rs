@@ -104,10 +104,11 @@ impl Cq {
     }
 }
 
-fn active_port(number: u16) -> PortTables {
+fn active_port(number: u16, link_layer: LinkLayer) -> PortTables {
     let gid = |alias: u64| Gid::new(0xfe80 << 48, Guid(alias + u64::from(number)));
     PortTables {
         attr: PortAttr {
+            link_layer,
             state: PortState::Active,
             physical_state: 5,
             lid: Lid(number),
@@ -135,7 +136,7 @@ fn active_port(number: u16) -> PortTables {
 impl Card {
     pub(super) fn new(options: Options) -> Result<Arc<Self>> {
         let state = State {
-            ports: [1, 2].map(active_port),
+            ports: [1, 2].map(|n| active_port(n, options.link_layers[usize::from(n) - 1])),
             faults: Faults::default(),
             last_number: Qpn::GSI.get(),
             pds: 0,

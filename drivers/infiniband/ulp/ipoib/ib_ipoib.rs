@@ -14,7 +14,10 @@
 
 use admin::Admin;
 use children::Parent;
-use ib_core::{client, device::Device};
+use ib_core::{
+    client,
+    device::{Device, LinkLayer},
+};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     module::Alias,
@@ -89,7 +92,8 @@ impl client::Client for Driver {
         }
 
         let mut interfaces = KVec::new();
-        for port in device.ports() {
+        let ports = device.ports();
+        for port in ports.filter(|port| port.link_layer() == LinkLayer::InfiniBand) {
             match Parent::new(self, device, port) {
                 Ok(interface) => interfaces.push(interface, GFP_KERNEL)?,
                 Err(error) => dev_warn!(

@@ -156,7 +156,7 @@ impl client::Client for Client {
 
     fn add(&self, device: &Arc<Device>) -> Result<Self::Data> {
         let mut all = KVec::new();
-        for port in device.ports() {
+        for port in device.ports().filter(|port| port.has_mad()) {
             all.push(Nodes::new(device, port.number())?, GFP_KERNEL)?;
         }
         Ok(all)

@@ -4,7 +4,7 @@
 
 use super::{MadIfc, NODE_DESCRIPTION, SL_TO_VL_TABLE};
 use crate::{command::Commands, layout, layout::Layout};
-use ib_core::device::{NodeDescription, PortAttr};
+use ib_core::device::{LinkLayer, NodeDescription, PortAttr};
 use ib_wire::{
     mad::{Class, Header, Method},
     smp::{
@@ -122,6 +122,7 @@ impl Agent<'_> {
         let state = PortState::from_code(info.speeds_and_state & 0xf).unwrap_or(PortState::Down);
         let mtu = |code| Mtu::from_code(code).unwrap_or(Mtu::Bytes256);
         Ok(PortAttr {
+            link_layer: LinkLayer::InfiniBand,
             state,
             physical_state: info.physical_state_and_default >> 4,
             lid: Lid(info.lid),

@@ -3,7 +3,7 @@
 //! The commands about a device as a whole.
 
 use crate::{call::Call, events, file::Uverbs, session::Session};
-use ib_core::device::{Device, UserAttr};
+use ib_core::device::{Device, LinkLayer, UserAttr};
 use ib_wire::{Gid, PortNum};
 use kernel::prelude::*;
 use rdma_uapi::user_verbs::{
@@ -130,10 +130,10 @@ pub(crate) fn describe_port(session: &Session, port_num: u8) -> Result<PortInfo>
         active_width: port.width.code(),
         active_speed: port.speed.code(),
         phys_state: port.physical_state,
-        // The core keeps only the InfiniBand ports.
-        link_layer: device
-            .port(number)
-            .map_or(LINK_LAYER_ETHERNET, |_| LINK_LAYER_INFINIBAND),
+        link_layer: match port.link_layer {
+            LinkLayer::InfiniBand => LINK_LAYER_INFINIBAND,
+            LinkLayer::Ethernet => LINK_LAYER_ETHERNET,
+        },
         ..PortInfo::default()
     })
 }

@@ -4,6 +4,7 @@
 
 use super::*;
 use crate::{
+    device::LinkLayer,
     testing::{Census, MAX_DEPTH},
     verbs::Status,
 };
@@ -44,6 +45,19 @@ mod suite {
             assert_eq!(subnet.agent(config).err(), Some(EINVAL));
         }
         subnet.agent(plain).map(drop)
+    }
+
+    #[test]
+    fn an_ethernet_port_has_no_special_qps_and_takes_no_agent() -> Result {
+        let subnet = Subnet::with(Options {
+            link_layers: [LinkLayer::InfiniBand, LinkLayer::Ethernet],
+            ..Options::default()
+        })?;
+        assert_eq!(subnet.card.census().qps, 2);
+        let (port, config) = (PortNum::new(2).ok_or(EINVAL)?, client(SpecialQp::Gsi));
+        let on_ethernet = subnet.agent(AgentConfig { port, ..config });
+        assert_eq!(on_ethernet.err(), Some(ENODEV));
+        subnet.agent(config).map(drop)
     }
 
     #[test]
