@@ -8,6 +8,7 @@ use kernel::{prelude::*, str::CString, sync::Arc};
 use kernel_ext::chrdev;
 
 /// Something that wants to know of every device.
+#[doc(alias = "ib_client")]
 pub trait Client: Send + Sync + 'static {
     /// Names the client in the log.
     const NAME: &'static CStr;
@@ -29,7 +30,7 @@ pub trait Client: Send + Sync + 'static {
         Err(EOPNOTSUPP)
     }
 
-    /// The same for a node that belongs to no device, such as `rdma_cm`.
+    /// Names a node that belongs to no device, such as `rdma_cm`.
     fn global_char_device(&self, _kind: &[u8]) -> Result<CharDevice> {
         Err(EOPNOTSUPP)
     }
@@ -37,9 +38,9 @@ pub trait Client: Send + Sync + 'static {
 
 /// A node under `/dev/infiniband`.
 pub struct CharDevice {
-    /// Its name there.
+    /// The node's name there.
     pub name: CString,
-    /// Its number.
+    /// The node's device number.
     pub number: chrdev::Number,
     /// The version of what it speaks.
     pub abi_version: u32,
@@ -100,6 +101,7 @@ pub struct Registration {
 
 impl Registration {
     /// Offers `client` every device that is present, and each one that comes later.
+    #[doc(alias = "ib_register_client")]
     pub fn new(client: impl Client) -> Result<Self> {
         Self::register(Arc::new(client, GFP_KERNEL)?)
     }

@@ -46,9 +46,10 @@ pub(crate) use registration::{Identity, Running};
 /// A handle keeps neither the card nor its driver alive. Once the driver has unregistered it,
 /// whatever would reach the card fails with `ENODEV`. The same holds once the card has moved to
 /// another network namespace, where it is a new device. Dropping the last handle sleeps.
+#[doc(alias = "ib_device")]
 #[pin_data]
 pub struct Device {
-    /// Also whether an administrator has chosen it. The lock is a leaf.
+    /// The name, and whether an administrator has chosen it. The lock is a leaf.
     #[pin]
     name: SpinLockIrq<(Name, bool)>,
     pub(crate) index: u32,

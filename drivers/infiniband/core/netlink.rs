@@ -153,7 +153,7 @@ fn put_device(device: &Device, out: &mut Writer<'_>) -> Result {
     out.put_text(attr::DEV_NAME, &device.name())
 }
 
-/// Names the port's interface, if it has one in the caller's namespace.
+/// Names the port's netdev, if it has one in the caller's namespace.
 fn put_netdev(port: &Port, out: &mut Writer<'_>) -> Result {
     let netdev = port.attached::<net::Device>();
     let Some((index, name)) = netdev.map_or(Ok(None), |own| own.identify())? else {

@@ -23,10 +23,10 @@ mod tests;
 ///
 /// One class whose devices all can see spares every namespace a copy of each device's files.
 pub(crate) fn new_class() -> Result<Arc<Class>> {
-    match access::are_devices_shared() {
-        true => Class::new(c"infiniband", new_directory!()),
-        false => Class::per_namespace(c"infiniband"),
+    if access::are_devices_shared() {
+        return Class::new(c"infiniband", new_directory!());
     }
+    Class::per_namespace(c"infiniband")
 }
 
 /// Shows `device` in `class` until the result is dropped. User space has yet to be told.

@@ -2,8 +2,8 @@
 
 //! Which network namespaces see a device, and who may use controlled Q_Keys on it.
 //!
-//! A device has one home for its whole life. While devices are shared, that is the initial
-//! namespace, since the mode changes only while there is no other.
+//! A device has one namespace for its whole life. While devices are shared, that is the
+//! initial one, since the mode changes only while there is no other.
 
 use super::Device;
 use crate::{params, registry::Registry};
@@ -64,7 +64,7 @@ impl Watcher for Namespaces {
 }
 
 impl Device {
-    /// Its home, where its interfaces belong, or `ENODEV` while that is ending. A namespace cannot
+    /// The namespace of the device and its netdevs, or `ENODEV` while that is ending. It cannot
     /// end while the result is kept.
     pub fn namespace(&self) -> Result<Namespace> {
         self.netns.upgrade().ok_or(ENODEV)
@@ -74,12 +74,12 @@ impl Device {
         are_devices_shared() || self.netns == *namespace
     }
 
-    /// Whether it may be used from `namespace`. Any context.
+    /// Whether the device may be used from `namespace`. Any context.
     pub fn is_visible_in(&self, namespace: &Namespace) -> bool {
         self.is_seen_from(&Weak::of(namespace))
     }
 
-    /// Whether it may be used from the namespace of the calling process.
+    /// Whether the device may be used from the namespace of the calling process.
     pub fn is_visible_to_caller(&self) -> bool {
         are_devices_shared() || self.netns.is_callers()
     }

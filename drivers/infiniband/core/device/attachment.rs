@@ -22,7 +22,7 @@ impl Attachments {
         Ok(Self(Arc::pin_init(table, GFP_KERNEL)?))
     }
 
-    /// Keeps `state` for good, so it must not hold the device. Fails with `EBUSY` if there is a `T`.
+    /// Keeps `state` for good, so it must not hold the device. A second `T` gives `EBUSY`.
     pub(crate) fn insert<T: Any + Send + Sync>(&self, state: Arc<T>) -> Result {
         let state: KBox<dyn Any + Send + Sync> = KBox::new(state, GFP_KERNEL)?;
         let node = RBTreeNode::new(TypeId::of::<T>(), state, GFP_KERNEL)?;

@@ -18,18 +18,18 @@ use kernel::{
 /// The bytes of a `sockaddr`, padded with zeros.
 pub type SocketAddress = [u8; 48];
 
-/// An identifier of rdma_cm.
+/// What `rdma resource` shows of an `rdma_cm_id`.
 #[derive(Clone, Copy)]
 pub struct CmIdInfo {
     /// The port that it is bound to, unless it listens on all.
     pub port: Option<PortNum>,
-    /// Its QP, and the code of that one's kind.
+    /// The id's QP, and the code of that QP's type.
     pub qp: Option<(Qpn, u8)>,
     /// The code of its port space.
     pub space: u16,
     /// The code of its state.
     pub state: u8,
-    /// Its own address and its peer's.
+    /// The source and the destination address.
     pub addresses: [Option<SocketAddress>; 2],
 }
 
@@ -71,7 +71,7 @@ impl RestrackEntry {
         let resource = pin_init!(CmIdResource {
             number,
             process,
-            info <- new_mutex!(info, "ib_core::cm_listing"),
+            info <- new_mutex!(info, "ib_core::cm_id"),
         });
         Listed::new(device, resource).map(Self)
     }

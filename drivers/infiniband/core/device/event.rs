@@ -36,12 +36,13 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortEvent {
     /// The port has left the active state.
+    #[doc(alias = "IB_EVENT_PORT_ERR")]
     Down,
-    /// Its LID has changed.
+    /// The port's LID has changed.
     LidChange,
-    /// Its GID table has changed.
+    /// The port's GID table has changed.
     GidChange,
-    /// Its P_Key table has changed.
+    /// The port's P_Key table has changed.
     PkeyChange,
     /// Another subnet manager is in charge, or is reached differently.
     SmChange,
@@ -105,6 +106,7 @@ impl EventSink {
     }
 
     /// Reports `event`. Any context. An event of a port that the device lacks is ignored.
+    #[doc(alias = "ib_dispatch_event")]
     pub fn report(&self, event: Event) {
         let mut pending = self.0.lock();
         match event {
@@ -166,6 +168,7 @@ impl Drop for Subscription {
 
 impl Device {
     /// Tells `listener` of each event from now on, after those that subscribed earlier.
+    #[doc(alias = "ib_register_event_handler")]
     pub fn subscribe(self: &Arc<Self>, listener: Arc<dyn EventListener>) -> Result<Subscription> {
         let mut list = self.listeners.list.lock();
         list.push(listener.clone(), GFP_KERNEL)?;
@@ -183,7 +186,8 @@ impl Device {
     /// Starts the worker that delivers events.
     pub(super) fn start_events(self: &Arc<Self>) -> Result<Worker> {
         let mut worker = new_worker!(&OrderedQueue::for_reclaim(c"ib_events")?, "ib_core::events")?;
-        let (device, again) = (self.clone(), worker.trigger().clone());
+        let device = self.clone();
+        let again = worker.trigger().clone();
         self.events.0.lock().deliver = Some(again.clone());
         worker.start(move || {
             if mem::take(&mut device.events.0.lock().fatal) {

@@ -43,6 +43,7 @@ pub struct Registration {
 
 impl Registration {
     /// Registers a device that is ready for every verb, and offers it to the clients.
+    #[doc(alias = "ib_register_device")]
     pub fn new(description: Description<'_>) -> Result<Self> {
         let ports = description.ports;
         if ports.is_empty() || !ports.is_sorted_by(|a, b| a < b) {
@@ -51,7 +52,8 @@ impl Registration {
 
         let registry = Registry::get()?;
         let mut members = registry.lock();
-        let (netns, index) = (Weak::initial(), members.take_index());
+        let netns = Weak::initial();
+        let index = members.take_index();
         let name = members.free_name(&netns, description.name_prefix, 0)?;
         let identity = Identity {
             name,

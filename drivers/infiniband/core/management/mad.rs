@@ -6,7 +6,7 @@
 //! own agents first. Otherwise a response goes to the agent whose number is in its transaction id,
 //! and a request to the one whose [`Filter`] matches.
 //!
-//! Lock order: an agent's mailbox, whatever its handler takes, the port's exchange.
+//! Lock order: an agent's handler slot, whatever its handler takes, the port's dispatcher.
 
 use crate::{
     device::Device,
@@ -58,7 +58,7 @@ pub enum SpecialQp {
 }
 
 impl SpecialQp {
-    /// Its number on the wire.
+    /// The QP's number on the wire.
     pub const fn qpn(self) -> Qpn {
         match self {
             Self::Smi => Qpn::SMI,
@@ -82,18 +82,19 @@ impl SpecialQp {
     }
 }
 
-/// Where a datagram goes. The Q_Key follows from the interface that it is sent on.
+/// Where a datagram goes. The Q_Key follows from the QP that it is sent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
     /// The port, and the way there.
     pub address: AhAttr,
-    /// Its QP.
+    /// The QP on that port.
     pub qpn: Qpn,
     /// The entry of the own port's P_Key table to send with.
     pub pkey_index: u16,
 }
 
 /// A message to send.
+#[doc(alias = "ib_mad_send_buf")]
 pub struct Outgoing {
     /// Where it goes.
     pub to: Destination,
@@ -111,6 +112,7 @@ pub struct Outgoing {
 }
 
 /// A message that has arrived.
+#[doc(alias = "ib_mad_recv_wc")]
 pub struct Received {
     /// One whole datagram, or the headers of an RMPP transfer's first segment and all its data.
     pub bytes: KVVec<u8>,
@@ -119,8 +121,9 @@ pub struct Received {
 }
 
 /// How a send ended.
+#[doc(alias = "ib_mad_send_wc")]
 pub enum Outcome {
-    /// It expected no response, and has left or, with RMPP, been acknowledged.
+    /// The MAD expected no response, and has left or, with RMPP, been acknowledged.
     Sent,
     /// The response came.
     Answered(Received),
@@ -130,7 +133,7 @@ pub enum Outcome {
     Failed(Error),
 }
 
-/// Asks a port's own agents, without any key and without the wire. Sleeps.
+/// Asks the card's own SMA or PMA, without any key and without the wire. Sleeps.
 ///
 /// Fails with `EINVAL` if they have no answer. The answer's status is the caller's to look at.
 pub fn query_local_agent(device: &Device, port: PortNum, request: &Mad) -> Result<Mad> {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client of the subnet administrator: paths, services, and membership of multicast groups.
+//! A client of the subnet administrator (SA): paths, services, and multicast membership.
 //!
-//! Nothing here waits for the administrator. A user holds a handle, gives it a [`Trigger`], and
+//! Nothing here waits for the SA. A user holds a handle, gives it a [`Trigger`], and
 //! looks at the handle when that fires. Creating and dropping a handle sleep briefly, and looking
 //! at a path's or a group's works in any context. A port's events are acted on before any client
 //! hears of them.
 //!
-//! Lock order: the port's queries or groups, then the MAD layer's exchange or a handle's report.
+//! Lock order: the port's queries or groups, then the MAD dispatcher or a handle's status.
 
 use crate::device::{Device, Port};
 use kernel::{
@@ -60,7 +60,7 @@ struct StatusCell<T> {
 impl<T: Copy + PartialEq + Unpin> StatusCell<T> {
     fn new(first: T, notify: Trigger) -> Result<Arc<Self>> {
         let cell = pin_init!(Self {
-            latest <- new_spinlock_irq!(first, "ib_core::sa_report"),
+            latest <- new_spinlock_irq!(first, "ib_core::sa_status"),
             notify,
         });
         Arc::pin_init(cell, GFP_KERNEL)
@@ -70,7 +70,7 @@ impl<T: Copy + PartialEq + Unpin> StatusCell<T> {
         *self.latest.lock()
     }
 
-    /// Tells the user, if this is news.
+    /// Tells the user, if the status has changed.
     fn set(&self, status: T) {
         if core::mem::replace(&mut *self.latest.lock(), status) != status {
             self.notify.schedule();

@@ -47,7 +47,7 @@ struct Pending {
 }
 
 struct Table {
-    /// Oldest first. The low half of the key is the request's number.
+    /// Oldest first. The low half of the key is the request's sequence number.
     pending: RBTree<u64, Pending>,
     latest: u64,
     timeout: Delta,
@@ -65,11 +65,11 @@ impl LocalService {
     fn insert(&self, handler: Arc<dyn ResolveHandler>, wanted: u32) -> Result<u64> {
         let mut table = self.table.lock();
         table.latest += 1;
-        let (key, since) = (table.latest, Instant::now());
+        let key = table.latest;
         let entry = Pending {
             handler,
             wanted,
-            since,
+            since: Instant::now(),
         };
         table
             .pending
@@ -114,7 +114,8 @@ impl ResolveRequest {
         request: &PathRequest,
         handler: Arc<dyn ResolveHandler>,
     ) -> Option<Self> {
-        let (sockets, namespace) = (SOCKETS.get()?, device.namespace().ok()?);
+        let sockets = SOCKETS.get()?;
+        let namespace = device.namespace().ok()?;
         if !device.netns.is_initial() || !sockets.has_listeners(&namespace, LOCAL_SERVICE) {
             return None;
         }
@@ -132,7 +133,7 @@ impl ResolveRequest {
         let sent = sockets.multicast(&namespace, notice, |out| {
             write_request(&device.name(), port, usage, request, out)
         });
-        // If it is gone from the table already, the asker has been told.
+        // If it is gone from the table already, the handler has been told.
         if sent.is_err() && service.take(key).is_some() {
             return None;
         }

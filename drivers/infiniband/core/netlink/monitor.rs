@@ -11,7 +11,7 @@ use kernel_ext::{
 };
 use rdma_uapi::netlink::{attr, command, event, group, DEVICE_COMMANDS};
 
-/// Also tells of the interfaces that clients have given it. Takes RTNL.
+/// Also tells of the netdevs that clients have given the device. Takes RTNL.
 pub(crate) fn on_register(device: &Device) {
     notify(device, event::REGISTER, |_| Ok(()));
     let has_netdev = |port: &&Port| port.attached::<net::Device>().is_ok();

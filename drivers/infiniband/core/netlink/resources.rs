@@ -265,11 +265,12 @@ fn describe(
 /// Lists the QPs that receive from an SRQ, in runs of numbers.
 fn list_qps_of(device: &Device, wanted: u32, out: &mut Writer<'_>) -> Result {
     let mut write = |(first, last): (u32, u32)| {
-        out.nest(attr::RES_QP + 1, |out| match first == last {
-            true => out.put(attr::RES_LQPN, first),
-            false => out
-                .put(attr::MIN_RANGE, first)
-                .and_then(|()| out.put(attr::MAX_RANGE, last)),
+        out.nest(attr::RES_QP + 1, |out| {
+            if first == last {
+                return out.put(attr::RES_LQPN, first);
+            }
+            out.put(attr::MIN_RANGE, first)?;
+            out.put(attr::MAX_RANGE, last)
         })
     };
     let mut run = None;

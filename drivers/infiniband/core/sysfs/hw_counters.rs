@@ -17,7 +17,7 @@ const MAX_LIFESPAN_MS: u32 = 10_000;
 
 /// The last reading, so that a program that reads every file costs the card one command.
 ///
-/// Its lock is held while the driver is called.
+/// The lock around it is held while the driver is called.
 struct HwStats {
     device: Arc<Device>,
     port: Option<PortNum>,

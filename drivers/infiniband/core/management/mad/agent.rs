@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A user's share in a port's management QPs.
+//! MAD agents, through which users send and receive on a port's QP0 and QP1.
 
 use super::{
-    agent_table::HandlerSlot, Destination, DropReason, Filter, MadPort, Outcome, Outgoing,
-    Received, SendId, SpecialQp, Tenant,
+    agent_table::HandlerSlot, dispatch::Dispatcher, Destination, DropReason, Filter, MadPort,
+    Outcome, Outgoing, Received, SendId, SpecialQp, Tenant,
 };
 use crate::device::Device;
 use ib_wire::{mad::Mad, PortNum};
@@ -24,7 +24,7 @@ pub enum Rmpp {
 /// What an agent is to be.
 #[derive(Clone, Copy, Debug)]
 pub struct AgentConfig {
-    /// Its port.
+    /// The port that the agent is on.
     pub port: PortNum,
     /// The QP that it sends on.
     pub qp_type: SpecialQp,
@@ -36,11 +36,11 @@ pub struct AgentConfig {
 
 /// Hears what an agent receives, and how its sends end.
 ///
-/// It is called in process context, one call at a time, and holds up the whole port meanwhile. It
+/// A handler is called in process context, one call at a time, and holds up the whole port. It
 /// may send and cancel, and take a lock that is held around those. It must not drop an agent.
 pub trait Handler: Send + Sync {
     /// Takes a request that the filter matches. Unless the core runs RMPP for the agent, it also
-    /// takes the segments of a response that no send is waiting for. A loss is counted.
+    /// takes the segments of a response that no send is waiting for. A drop is counted.
     fn on_receive(&self, mad: Received) -> Result<(), DropReason>;
 
     /// Takes back a send that was not cancelled, with the transaction id that it was given.
@@ -51,6 +51,7 @@ pub trait Handler: Send + Sync {
 ///
 /// Every method sleeps, and none waits for a peer. Dropping it cancels its sends and waits for a
 /// call of its handler that has begun, so no lock that the handler takes may be held then.
+#[doc(alias = "ib_mad_agent")]
 pub struct Agent {
     mad_port: Arc<MadPort>,
     slot: Arc<HandlerSlot>,
@@ -60,8 +61,9 @@ pub struct Agent {
 impl Agent {
     /// Registers an agent.
     ///
-    /// Fails with `EINVAL` if the filter is out of range, does not go with the interface or with
+    /// Fails with `EINVAL` if the filter is out of range, does not go with the QP type or with
     /// RMPP, or has a method that is taken, and with `ENOMEM` past the port's limit of agents.
+    #[doc(alias = "ib_register_mad_agent")]
     pub fn new(device: &Device, config: &AgentConfig, handler: Arc<dyn Handler>) -> Result<Self> {
         let mad_port = device.port(config.port)?.attached::<MadPort>()?;
         let slot = HandlerSlot::new(handler)?;
@@ -78,22 +80,18 @@ impl Agent {
     ///
     /// Fails with `EINVAL` for a bad length, address, P_Key index or directed route, and for a
     /// transaction that the agent has open already. Past a limit it fails with `ENOMEM`.
+    #[doc(alias = "ib_post_send_mad")]
     pub fn send(&self, mad: Outgoing) -> Result<SendId> {
         self.send_for(Tenant::default(), mad)
     }
 
-    /// The same, on behalf of `tenant`.
+    /// Like [`Self::send`], on behalf of `tenant`.
     ///
     /// Only so many of an agent's SM, SA and CM requests are out at a time. The others are held,
-    /// with no timer running, and their parties take turns.
+    /// with no timer running, and their tenants take turns.
     pub fn send_for(&self, tenant: Tenant, mad: Outgoing) -> Result<SendId> {
-        self.mad_port.check(&mad.to)?;
-        let id = self
-            .mad_port
-            .lock_dispatcher()?
-            .send(self.id, tenant, mad)?;
-        self.mad_port.worker.schedule();
-        Ok(id)
+        let to = mad.to;
+        self.submit(&to, |dispatcher| dispatcher.send(self.id, tenant, mad))
     }
 
     /// Queues one datagram as it is, for a protocol that has its own transaction ids and finds its
@@ -102,13 +100,10 @@ impl Agent {
     /// It counts as out until it is cancelled or has timed out. Fails with `EINVAL` if it has no
     /// timeout, and as [`Self::send_once`] does.
     pub fn send_paced(&self, tenant: Tenant, mad: Outgoing) -> Result<SendId> {
-        self.mad_port.check(&mad.to)?;
-        let id = self
-            .mad_port
-            .lock_dispatcher()?
-            .send_paced(self.id, tenant, mad)?;
-        self.mad_port.worker.schedule();
-        Ok(id)
+        let to = mad.to;
+        self.submit(&to, |dispatcher| {
+            dispatcher.send_paced(self.id, tenant, mad)
+        })
     }
 
     /// Queues one datagram as it is, for a protocol that has its own transaction ids and timers.
@@ -116,17 +111,27 @@ impl Agent {
     ///
     /// Fails with `EINVAL` for a bad address or P_Key index, and with `ENOMEM` past a limit.
     pub fn send_once(&self, mad: &Mad, to: &Destination) -> Result {
+        self.submit(to, |dispatcher| {
+            let qp_type = dispatcher.agents.get(self.id).ok_or(ENODEV)?.qp_type;
+            dispatcher.sends.backlog.push(qp_type, *mad, to, None)
+        })
+    }
+
+    fn submit<T>(
+        &self,
+        to: &Destination,
+        queue: impl FnOnce(&mut Dispatcher) -> Result<T>,
+    ) -> Result<T> {
         self.mad_port.check(to)?;
-        let mut dispatcher = self.mad_port.lock_dispatcher()?;
-        let qp_type = dispatcher.agents.get(self.id).ok_or(ENODEV)?.qp_type;
-        dispatcher.sends.backlog.push(qp_type, *mad, to, None)?;
+        let queued = queue(&mut *self.mad_port.lock_dispatcher()?)?;
         self.mad_port.worker.schedule();
-        Ok(())
+        Ok(queued)
     }
 
     /// Forgets a send, though datagrams that are queued still leave.
     ///
     /// Returns `false` if it is too late, and the handler is told of it.
+    #[doc(alias = "ib_cancel_mad")]
     pub fn cancel(&self, send: SendId) -> bool {
         let is_cancelled =
             send.agent == self.id && self.mad_port.dispatcher.lock().sends.cancel(send);

@@ -24,15 +24,16 @@ const MAX_AGENTS: usize = ID_MASK as usize;
 static NEXT_ID: Atomic<u32> = Atomic::new(1);
 
 /// The requests that an agent takes.
+#[doc(alias = "ib_mad_reg_req")]
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
-    /// Their class.
+    /// The management class.
     pub class: Class,
-    /// Its version.
+    /// The class's version.
     pub class_version: u8,
     /// Bit `n` stands for method `n`.
     pub methods: u128,
-    /// Their vendor, if the class has an OUI.
+    /// The vendor, if the class has an OUI.
     pub oui: [u8; 3],
 }
 
@@ -73,7 +74,7 @@ pub(super) struct HandlerSlot {
 impl HandlerSlot {
     pub(super) fn new(handler: Arc<dyn Handler>) -> Result<Arc<Self>> {
         let slot = pin_init!(Self {
-            handler <- new_mutex!(Some(handler), "ib_core::mad_mailbox"),
+            handler <- new_mutex!(Some(handler), "ib_core::mad_handler"),
         });
         Arc::pin_init(slot, GFP_KERNEL)
     }
@@ -161,6 +162,7 @@ impl AgentTable {
     }
 
     /// The agent that `mad` is for.
+    #[doc(alias = "find_mad_agent")]
     pub(super) fn find_for(&self, mad: &Mad) -> Option<&AgentEntry> {
         let header = Header::of(mad);
         if header.is_response() {

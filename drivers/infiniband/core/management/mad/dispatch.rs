@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where a port's agents, their sends and what arrives for them meet. It does no I/O.
+//! Matches what a port receives with its agents and their open sends. It does no I/O.
 
 use super::{
     agent_table::{AgentTable, HandlerSlot},
@@ -26,11 +26,11 @@ const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub(super) enum Disposition {
     /// No agent wants it.
     Unclaimed,
-    /// It is an agent's, but of no use.
+    /// The MAD is an agent's, but of no use.
     Dropped(DropReason),
     /// Nothing is left to do, but to report the sends that have finished.
     Consumed,
-    /// It is, or completes, a message for this agent's handler.
+    /// The MAD is, or completes, a message for this agent's handler.
     Deliver(Arc<HandlerSlot>, Received),
 }
 
@@ -93,6 +93,7 @@ impl Dispatcher {
     }
 
     /// Takes a datagram that the device's own agents have declined.
+    #[doc(alias = "ib_mad_complete_recv")]
     pub(super) fn receive(&mut self, mad: &Mad, from: &Destination) -> Disposition {
         let Some(agent) = self.agents.find_for(mad).cloned() else {
             return Disposition::Unclaimed;

@@ -7,11 +7,11 @@ use kernel_ext::net::Counter;
 /// Why a datagram that has arrived is dropped. Its sender may get a refusal all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
-    /// It breaks the rules of its format.
+    /// The MAD breaks the rules of its format.
     Malformed,
-    /// It is a request that nobody here takes, or whose key the card does not.
+    /// No agent takes the request, or the card has refused its key.
     Unclaimed,
-    /// Nothing waits for it: it is late, repeated or out of order, or was never asked for.
+    /// Nothing waits for the MAD: it is late, repeated or out of order, or was never asked for.
     Unexpected,
     /// There is no memory for it, or a limit has been reached.
     NoRoom,
@@ -34,7 +34,7 @@ impl DropReason {
         }
     }
 
-    /// Whether a healthy subnet has such losses too, so that they are not worth logging.
+    /// Whether a healthy subnet has such drops too, so that they are not worth logging.
     pub(super) fn is_routine(self) -> bool {
         matches!(self, Self::Unclaimed | Self::Unexpected)
     }

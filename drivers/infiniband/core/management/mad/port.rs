@@ -17,6 +17,7 @@ use kernel_ext::{
     workqueue::{OrderedQueue, Trigger, Worker},
 };
 
+#[doc(alias = "ib_mad_port_private")]
 #[pin_data]
 pub(crate) struct MadPort {
     pub(super) device: Arc<Device>,
@@ -28,7 +29,7 @@ pub(crate) struct MadPort {
 }
 
 impl MadPort {
-    /// Locks the exchange for an agent, or fails with `ENODEV` once the service has stopped.
+    /// Locks the dispatcher for an agent, or fails with `ENODEV` once the service has stopped.
     pub(super) fn lock_dispatcher(&self) -> Result<MutexGuard<'_, Dispatcher>> {
         let dispatcher = self.dispatcher.lock();
         if dispatcher.is_closed {
@@ -51,18 +52,19 @@ impl MadPort {
         // Not by `may_log`, whose budget a flood would take from messages that matter more.
         let count = self.drops.count(reason);
         if !reason.is_routine() && count.is_power_of_two() {
-            let (port, sender, why) = (self.port.get(), sender.0, reason.name());
-            let card = self.device.parent();
             dev_warn!(
-                card,
-                "port {port}: {count} MADs dropped as {why}, the last from LID {sender}\n"
+                self.device.parent(),
+                "port {}: {count} MADs dropped as {}, the last from LID {}\n",
+                self.port.get(),
+                reason.name(),
+                sender.0
             );
         }
     }
 
     /// Tells the agents of their sends that have finished.
     pub(super) fn report_finished(&self) {
-        // The closure unlocks the exchange before a handler runs.
+        // The closure unlocks the dispatcher before a handler runs.
         let next = || self.dispatcher.lock().take_finished();
         while let Some((slot, send, outcome)) = next() {
             slot.call(|handler| handler.on_finish(send, outcome));
@@ -87,7 +89,7 @@ impl Running {
             port: port.number(),
             worker: trigger,
             drops: DropCounters::default(),
-            dispatcher <- new_mutex!(Dispatcher::new(), "ib_core::mad_exchange"),
+            dispatcher <- new_mutex!(Dispatcher::new(), "ib_core::mad_dispatcher"),
         });
         let mad_port = Arc::pin_init(mad_port, GFP_KERNEL)?;
         let mut port_worker = PortWorker::new(&mad_port, port)?;

@@ -154,7 +154,7 @@ impl MadQp {
     }
 
     /// Reports a batch of sends that have left. Those that were flushed through no fault of their
-    /// own go back into the outbox.
+    /// own go back into the backlog.
     pub(super) fn complete_sends(&mut self) {
         match self.send_cq.poll(&mut self.sent, BATCH) {
             0 => return,
@@ -227,7 +227,7 @@ impl MadQp {
         Ok(())
     }
 
-    /// Moves datagrams from the outbox to the send queue, while there is room.
+    /// Moves datagrams from the backlog to the send queue, while there is room.
     pub(super) fn transmit(&mut self, pd: &Pd) {
         // A failed card refuses them, which tells their senders.
         if self.health != Health::Working && !self.mad_port.device.has_failed() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How agents, their parties and peers share a bounded store.
+//! How agents, their tenants and peers share a bounded store.
 
 use super::Tenant;
 use ib_wire::Lid;
@@ -14,14 +14,14 @@ pub(super) enum QuotaOwner {
     Tenant(Tenant),
 }
 
-/// Each holder may have half of what the others leave, so there is always room for one more.
+/// Each owner may have half of what the others leave, so there is always room for one more.
 pub(super) struct Quota {
     free: usize,
     held: RBTree<QuotaOwner, usize>,
 }
 
 impl Quota {
-    /// A holder who is alone may have `share`, and all together twice that.
+    /// An owner who is alone may have `share`, and all together twice that.
     pub(super) fn new(share: usize) -> Self {
         Self {
             free: 2 * share,

@@ -39,7 +39,8 @@ impl RecvPath {
     #[doc(alias = "ib_mad_recv_done")]
     pub(super) fn on_recv(&mut self, qp_type: SpecialQp, recv: RecvMad<'_>) {
         let mut mad = *recv.mad;
-        let (header, sender) = (*Header::of(&mad), recv.work.source_lid);
+        let header = *Header::of(&mad);
+        let sender = recv.work.source_lid;
         if !header.is_well_formed() || SpecialQp::of(header.class) != qp_type {
             return self.mad_port.count_drop(sender, DropReason::Malformed);
         }

@@ -65,9 +65,10 @@ struct Pools {
 impl Pools {
     /// A request is charged to its sender, and a response to the agent that has asked for it.
     fn of(&mut self, key: &RmppKey) -> (&mut Pool, QuotaOwner) {
-        match key.method.has_response_bit() {
-            true => (&mut self.responses, QuotaOwner::Agent(key.agent)),
-            false => (&mut self.requests, QuotaOwner::Peer(key.sender.0)),
+        if key.method.has_response_bit() {
+            (&mut self.responses, QuotaOwner::Agent(key.agent))
+        } else {
+            (&mut self.requests, QuotaOwner::Peer(key.sender.0))
         }
     }
 

@@ -24,13 +24,14 @@ const BURST: u32 = 16;
 
 /// What follows from something that has happened to a [`Transaction`].
 pub(super) enum Action {
-    /// Its timer runs on.
+    /// The timer runs on.
     KeepTimer,
-    /// Its timer starts again.
+    /// The timer starts again.
     Wait(Delta),
     Finish(Outcome),
 }
 
+#[doc(alias = "ib_mad_send_wr_private")]
 pub(super) struct Transaction {
     pub(super) send: Outgoing,
     pub(super) header: Header,
@@ -40,7 +41,7 @@ pub(super) struct Transaction {
     /// Whether the agent matches the answer itself.
     is_verbatim: bool,
     retries_left: u32,
-    /// Its datagrams that have been queued and have not left.
+    /// How many datagrams have been queued and have not left.
     queued: u32,
 }
 
@@ -54,7 +55,8 @@ impl Transaction {
     ) -> Result<Self> {
         let mut first = padded(&send.bytes);
         let mut header = *Header::of(&first);
-        let (class, len) = (header.class, send.bytes.len());
+        let class = header.class;
+        let len = send.bytes.len();
         let runs_rmpp = agent.rmpp == Rmpp::Kernel;
         let is_transfer = runs_rmpp && rmpp::is_active(&first);
         let max_len = if is_transfer {
@@ -117,7 +119,7 @@ impl Transaction {
         self.is_verbatim || (self.transfer.is_none() && rmpp::is_active(&padded(&self.send.bytes)))
     }
 
-    /// Whether it is a question of the kind that an agent could swamp a peer with.
+    /// Whether it is a request of the kind that an agent could swamp a peer with.
     pub(super) fn is_paced(&self) -> bool {
         let class = self.header.class;
         self.send.timeout_ms > 0

@@ -15,7 +15,7 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
 };
 
-/// A way out.
+/// Where a MAD leaves the backlog.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Egress {
     Wire(SpecialQp),
@@ -24,7 +24,7 @@ pub(super) enum Egress {
 }
 
 impl Egress {
-    /// Chooses the exit for `mad`, and takes the first step of a directed route.
+    /// Chooses the egress for `mad`, and takes the first step of a directed route.
     pub(super) fn route(mad: &mut Mad, qp_type: SpecialQp, to: &Destination) -> Result<Self> {
         if Header::of(mad).class != Class::SM_DIRECTED {
             return Ok(Self::Wire(qp_type));
@@ -43,7 +43,7 @@ pub(super) struct SendContext {
     pub(super) to: Destination,
     /// The send that waits for it to leave.
     pub(super) owner: Option<SendId>,
-    /// Its place in the queue.
+    /// The MAD's place in its queue.
     serial: u64,
 }
 
@@ -69,7 +69,7 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    /// At each exit, one agent or the answers to one peer may have `share` datagrams waiting.
+    /// At each egress, one agent or the answers to one peer may have `share` datagrams waiting.
     pub(super) fn new(share: usize) -> Self {
         let queue = || Queue {
             packets: RBTree::new(),
@@ -101,11 +101,19 @@ impl Backlog {
     ) -> Result {
         let egress = Egress::route(&mut mad, qp_type, to)?;
         self.pushed += 1;
-        let (to, serial) = (*to, self.pushed);
-        self.requeue(egress, mad, SendContext { to, owner, serial })
+        let serial = self.pushed;
+        self.requeue(
+            egress,
+            mad,
+            SendContext {
+                to: *to,
+                owner,
+                serial,
+            },
+        )
     }
 
-    /// Queues a datagram of the core's own. If it cannot, that is a loss like one on the wire.
+    /// Queues a datagram of the core's own. If it cannot, it is lost as if on the wire.
     pub(super) fn reply(&mut self, mad: Mad, to: &Destination) {
         let _ = self.push(SpecialQp::of(Header::of(&mad).class), mad, to, None);
     }

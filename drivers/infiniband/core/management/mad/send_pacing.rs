@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The order in which an agent's held requests go out: in rounds, with one of each party in each.
+//! The order in which an agent's held requests go out: round robin among their tenants.
 
 use kernel::{prelude::*, rbtree::RBTree};
 
@@ -8,7 +8,7 @@ use kernel::{prelude::*, rbtree::RBTree};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tenant(pub u64);
 
-/// A party's held requests.
+/// A tenant's held requests.
 struct TenantQueue {
     len: usize,
     last_round: u64,
@@ -16,7 +16,7 @@ struct TenantQueue {
 
 #[derive(Default)]
 pub(super) struct RoundRobin {
-    /// That of the request that went out last.
+    /// The round of the request that went out last.
     round: u64,
     queues: RBTree<Tenant, TenantQueue>,
 }
@@ -25,7 +25,8 @@ impl RoundRobin {
     /// Returns the round of one more request of `tenant`.
     pub(super) fn join(&mut self, tenant: Tenant) -> Result<u64> {
         if let Some(queue) = self.queues.get_mut(&tenant) {
-            (queue.len, queue.last_round) = (queue.len + 1, queue.last_round + 1);
+            queue.len += 1;
+            queue.last_round += 1;
             return Ok(queue.last_round);
         }
         let last_round = self.round + 1;
@@ -45,7 +46,7 @@ impl RoundRobin {
         }
     }
 
-    /// The same, because its `round` has come.
+    /// A request of `tenant` goes out, because its `round` has come.
     pub(super) fn serve(&mut self, tenant: Tenant, round: u64) {
         self.round = round;
         self.leave(tenant);

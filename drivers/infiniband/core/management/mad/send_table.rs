@@ -18,7 +18,7 @@ use kernel::{
     time::{Delta, Instant, Monotonic},
 };
 
-/// The most open sends of one party of an agent.
+/// The most open sends of one tenant of an agent.
 const MAX_SENDS: usize = 131_072;
 
 /// The most bytes in one agent's open sends.
@@ -61,11 +61,11 @@ impl Destination {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SendState {
-    /// Its agent has yet to be told.
+    /// The agent has yet to be told.
     Finished,
-    /// It is under way, with a timer that ends at this time since the epoch.
+    /// The send is under way, with a timer that ends at this time since the epoch.
     InFlight(Delta),
-    /// Its agent has too many requests out.
+    /// The agent has too many requests out.
     Held { agent: u32, round: u64 },
 }
 
@@ -116,8 +116,8 @@ impl SendTable {
         tenant: Tenant,
         mut transaction: Transaction,
     ) -> Result<SendId> {
-        let (header, to) = (&transaction.header, &transaction.send.to);
-        let requester = header.is_response().then_some(to);
+        let header = &transaction.header;
+        let requester = header.is_response().then_some(&transaction.send.to);
         if !transaction.may_share_tid() && self.find(agent, header, requester, |_| true).is_some() {
             return Err(EINVAL);
         }
@@ -200,6 +200,7 @@ impl SendTable {
     }
 
     /// Finds the send under way that a datagram with `header` from `from` reacts to.
+    #[doc(alias = "ib_find_send_mad")]
     pub(super) fn match_send(
         &self,
         agent: u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Putting a question to the subnet administrator, and reading its answer.
+//! Sending a request to the subnet administrator (SA), and parsing its response.
 
 use crate::{
     device::Device,
@@ -17,7 +17,7 @@ use ib_wire::{
 };
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
-/// How long a question is tried for.
+/// How long a request is tried for.
 #[derive(Clone, Copy)]
 pub(super) struct RetryPolicy {
     timeout_ms: u32,
@@ -32,7 +32,7 @@ impl RetryPolicy {
 
     const RETRIES: u32 = 10;
 
-    /// A question that is out holds others back, so a lost one must not wait long for its retry.
+    /// A request that is out holds others back, so a lost one must not wait long for its retry.
     const MAX_TIMEOUT_MS: u32 = 5_000;
 
     /// Spreads the retries over `timeout`. The last one is waited for beyond that.
@@ -46,7 +46,7 @@ impl RetryPolicy {
     }
 }
 
-/// A question that is out.
+/// A request that is out.
 #[derive(Clone, Copy)]
 pub(super) struct SaRequest {
     /// Comes back as the send's context, and is never used twice.
@@ -54,7 +54,7 @@ pub(super) struct SaRequest {
     send: SendId,
 }
 
-/// A port's way to the administrator. Dropping it waits for a call of its handler.
+/// A port's MAD agent for the SA. Dropping it waits for a call of its handler.
 pub(super) struct SaClient {
     agent: Agent,
     device: Arc<Device>,
@@ -101,12 +101,12 @@ impl SaClient {
         self.sa_address().is_ok()
     }
 
-    /// The GID by which the administrator knows this port.
+    /// The GID by which the SA knows this port.
     pub(super) fn port_gid(&self) -> Result<Gid> {
         self.device.port(self.port)?.gid(0)
     }
 
-    /// A number that no other question has.
+    /// A transaction id that no other request has.
     pub(super) fn next_tid(&mut self) -> u64 {
         self.last_tid += 1;
         self.last_tid
@@ -142,7 +142,7 @@ impl SaClient {
     }
 }
 
-/// The record that a question was answered with.
+/// The record that a request was answered with.
 pub(super) fn parse_response<T>(
     outcome: Outcome,
     read: impl FnOnce(&Mad) -> Result<T, SaError>,
@@ -150,7 +150,7 @@ pub(super) fn parse_response<T>(
     read(&padded(&response_of(outcome)?)).map_err(errno_of)
 }
 
-/// The whole answer to a question.
+/// The whole response to a request.
 pub(super) fn response_of(outcome: Outcome) -> Result<KVVec<u8>> {
     match outcome {
         Outcome::Answered(answer) => Ok(answer.bytes),

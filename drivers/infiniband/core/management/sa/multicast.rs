@@ -38,8 +38,9 @@ pub enum JoinStatus {
 
 /// One user's share in a port's membership of a group.
 ///
-/// The port joins again whenever the administrator may have forgotten it, and leaves when the last
+/// The port joins again whenever the SA may have forgotten it, and leaves when the last
 /// share of a kind is dropped.
+#[doc(alias = "ib_sa_multicast")]
 pub struct Membership {
     groups: Arc<MulticastPort>,
     key: Key,
@@ -49,8 +50,9 @@ pub struct Membership {
 impl Membership {
     /// Joins a group, whatever the port's state, and schedules `notify` when the status changes.
     ///
-    /// A group that the administrator is to name is asked for only once, and gives `EAGAIN` unless
+    /// A group that the SA is to name is asked for only once, and gives `EAGAIN` unless
     /// the port is active. Any other GID that is no group's gives `EINVAL`.
+    #[doc(alias = "ib_sa_join_multicast")]
     pub fn join(
         device: &Device,
         port: PortNum,
@@ -60,7 +62,7 @@ impl Membership {
         Self::join_for(Tenant::default(), device, port, request, notify)
     }
 
-    /// The same for a program, whose joins take turns with those of other parties. Fails with
+    /// Like [`Self::join`], for a program, whose joins take turns with other tenants'. Fails with
     /// `ENOMEM` past the share of `tenant`.
     pub fn join_for(
         tenant: Tenant,
@@ -78,7 +80,7 @@ impl Membership {
         Ok(Self { groups, key, cell })
     }
 
-    /// How it stands. Any context.
+    /// How the join stands. Any context.
     pub fn status(&self) -> JoinStatus {
         self.cell.get()
     }
@@ -91,6 +93,7 @@ impl Drop for Membership {
 }
 
 /// The record of a group that `port` is a member of for anyone, or `EADDRNOTAVAIL`. Sleeps.
+#[doc(alias = "ib_sa_get_mcmember_rec")]
 pub fn joined_group(port: &Port, mgid: Gid) -> Result<McMemberRecord> {
     let groups = port.attached::<MulticastPort>()?;
     let record = groups.table.lock().record(mgid);
@@ -135,7 +138,7 @@ impl Handler for MulticastPort {
 }
 
 impl EventListener for MulticastPort {
-    /// After any event of the port, the administrator may know less or otherwise than it did.
+    /// After any event of the port, the SA may know less or otherwise than it did.
     fn on_event(&self, event: Event) {
         match event {
             Event::Port(port, event) if port == self.port => {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Path queries, which go to a local service such as ibacm first, and then to the administrator.
+//! Path queries, which go to a local service such as ibacm first, and then to the SA.
 
 use super::{
     client::{errno_of, RetryPolicy},
@@ -21,6 +21,7 @@ use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::workqueue::Trigger;
 
 /// A path from a port of this host.
+#[doc(alias = "sa_path_rec")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathRecord {
     /// One over InfiniBand links.
@@ -31,6 +32,7 @@ impl PathRecord {
     /// The address that sends along the path from `port`. Any context.
     ///
     /// Fails with `ENOENT` if the path is a global one, from a GID that the port does not have.
+    #[doc(alias = "ib_init_ah_attr_from_path")]
     pub fn to_ah_attr(&self, port: &Port) -> Result<AhAttr> {
         let Self::InfiniBand(path) = self;
         let mut grh = None;
@@ -101,7 +103,7 @@ impl QueryHandler for PathLookup {
     }
 }
 
-/// A query, and what it takes to judge the local service's answer.
+/// A query, and what it takes to judge the local service's response.
 struct PendingPath {
     query: Query,
     lookup: Arc<PathLookup>,
@@ -145,6 +147,7 @@ impl PathQuery {
     /// result.
     ///
     /// Fails with `EAGAIN` unless the port is active.
+    #[doc(alias = "ib_sa_path_rec_get")]
     pub fn start(
         device: &Device,
         port: PortNum,
@@ -155,7 +158,7 @@ impl PathQuery {
         Self::new(device, port, request, tenant, RetryPolicy::DEFAULT, notify)
     }
 
-    /// The same on behalf of the calling process, with the tries spread over `timeout`.
+    /// Like [`Self::start`], for the calling process, with the tries spread over `timeout`.
     ///
     /// When queries have to wait, those of different users and the kernel's own take turns.
     pub fn within(
@@ -182,7 +185,8 @@ impl PathQuery {
             request: *request,
             cell: StatusCell::new(None, notify)?,
         };
-        let (lookup, attr) = (Arc::new(lookup, GFP_KERNEL)?, port.attr());
+        let lookup = Arc::new(lookup, GFP_KERNEL)?;
+        let attr = port.attr();
         let pending = PendingPath {
             query: Query::open(port, lookup.clone(), tenant, retry)?,
             lookup,
@@ -202,7 +206,7 @@ impl PathQuery {
 
     /// The result, once there is one. Any context.
     ///
-    /// It is `ENOENT` if there is no such path, `ETIMEDOUT` without an answer, and `EAGAIN` if the
+    /// It is `ENOENT` if there is no such path, `ETIMEDOUT` without a response, and `EAGAIN` if the
     /// port went down or the subnet manager changed meanwhile.
     pub fn result(&self) -> Option<Result<PathRecord>> {
         self.pending.lookup.cell.get()

@@ -18,11 +18,11 @@ use kernel::{
     task::Kuid,
 };
 
-/// What a query is about.
+/// Builds a query's request, and takes its response.
 pub(super) trait QueryHandler: Send + Sync {
     fn request(&self) -> Mad;
 
-    /// Takes the administrator's whole answer, or why there is none. The table may be locked.
+    /// Takes the SA's whole response, or why there is none. The table may be locked.
     fn complete(&self, answer: Result<KVVec<u8>>);
 }
 
@@ -35,7 +35,7 @@ struct QueryEntry {
     handler: Arc<dyn QueryHandler>,
     tenant: Tenant,
     retry: RetryPolicy,
-    /// There once the administrator has been asked.
+    /// There once the SA has been asked.
     sent: Option<SaRequest>,
 }
 
@@ -55,7 +55,7 @@ impl Table {
         Some(open.handler)
     }
 
-    /// Goes from the newest, since withdrawing an old question lets a newer one out.
+    /// Goes from the newest, since cancelling an old request lets a newer one out.
     fn fail_all(&mut self, error: Error) {
         while let Some(tid) = self.open.cursor_back().map(|newest| *newest.current().0) {
             if let Some(handler) = self.close(tid) {
@@ -126,7 +126,7 @@ impl Query {
         Ok(Self { queries, tid })
     }
 
-    /// Puts it to the administrator, unless it has ended meanwhile. That is done only once.
+    /// Sends the query to the SA, unless it has ended meanwhile. That is done only once.
     pub(super) fn send(&self) -> Result {
         let Table { client, open } = &mut *self.queries.table.lock();
         if let (Some(client), Some(open)) = (client, open.get_mut(&self.tid)) {
@@ -137,7 +137,7 @@ impl Query {
         Ok(())
     }
 
-    /// Ends it without a word to its topic. Returns whether it was still open.
+    /// Ends the query without calling its handler. Returns whether it was still open.
     pub(super) fn close(&self) -> bool {
         self.queries.table.lock().close(self.tid).is_some()
     }

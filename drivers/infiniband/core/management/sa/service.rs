@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queries for the services that have registered with the administrator.
+//! Queries for the services that have registered with the SA.
 
 use super::{
     client::{errno_of, RetryPolicy},
@@ -45,10 +45,10 @@ fn records_in(message: &[u8]) -> Result<KVVec<ServiceRecord>> {
     for record in ServiceRecord::from_response(message).map_err(errno_of)? {
         records.push(record, GFP_KERNEL)?;
     }
-    match records.is_empty() {
-        true => Err(ENODATA),
-        false => Ok(records),
+    if records.is_empty() {
+        return Err(ENODATA);
     }
+    Ok(records)
 }
 
 /// A query for services, which is tried for two seconds. Dropping it cancels it.

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One multicast group: what its users on a port want, and what the administrator has granted.
+//! One multicast group: what its members on a port want, and what the SA has granted.
 //!
-//! The administrator keeps no count, so the port is a member in a way until the last user of that
-//! way has gone. Only one question is out at a time, so a join and a leave never cross.
+//! The SA keeps no count, so the port holds a join state until its last member with that state has
+//! gone. Only one request is out at a time, so a join and a leave never cross.
 
 use crate::mad::{Outcome, Tenant};
 use crate::sa::{
@@ -13,7 +13,7 @@ use crate::sa::{
 use ib_wire::Gid;
 use kernel::{prelude::*, sync::Arc};
 
-/// The most users of one group that a party of programs has. No card attaches nearly as many QPs.
+/// The most members that one tenant has in a group, the kernel aside. No card attaches as many QPs.
 const MAX_MEMBERS: usize = 4_096;
 
 /// The most ticks between two tries of a join.
@@ -23,7 +23,7 @@ pub(super) type JoinStatusCell = Arc<StatusCell<JoinStatus>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum MemberState {
-    /// Its join is asked for after this many ticks.
+    /// The join is sent after this many ticks.
     Waiting(u8),
     Joined,
 }
@@ -39,7 +39,8 @@ struct Member {
 
 impl Member {
     fn grant(&mut self, record: &McMemberRecord) {
-        (self.state, self.backoff) = (MemberState::Joined, 1);
+        self.state = MemberState::Joined;
+        self.backoff = 1;
         self.cell.set(JoinStatus::Joined(McMemberRecord {
             join_state: self.request.kind.into(),
             ..*record
@@ -54,7 +55,7 @@ impl Member {
 }
 
 enum Operation {
-    /// Asks on behalf of the user with this report. `was_held` is from before it.
+    /// Joins for `member`. `was_held` says whether the port held this join state before.
     Join {
         kind: JoinKind,
         member: JoinStatusCell,
@@ -63,14 +64,15 @@ enum Operation {
     Leave(JoinKind),
 }
 
+#[doc(alias = "mcast_group")]
 pub(super) struct Group {
     mgid: Gid,
     /// Whose share it counts against, until it has been left.
     pub(super) creator: Tenant,
     members: KVVec<Member>,
-    /// The ways in which the administrator may count the port a member, and which must be left.
+    /// The join states that the SA may have on record for the port, and which must be left.
     held: JoinState,
-    /// The ways in which it is known to.
+    /// The join states that the SA is known to have on record.
     granted: JoinState,
     record: Option<McMemberRecord>,
     operation: Option<(SaRequest, Operation)>,
@@ -118,7 +120,7 @@ impl Group {
             .map_err(|_| ENOMEM)
     }
 
-    /// Takes in that the port has been made a member in the way of `kind`.
+    /// Takes in that the port has been granted the join state `kind`.
     pub(super) fn adopt(&mut self, kind: JoinKind, record: McMemberRecord) {
         self.record = Some(record);
         self.held.insert(kind);
@@ -130,7 +132,7 @@ impl Group {
             .retain(|member| !Arc::ptr_eq(&member.cell, cell));
     }
 
-    /// What the administrator has last said of it, while anyone uses it.
+    /// What the SA has last said of it, while anyone uses it.
     pub(super) fn record(&self) -> Option<McMemberRecord> {
         self.record.filter(|_| !self.members.is_empty())
     }
@@ -140,7 +142,7 @@ impl Group {
         self.members.is_empty() && self.held.is_empty() && self.operation.is_none()
     }
 
-    /// Whether a user waits for [`Self::tick`].
+    /// Whether a member waits for [`Self::tick`].
     pub(super) fn is_backing_off(&self) -> bool {
         let waits = |member: &Member| matches!(member.state, MemberState::Waiting(1..));
         self.members.iter().any(waits)
@@ -160,14 +162,15 @@ impl Group {
             .for_each(|member| member.cell.set(status));
     }
 
-    /// Stops relying on what the administrator has said. Users are not told.
+    /// Stops relying on what the SA has said. Members are not told.
     pub(super) fn invalidate(&mut self, client: &SaClient) {
         if let Some((sent, _)) = self.operation.take() {
             client.cancel(sent);
         }
         self.granted = JoinState::default();
         for member in &mut self.members {
-            (member.state, member.backoff) = (MemberState::Waiting(0), 1);
+            member.state = MemberState::Waiting(0);
+            member.backoff = 1;
         }
     }
 
@@ -191,12 +194,12 @@ impl Group {
             let request = client.port_gid().map(|gid| member.request.to_mad(gid));
             match request.and_then(|request| client.send(member.tenant, request)) {
                 Ok(sent) => {
-                    let (kind, member) = (member.request.kind, member.cell.clone());
+                    let kind = member.request.kind;
                     let was_held = self.held.contains(kind);
                     self.held.insert(kind);
                     let operation = Operation::Join {
                         kind,
-                        member,
+                        member: member.cell.clone(),
                         was_held,
                     };
                     return Some((sent, operation));
@@ -207,7 +210,7 @@ impl Group {
         None
     }
 
-    /// Leaves one way at a time, since a leave fails as a whole if any of its ways is not held.
+    /// Leaves one join state at a time, since a leave fails as a whole if any is not held.
     fn send_leave(&mut self, client: &mut SaClient) -> Option<(SaRequest, Operation)> {
         for kind in JoinKind::ALL {
             let is_wanted = self
@@ -228,7 +231,7 @@ impl Group {
         None
     }
 
-    /// Takes in the outcome of question `tid`, unless that has been withdrawn.
+    /// Takes in the outcome of request `tid`, unless that has been cancelled.
     pub(super) fn on_outcome(&mut self, tid: u64, outcome: Outcome) {
         match self.operation.take_if(|(sent, _)| sent.tid == tid) {
             None => {}

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port's groups, with those that have no name yet, and each party's share of them.
+//! A port's groups, with those whose MGID the SA has yet to choose, and each tenant's quota.
 
 use super::group::{Group, JoinStatusCell};
 use crate::mad::{Outcome, Tenant};
@@ -17,32 +17,32 @@ use kernel::{
 };
 use kernel_ext::workqueue::Trigger;
 
-/// The most groups that a party of programs brings to a port: as many as there are multicast LIDs.
+/// The most groups that a tenant of programs brings to a port: as many as there are multicast LIDs.
 const MAX_GROUPS: usize = 16_384;
 
 /// The unit in which joins back off.
 const TICK: Delta = Delta::from_secs(1);
 
-/// Where the table has a user.
+/// Where the table has a member.
 #[derive(Clone, Copy)]
 pub(super) enum Key {
     Group(Gid),
-    /// By the number of the question that asks for a new group.
+    /// By the transaction id of the request that asks for a new group.
     NewGroup(u64),
 }
 
-/// The making of a group that the administrator names. It stays while it is out or has a user.
+/// A group whose MGID the SA chooses. It stays while its request is out or it has a member.
 enum NewGroup {
     Requested {
         tenant: Tenant,
         request: JoinRequest,
-        /// Without one, the group is left as soon as its name is known.
+        /// Without one, the group is left as soon as its MGID is known.
         member: Option<JoinStatusCell>,
     },
     Created(Gid),
 }
 
-/// How many groups each party has brought, if any.
+/// How many groups each tenant has brought, if any.
 #[derive(Default)]
 struct Quota(RBTree<Tenant, usize>);
 
@@ -158,23 +158,17 @@ impl Table {
         Ok(sent.tid)
     }
 
-    /// Takes in the outcome of question `tid`, which was about `mgid`.
+    /// Takes in the outcome of request `tid`, which was about `mgid`.
     pub(super) fn on_outcome(&mut self, mgid: Gid, tid: u64, outcome: Outcome) {
         if mgid != Gid::default() {
             self.update(mgid, |group| group.on_outcome(tid, outcome));
             return;
         }
-        let Some(node) = self.new_groups.remove_node(&tid) else {
-            return;
-        };
-        let (
-            _,
-            NewGroup::Requested {
-                tenant,
-                request,
-                member,
-            },
-        ) = node.to_key_value()
+        let Some(NewGroup::Requested {
+            tenant,
+            request,
+            member,
+        }) = self.new_groups.remove(&tid)
         else {
             return;
         };
@@ -186,7 +180,7 @@ impl Table {
         }
     }
 
-    /// Makes the group that naming `tid` has led to one like any other.
+    /// Makes the group that request `tid` has created one like any other.
     fn adopt(
         &mut self,
         tid: u64,
@@ -239,7 +233,7 @@ impl Table {
         }
     }
 
-    /// Has every group joined again. Users are told only if the port is cut off.
+    /// Has every group joined again. Members are told only if the port is cut off.
     pub(super) fn invalidate(&mut self, has_gone_down: bool) {
         let Some(client) = &self.client else {
             return;
@@ -254,7 +248,7 @@ impl Table {
         self.worker.schedule();
     }
 
-    /// Gives every user `ENODEV`. Dropping what it returns waits for the handler.
+    /// Gives every member `ENODEV`. Dropping what it returns waits for the handler.
     pub(super) fn close(&mut self) -> Option<SaClient> {
         let gone = JoinStatus::Failed(ENODEV);
         for group in mem::take(&mut self.groups).values() {
