@@ -54,7 +54,7 @@ impl ClientData {
 
 type Remove = unsafe extern "C" fn(*mut c::ib_device, *mut c_void);
 
-/// A registered `struct ib_client`, whose callbacks may be called while this or a [`ClientContext`] lives.
+/// A registered `struct ib_client`, whose callbacks are valid while this or a context lives.
 struct Client {
     key: Key,
     name: CString,

@@ -26,7 +26,7 @@ fn next_mark(subnet: &Subnet) -> Result<u8> {
         .ok_or(EINVAL)
 }
 
-/// Takes all of an agent's places for party 1.
+/// Fills an agent's window of outstanding requests for tenant 1.
 fn fill_window(subnet: &Subnet, agent: &Agent) -> Result<KVec<SendId>> {
     let mut out = KVec::new();
     for _ in 0..params::max_outstanding(SpecialQp::Gsi) {

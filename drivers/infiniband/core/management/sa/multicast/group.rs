@@ -233,17 +233,16 @@ impl Group {
 
     /// Takes in the outcome of request `tid`, unless that has been cancelled.
     pub(super) fn on_outcome(&mut self, tid: u64, outcome: Outcome) {
-        match self.operation.take_if(|(sent, _)| sent.tid == tid) {
-            None => {}
-            Some((_, Operation::Leave(kind))) => self.held.remove(kind),
-            Some((
-                _,
-                Operation::Join {
-                    kind,
-                    member,
-                    was_held,
-                },
-            )) => {
+        let Some((_, operation)) = self.operation.take_if(|(sent, _)| sent.tid == tid) else {
+            return;
+        };
+        match operation {
+            Operation::Leave(kind) => self.held.remove(kind),
+            Operation::Join {
+                kind,
+                member,
+                was_held,
+            } => {
                 let was_answered = matches!(outcome, Outcome::Answered(_));
                 let answer =
                     parse_response(outcome, |mad| McMemberRecord::from_response(mad, self.mgid));
