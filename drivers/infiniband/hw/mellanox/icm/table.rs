@@ -4,40 +4,54 @@
 
 use super::{Extent, Map, Pieces, Unmap, CARD_PAGE, CHUNK};
 use crate::command::{Commands, Undo};
-use core::ops::Range;
+use core::{mem, ops::Range};
 use kernel::{
-    new_mutex,
+    new_condvar, new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{Arc, CondVar, Mutex},
 };
 
 /// A table of which only the chunks in use have memory, and one more. Process context.
+///
+/// Its lock is dropped while a chunk is mapped or unmapped, so only that chunk's users wait.
+#[doc(alias("mlx4_icm_table", "mthca_icm_table"))]
 #[pin_data]
 pub struct Table {
     commands: Arc<Commands>,
     extent: Extent,
     #[pin]
     chunks: Mutex<Chunks>,
+    /// Tells that a chunk is no longer [`State::Busy`].
+    #[pin]
+    settled: CondVar,
 }
 
 struct Chunks {
-    slots: KVVec<Option<KBox<Chunk>>>,
+    states: KVVec<State>,
     /// The last to lose its users. It stays, or an object that comes and goes would have a chunk
     /// allocated, cleared, mapped and unmapped each time.
     spare: Option<usize>,
 }
 
+enum State {
+    Unmapped,
+    /// The thread that has set this is mapping or unmapping the chunk, and then sets another.
+    Busy,
+    Mapped(KBox<Chunk>),
+}
+
 impl Chunks {
-    fn release(&mut self, index: usize) {
-        let Some(chunk) = &mut self.slots[index] else {
-            return;
+    /// Takes a user from chunk `index`, and returns the index of one that is no longer wanted.
+    fn put(&mut self, index: usize) -> Option<usize> {
+        let State::Mapped(chunk) = &mut self.states[index] else {
+            return None;
         };
         chunk.users -= 1;
-        if chunk.users == 0 {
-            if let Some(older) = self.spare.replace(index).filter(|&older| older != index) {
-                self.slots[older].take_if(|chunk| chunk.users == 0);
-            }
+        if chunk.users > 0 {
+            return None;
         }
+        let older = self.spare.replace(index).filter(|&older| older != index)?;
+        matches!(&self.states[older], State::Mapped(chunk) if chunk.users == 0).then_some(older)
     }
 }
 
@@ -51,15 +65,19 @@ impl Table {
     /// Creates a table without any memory.
     pub fn new(commands: &Arc<Commands>, extent: Extent) -> Result<Arc<Self>> {
         let count = usize::try_from(extent.bytes())?.div_ceil(CHUNK);
-        let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
-        while slots.len() < count {
-            slots.push(None, GFP_KERNEL)?;
+        let mut states = KVVec::with_capacity(count, GFP_KERNEL)?;
+        while states.len() < count {
+            states.push(State::Unmapped, GFP_KERNEL)?;
         }
-        let chunks = Chunks { slots, spare: None };
+        let chunks = Chunks {
+            states,
+            spare: None,
+        };
         let this = pin_init!(Self {
             commands: commands.clone(),
             extent,
             chunks <- new_mutex!(chunks, "ib_mellanox::icm_table"),
+            settled <- new_condvar!("ib_mellanox::icm_settled"),
         });
         Arc::pin_init(this, GFP_KERNEL)
     }
@@ -81,7 +99,7 @@ impl Table {
             chunks: first..first,
         };
         while backing.chunks.end < end {
-            self.hold(backing.chunks.end)?;
+            self.get(backing.chunks.end)?;
             backing.chunks.end += 1;
         }
         Ok(backing)
@@ -92,13 +110,44 @@ impl Table {
         self.back(entry..entry.checked_add(1).ok_or(EINVAL)?)
     }
 
-    fn hold(&self, index: usize) -> Result {
+    /// Adds a user to chunk `index`, and maps it if need be.
+    fn get(&self, index: usize) -> Result {
         let mut chunks = self.chunks.lock();
-        match chunks.slots.get_mut(index).ok_or(EINVAL)? {
-            Some(chunk) => chunk.users += 1,
-            vacant => *vacant = Some(self.map_chunk(index)?),
+        loop {
+            match chunks.states.get_mut(index).ok_or(EINVAL)? {
+                State::Mapped(chunk) => {
+                    chunk.users += 1;
+                    return Ok(());
+                }
+                State::Busy => self.settled.wait(&mut chunks),
+                State::Unmapped => break,
+            }
         }
-        Ok(())
+        chunks.states[index] = State::Busy;
+        drop(chunks);
+
+        self.map_chunk(index)
+            .map(|chunk| self.settle(index, State::Mapped(chunk)))
+            .inspect_err(|_| self.settle(index, State::Unmapped))
+    }
+
+    /// Undoes [`Self::get`].
+    fn put(&self, index: usize) {
+        let mut chunks = self.chunks.lock();
+        let Some(unwanted) = chunks.put(index) else {
+            return;
+        };
+        let mapped = mem::replace(&mut chunks.states[unwanted], State::Busy);
+        drop(chunks);
+
+        // This is what runs UNMAP_ICM, which must end before the address is mapped again.
+        drop(mapped);
+        self.settle(unwanted, State::Unmapped);
+    }
+
+    fn settle(&self, index: usize, state: State) {
+        self.chunks.lock().states[index] = state;
+        self.settled.notify_all();
     }
 
     fn map_chunk(&self, index: usize) -> Result<KBox<Chunk>> {
@@ -118,9 +167,11 @@ impl Table {
 
     /// Writes within one page of an entry that has memory, and that the card is not using.
     pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result {
-        let (mut chunks, offset) = (self.chunks.lock(), offset as usize);
-        let chunk = (chunks.slots.get_mut(offset / CHUNK)).and_then(Option::as_mut);
-        chunk.ok_or(EINVAL)?.pieces.write(offset % CHUNK, bytes)
+        let offset = usize::try_from(offset)?;
+        match self.chunks.lock().states.get_mut(offset / CHUNK) {
+            Some(State::Mapped(chunk)) => chunk.pieces.write(offset % CHUNK, bytes),
+            _ => Err(EINVAL),
+        }
     }
 }
 
@@ -132,8 +183,7 @@ pub struct Backing {
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        let mut chunks = self.table.chunks.lock();
-        self.chunks.clone().for_each(|index| chunks.release(index));
+        self.chunks.clone().for_each(|index| self.table.put(index));
     }
 }
 
