@@ -6,7 +6,8 @@ use crate::layout::{Encode, Layout};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
 mod channel;
-mod register;
+mod hcr;
+mod slots;
 mod status;
 
 pub use channel::Commands;
@@ -40,6 +41,7 @@ pub struct Request<'a> {
     in_modifier: u32,
     op_modifier: u8,
     has_unread_reply: bool,
+    is_management: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +61,7 @@ impl<'a> Request<'a> {
             in_modifier: 0,
             op_modifier: 0,
             has_unread_reply: false,
+            is_management: false,
         }
     }
 
@@ -90,6 +93,15 @@ impl<'a> Request<'a> {
     pub const fn with_unread_reply(self) -> Self {
         Self {
             has_unread_reply: true,
+            ..self
+        }
+    }
+
+    /// Lets the command use the slot that is kept for management datagrams. A subnet manager drops
+    /// a node that answers late, so these must not wait behind what programs ask for.
+    pub(crate) const fn for_management(self) -> Self {
+        Self {
+            is_management: true,
             ..self
         }
     }

@@ -21,6 +21,8 @@ layout! {
         0x04 => subminor: u16,
         /// The second.
         0x06 => minor: u16,
+        /// See [`Self::max_commands`].
+        0x0f => log_max_commands: u8,
         /// Where it reports its own failure.
         0x30 => error_buffer: u64,
         /// That buffer's size.
@@ -39,6 +41,13 @@ impl Info {
     pub fn query<Own: Layout>(commands: &Commands) -> Result<(Self, Own)> {
         let reply = commands.execute(&Query)?;
         Ok((Self::decode(&reply), Own::decode(&reply)))
+    }
+
+    /// How many commands the firmware takes at a time, or 255 if it claims more.
+    #[doc(alias = "max_cmds")]
+    pub fn max_commands(&self) -> u8 {
+        1u8.checked_shl(self.log_max_commands.into())
+            .unwrap_or(u8::MAX)
     }
 
     /// The version as people read it.

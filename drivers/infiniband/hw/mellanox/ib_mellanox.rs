@@ -6,8 +6,8 @@
 //! does not give it back, [`command::Commands`] stops the card, so the memory can be freed either
 //! way. So it does when the [`watchdog`] finds the card dead. A stopped card is probed anew.
 //!
-//! Lock order: the multicast table, an allocator or an ICM table, the command register, the
-//! awaited command.
+//! Lock order: the multicast table, then either an allocator or an ICM table, or the locks of
+//! [`command::Commands`]. No command runs under an allocator's or an ICM table's lock.
 
 #![deny(unsafe_code)]
 

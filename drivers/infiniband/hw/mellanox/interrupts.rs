@@ -6,6 +6,7 @@ use crate::{
     command::{Commands, Request, Undo},
     commands,
     eq::{Eq, EventRing},
+    firmware::Info,
 };
 use kernel::{prelude::*, str::CString, sync::Arc};
 use kernel_ext::pci::{Function, Mmio, Vectors};
@@ -28,6 +29,9 @@ pub trait Wiring {
 
     /// How many it needs, which is also how many share INTx.
     const MIN_EQS: u32;
+
+    /// What the card's firmware says of itself.
+    fn firmware(&self) -> &Info;
 
     /// How many MSI-X vectors it can use. Too few mean INTx.
     fn max_vectors(&self) -> u32;
@@ -170,7 +174,7 @@ impl<R: EventRing> Interrupts<R> {
             // This arms it.
             queue.handler.run();
         }
-        self.commands.use_events()?;
+        self.commands.use_events(wiring.firmware())?;
         Ok(self)
     }
 }

@@ -57,7 +57,8 @@ commands! {
         = (0x024, "MAD_IFC") -> Mad,
         |this| Request::mailbox(&this.delivery)
             .in_modifier((u32::from(this.source.0) << 16) | u32::from(this.port))
-            .op_modifier(this.flags);
+            .op_modifier(this.flags)
+            .for_management();
 }
 
 fn is_for_firmware(family: Family, header: &Header) -> bool {
@@ -118,7 +119,8 @@ pub struct Management {
     commands: Arc<Commands>,
     #[pin]
     description: Mutex<NodeDescription>,
-    /// Held from reading a port's capability mask until it has been written back.
+    /// Held from reading a port's capability mask until it has been written back. Nothing but
+    /// another such change waits for it.
     #[pin]
     capabilities: Mutex<()>,
 }

@@ -16,6 +16,7 @@ use core::ops::Range;
 use ib_mellanox::{
     adapter::Adapter,
     eq::{entries_for, Dispatcher, Eq, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS},
+    firmware::Info,
     flag,
     icm::CARD_PAGE,
     interrupts::{Intx, Wiring},
@@ -63,6 +64,10 @@ impl Wiring for Eqs<'_> {
     type Ring = EventRing;
 
     const MIN_EQS: u32 = 2;
+
+    fn firmware(&self) -> &Info {
+        &self.firmware.info
+    }
 
     fn max_vectors(&self) -> u32 {
         let allowed = match params::msi_x.value().unsigned_abs() {

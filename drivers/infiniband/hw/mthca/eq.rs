@@ -8,6 +8,7 @@ use ib_mellanox::{
         entries_for, Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS,
         SRQ_EVENTS,
     },
+    firmware::Info,
     flag,
     interrupts::{Intx, Wiring},
     layout,
@@ -88,6 +89,10 @@ impl Wiring for Eqs<'_> {
     type Ring = EventRing;
 
     const MIN_EQS: u32 = PLAN.len() as u32;
+
+    fn firmware(&self) -> &Info {
+        &self.mode.basics().firmware
+    }
 
     fn max_vectors(&self) -> u32 {
         flag(params::msi_x.value() != 0, Self::MIN_EQS)

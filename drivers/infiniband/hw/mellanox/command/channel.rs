@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs commands one at a time, and stops a card that no longer obeys.
+//! Runs commands, as many at a time as the firmware takes, and stops a card that no longer obeys.
 
 use super::{
-    register::{Outcome, Posting, Register},
-    Command, Failure, Input, Reply, Request, Status, MAILBOX_LEN, TIMEOUT,
+    hcr::{Hcr, Outcome, Posting},
+    slots::{SlotGuard, Slots},
+    Command, Failure, Reply, Request, Status, TIMEOUT,
 };
-use crate::{commands, reset::reset, Family};
+use crate::{commands, firmware::Info, reset::reset, Family};
 use ib_core::device::{Event, EventSink};
 use kernel::{
     device::Device,
@@ -20,10 +21,8 @@ use kernel::{
     time::Delta,
 };
 use kernel_ext::{
-    dma::Coherent,
     pci::{Function, ProbeError, Step},
     print::may_log,
-    sync::Completion,
     trace,
 };
 
@@ -36,36 +35,30 @@ commands! {
 }
 
 /// The way to a card's firmware. Only the methods that say so work in atomic context.
+///
+/// Lock order: a slot, `hcr`, then `has_failed` or a slot's awaited event.
+#[doc(alias("mlx4_cmd", "mthca_cmd"))]
 #[pin_data]
 pub struct Commands {
     function: Arc<Function>,
     family: Family,
     events: EventSink,
     has_refused: Atomic<bool>,
+    slots: Slots,
+    /// Held to post a command, and until its end only if it is polled for. The card is stopped
+    /// under it too, and it is `None` from then on.
     #[pin]
-    channel: Mutex<Channel>,
-    #[pin]
-    awaited: SpinLockIrq<Awaited>,
-    #[pin]
-    answered: Completion,
-}
-
-struct Channel {
-    register: Register,
-    input: Coherent,
-    output: Coherent,
-    /// Where layouts are encoded and decoded, out of the card's reach.
-    scratch: KVec<u8>,
-    uses_events: bool,
-    is_stopped: bool,
-}
-
-#[derive(Default)]
-struct Awaited {
-    token: u16,
-    outcome: Option<Outcome>,
+    hcr: Mutex<Option<Hcr>>,
     /// Once this is set no command is posted or waited for, and the card may be in its reset.
-    has_failed: bool,
+    #[pin]
+    has_failed: SpinLockIrq<bool>,
+}
+
+/// How to wait for the end of a command.
+#[derive(Clone, Copy)]
+struct Wait {
+    uses_event: bool,
+    timeout: Delta,
 }
 
 impl Commands {
@@ -78,22 +71,16 @@ impl Commands {
         const ALLOCATE: &str = "allocate the mailboxes";
         reset(function, family)?;
         function.start_dma();
-        let channel = Channel {
-            register: Register::new(function, family).step("map the command register")?,
-            input: Coherent::new(function, MAILBOX_LEN).step(ALLOCATE)?,
-            output: Coherent::new(function, MAILBOX_LEN).step(ALLOCATE)?,
-            scratch: KVec::from_elem(0, MAILBOX_LEN, GFP_KERNEL).step(ALLOCATE)?,
-            uses_events: false,
-            is_stopped: false,
-        };
+        let hcr = Hcr::new(function, family).step("map the command register")?;
+        let slots = Slots::new(function).step(ALLOCATE)?;
         let this = pin_init!(Self {
             function: function.clone(),
             family,
             events,
             has_refused: Atomic::new(false),
-            channel <- new_mutex!(channel, "ib_mellanox::commands"),
-            awaited <- new_spinlock_irq!(Awaited::default(), "ib_mellanox::awaited"),
-            answered <- Completion::new(),
+            slots,
+            hcr <- new_mutex!(Some(hcr), "ib_mellanox::hcr"),
+            has_failed <- new_spinlock_irq!(false, "ib_mellanox::has_failed"),
         });
         Arc::pin_init(this, GFP_KERNEL).step(ALLOCATE)
     }
@@ -121,13 +108,25 @@ impl Commands {
 
     /// Runs a command that the firmware may well refuse.
     pub fn attempt<C: Command>(&self, command: &C) -> Result<C::Reply, Failure> {
-        let channel = &mut *self.channel.lock();
-        let outcome = self.run(channel, command, TIMEOUT);
+        let request = command.request();
+        let (mut slot, uses_event) = self.slots.take(request.is_management);
+        let wait = Wait {
+            uses_event,
+            timeout: TIMEOUT,
+        };
+        let outcome = self.run::<C>(&mut slot, &request, wait);
         if let Err(failure @ (Failure::TimedOut | Failure::Stopped)) = outcome {
-            // Nobody can tell what the card has made of it, or when it will use the mailboxes.
-            self.stop(channel, fmt!("{} failed: {failure}", C::NAME));
+            // Nobody can tell what the card has made of the command, or when it will use the
+            // mailboxes, so the slot is kept until the card is cut off from memory.
+            self.stop(fmt!("{} failed: {failure}", C::NAME));
         }
-        Ok(C::Reply::take(outcome?, &channel.scratch))
+        let immediate = outcome?;
+        let mailbox = if C::Reply::IS_MAILBOX {
+            slot.mailboxes.reply()
+        } else {
+            &[]
+        };
+        Ok(C::Reply::take(immediate, mailbox))
     }
 
     /// Logs the failure of an [`attempt`](Self::attempt) at the command `name`.
@@ -145,173 +144,148 @@ impl Commands {
     /// way the card does not touch that memory again.
     pub fn revoke<C: Command<Reply = ()>>(&self, command: &C) {
         if let Err(failure) = self.attempt(command) {
-            self.stop(
-                &mut self.channel.lock(),
-                fmt!("{} failed: {failure}", C::NAME),
-            );
+            self.stop(fmt!("{} failed: {failure}", C::NAME));
         }
     }
 
-    /// Has commands end with a call of [`Self::on_event`], if a trial shows that one comes.
-    pub fn use_events(&self) -> Result {
-        let channel = &mut *self.channel.lock();
-        channel.uses_events = true;
-        let trial = self.run(channel, &Nop, INTERRUPT_TIMEOUT);
-        channel.uses_events = trial.is_ok();
-        trial.map(drop).map_err(|failure| match failure {
-            Failure::TimedOut => ETIMEDOUT,
-            _ => self.report(Nop::NAME, failure),
-        })
+    /// Has commands run side by side and end with a call of [`Self::on_event`], if a trial shows
+    /// that one comes. Fails with `ETIMEDOUT` if none does.
+    pub(crate) fn use_events(&self, firmware: &Info) -> Result {
+        self.slots
+            .allocate_pool(&self.function, firmware.max_commands())?;
+        let wait = Wait {
+            uses_event: true,
+            timeout: INTERRUPT_TIMEOUT,
+        };
+        // A no-op has no mailbox, so its slot can be used again even if it gets no answer.
+        self.slots
+            .use_events(|slot| match self.run::<Nop>(slot, &Nop.request(), wait) {
+                Ok(_) => Ok(()),
+                Err(Failure::TimedOut) => Err(ETIMEDOUT),
+                Err(failure) => Err(self.report(Nop::NAME, failure)),
+            })
     }
 
-    /// Goes back to polling.
-    pub fn use_polling(&self) {
-        self.channel.lock().uses_events = false;
+    /// Goes back to polling. Once this has returned, no command needs an EQ.
+    pub(crate) fn use_polling(&self) {
+        self.slots.use_polling();
     }
 
     /// Takes the event that ends a command. Any context.
-    pub fn on_event(&self, token: u16, status: Status, immediate: u64) {
-        let mut awaited = self.awaited.lock();
-        if awaited.token == token && awaited.outcome.is_none() {
-            awaited.outcome = Some(Outcome { status, immediate });
-            self.answered.complete();
-        }
+    pub(crate) fn on_event(&self, token: u16, status: Status, immediate: u64) {
+        self.slots.complete(token, Outcome { status, immediate });
     }
 
     /// Notes that the card has failed, for the next command or look to act on. Any context.
     pub fn on_failure(&self) {
-        self.awaited.lock().has_failed = true;
-        self.answered.complete();
+        *self.has_failed.lock() = true;
+        self.slots.wake_all();
     }
 
     /// Whether the card has failed, and so takes no more commands. Any context.
     pub(crate) fn has_failed(&self) -> bool {
-        self.awaited.lock().has_failed
+        *self.has_failed.lock()
     }
 
-    /// Stops the card for `cause`, with no wait for its answer to a command.
+    /// Stops the card for `cause`, with no wait for its answers to commands.
     pub fn abandon(&self, cause: Arguments<'_>) {
         self.on_failure();
-        self.stop(&mut self.channel.lock(), cause);
+        self.stop(cause);
     }
 
-    /// Stops the card if it has failed or `has_died`, with no wait for its answer to a command.
+    /// Stops the card if it has failed or `has_died`, with no wait for its answers to commands.
     /// `has_died` is never called during a reset, and must not sleep.
     pub(crate) fn check_health(&self, has_died: impl FnOnce() -> bool) -> Result<(), Failure> {
-        let awaited = self.awaited.lock();
-        if !awaited.has_failed && !has_died() {
+        let has_failed = self.has_failed.lock();
+        if !*has_failed && !has_died() {
             return Ok(());
         }
-        drop(awaited);
+        drop(has_failed);
         self.abandon(fmt!("{}", Failure::Stopped));
         Err(Failure::Stopped)
     }
 
-    /// Returns the immediate reply, and leaves a mailbox reply in `channel.scratch`.
+    /// Returns the immediate reply, and leaves any other in the slot's output mailbox.
     fn run<C: Command>(
         &self,
-        channel: &mut Channel,
-        command: &C,
-        timeout: Delta,
+        slot: &mut SlotGuard<'_>,
+        request: &Request<'_>,
+        wait: Wait,
     ) -> Result<u64, Failure> {
-        let request = command.request();
-        let outcome = self.exchange(channel, C::OPCODE, request, C::Reply::IS_MAILBOX, timeout);
-        let status = match outcome {
-            Ok(_) => Some(Status::OK.0),
-            Err(Failure::Refused(status)) => Some(status.0),
-            Err(Failure::TimedOut | Failure::Stopped) => None,
-        };
-        trace::firmware_command(
-            self.device(),
-            C::NAME,
-            C::OPCODE,
-            request.in_modifier,
-            status,
-        );
-        outcome
+        let has_output = C::Reply::IS_MAILBOX || request.has_unread_reply;
+        let outcome = self.post_and_wait(slot, C::OPCODE, request, has_output, wait);
+        self.check_status(C::NAME, C::OPCODE, request, outcome)
     }
 
-    fn exchange(
+    fn post_and_wait(
         &self,
-        channel: &mut Channel,
+        slot: &mut SlotGuard<'_>,
         opcode: u16,
-        request: Request<'_>,
-        has_mailbox_reply: bool,
-        timeout: Delta,
-    ) -> Result<u64, Failure> {
-        if self.has_failed() {
-            return Err(Failure::Stopped);
-        }
-        // The copies cannot fail: the scratch space and the mailboxes are of one size.
-        channel.scratch.fill(0);
-        let mut output = 0;
-        if has_mailbox_reply || request.has_unread_reply {
-            let _ = channel.output.write(0, &channel.scratch);
-            output = channel.output.address();
-        }
-        let input = match request.input {
-            Input::Immediate(value) => value,
-            Input::Mailbox(contents) => {
-                contents.encode(&mut channel.scratch);
-                let _ = channel.input.write(0, &channel.scratch);
-                channel.input.address()
-            }
-        };
-
-        let token = channel.uses_events.then(|| self.expect_event());
-        channel.register.post(&Posting {
+        request: &Request<'_>,
+        has_output: bool,
+        wait: Wait,
+    ) -> Result<Outcome, Failure> {
+        let posting = Posting {
             opcode,
             op_modifier: request.op_modifier,
             in_modifier: request.in_modifier,
-            input,
-            output,
-            token,
-        })?;
-        let outcome = match token {
-            Some(_) => self.wait_for_event(timeout),
-            None => channel.register.poll(timeout),
-        }?;
-
-        if outcome.status != Status::OK {
-            return Err(Failure::Refused(outcome.status));
+            in_param: slot.mailboxes.in_param(request),
+            out_param: has_output.then(|| slot.mailboxes.out_param()),
+            token: wait.uses_event.then(|| slot.expect_event()),
+        };
+        {
+            let mut guard = self.hcr.lock();
+            let hcr = Option::as_mut(&mut guard);
+            let hcr = hcr.filter(|_| !self.has_failed()).ok_or(Failure::Stopped)?;
+            hcr.post(&posting)?;
+            if !wait.uses_event {
+                return hcr.poll(wait.timeout);
+            }
         }
-        if has_mailbox_reply {
-            let _ = channel.output.read(0, &mut channel.scratch);
-        }
-        Ok(outcome.immediate)
-    }
-
-    /// Returns a new token. All ones is left to polled commands.
-    fn expect_event(&self) -> u16 {
-        let mut awaited = self.awaited.lock();
-        awaited.token = (awaited.token + 1) % u16::MAX;
-        awaited.outcome = None;
-        awaited.token
-    }
-
-    fn wait_for_event(&self, timeout: Delta) -> Result<Outcome, Failure> {
-        // A trial that was answered late leaves one signal over.
         loop {
-            let signal = self.answered.wait(timeout);
-            match *self.awaited.lock() {
-                Awaited {
-                    outcome: Some(outcome),
-                    ..
-                } => return Ok(outcome),
-                Awaited {
-                    has_failed: true, ..
-                } => return Err(Failure::Stopped),
-                _ => {}
+            let signal = slot.wait(wait.timeout);
+            if let Some(outcome) = slot.outcome() {
+                return Ok(outcome);
+            }
+            if self.has_failed() {
+                return Err(Failure::Stopped);
             }
             signal.map_err(|_| Failure::TimedOut)?;
         }
     }
 
-    fn stop(&self, channel: &mut Channel, cause: Arguments<'_>) {
-        if core::mem::replace(&mut channel.is_stopped, true) {
+    /// Traces the end of a command, and turns a bad status into a failure.
+    fn check_status(
+        &self,
+        name: &str,
+        opcode: u16,
+        request: &Request<'_>,
+        outcome: Result<Outcome, Failure>,
+    ) -> Result<u64, Failure> {
+        let status = outcome.ok().map(|outcome| outcome.status.0);
+        trace::firmware_command(self.device(), name, opcode, request.in_modifier, status);
+        let outcome = outcome?;
+        if outcome.status == Status::OK {
+            return Ok(outcome.immediate);
+        }
+        let failure = Failure::Refused(outcome.status);
+        dev_dbg!(
+            self.device(),
+            "{name} with in_modifier {:#x} and op_modifier {:#x}: {failure}\n",
+            request.in_modifier,
+            request.op_modifier
+        );
+        Err(failure)
+    }
+
+    /// Whoever calls this, the card is cut off from memory by the time that it returns.
+    fn stop(&self, cause: Arguments<'_>) {
+        let mut hcr = self.hcr.lock();
+        if hcr.take().is_none() {
             return;
         }
-        self.awaited.lock().has_failed = true;
+        // The commands that this wakes come here too, and find that the cause has been logged.
+        self.on_failure();
         dev_err!(self.device(), "{cause}; stopping the card\n");
         // This alone keeps the card out of memory, even if it cannot be reset.
         self.function.stop_dma();

@@ -99,6 +99,9 @@ impl Store for Table {
 }
 
 /// A card's multicast groups. Clones name the same ones. Process context.
+///
+/// Its lock is held across the commands of a change, and holds up nothing but other changes. No C
+/// driver has two under way, so nobody knows that firmware takes that.
 #[derive(Clone)]
 pub struct Multicast(Arc<Mutex<Groups<Table>>>);
 
