@@ -30,6 +30,8 @@ pub struct Stats {
     pub lso_sends: u64,
     pub checksum_sends: u64,
     pub commands: u64,
+    pub outstanding_commands: u64,
+    pub max_commands: u64,
     pub violations: u64,
     pub kernel_instructions: Option<u64>,
     pub module_instructions: Option<u64>,

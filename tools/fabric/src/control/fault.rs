@@ -18,6 +18,8 @@ pub enum Fault {
     Fatal,
     /// Until a reset, no command ends.
     HangCommands,
+    /// The commands that register a region or take a QP out of RESET do not end. Others do.
+    HoldCreations,
     /// Each QP but QP0 and QP1 sends nothing, until it is reset.
     StallSends,
     /// One completion in eight names a QP or a request at random.
@@ -38,9 +40,9 @@ pub enum Fault {
 
 impl Fault {
     /// How they are spelled.
-    pub const KINDS: &str = "drop=PERCENT, fail-command=N, fatal, hang-commands, stall-sends, \
-        corrupt-completions, corrupt-replies, withhold-last-wqe, freeze-psn, mute-msix, \
-        unplug or clear";
+    pub const KINDS: &str = "drop=PERCENT, fail-command=N, fatal, hang-commands, \
+        hold-creations, stall-sends, corrupt-completions, corrupt-replies, withhold-last-wqe, \
+        freeze-psn, mute-msix, unplug or clear";
 }
 
 impl FromStr for Fault {
@@ -62,6 +64,7 @@ impl FromStr for Fault {
             _ => Ok(match text {
                 "fatal" => Self::Fatal,
                 "hang-commands" => Self::HangCommands,
+                "hold-creations" => Self::HoldCreations,
                 "stall-sends" => Self::StallSends,
                 "corrupt-completions" => Self::CorruptCompletions,
                 "corrupt-replies" => Self::CorruptReplies,

@@ -70,6 +70,10 @@ pub struct Stats {
     pub checksum_sends: u64,
     /// Firmware commands.
     pub commands: u64,
+    /// The part of `commands` that has not ended yet.
+    pub outstanding_commands: u64,
+    /// How many the firmware allows to be outstanding.
+    pub max_commands: u64,
     /// Broken rules, repeats included.
     pub violations: u64,
 }

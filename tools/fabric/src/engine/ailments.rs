@@ -26,6 +26,7 @@ pub struct Ailments {
     pub health: Health,
     /// How many commands are to work before one fails.
     pub commands_before_failure: Option<u32>,
+    pub holds_creations: bool,
     pub corrupts_completions: bool,
     /// Chooses the bytes of replies that are corrupted, if any are.
     pub reply_noise: Option<RefCell<Rng>>,

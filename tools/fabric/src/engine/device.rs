@@ -119,6 +119,7 @@ impl Device {
     /// Drops all that the driver set up.
     fn forget(&mut self) {
         self.hcr = self.spec.hcr();
+        self.hcr.count(&mut self.host);
         self.firmware = Firmware::default();
         self.adapter = Adapter::new(&self.spec);
         self.hca = None;
@@ -232,6 +233,7 @@ impl<F: Family> Card for Model<F> {
             Drop(_) => {}
             FailCommand(nth) => host.ailments.commands_before_failure = Some(nth.get() - 1),
             HangCommands => host.ailments.health = Health::Hung,
+            HoldCreations => host.ailments.holds_creations = true,
             Fatal => {
                 host.ailments.health = Health::Dead;
                 (adapter.node.ports.iter_mut()).for_each(|port| port.open = false);
@@ -280,7 +282,7 @@ impl<F: Family> Card for Model<F> {
         let now = device.host.now;
         let mut worked = false;
         let health = device.host.ailments.health;
-        while let Some(command) = device.hcr.take_due(now) {
+        while let Some(command) = device.hcr.take_due(&mut device.host) {
             if health == Health::Hung {
                 continue;
             }
@@ -307,7 +309,7 @@ impl<F: Family> Card for Model<F> {
     fn deadline(&self) -> Option<Instant> {
         let device = &self.device;
         if device.host.ailments.health == Health::Dead {
-            return device.hcr.deadline();
+            return device.hcr.deadline(&device.host);
         }
         let hca = device
             .hca
@@ -315,7 +317,7 @@ impl<F: Family> Card for Model<F> {
             .filter(|_| device.host.config.bus_master());
         hca.and_then(|hca| hca.deadline(device.host.now))
             .into_iter()
-            .chain(device.hcr.deadline())
+            .chain(device.hcr.deadline(&device.host))
             .chain(device.adapter.warm_up.deadline())
             .min()
     }

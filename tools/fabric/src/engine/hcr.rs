@@ -4,7 +4,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::Host;
+use super::{
+    Host,
+    opcode::{RST2INIT_QP, SW2HW_MPT},
+};
 use crate::{
     fields::bit,
     rules::{Checked, Fault, Rule, require},
@@ -91,6 +94,10 @@ pub struct Command {
 }
 
 impl Command {
+    fn is_held(&self, host: &Host) -> bool {
+        host.ailments.holds_creations && matches!(self.opcode, SW2HW_MPT | RST2INIT_QP)
+    }
+
     pub fn read_mailbox<const N: usize>(&self, host: &Host) -> Checked<[u8; N]> {
         host.memory.array(aligned(self.input)?)
     }
@@ -215,16 +222,27 @@ impl Hcr {
         self.outstanding
             .push((host.now + Duration::from_micros(delay), command));
         host.stats.commands += 1;
+        self.count(host);
         Ok(())
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.outstanding.iter().map(|&(due, _)| due).min()
+    /// Brings the figures of the outstanding commands up to date.
+    pub fn count(&self, host: &mut Host) {
+        host.stats.outstanding_commands = self.outstanding.len() as u64;
+        host.stats.max_commands = self.max_outstanding as u64;
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Option<Command> {
-        let index = self.outstanding.iter().position(|&(due, _)| due <= now)?;
-        Some(self.outstanding.swap_remove(index).1)
+    pub fn deadline(&self, host: &Host) -> Option<Instant> {
+        let running = self.outstanding.iter().filter(|(_, it)| !it.is_held(host));
+        running.map(|&(due, _)| due).min()
+    }
+
+    pub fn take_due(&mut self, host: &mut Host) -> Option<Command> {
+        let is_due = |(due, it): &(Instant, Command)| *due <= host.now && !it.is_held(host);
+        let index = self.outstanding.iter().position(is_due)?;
+        let (_, command) = self.outstanding.swap_remove(index);
+        self.count(host);
+        Some(command)
     }
 
     /// Completes a polled command.

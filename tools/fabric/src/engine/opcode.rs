@@ -24,6 +24,7 @@ pub const SW2HW_EQ: u16 = 0x13;
 pub const HW2SW_EQ: u16 = 0x14;
 pub const SW2HW_CQ: u16 = 0x16;
 pub const HW2SW_CQ: u16 = 0x17;
+pub const RST2INIT_QP: u16 = 0x19;
 pub const QUERY_QP: u16 = 0x22;
 pub const CONF_SPECIAL_QP: u16 = 0x23;
 pub const MAD_IFC: u16 = 0x24;

@@ -62,6 +62,24 @@ fn a_hung_card_ends_no_command_and_goes_on_sending() {
 }
 
 #[test]
+fn a_held_creation_is_overtaken_and_ends_later() {
+    let mut rig = Rig::cold("cx3", 0);
+    rig.open();
+    let tokens = |rig: &mut Rig| -> Vec<u16> {
+        rig.wait(Duration::from_secs(1));
+        rig.events().iter().map(|event| event.be16(6)).collect()
+    };
+    rig.suffer("hold-creations");
+    rig.post(EVENT | u32::from(SW2HW_MPT), 0, rig.inbox, 1);
+    rig.post(EVENT | u32::from(NOP), 0, 0, 2);
+    assert_eq!(tokens(&mut rig), [2]);
+    assert_eq!(rig.stats().outstanding_commands, 1);
+    rig.suffer("clear");
+    assert_eq!(tokens(&mut rig), [1]);
+    assert_eq!(rig.stats().outstanding_commands, 0);
+}
+
+#[test]
 fn stalled_sends_wait_and_are_not_lost() {
     let Subnet { rig, a, b, .. } = &mut Subnet::new("cx3", 0);
     let payload = rig.receive(b);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What the drivers give a machine: its ports, its limits, suspend and error recovery.
+//! What the drivers give a machine: its ports, its limits, its firmware, suspend and error recovery.
 
+mod commands;
 mod limits;
 mod ports;
 mod upsets;
@@ -16,6 +17,7 @@ pub use ports::answers_queries;
 pub const TESTS: &[Test] = &[
     ("many-cqs", limits::many_cqs),
     ("burst-of-events", limits::burst_of_events),
+    ("burst-of-commands", commands::burst),
     ("port-files", ports::files),
 ];
 
@@ -66,6 +68,7 @@ fn connectx_upsets(stack: Stack) -> Result<()> {
 fn infinihost_limits(stack: Stack) -> Result<()> {
     let steps: &[Test] = &[
         ("many CQs", limits::many_cqs),
+        ("a burst of commands", commands::burst),
         ("the parameters", limits::infinihost_parameters),
     ];
     in_one_lab(stack, &["tavor", "sinai"], &[], steps)
