@@ -115,6 +115,7 @@ impl Registration {
             // SAFETY: The `cdev` was not added, and the reference is ours.
             unsafe { bindings::kobject_put(&raw mut (*raw).kobj) };
         }
+        // INVARIANT: On success `cdev` has been added, and we still own its first reference.
         outcome.map(|()| Self(cdev))
     }
 }

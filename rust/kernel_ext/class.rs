@@ -221,6 +221,8 @@ impl Device {
             (*raw).devt = number.map_or(0, chrdev::Number::as_raw);
             bindings::kext_dev_set_uevent_suppress(raw, true);
         }
+        // INVARIANT: `raw` has just been initialised, which gives us a reference, and is not in
+        // sysfs.
         let mut this = Self {
             raw,
             is_added: false,

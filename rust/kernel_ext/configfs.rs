@@ -27,6 +27,7 @@ unsafe impl<T> Sync for DefaultGroups<T> {}
 
 impl<T> Default for DefaultGroups<T> {
     fn default() -> Self {
+        // INVARIANT: There are no groups yet.
         Self(KVec::new())
     }
 }

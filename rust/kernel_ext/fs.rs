@@ -26,10 +26,12 @@ unsafe impl Sync for Inode {}
 impl Inode {
     /// The one behind a file descriptor of the caller's, or `EBADF`.
     pub fn of(descriptor: u32) -> Result<Self> {
-        let (file, mut path) = (LocalFile::fget(descriptor)?, MaybeUninit::uninit());
+        let file = LocalFile::fget(descriptor)?;
+        let mut path = MaybeUninit::uninit();
         // SAFETY: The file is valid, and `path` is valid for writes.
         let inode =
             unsafe { bindings::kext_file_get_path(file.as_ptr().cast(), path.as_mut_ptr()) };
+        // INVARIANT: The helper has taken a reference to the path.
         Ok(Self {
             // SAFETY: The helper has filled it.
             path: unsafe { path.assume_init() },

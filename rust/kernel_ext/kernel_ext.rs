@@ -2,7 +2,9 @@
 
 //! Safe wrappers for what the `kernel` crate lacks, laid out like that crate.
 //!
-//! This is the only user of raw bindings, and it knows nothing of InfiniBand.
+//! This is the only user of raw bindings, and it depends on no other crate of Ironband. Two of its
+//! modules wrap parts of the kernel that only RDMA uses: [`cgroup`], the RDMA controller, and
+//! [`trace`], Ironband's tracepoints. The rest would serve any driver.
 
 use kernel_ext_bindings as bindings;
 

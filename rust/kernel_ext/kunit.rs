@@ -50,6 +50,7 @@ impl FakeDevice {
 
 /// Waits until `condition` holds, and returns `false` if it has not within 30 seconds.
 pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let (pause, deadline) = (Delta::from_millis(2), Delta::from_secs(30));
+    let pause = Delta::from_millis(2);
+    let deadline = Delta::from_secs(30);
     read_poll_timeout(|| Ok(condition()), |&holds| holds, pause, deadline).is_ok()
 }

@@ -8,12 +8,12 @@ use core::{
     mem,
     ptr::{self, NonNull},
     slice,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 use kernel::{
     error::{from_result, to_result},
     module::this_module,
     prelude::*,
+    sync::atomic::{Acquire, Atomic, Release},
     types::Opaque,
 };
 
@@ -52,7 +52,7 @@ pub trait Protocol: 'static {
 /// `id` belongs to the [`Registration`] that has set `is_taken`.
 struct Slot {
     id: Opaque<c_uint>,
-    is_taken: AtomicBool,
+    is_taken: Atomic<bool>,
 }
 
 // SAFETY: `id` is written once for each registration, before any callback reads it.
@@ -60,7 +60,7 @@ unsafe impl Sync for Slot {}
 
 static SLOT: Slot = Slot {
     id: Opaque::new(0),
-    is_taken: AtomicBool::new(false),
+    is_taken: Atomic::new(false),
 };
 
 /// Serves a [`Protocol`]. A program's socket keeps the protocol's module loaded.
@@ -86,12 +86,12 @@ impl<P: Protocol> Registration<P> {
             ..unsafe { mem::zeroed() }
         };
         let raw = KBox::pin(Opaque::new(operations), GFP_KERNEL)?;
-        if SLOT.is_taken.swap(true, SeqCst) {
+        if SLOT.is_taken.xchg(true, Acquire) {
             return Err(EBUSY);
         }
         // SAFETY: `raw` stays in place until `drop` unregisters it, and the slot is ours.
         to_result(unsafe { bindings::register_pernet_subsys(raw.get()) })
-            .inspect_err(|_| SLOT.is_taken.store(false, SeqCst))?;
+            .inspect_err(|_| SLOT.is_taken.store(false, Release))?;
         Ok(Self {
             raw,
             _protocol: PhantomData,
@@ -302,6 +302,6 @@ impl<P: Protocol> Drop for Registration<P> {
     fn drop(&mut self) {
         // SAFETY: `new` registered it.
         unsafe { bindings::unregister_pernet_subsys(self.raw.get()) };
-        SLOT.is_taken.store(false, SeqCst);
+        SLOT.is_taken.store(false, Release);
     }
 }

@@ -137,6 +137,7 @@ impl<T: Watcher> Watch<T> {
         let raw = KBox::pin(Opaque::new(operations), GFP_KERNEL)?;
         // SAFETY: `raw` stays in place until `drop` unregisters it.
         to_result(unsafe { bindings::register_pernet_device(raw.get()) })?;
+        // INVARIANT: `raw` has just been registered.
         Ok(Self {
             raw,
             _watcher: PhantomData,

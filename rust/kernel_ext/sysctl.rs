@@ -50,6 +50,7 @@ impl NetCount {
             let net = &raw mut bindings::init_net;
             bindings::register_net_sysctl_sz(net, directory.as_char_ptr(), &raw const *table, 1)
         };
+        // INVARIANT: `table` has just been registered as `header`.
         Ok(Self {
             header: NonNull::new(header).ok_or(ENOMEM)?,
             _table: table,

@@ -122,6 +122,7 @@ impl Directory {
     ///
     /// `owner` must be in sysfs until the result is dropped.
     unsafe fn add_to(self, owner: Owner) -> Result<Added> {
+        // INVARIANT: The caller keeps `owner` in sysfs, and no file is shown yet.
         let mut added = Added {
             owner,
             files: self.files,
@@ -200,6 +201,7 @@ impl Kobject {
         };
         // SAFETY: `name` is a C string, which is copied, and `parent` is in sysfs.
         let raw = unsafe { bindings::kobject_create_and_add(name.as_char_ptr(), parent) };
+        // INVARIANT: A new kobject comes with one reference.
         Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?))
     }
 }

@@ -51,6 +51,7 @@ impl OrderedQueue {
         // SAFETY: `name` is a C string, and is copied.
         let raw =
             unsafe { bindings::kext_alloc_ordered_workqueue(name.as_char_ptr(), for_reclaim) };
+        // INVARIANT: The helper has just allocated it as an ordered queue.
         let queue = Self(NonNull::new(raw).ok_or(ENOMEM)?);
         Ok(Arc::new(queue, GFP_KERNEL)?)
     }
@@ -163,6 +164,7 @@ impl Worker {
         name: &'static CStr,
         key: Pin<&'static LockClassKey>,
     ) -> Result<Self> {
+        // INVARIANT: `work` starts out disabled.
         let shared = pin_init!(Shared {
             // SAFETY: `work` is valid for writes, and `name` and `key` are static.
             work <- Opaque::ffi_init(|work| unsafe {

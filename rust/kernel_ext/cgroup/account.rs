@@ -38,6 +38,7 @@ unsafe impl Sync for Account {}
 impl Account {
     /// Registers the device.
     pub fn open(name: &CStr, index: u32) -> Result<Arc<Self>> {
+        // INVARIANT: `is_open` is clear, and the name is all zeros.
         let this = pin_init!(Self {
             raw: Opaque::zeroed(),
             name: Opaque::zeroed(),
@@ -51,6 +52,7 @@ impl Account {
             ((*raw).name, (*raw).index) = (this.name.get().cast(), index);
             bindings::rdmacg_register_device(raw);
         }
+        // INVARIANT: `raw` has just been registered.
         *this.is_open.lock() = true;
         Ok(this)
     }
@@ -80,12 +82,14 @@ impl Account {
             Resource::Handle => bindings::rdmacg_resource_type_RDMACG_RESOURCE_HCA_HANDLE,
             Resource::Object => bindings::rdmacg_resource_type_RDMACG_RESOURCE_HCA_OBJECT,
         };
-        let (is_open, mut group) = (self.is_open.lock(), ptr::null_mut());
+        let is_open = self.is_open.lock();
+        let mut group = ptr::null_mut();
         if !*is_open {
             return Err(ENODEV);
         }
         // SAFETY: The device is registered, and `group` is valid for writes.
         to_result(unsafe { bindings::rdmacg_try_charge(&mut group, self.raw.get(), kind) })?;
+        // INVARIANT: The charge has succeeded, and has taken a reference to `group`.
         Ok(Charge {
             account: self.clone(),
             group,

@@ -32,7 +32,8 @@ impl Signals {
 
     /// Tells them that there is something to read. Any context.
     pub fn raise(&self) {
-        let (signal, band) = (bindings::SIGIO as c_int, bindings::POLL_IN as c_int);
+        let signal = bindings::SIGIO as c_int;
+        let band = bindings::POLL_IN as c_int;
         // SAFETY: The list is valid.
         unsafe { bindings::kill_fasync(self.0.get(), signal, band) }
     }
@@ -63,7 +64,8 @@ impl<T: Operations> FileKind<T> {
         let reservation = FileDescriptorReservation::get_unused_fd_flags(flags::O_CLOEXEC)?;
         let signals = Some(signals.clone());
         let open = KBox::into_raw(KBox::new(Open { state, signals }, GFP_KERNEL)?);
-        let (name, mode) = (self.name.as_char_ptr(), flags::O_RDONLY as c_int);
+        let name = self.name.as_char_ptr();
+        let mode = flags::O_RDONLY as c_int;
         // SAFETY: The name is a C string, and the table's functions expect such a box.
         let raw = unsafe { bindings::anon_inode_getfile(name, &self.table, open.cast(), mode) };
         let raw = from_err_ptr(raw).inspect_err(|_| {

@@ -44,6 +44,7 @@ impl Misc {
             (*device).fops = &kind.table;
             bindings::misc_register(device)
         })?;
+        // INVARIANT: It has just been registered.
         let mut this = Self {
             attributes: None,
             raw,

@@ -109,7 +109,8 @@ impl Binding {
         let Some(extent) = take(&mut state.extents) else {
             return false;
         };
-        let (device, direction) = (raw(&self.device), extent.direction);
+        let device = raw(&self.device);
+        let direction = extent.direction;
         // SAFETY: It was listed, and so is mapped. `end` cannot return while we hold the lock.
         unsafe { bindings::kext_dma_unmap_single(device, extent.address, extent.len, direction) };
         true
@@ -198,7 +199,9 @@ impl Mapping {
         direction: bindings::dma_data_direction,
         flags: Flags,
     ) -> Result<Self> {
-        let (device, start, len) = (raw(lease.device()), bytes.as_mut_ptr().cast(), bytes.len());
+        let device = raw(lease.device());
+        let start = bytes.as_mut_ptr().cast();
+        let len = bytes.len();
         // Mapped once the memory is there, so that no failure can follow.
         let extent = try_pin_init!(Extent {
             address: {
@@ -247,7 +250,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant it is in this list or in none.
-        (self.binding).unmap(|extents| unsafe { extents.remove(&self.extent) });
+        self.binding.unmap(|extents| {
+            // SAFETY: By the type invariant it is in this list or in none.
+            unsafe { extents.remove(&self.extent) }
+        });
     }
 }

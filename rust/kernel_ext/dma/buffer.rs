@@ -56,7 +56,7 @@ direction! {
 /// # Invariants
 ///
 /// `mapping` is of all of `bytes`, at `segment.address`, and is dropped first. `bytes` is never
-/// resized. `segment.len` is between 1 and `bytes.len()`.
+/// resized. `segment.len` is `bytes.len()`.
 pub struct Buffer<D: Direction> {
     pub(super) mapping: Mapping,
     bytes: KVec<u8>,
@@ -75,6 +75,7 @@ impl<D: Direction> Buffer<D> {
 
         // SAFETY: `bytes` is from kmalloc, and outlives the mapping by the type invariant.
         let mapping = unsafe { Mapping::new(&Lease::new(device)?, &mut bytes, D::RAW, flags)? };
+        // INVARIANT: All of `bytes` has just been mapped, and the segment is that mapping.
         Ok(Self {
             segment: Segment {
                 address: mapping.address(),
@@ -84,15 +85,6 @@ impl<D: Direction> Buffer<D> {
             bytes,
             _direction: PhantomData,
         })
-    }
-
-    /// Offers the device only the first `len` bytes. `len` is between 1 and the buffer's length.
-    pub fn set_segment_len(&mut self, len: usize) -> Result {
-        if len == 0 || len > self.bytes.len() {
-            return Err(EINVAL);
-        }
-        self.segment.len = u32::try_from(len)?;
-        Ok(())
     }
 }
 

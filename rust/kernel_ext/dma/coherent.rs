@@ -44,10 +44,12 @@ impl Coherent {
         if len == 0 {
             return Err(EINVAL);
         }
-        let (raw, mut address) = (device::as_raw(function.device()), 0);
+        let raw = device::as_raw(function.device());
+        let mut address = 0;
         let flags = kernel::bindings::GFP_KERNEL | kernel::bindings::__GFP_NOWARN;
         // SAFETY: The device is set up for DMA, and `address` is valid for writes.
         let cpu = unsafe { bindings::dma_alloc_attrs(raw, len, &mut address, flags, 0) };
+        // INVARIANT: The allocation is of `len` zeroed bytes, and only `drop` frees it.
         Ok(Self {
             cpu: NonNull::new(cpu.cast()).ok_or(ENOMEM)?,
             address,
@@ -60,6 +62,7 @@ impl Coherent {
     #[cfg(ironband_kunit)]
     pub fn without_device(len: usize) -> Result<Self> {
         let mut bytes = VVec::from_elem(0, len, GFP_KERNEL)?;
+        // INVARIANT: The vector has `len` zeroed bytes, which stay in place when it moves.
         Ok(Self {
             cpu: NonNull::new(bytes.as_mut_ptr()).ok_or(ENOMEM)?,
             address: 0,
@@ -117,7 +120,8 @@ impl Drop for Coherent {
     fn drop(&mut self) {
         match &self.owner {
             Owner::Function(function) => {
-                let (raw, cpu) = (device::as_raw(function.device()), self.cpu.as_ptr().cast());
+                let raw = device::as_raw(function.device());
+                let cpu = self.cpu.as_ptr().cast();
                 // SAFETY: `new` allocated it with these arguments.
                 unsafe { bindings::dma_free_attrs(raw, self.len, cpu, self.address, 0) };
             }

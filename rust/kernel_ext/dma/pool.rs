@@ -27,10 +27,12 @@ impl<const LEN: usize> Pool<LEN> {
     /// Creates an empty pool, which sysfs lists as `name`.
     pub fn new(function: &Arc<Function>, name: &CStr) -> Result<Arc<Self>> {
         const { assert!(LEN.is_power_of_two()) };
-        let (name, device) = (name.as_char_ptr(), device::as_raw(function.device()).cast());
+        let name = name.as_char_ptr();
+        let device = device::as_raw(function.device()).cast();
         let node = bindings::NUMA_NO_NODE;
         // SAFETY: The device is set up for DMA, and the name is copied.
         let raw = unsafe { bindings::dma_pool_create_node(name, device, LEN, LEN, 0, node) };
+        // INVARIANT: The pool was created for `function`, with `LEN` as its size and alignment.
         let this = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             _function: function.clone(),
@@ -40,9 +42,10 @@ impl<const LEN: usize> Pool<LEN> {
 
     /// Puts `bytes` where the device can read them. Any context: it allocates with `flags`.
     pub fn store(self: &Arc<Self>, bytes: &[u8; LEN], flags: Flags) -> Result<Block<LEN>> {
-        let flags = match flags.contains(GFP_KERNEL) {
-            true => bindings::GFP_KERNEL,
-            false => bindings::GFP_ATOMIC,
+        let flags = if flags.contains(GFP_KERNEL) {
+            bindings::GFP_KERNEL
+        } else {
+            bindings::GFP_ATOMIC
         };
         let mut address = 0;
         // SAFETY: The pool is valid, and `address` is valid for writes.
@@ -51,6 +54,7 @@ impl<const LEN: usize> Pool<LEN> {
         // SAFETY: The block is `LEN` bytes long, and ours alone.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), cpu.as_ptr().cast(), LEN) };
         let pool = self.clone();
+        // INVARIANT: The block has just been taken from this pool.
         Ok(Block { cpu, address, pool })
     }
 }

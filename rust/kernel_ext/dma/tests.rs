@@ -59,10 +59,12 @@ mod suite {
     #[test]
     fn unbinding_waits_for_a_lease() -> Result {
         let (fake, device) = bound_device()?;
-        let (lease, kept) = (Lease::new(&device)?, buffer(&device)?);
+        let lease = Lease::new(&device)?;
+        let kept = buffer(&device)?;
         let is_unbound = Arc::new(Atomic::new(false), GFP_KERNEL)?;
         let mut unbinder = new_worker!(&OrderedQueue::new(c"unbind")?, "test::unbinder")?;
-        let (mut fake, flag) = (Some(fake), is_unbound.clone());
+        let mut fake = Some(fake);
+        let flag = is_unbound.clone();
         unbinder.start(move || {
             drop(fake.take());
             flag.store(true, Release);

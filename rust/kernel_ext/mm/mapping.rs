@@ -45,6 +45,7 @@ impl PinnedMapping {
             // SAFETY: The table has an entry for each run.
             entry = unsafe { bindings::kext_sg_set_pages(entry, run.first, len) };
         }
+        // INVARIANT: The loop has listed every run in `table`, which is not mapped yet.
         let mut this = Self {
             table,
             is_mapped: false,
@@ -92,7 +93,8 @@ impl PinnedMapping {
 impl Drop for PinnedMapping {
     fn drop(&mut self) {
         if self.is_mapped {
-            let (raw, table) = (device::as_raw(self.function.device()), &self.table);
+            let raw = device::as_raw(self.function.device());
+            let table = &self.table;
             let entries = table.orig_nents as c_int;
             // SAFETY: `new` mapped it with these arguments.
             unsafe { bindings::dma_unmap_sg_attrs(raw, table.sgl, entries, DIRECTION, ATTRIBUTES) };

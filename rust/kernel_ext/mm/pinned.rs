@@ -120,7 +120,9 @@ impl Pinned {
     /// Fails with `ENOMEM` past `RLIMIT_MEMLOCK`, and with `EFAULT` unless the caller may itself
     /// read all of it, and write it if `is_writable`.
     pub fn new(range: UserRange, is_writable: bool) -> Result<Arc<Self>> {
-        let (mut address, mut left) = (range.start & PAGE_MASK, range.pages());
+        let mut address = range.start & PAGE_MASK;
+        let mut left = range.pages();
+        // INVARIANT: There are no runs yet.
         let mut this = Self {
             _allowance: Allowance::take(left)?,
             runs: LargeVec::new(),

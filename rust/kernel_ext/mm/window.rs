@@ -49,7 +49,8 @@ impl IoPage {
         if address % PAGE_SIZE as u64 != 0 {
             return Err(EINVAL);
         }
-        let (raw, offset) = (function.as_raw(), offset.try_into()?);
+        let raw = function.as_raw();
+        let offset = offset.try_into()?;
         let frame = usize::try_from(address >> PAGE_SHIFT)?;
         let map = match caching {
             Caching::Uncached => bindings::pci_iomap_range,
@@ -57,6 +58,7 @@ impl IoPage {
         };
         // SAFETY: The device is valid, and has the BAR.
         let mapping = unsafe { map(raw, bar.into(), offset, PAGE_SIZE) };
+        // INVARIANT: `mapping` has just been made of the page that `frame` names.
         Ok(Self {
             mapping: NonNull::new(mapping).ok_or(ENOMEM)?,
             frame,
@@ -99,6 +101,7 @@ pub struct Window {
 impl Window {
     /// A window onto `page`. Without one it cannot be mapped.
     pub fn new(page: Option<IoPage>) -> impl PinInit<Self> {
+        // INVARIANT: No area shows the window yet.
         let state = State {
             page,
             stand_in: None,

@@ -26,7 +26,8 @@ impl Alias {
 
 impl Drop for Alias {
     fn drop(&mut self) {
-        let (module, name) = (self.module.as_ptr().cast(), self.name.as_char_ptr());
+        let module = self.module.as_ptr().cast();
+        let name = self.name.as_char_ptr();
         // SAFETY: As in `new`.
         unsafe { bindings::kext_module_remove_link(module, name) }
     }

@@ -50,6 +50,7 @@ impl<T: Policy> Gate<T> {
         let notifier = KBox::pin(Opaque::new(notifier), GFP_KERNEL)?;
         // SAFETY: It stays in place until `drop` unregisters it.
         to_result(unsafe { bindings::register_module_notifier(notifier.get()) })?;
+        // INVARIANT: The notifier has just been registered.
         Ok(Self {
             notifier,
             _policy: PhantomData,

@@ -213,7 +213,8 @@ pub const fn joined_len(parts: &[&str]) -> usize {
 
 #[doc(hidden)]
 pub const fn join<const N: usize>(mut parts: &[&str]) -> [u8; N] {
-    let (mut joined, mut end) = ([0; N], 0);
+    let mut joined = [0; N];
+    let mut end = 0;
     while let [first, rest @ ..] = parts {
         let mut bytes = first.as_bytes();
         while let [byte, more @ ..] = bytes {

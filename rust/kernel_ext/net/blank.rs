@@ -46,7 +46,8 @@ pub(super) fn allocate<L: LinkLayer>(
     if name.to_bytes().len() >= bindings::IFNAMSIZ as usize {
         return Err(EINVAL);
     }
-    let (room, setup) = (size_of::<*const c_void>() as c_int, header::setup::<L>);
+    let room = size_of::<*const c_void>() as c_int;
+    let setup = header::setup::<L>;
     // SAFETY: The name is a short enough C string, and `setup` suits a new device.
     let raw = unsafe {
         bindings::alloc_netdev_mqs(room, name.as_char_ptr(), named_by, Some(setup), 1, 1)
@@ -58,6 +59,7 @@ impl Blank {
     /// Allocates one. In `name`, `%d` stands for the first free number.
     pub fn new<L: LinkLayer>(name: &CStr) -> Result<Self> {
         let raw = allocate::<L>(name, bindings::NET_NAME_UNKNOWN as u8)?;
+        // INVARIANT: `raw` is from `allocate`, and is ours to free.
         Ok(Self { raw, loan: None })
     }
 
@@ -73,6 +75,7 @@ impl Blank {
     ) -> Result<(), E> {
         let loan = pin_init!(Loan { is_kept: Atomic::new(false), returned <- Completion::new() });
         let loan = Arc::pin_init(loan, GFP_KERNEL)?;
+        // INVARIANT: This function returns only once the value has been dropped or kept.
         let outcome = borrower(Self {
             raw,
             loan: Some(loan.clone()),

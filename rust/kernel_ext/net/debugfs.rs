@@ -39,6 +39,7 @@ pub struct Directory(Entry);
 impl Directory {
     /// Makes one. As in C, it is no error if debugfs refuses. Sleeps.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
+        // INVARIANT: The entry is whatever debugfs returns.
         // SAFETY: `name` is a C string, and is copied.
         let entry = Entry(unsafe { bindings::kext_debugfs_create_dir(name.as_char_ptr()) });
         Ok(Arc::new(Self(entry), GFP_KERNEL)?)
@@ -72,10 +73,12 @@ impl File {
             show: Some(Self::show),
         };
         let text = KBox::pin(Text { raw, show }, GFP_KERNEL)?;
-        let (parent, start) = (directory.0 .0, core::ptr::from_ref::<Text>(&text).cast());
+        let parent = directory.0 .0;
+        let start = core::ptr::from_ref::<Text>(&text).cast();
         // SAFETY: `name` is a C string, and the directory and the text outlive the entry.
         let raw = unsafe { bindings::kext_debugfs_create_text(name.as_char_ptr(), parent, start) };
         Ok(Self {
+            // INVARIANT: `raw` is what debugfs has just returned.
             _entry: Entry(raw),
             _text: text,
             _directory: directory.clone(),

@@ -82,7 +82,8 @@ impl Device {
     /// Makes a device that has no carrier. Fails with `EINVAL` if `blank` is for another link.
     pub fn new<L: LinkLayer>(blank: Blank, config: &Config<'_, L>) -> Result<Arc<Self>> {
         let timeout = msecs_to_jiffies(config.transmit_timeout.as_millis().try_into()?);
-        let (timeout, raw) = (timeout.try_into()?, blank.as_raw());
+        let timeout = timeout.try_into()?;
+        let raw = blank.as_raw();
         // SAFETY: The device is valid.
         if usize::from(unsafe { (*raw).addr_len }) != size_of::<L::Address>() {
             return Err(EINVAL);
@@ -102,7 +103,8 @@ impl Device {
             (*raw).features = (config.fixed_features | config.optional_features).0;
             (*raw).hw_features = config.optional_features.0;
             (*raw).watchdog_timeo = timeout;
-            let (own, broadcast) = (config.address.as_bytes(), config.broadcast.as_bytes());
+            let own = config.address.as_bytes();
+            let broadcast = config.broadcast.as_bytes();
             // Without the lock of the address lists, which only registration initialises.
             bindings::dev_addr_mod(raw, 0, own.as_ptr().cast(), own.len());
             (&raw mut (*raw).broadcast)

@@ -99,6 +99,7 @@ impl Namespace {
         // SAFETY: The helper has no preconditions.
         let raw = unsafe { bindings::kext_get_current_net() };
         Ok(Arc::new(
+            // INVARIANT: The helper has taken a reference.
             Self(ptr::NonNull::new(raw).ok_or(ESRCH)?.as_ptr()),
             GFP_KERNEL,
         )?)
@@ -149,7 +150,8 @@ impl Namespace {
 
     /// Whether the routes lead from `source` to `destination` through `link`.
     pub fn leads_to(&self, source: IpAddr, destination: IpAddr, link: &Link) -> bool {
-        let (net, index) = (self.0, link.0.index);
+        let net = self.0;
+        let index = link.0.index;
         match (source, destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 let (from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
@@ -168,8 +170,12 @@ impl Namespace {
     /// Finds the way from `source`, which may be unspecified, out of the interface with index
     /// `link` or else of any. Fails with `EINVAL` if the two addresses are of different families.
     pub fn route(&self, source: IpAddr, destination: IpAddr, link: u32) -> Result<Route> {
-        let (index, mut link, mut hop) = (link.try_into()?, Link::empty(), [0; MAX_ADDRESS_LEN]);
-        let (net, out, hop_out) = (self.0, &raw mut link.0, hop.as_mut_ptr());
+        let index = link.try_into()?;
+        let mut link = Link::empty();
+        let mut hop = [0; MAX_ADDRESS_LEN];
+        let net = self.0;
+        let out = &raw mut link.0;
+        let hop_out = hop.as_mut_ptr();
         let mut has_gateway = false;
         let (status, source) = match (source, destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {

@@ -107,9 +107,11 @@ impl<T> Kind<T> {
 impl<T: Operations> Kind<T> {
     /// Registers the kind, or fails with `EEXIST` if its name is taken.
     pub fn register() -> Result<Arc<Self>> {
-        let (ops, notifier) = (Opaque::zeroed(), Opaque::zeroed());
+        let ops = Opaque::zeroed();
+        let notifier = Opaque::zeroed();
         let tables = KBox::pin(Tables { ops, notifier }, GFP_KERNEL)?;
-        let (raw, notifier) = (tables.ops.get(), tables.notifier.get());
+        let raw = tables.ops.get();
+        let notifier = tables.notifier.get();
         // SAFETY: The table is zeroed and ours, and `drop` unregisters it before it is freed.
         to_result(unsafe {
             (*raw).kind = T::KIND.as_char_ptr();
@@ -131,6 +133,7 @@ impl<T: Operations> Kind<T> {
                 .inspect_err(|_| bindings::rtnl_link_unregister(raw))?;
         }
         let _driver = PhantomData;
+        // INVARIANT: Both tables have just been registered.
         Ok(Arc::new(Self { tables, _driver }, GFP_KERNEL)?)
     }
 
@@ -197,7 +200,8 @@ impl<T: Operations> Kind<T> {
         // SAFETY: Only a `Registration<T>` gives a device this kind. The stack holds RTNL, and has
         // parsed the attributes for this kind.
         unsafe {
-            let (driver, device) = (driver::<T>(device), Registered::from_raw(device));
+            let driver = driver::<T>(device);
+            let device = Registered::from_raw(device);
             answer(
                 extack,
                 Self::read(own).and_then(|given| driver.change(device, &given)),
@@ -261,7 +265,8 @@ impl<T: Operations> Kind<T> {
             let outcome = Self::read((*request).data).and_then(|given| {
                 let parent = from_err_ptr(bindings::kext_rtnl_parent_of(child, request))
                     .map_err(|error| Refusal::new(error, c"A parent of the same kind is needed"))?;
-                let (driver, parent) = (driver::<T>(parent), Registered::from_raw(parent));
+                let driver = driver::<T>(parent);
+                let parent = Registered::from_raw(parent);
                 let child = NonNull::new_unchecked(child);
                 Blank::lend(child, |child| driver.add_child(parent, child, &given))
             });

@@ -72,6 +72,7 @@ pub struct Slot(Arc<Instance>);
 impl Slot {
     /// Creates a slot.
     pub fn new() -> Result<Self> {
+        // INVARIANT: `napi` starts with its scheduled bit set.
         let instance = pin_init!(Instance {
             // SAFETY: `napi` is valid for writes, and C expects it to start as zeros.
             napi <- Opaque::ffi_init(|napi: *mut bindings::napi_struct| unsafe {

@@ -48,6 +48,7 @@ impl Pages {
         // SAFETY: Both devices are valid. The pool takes its own reference to the parent, and
         // names `netdev` only while that is registered.
         let raw = unsafe { bindings::kext_page_pool_create(netdev.as_raw(), order, spares) };
+        // INVARIANT: The helper makes a pool that maps for the interface's parent to write.
         let pages = Self {
             raw: from_err_ptr(raw)?,
             device: device.into(),
@@ -119,7 +120,8 @@ impl Pages {
     /// `part` must lie within the mapping of one of this pool's pages.
     #[inline]
     pub(super) unsafe fn sync_for_device(&self, part: Segment) {
-        let (device, len) = (raw(&self.device), part.len as usize);
+        let device = raw(&self.device);
+        let len = part.len as usize;
         // SAFETY: By the caller's promise.
         unsafe { bindings::kext_dma_sync_single_for_device(device, part.address, len, FROM_DEVICE) }
     }
@@ -129,7 +131,8 @@ impl Pages {
     /// As for [`Self::sync_for_device`].
     #[inline]
     pub(super) unsafe fn sync_for_cpu(&self, part: Segment) {
-        let (device, len) = (raw(&self.device), part.len as usize);
+        let device = raw(&self.device);
+        let len = part.len as usize;
         // SAFETY: By the caller's promise.
         unsafe { bindings::kext_dma_sync_single_for_cpu(device, part.address, len, FROM_DEVICE) }
     }
@@ -138,9 +141,10 @@ impl Pages {
 /// Swap over the network needs its packets most when memory has run out, so it gets the reserves.
 #[inline(always)]
 fn allocate(may_sleep: bool, mut attempt: impl FnMut(u32) -> *mut bindings::page) -> Result<Page> {
-    let flags = match may_sleep {
-        true => GFP_SLEEP,
-        false => GFP_ATOMIC | __GFP_NOWARN,
+    let flags = if may_sleep {
+        GFP_SLEEP
+    } else {
+        GFP_ATOMIC | __GFP_NOWARN
     };
     match NonNull::new(attempt(flags)) {
         Some(page) => Ok(page),

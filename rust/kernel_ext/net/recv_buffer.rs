@@ -82,6 +82,7 @@ impl RecvPool {
         let needed = (offset + usize::from(len) + TAILROOM).next_multiple_of(CACHE_LINE);
         let page_size = needed.next_power_of_two().max(PAGE_SIZE);
         let size = if SHARES_PAGES { needed } else { page_size };
+        // INVARIANT: `needed` includes the headroom and the tailroom, and `size` is no less.
         Ok(Self {
             pages: Pages::new(device, (page_size / PAGE_SIZE).trailing_zeros(), spares)?,
             size: size.try_into()?,
@@ -95,13 +96,16 @@ impl RecvPool {
     fn renew(&mut self, place: &mut Place, may_sleep: bool) -> Result {
         // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
         let (page, start) = unsafe {
-            match SHARES_PAGES {
-                true => self.pages.take_fragment(self.size, may_sleep)?,
-                false => (self.pages.take(may_sleep)?, 0),
+            if SHARES_PAGES {
+                self.pages.take_fragment(self.size, may_sleep)?
+            } else {
+                (self.pages.take(may_sleep)?, 0)
             }
         };
-        let (pool, offset) = (self.pages.raw, start.wrapping_add(self.offset));
-        let (address, needs_sync) = (&mut place.segment.address, &mut place.needs_sync);
+        let pool = self.pages.raw;
+        let offset = start.wrapping_add(self.offset);
+        let address = &mut place.segment.address;
+        let needs_sync = &mut place.needs_sync;
         // SAFETY: The page is of this pool, and we have a part in it.
         let page = unsafe {
             bindings::kext_page_pool_locate(pool, page.as_ptr(), offset, address, needs_sync)
@@ -123,6 +127,7 @@ impl RecvPool {
         };
         self.renew(&mut place, true)?;
         let pages = self.pages.clone();
+        // INVARIANT: `renew` has just taken `place` from `pages`.
         Ok(RecvBuffer { pages, place })
     }
 

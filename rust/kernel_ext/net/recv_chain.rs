@@ -34,6 +34,7 @@ impl ChainPool {
             return Err(EINVAL);
         }
         let (address, len) = (0, PAGE_SIZE as u32);
+        // INVARIANT: It has no pages yet, and is returned only once it has.
         let mut chain = RecvChain {
             pool: self.0.clone(),
             len: 0,
@@ -70,9 +71,11 @@ impl ChainPool {
         } else {
             0
         };
-        let (full, pool) = (chain.pages, &*self.0);
+        let full = chain.pages;
+        let pool = &*self.0;
         let failed_at = (0..given.min(MAX_PAGES)).find(|&index| {
-            let (page, segment) = (&mut chain.pages[index], &mut chain.segments[index]);
+            let page = &mut chain.pages[index];
+            let segment = &mut chain.segments[index];
             // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
             let fresh = unsafe { pool.take_mapped(false) };
             fresh.map(|it| (*page, segment.address) = it).is_err()

@@ -311,7 +311,8 @@ impl<T: Operations> NetDeviceOps<T> {
         // SAFETY: The stack gives us an unshared packet, and holds the queue's lock with softirqs
         // off. Netpoll, which would call with interrupts off, is disabled.
         unsafe {
-            let (skb, more) = (SkBuff::from_raw(skb), bindings::kext_netdev_xmit_more());
+            let skb = SkBuff::from_raw(skb);
+            let more = bindings::kext_netdev_xmit_more();
             let queue = &private::<T>(device).queue;
             queue.with_locked(|state, queue| state.transmit(queue, skb, more));
         }

@@ -44,6 +44,7 @@ impl SendBuffer {
 
     /// Creates an empty buffer.
     pub fn new(device: &Device) -> Self {
+        // INVARIANT: There is no packet, and nothing is mapped.
         Self {
             device: device.into(),
             lease: Lease::new(device).ok(),
@@ -64,7 +65,8 @@ impl SendBuffer {
         if self.skb.is_some() {
             return Err(EBUSY);
         }
-        let (head, mapped_from) = (skb.head(), header.end);
+        let head = skb.head();
+        let mapped_from = header.end;
         self.header = head.get(header).ok_or(EINVAL)?.into();
         self.skb = Some(skb);
         self.map(mapped_from).inspect_err(|_| self.discard())
@@ -73,7 +75,8 @@ impl SendBuffer {
     #[inline(always)]
     fn map(&mut self, start: usize) -> Result {
         self.lease.as_ref().ok_or(ENODEV)?;
-        let (device, skb) = (raw(&self.device), self.skb.as_ref().ok_or(EINVAL)?);
+        let device = raw(&self.device);
+        let skb = self.skb.as_ref().ok_or(EINVAL)?;
         let head = skb.head();
         if start < head.len() {
             let (start, len) = (

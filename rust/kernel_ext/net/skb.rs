@@ -32,6 +32,7 @@ impl SkBuff {
     /// `raw` must meet the type's invariant.
     #[inline]
     pub(super) unsafe fn from_raw(raw: *mut bindings::sk_buff) -> Self {
+        // INVARIANT: The caller hands over the only reference.
         // SAFETY: A valid packet is not null.
         Self(unsafe { NonNull::new_unchecked(raw) })
     }
@@ -47,6 +48,7 @@ impl SkBuff {
         let len = u32::try_from(bytes.len())?;
         // SAFETY: The function has no preconditions.
         let raw = unsafe { bindings::__alloc_skb(len, kernel::bindings::GFP_KERNEL, 0, -1) };
+        // INVARIANT: A new packet has one reference, and is on no list.
         let this = Self(NonNull::new(raw).ok_or(ENOMEM)?);
         // SAFETY: The packet is new, and has room for `len` bytes.
         unsafe {
@@ -194,6 +196,7 @@ fn next(skb: *mut bindings::sk_buff) -> *mut *mut bindings::sk_buff {
 impl Default for SkbQueue {
     fn default() -> Self {
         Self {
+            // INVARIANT: The queue is empty.
             first: ptr::null_mut(),
             last: ptr::null_mut(),
             len: 0,

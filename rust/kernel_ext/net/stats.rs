@@ -2,6 +2,7 @@
 
 //! A device's statistics.
 
+// The kernel's atomics are calls of C helpers, and these are counted for each packet.
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A count that has one writer at a time and any number of readers, and needs no locked

@@ -162,9 +162,10 @@ impl<'a> Writer<'a> {
     /// Writes to the start of `room`.
     pub fn new(room: &'a mut [u8], request: &Request<'_>) -> Self {
         let mut header = request.header;
-        header.flags = match request.is_dump() {
-            true => bindings::NLM_F_MULTI as u16,
-            false => 0,
+        header.flags = if request.is_dump() {
+            bindings::NLM_F_MULTI as u16
+        } else {
+            0
         };
         Self {
             room,
@@ -205,7 +206,8 @@ impl<'a> Writer<'a> {
 
     /// Writes a message with the attributes that `fill` adds: all of it, or nothing.
     pub fn message(&mut self, fill: impl FnOnce(&mut Self) -> Result) -> Result {
-        let (start, header) = (self.len, self.header);
+        let start = self.len;
+        let header = self.header;
         let outcome = self.append(header.as_bytes()).and_then(|()| fill(self));
         outcome.inspect_err(|_| self.len = start)?;
         let len = u32::try_from(self.len - start)?;

@@ -75,7 +75,10 @@ impl<T: Driver> Binding<T> {
 
     /// Probes the device anew if it has asked for that.
     pub(super) fn restart_if_due(&mut self) {
-        let is_due = (self.running.as_ref()).is_some_and(|it| it.bus_master.0.wants_restart());
+        let is_due = self
+            .running
+            .as_ref()
+            .is_some_and(|it| it.bus_master.0.wants_restart());
         if is_due && T::restarts() {
             self.stop();
             self.revive();

@@ -31,7 +31,8 @@ impl Config<'_> {
 
     /// Reads an aligned word.
     pub fn read(&self, offset: u16) -> Result<u32> {
-        let (raw, mut value) = (self.as_raw(), 0);
+        let raw = self.as_raw();
+        let mut value = 0;
         // SAFETY: The device is valid, and `value` is valid for writes.
         check(unsafe { bindings::pci_read_config_dword(raw, offset.into(), &mut value) })?;
         Ok(value)
@@ -45,7 +46,8 @@ impl Config<'_> {
 
     /// Reads a register of the PCI Express capability, or 0 if the device lacks it.
     pub fn read_express(&self, offset: u8) -> Result<u16> {
-        let (raw, mut value) = (self.as_raw(), 0);
+        let raw = self.as_raw();
+        let mut value = 0;
         // SAFETY: The device is valid, and `value` is valid for writes.
         check(unsafe { bindings::pcie_capability_read_word(raw, offset.into(), &mut value) })?;
         Ok(value)

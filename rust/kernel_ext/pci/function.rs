@@ -9,16 +9,17 @@ use crate::{
     sysfs::{Added, Directory},
     workqueue::Trigger,
 };
-use core::{
-    ptr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use core::ptr;
 use kernel::{
     device::Device,
     error::to_result,
     pci,
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 
 /// The longest entry of a scatter list.
@@ -34,8 +35,8 @@ const MAX_READ_REQUEST: c_int = 4096;
 /// The function is enabled, and its regions are claimed.
 pub struct Function {
     pci: ARef<pci::Device>,
-    pub(super) has_vectors: AtomicBool,
-    wants_restart: AtomicBool,
+    pub(super) has_vectors: Atomic<bool>,
+    wants_restart: Atomic<bool>,
     restarter: Trigger,
     _lease: Lease,
 }
@@ -66,10 +67,11 @@ impl Function {
             unsafe { bindings::pci_disable_device(raw) };
             return Err(error);
         }
+        // INVARIANT: It has just been enabled, and its regions claimed.
         let this = Self {
             pci: pci.into(),
-            has_vectors: AtomicBool::new(false),
-            wants_restart: AtomicBool::new(false),
+            has_vectors: Atomic::new(false),
+            wants_restart: Atomic::new(false),
             restarter,
             _lease: lease,
         };
@@ -122,7 +124,8 @@ impl Function {
 
     /// Has the function read memory in the largest pieces that PCI-X or PCI Express allows.
     pub fn enlarge_reads(&self) -> Result {
-        let (raw, config) = (self.as_raw(), self.config());
+        let raw = self.as_raw();
+        let config = self.config();
         let has = |capability: u32| config.find_capability(capability as u8).is_some();
         if has(bindings::PCI_CAP_ID_PCIX) {
             // SAFETY: The device is valid.

@@ -44,9 +44,12 @@ impl<const LEN: usize> Mmio<LEN> {
         if offset % alignment != 0 {
             return Err(EINVAL);
         }
-        let (raw, offset) = (function.as_raw(), offset.try_into()?);
+        let raw = function.as_raw();
+        let offset = offset.try_into()?;
         // SAFETY: The device is valid, and has the BAR.
         let base = unsafe { bindings::pci_iomap_range(raw, bar.into(), offset, len) };
+        // INVARIANT: `offset` is aligned, and the mapping has `len` bytes, which are at least
+        // `LEN`.
         Ok(Self {
             base: NonNull::new(base).ok_or(ENOMEM)?,
             owner: Owner::Function(function.clone()),
@@ -62,6 +65,8 @@ impl<const LEN: usize> Mmio<LEN> {
     #[cfg(ironband_kunit)]
     fn in_memory(len: usize) -> Result<Self> {
         let mut words = KVec::from_elem(0, len.div_ceil(8), GFP_KERNEL)?;
+        // INVARIANT: The words are aligned, cover `len` bytes, and stay in place when their vector
+        // moves.
         Ok(Self {
             base: NonNull::new(words.as_mut_ptr()).ok_or(ENOMEM)?.cast(),
             owner: Owner::Memory { _words: words },
@@ -126,6 +131,7 @@ pub struct Window {
 impl Window {
     /// Maps `len` bytes, and fails as [`Mmio::map`] does.
     pub fn map(function: &Arc<Function>, bar: u8, offset: u64, len: usize) -> Result<Self> {
+        // INVARIANT: The mapping has `len` bytes, and is aligned for words if it holds any.
         Ok(Self {
             registers: Mmio::map_longer(function, bar, offset, len)?,
             words: len / 8,
@@ -135,6 +141,7 @@ impl Window {
     /// Plain memory in place of a device's, from which a test reads back what was written.
     #[cfg(ironband_kunit)]
     pub fn without_device(len: usize) -> Result<Self> {
+        // INVARIANT: The memory is made of words, and has `len` bytes.
         Ok(Self {
             registers: Mmio::in_memory(len)?,
             words: len / 8,

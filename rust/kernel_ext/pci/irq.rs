@@ -4,8 +4,16 @@
 
 use super::Function;
 use crate::bindings;
-use core::{ops::RangeInclusive, ptr::NonNull, sync::atomic::Ordering};
-use kernel::{error::to_result, prelude::*, str::CString, sync::Arc};
+use core::{ops::RangeInclusive, ptr::NonNull};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    str::CString,
+    sync::{
+        atomic::{Acquire, Release},
+        Arc,
+    },
+};
 
 /// A function's vectors. Dropping it waits for running handlers, and frees them.
 ///
@@ -45,7 +53,8 @@ impl Vectors {
 
     /// Takes the function's interrupt pin, which other devices may share, as vector 0.
     pub fn intx(function: &Arc<Function>) -> Result<Self> {
-        let (kind, flags) = (bindings::PCI_IRQ_INTX, bindings::IRQF_SHARED);
+        let kind = bindings::PCI_IRQ_INTX;
+        let flags = bindings::IRQF_SHARED;
         Self::allocate(function, 1..=1, kind, flags)
     }
 
@@ -55,13 +64,15 @@ impl Vectors {
         kind: u32,
         flags: u32,
     ) -> Result<Self> {
-        if function.has_vectors.swap(true, Ordering::Acquire) {
+        if function.has_vectors.xchg(true, Acquire) {
             return Err(EBUSY);
         }
         let (min, max) = count.into_inner();
         // SAFETY: The function is enabled, and has no vectors.
         let count = unsafe { bindings::pci_alloc_irq_vectors(function.as_raw(), min, max, kind) };
-        to_result(count).inspect_err(|_| function.has_vectors.store(false, Ordering::Release))?;
+        to_result(count).inspect_err(|_| function.has_vectors.store(false, Release))?;
+        // INVARIANT: The vectors have just been allocated, and `has_vectors` keeps others from
+        // them.
         Ok(Self {
             function: function.clone(),
             count: count.unsigned_abs(),
@@ -91,7 +102,8 @@ impl Vectors {
 
         // SAFETY: The action, with its name, stays valid until `Request::drop` has freed the IRQ.
         let requested = to_result(unsafe {
-            let (flags, cookie) = (self.flags as c_ulong, action.as_ptr().cast());
+            let flags = self.flags as c_ulong;
+            let cookie = action.as_ptr().cast();
             bindings::request_threaded_irq(irq, Some(handle::<H>), None, flags, name, cookie)
         });
         if requested.is_err() {
@@ -99,6 +111,7 @@ impl Vectors {
             drop(unsafe { KBox::from_raw(action.as_ptr()) });
             return requested;
         }
+        // INVARIANT: `irq` has just been requested with `action`.
         let _ = self.requests.push_within_capacity(Request { irq, action });
         Ok(())
     }
@@ -134,6 +147,6 @@ impl Drop for Vectors {
         self.requests.clear();
         // SAFETY: The vectors are ours, and none is requested.
         unsafe { bindings::pci_free_irq_vectors(self.function.as_raw()) };
-        self.function.has_vectors.store(false, Ordering::Release);
+        self.function.has_vectors.store(false, Release);
     }
 }

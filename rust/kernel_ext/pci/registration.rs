@@ -90,6 +90,7 @@ impl<T: Driver> Registration<T> {
             bindings::__pci_register_driver(table.raw.get(), module.as_ptr().cast(), name)
         })?;
         restarter.enable();
+        // INVARIANT: `table` has just been registered with those callbacks.
         Ok(Self {
             table,
             restarter: Some(restarter),

@@ -2,14 +2,13 @@
 
 //! A static through which a module shares its state with callers from other modules.
 
-use core::{
-    marker::PhantomData,
-    ptr,
-    sync::atomic::{AtomicPtr, Ordering},
-};
+use core::{marker::PhantomData, ptr};
 use kernel::{
     prelude::*,
-    sync::{rcu, Arc, ArcBorrow},
+    sync::{
+        atomic::{Acquire, Atomic, Release},
+        rcu, Arc, ArcBorrow,
+    },
 };
 
 /// A static that holds an [`Arc`] for as long as the matching [`Published`] lives.
@@ -19,7 +18,7 @@ use kernel::{
 /// `value` is null or came from [`Arc::into_raw`]. That reference is given up no sooner than an
 /// RCU grace period after `value` has become null.
 pub struct Global<T> {
-    value: AtomicPtr<T>,
+    value: Atomic<*mut T>,
     _owns: PhantomData<Arc<T>>,
 }
 
@@ -27,7 +26,8 @@ impl<T> Global<T> {
     /// Creates an empty cell.
     pub const fn empty() -> Self {
         Self {
-            value: AtomicPtr::new(ptr::null_mut()),
+            // INVARIANT: It is null.
+            value: Atomic::new(ptr::null_mut()),
             _owns: PhantomData,
         }
     }
@@ -36,7 +36,7 @@ impl<T> Global<T> {
     pub fn publish(&'static self, value: Arc<T>) -> Result<Published<T>> {
         let raw = Arc::as_ptr(&value).cast_mut();
         self.value
-            .compare_exchange(ptr::null_mut(), raw, Ordering::Release, Ordering::Relaxed)
+            .cmpxchg(ptr::null_mut(), raw, Release)
             .map_err(|_| EBUSY)?;
         // INVARIANT: The cell now owns this reference.
         let _ = Arc::into_raw(value);
@@ -46,7 +46,7 @@ impl<T> Global<T> {
     /// Returns what is published. Any context.
     pub fn get(&self) -> Option<Arc<T>> {
         let _reader = rcu::read_lock();
-        let raw = self.value.load(Ordering::Acquire);
+        let raw = self.value.load(Acquire);
         // SAFETY: By the type invariant the cell's reference outlives this read-side section.
         (!raw.is_null()).then(|| unsafe { ArcBorrow::from_raw(raw) }.into())
     }
@@ -57,7 +57,7 @@ pub struct Published<T: 'static>(&'static Global<T>);
 
 impl<T> Drop for Published<T> {
     fn drop(&mut self) {
-        let raw = self.0.value.swap(ptr::null_mut(), Ordering::Acquire);
+        let raw = self.0.value.xchg(ptr::null_mut(), Acquire);
         rcu::synchronize_rcu();
         // SAFETY: Only the one `Published` empties the cell, so `raw` is the reference that
         // `publish` stored, and no reader is still about to clone it.

@@ -6,22 +6,26 @@ use super::*;
 use crate::kunit::eventually;
 use kernel::sync::atomic::Relaxed;
 
-/// A worker that copies `wish` to `seen`.
+/// A worker that copies `wanted` to `seen`.
 struct Copier {
     worker: Worker,
-    wish: Arc<Atomic<u32>>,
+    wanted: Arc<Atomic<u32>>,
     seen: Arc<Atomic<u32>>,
 }
 
 impl Copier {
     fn new(queue: &Arc<OrderedQueue>) -> Result<Self> {
         let mut worker = new_worker!(queue, "kernel_ext::copier")?;
-        let wish = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let wanted = Arc::new(Atomic::new(0), GFP_KERNEL)?;
         let seen = Arc::new(Atomic::new(0), GFP_KERNEL)?;
-        let (from, to) = (wish.clone(), seen.clone());
+        let (from, to) = (wanted.clone(), seen.clone());
         worker.start(move || to.store(from.load(Relaxed), Relaxed))?;
         worker.flush();
-        Ok(Self { worker, wish, seen })
+        Ok(Self {
+            worker,
+            wanted,
+            seen,
+        })
     }
 }
 
@@ -40,7 +44,7 @@ mod suite {
         for round in 1..=100 {
             rival.flush();
             rival.trigger().schedule();
-            copier.wish.store(round, Relaxed);
+            copier.wanted.store(round, Relaxed);
             copier.worker.run_and_wait();
             assert_eq!(copier.seen.load(Relaxed), round);
         }
@@ -51,7 +55,7 @@ mod suite {
     fn the_earliest_time_counts() -> Result {
         let copier = Copier::new(&OrderedQueue::new(c"kext_test")?)?;
         let trigger = copier.worker.trigger();
-        copier.wish.store(1, Relaxed);
+        copier.wanted.store(1, Relaxed);
         trigger.schedule_after(Delta::from_secs(3600));
         trigger.schedule_after(Delta::from_millis(10));
         trigger.schedule_after(Delta::from_secs(3600));
@@ -62,12 +66,16 @@ mod suite {
     #[test]
     fn a_trigger_that_outlives_its_worker_does_nothing() -> Result {
         let queue = OrderedQueue::new(c"kext_test")?;
-        let Copier { worker, wish, seen } = Copier::new(&queue)?;
+        let Copier {
+            worker,
+            wanted,
+            seen,
+        } = Copier::new(&queue)?;
         let trigger = worker.trigger().clone();
         trigger.schedule_after(Delta::from_secs(3600));
         drop(worker);
 
-        wish.store(1, Relaxed);
+        wanted.store(1, Relaxed);
         trigger.schedule();
         trigger.schedule_after(Delta::ZERO);
         queue.flush();

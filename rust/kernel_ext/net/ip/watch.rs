@@ -83,6 +83,7 @@ unsafe impl Sync for LinkWatch {}
 impl LinkWatch {
     /// Starts watching what `ip link` calls `kind`. Any bond's failover schedules `on_failover`.
     pub fn new(kind: &'static CStr, on_failover: Trigger) -> Result<Self> {
+        // INVARIANT: There are no devices yet.
         let watcher = pin_init!(Watcher {
             notifier: Opaque::new(bindings::notifier_block {
                 notifier_call: Some(Watcher::notify),
@@ -96,6 +97,7 @@ impl LinkWatch {
         let watcher = KBox::pin_init(watcher, GFP_KERNEL)?;
         // SAFETY: It stays in place until `drop` unregisters it.
         to_result(unsafe { bindings::register_netdevice_notifier(watcher.notifier.get()) })?;
+        // INVARIANT: The notifier has just been registered.
         Ok(Self(watcher))
     }
 
