@@ -28,7 +28,8 @@ impl Level {
 
     /// Returns whether it was there.
     fn remove(&mut self, block: usize) -> bool {
-        let (word, bit) = (&mut self.words[block / WORD_BITS], 1 << (block % WORD_BITS));
+        let word = &mut self.words[block / WORD_BITS];
+        let bit = 1 << (block % WORD_BITS);
         let was_free = *word & bit != 0;
         *word &= !bit;
         self.count -= usize::from(was_free);
@@ -76,7 +77,9 @@ impl Buddy {
     /// Returns the start of a block of `1 << order`, cut from the smallest free one that has room.
     pub(crate) fn allocate(&mut self, order: u32) -> Option<u32> {
         let levels = self.free.get_mut(order as usize..)?;
-        let (splits, mut block) = (levels.iter_mut().enumerate())
+        let (splits, mut block) = levels
+            .iter_mut()
+            .enumerate()
             .find_map(|(splits, level)| Some((splits, level.take_lowest()?)))?;
         for level in levels[..splits].iter_mut().rev() {
             block *= 2;

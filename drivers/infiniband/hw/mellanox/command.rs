@@ -21,16 +21,16 @@ const TIMEOUT: Delta = Delta::from_secs(60);
 
 /// A firmware command.
 pub trait Command {
-    /// Its number.
+    /// The command's number.
     const OPCODE: u16;
 
-    /// Its name in Mellanox's documents, for the log.
+    /// The command's name in Mellanox's documents, for the log.
     const NAME: &'static str;
 
-    /// What it returns.
+    /// What the command returns.
     type Reply: Reply;
 
-    /// Its arguments.
+    /// The command's arguments.
     fn request(&self) -> Request<'_>;
 }
 

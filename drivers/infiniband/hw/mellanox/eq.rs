@@ -23,7 +23,7 @@ mod dispatch;
 mod entry;
 mod listeners;
 
-pub use dispatch::{Dispatcher, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS};
+pub use dispatch::{Dispatcher, FamilyEvents, ASYNC_EVENTS, COMMAND_EVENTS, SRQ_EVENTS};
 pub use entry::Eqe;
 use listeners::Listeners;
 
@@ -102,6 +102,7 @@ fn new_deferrer() -> Result<Worker> {
 }
 
 /// An EQ.
+#[doc(alias("mlx4_eq", "mthca_eq"))]
 pub struct Eq<R: EventRing> {
     _deferrer: Worker,
     _live: LiveEq,

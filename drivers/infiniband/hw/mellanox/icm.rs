@@ -43,30 +43,33 @@ fn list(mappings: &KVec<Mapping>) -> Request<'_> {
 }
 
 commands! {
-    struct MapFirmware { mappings: KVec<Mapping> } = (0xfff, "MAP_FA") -> (),
+    struct MapFa { mappings: KVec<Mapping> } = (0xfff, "MAP_FA") -> (),
         |this| list(&this.mappings);
-    struct UnmapFirmware = (0xffe, "UNMAP_FA") -> (), |_| Request::NONE;
-    struct RunFirmware = (0xff6, "RUN_FW") -> (), |_| Request::NONE;
+    struct UnmapFa = (0xffe, "UNMAP_FA") -> (), |_| Request::NONE;
+    struct RunFw = (0xff6, "RUN_FW") -> (), |_| Request::NONE;
 
     /// Replies with the number of auxiliary pages that the card needs to manage so much.
-    struct SetSize { bytes: u64 } = (0xffd, "SET_ICM_SIZE") -> Immediate,
+    struct SetIcmSize { bytes: u64 } = (0xffd, "SET_ICM_SIZE") -> Immediate,
         |this| Request::immediate(this.bytes);
-    struct MapAuxiliary { mappings: KVec<Mapping> } = (0xffc, "MAP_ICM_AUX") -> (),
+    struct MapIcmAux { mappings: KVec<Mapping> } = (0xffc, "MAP_ICM_AUX") -> (),
         |this| list(&this.mappings);
-    struct UnmapAuxiliary = (0xffb, "UNMAP_ICM_AUX") -> (), |_| Request::NONE;
+    struct UnmapIcmAux = (0xffb, "UNMAP_ICM_AUX") -> (), |_| Request::NONE;
 
-    struct Map { mappings: KVec<Mapping> } = (0xffa, "MAP_ICM") -> (), |this| list(&this.mappings);
-    struct Unmap { address: u64, pages: u32 } = (0xff9, "UNMAP_ICM") -> (),
+    struct MapIcm { mappings: KVec<Mapping> } = (0xffa, "MAP_ICM") -> (),
+        |this| list(&this.mappings);
+    struct UnmapIcm { address: u64, pages: u32 } = (0xff9, "UNMAP_ICM") -> (),
         |this| Request::immediate(this.address).in_modifier(this.pages);
 }
 
 /// Memory in as few pieces as could be had, each a power of two long.
+#[doc(alias("mlx4_icm", "mthca_icm"))]
 struct Pieces(KVec<Coherent>);
 
 impl Pieces {
     fn allocate(commands: &Commands, len: usize) -> Result<Self> {
         let mut pieces = KVec::new();
-        let (mut left, mut size) = (len.next_multiple_of(PAGE_SIZE), CHUNK);
+        let mut left = len.next_multiple_of(PAGE_SIZE);
+        let mut size = CHUNK;
         while left > 0 {
             size = size.min(1 << left.ilog2());
             match Coherent::new(commands.function(), size) {
@@ -130,7 +133,7 @@ impl Pieces {
 
 /// The memory in which the firmware runs.
 pub struct FirmwareArea {
-    _unmap: Undo<UnmapFirmware>,
+    _unmap: Undo<UnmapFa>,
     pieces: Pieces,
 }
 
@@ -139,29 +142,31 @@ impl FirmwareArea {
     pub fn start(commands: &Arc<Commands>, pages: u64) -> Result<Self> {
         let this = Self {
             pieces: Pieces::for_card_pages(commands, pages)?,
-            _unmap: Undo::new(commands, UnmapFirmware),
+            _unmap: Undo::new(commands, UnmapFa),
         };
-        (this.pieces).map(commands, None, |mappings| MapFirmware { mappings })?;
-        commands.execute(&RunFirmware)?;
+        this.pieces
+            .map(commands, None, |mappings| MapFa { mappings })?;
+        commands.execute(&RunFw)?;
         Ok(this)
     }
 }
 
 /// The memory with which the card manages its ICM. It must outlive every [`Table`].
 pub struct AuxiliaryArea {
-    _unmap: Undo<UnmapAuxiliary>,
+    _unmap: Undo<UnmapIcmAux>,
     pieces: Pieces,
 }
 
 impl AuxiliaryArea {
     /// Sets up an address space of `bytes`.
     pub fn new(commands: &Arc<Commands>, bytes: u64) -> Result<Self> {
-        let Immediate(pages) = commands.execute(&SetSize { bytes })?;
+        let Immediate(pages) = commands.execute(&SetIcmSize { bytes })?;
         let this = Self {
             pieces: Pieces::for_card_pages(commands, pages)?,
-            _unmap: Undo::new(commands, UnmapAuxiliary),
+            _unmap: Undo::new(commands, UnmapIcmAux),
         };
-        (this.pieces).map(commands, None, |mappings| MapAuxiliary { mappings })?;
+        this.pieces
+            .map(commands, None, |mappings| MapIcmAux { mappings })?;
         Ok(this)
     }
 }
@@ -172,19 +177,19 @@ fn map_piece(
     address: u64,
     bus_address: u64,
     pages: u32,
-) -> Result<Undo<Unmap>> {
+) -> Result<Undo<UnmapIcm>> {
     let mapping = Mapping {
         icm_address: address,
         bus_address: bus_address | u64::from(pages.trailing_zeros()),
     };
     let mut mappings = KVec::new();
     mappings.push(mapping, GFP_KERNEL)?;
-    Undo::after(commands, &Map { mappings }, Unmap { address, pages })
+    Undo::after(commands, &MapIcm { mappings }, UnmapIcm { address, pages })
 }
 
 /// A page of ICM that the driver writes too.
 pub struct SharedPage {
-    _unmap: Undo<Unmap>,
+    _unmap: Undo<UnmapIcm>,
     memory: Arc<QueueMemory>,
 }
 
@@ -212,7 +217,7 @@ impl SharedPage {
 
 /// A card page of ICM that is a program's memory.
 pub struct UserPage {
-    _unmap: Undo<Unmap>,
+    _unmap: Undo<UnmapIcm>,
     _place: Place,
 }
 

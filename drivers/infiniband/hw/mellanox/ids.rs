@@ -15,6 +15,7 @@ use kernel::{
 ///
 /// It hands them out in turn, so that a late event or packet for a destroyed object is unlikely to
 /// find a new one under the same number.
+#[doc(alias("mlx4_bitmap", "mthca_alloc"))]
 pub struct Ids(Arc<Mutex<Pool>>);
 
 struct Pool {

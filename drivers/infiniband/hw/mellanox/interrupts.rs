@@ -16,31 +16,31 @@ const CAUSES: usize = 0x4;
 const CLEAR_CAUSES: usize = 0xc;
 
 commands! {
-    struct Route { kinds: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
-        |this| Request::immediate(this.kinds).in_modifier(this.eq);
-    struct Unroute { kinds: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
-        |this| Request::immediate(this.kinds).in_modifier((1 << 31) | this.eq);
+    struct MapEq { event_mask: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
+        |this| Request::immediate(this.event_mask).in_modifier(this.eq);
+    struct UnmapEq { event_mask: u64, eq: u32 } = (0x012, "MAP_EQ") -> (),
+        |this| Request::immediate(this.event_mask).in_modifier((1 << 31) | this.eq);
 }
 
 /// Which EQs a driver wants, and how they interrupt. With MSI-X each has the vector of its index.
-pub trait Wiring {
-    /// Their entries.
+pub trait EqSetup {
+    /// An EQ's entries.
     type Ring: EventRing;
 
-    /// How many it needs, which is also how many share INTx.
+    /// How many EQs the driver needs, which is also how many share INTx.
     const MIN_EQS: u32;
 
     /// What the card's firmware says of itself.
     fn firmware(&self) -> &Info;
 
-    /// How many MSI-X vectors it can use. Too few mean INTx.
+    /// How many MSI-X vectors the driver can use. Too few mean INTx.
     fn max_vectors(&self) -> u32;
 
     /// Creates an EQ.
     fn create_eq(&self, index: u32, uses_msix: bool) -> Result<Eq<Self::Ring>>;
 
     /// A bit for each kind of event, beside completions, that goes to an EQ.
-    fn kinds(&self, index: u32) -> u64;
+    fn event_mask(&self, index: u32) -> u64;
 
     /// What `/proc/interrupts` calls an MSI-X vector, or INTx.
     fn name(&self, vector: Option<u32>) -> Result<CString>;
@@ -90,17 +90,17 @@ impl Intx {
 /// EQs that interrupt. While they exist, commands end with an event.
 pub struct Interrupts<R: EventRing> {
     commands: Arc<Commands>,
-    unroutes: KVec<Undo<Unroute>>,
+    unmaps: KVec<Undo<UnmapEq>>,
     vectors: Vectors,
     eqs: KVec<Eq<R>>,
 }
 
 impl<R: EventRing> Interrupts<R> {
     /// Fails with `ETIMEDOUT` if no kind of interrupt arrives.
-    pub fn start<W: Wiring<Ring = R>>(commands: &Arc<Commands>, wiring: &W) -> Result<Self> {
+    pub fn start<W: EqSetup<Ring = R>>(commands: &Arc<Commands>, setup: &W) -> Result<Self> {
         let function = commands.function();
-        if let Ok(vectors) = Vectors::msix(function, W::MIN_EQS..=wiring.max_vectors()) {
-            match Self::with_msix(commands, wiring, vectors) {
+        if let Ok(vectors) = Vectors::msix(function, W::MIN_EQS..=setup.max_vectors()) {
+            match Self::with_msix(commands, setup, vectors) {
                 Err(error) if error == ETIMEDOUT => {
                     dev_warn!(
                         function.device(),
@@ -110,7 +110,7 @@ impl<R: EventRing> Interrupts<R> {
                 outcome => return outcome,
             }
         }
-        Self::with_intx(commands, wiring)
+        Self::with_intx(commands, setup)
     }
 
     /// The EQs, in the order of their indices.
@@ -121,7 +121,7 @@ impl<R: EventRing> Interrupts<R> {
     fn new(commands: &Arc<Commands>, vectors: Vectors) -> Self {
         Self {
             commands: commands.clone(),
-            unroutes: KVec::new(),
+            unmaps: KVec::new(),
             vectors,
             eqs: KVec::new(),
         }
@@ -129,52 +129,59 @@ impl<R: EventRing> Interrupts<R> {
 
     fn with_msix(
         commands: &Arc<Commands>,
-        wiring: &impl Wiring<Ring = R>,
+        setup: &impl EqSetup<Ring = R>,
         vectors: Vectors,
     ) -> Result<Self> {
         let mut this = Self::new(commands, vectors);
         for vector in 0..this.vectors.count() {
-            let eq = wiring.create_eq(vector, true)?;
-            let (handler, name) = (eq.handler.clone(), wiring.name(Some(vector))?);
+            let eq = setup.create_eq(vector, true)?;
+            let handler = eq.handler.clone();
+            let name = setup.name(Some(vector))?;
             this.eqs.push(eq, GFP_KERNEL)?;
             this.vectors.request(vector, name, move || {
                 handler.run();
                 true
             })?;
         }
-        this.route(wiring)
+        this.map_events(setup)
     }
 
-    fn with_intx<W: Wiring<Ring = R>>(commands: &Arc<Commands>, wiring: &W) -> Result<Self> {
-        let (intx, mut handlers) = (wiring.intx()?, KVec::new());
+    fn with_intx<W: EqSetup<Ring = R>>(commands: &Arc<Commands>, setup: &W) -> Result<Self> {
+        let intx = setup.intx()?;
+        let mut handlers = KVec::new();
         let mut this = Self::new(commands, Vectors::intx(commands.function())?);
         for index in 0..W::MIN_EQS {
-            let eq = wiring.create_eq(index, false)?;
+            let eq = setup.create_eq(index, false)?;
             handlers.push(eq.handler.clone(), GFP_KERNEL)?;
             this.eqs.push(eq, GFP_KERNEL)?;
         }
-        this.vectors.request(0, wiring.name(None)?, move || {
+        this.vectors.request(0, setup.name(None)?, move || {
             let causes = intx.acknowledge();
-            (handlers.iter())
+            handlers
+                .iter()
                 .filter(|handler| causes & (1 << (handler.number % 32)) != 0)
                 .fold(false, |had_work, handler| had_work | handler.run())
         })?;
-        this.route(wiring)
+        this.map_events(setup)
     }
 
     /// Fails with `ETIMEDOUT` if no interrupt arrives.
-    fn route(mut self, wiring: &impl Wiring<Ring = R>) -> Result<Self> {
+    fn map_events(mut self, setup: &impl EqSetup<Ring = R>) -> Result<Self> {
         for (index, queue) in (0..).zip(&self.eqs) {
-            let (kinds, eq) = (wiring.kinds(index), queue.number());
-            if kinds != 0 {
-                let undo =
-                    Undo::after(&self.commands, &Route { kinds, eq }, Unroute { kinds, eq })?;
-                self.unroutes.push(undo, GFP_KERNEL)?;
+            let event_mask = setup.event_mask(index);
+            let eq = queue.number();
+            if event_mask != 0 {
+                let undo = Undo::after(
+                    &self.commands,
+                    &MapEq { event_mask, eq },
+                    UnmapEq { event_mask, eq },
+                )?;
+                self.unmaps.push(undo, GFP_KERNEL)?;
             }
             // This arms it.
             queue.handler.run();
         }
-        self.commands.use_events(wiring.firmware())?;
+        self.commands.use_events(setup.firmware())?;
         Ok(self)
     }
 }

@@ -18,17 +18,18 @@ const ATOMICS: u64 = 1 << 18;
 
 layout! {
     /// The part of the reply that both families have.
+    #[doc(alias("mlx4_dev_cap", "mthca_dev_lim"))]
     pub struct Limits[0x100] {
         /// See [`Self::max_srq_depth`].
         0x10 => log_srq_size: u8,
         /// See [`Self::max_wqes`].
-        0x11 => log_queue_size: u8,
+        0x11 => log_max_wqes: u8,
         /// See [`Self::reserved_qps`].
         0x12 => log_reserved_qps: u8,
         /// See [`Self::reserved_srqs`].
         0x14 => log_reserved_srqs: u8,
         /// See [`Self::max_cqes`].
-        0x19 => log_cq_size: u8,
+        0x19 => log_max_cqes: u8,
         /// See [`Self::reserved_cqs`].
         0x1a => log_reserved_cqs: u8,
         /// See [`Self::reserved_eqs`].
@@ -38,8 +39,8 @@ layout! {
         /// See [`Self::reserved_mpts`].
         0x22 => log_reserved_mpts: u8,
         /// See [`Self::max_rd_atomic`].
-        0x29 => log_reads: u8,
-        /// How long it may take to acknowledge, in the low five bits.
+        0x29 => log_max_rd_atomic: u8,
+        /// How long the card may take to acknowledge, in the low five bits.
         0x35 => ack_delay: u8,
         /// The codes of the ports' largest MTU and of their widths, four bits each.
         0x36 => mtu_and_width: u8,
@@ -57,15 +58,15 @@ layout! {
         0x48 => reserved_uars: u8,
         /// See [`Self::uar_bytes`].
         0x49 => log_uar_megabytes: u8,
-        /// The smallest page that it can use.
+        /// The smallest page that the card can use.
         0x4b => log_min_page: u8,
-        /// The most segments in a send.
+        /// The most SGEs in a send.
         0x51 => max_sq_sg: u8,
-        /// The most bytes in a send's work request.
+        /// The most bytes in a send WQE.
         0x52 => max_sq_desc_size: u16,
-        /// The most segments in a receive.
+        /// The most SGEs in a receive.
         0x55 => max_rq_sg: u8,
-        /// The most bytes in a receive's work request.
+        /// The most bytes in a receive WQE.
         0x56 => max_rq_desc_size: u16,
         /// See [`Self::reserved_pds`].
         0x64 => reserved_pds: u8,
@@ -79,13 +80,13 @@ layout! {
         0x8c => srq_entry_size: u16,
         /// The size of a region's entry in the memory protection table (MPT).
         0x92 => mpt_entry_size: u16,
-        /// The most ICM that it can address.
+        /// The most ICM that the card can address.
         0xa0 => icm_size: u64,
     }
 }
 
 commands! {
-    struct Query = (0x003, "QUERY_DEV_LIM") -> [u8; 0x100], |_| Request::NONE;
+    struct QueryDevLim = (0x003, "QUERY_DEV_LIM") -> [u8; 0x100], |_| Request::NONE;
 }
 
 fn low_power(byte: u8) -> u32 {
@@ -102,7 +103,7 @@ impl Limits {
 
     /// Asks the firmware, and reads the reply as the family's `Own` fields too.
     pub fn query<Own: Layout>(commands: &Commands) -> Result<(Self, Own)> {
-        let reply = commands.execute(&Query)?;
+        let reply = commands.execute(&QueryDevLim)?;
         let this = Self::decode(&reply);
         let problem = if u32::from(this.log_min_page) > PAGE_SIZE.ilog2() {
             "needs larger pages than the kernel's"
@@ -115,7 +116,7 @@ impl Limits {
         Err(ENODEV)
     }
 
-    /// Whether it computes and checks the checksums of IPoIB datagrams.
+    /// Whether the card computes and checks the checksums of IPoIB datagrams.
     pub fn has_checksums(&self) -> bool {
         self.features & Self::IPOIB_CHECKSUM != 0
     }
@@ -182,25 +183,25 @@ impl Limits {
 
     /// The most entries in a work queue. Its counters have 16 bits.
     pub fn max_wqes(&self) -> u32 {
-        1 << self.log_queue_size.min(16)
+        1 << self.log_max_wqes.min(16)
     }
 
     /// The most entries in a CQ. Its counters may have as few as 24 bits.
     pub fn max_cqes(&self) -> u32 {
-        1 << self.log_cq_size.min(23)
+        1 << self.log_max_cqes.min(23)
     }
 
-    /// Whether it has RC and UC QPs.
+    /// Whether the card has RC and UC QPs.
     pub fn has_connections(&self) -> bool {
         self.features & CONNECTIONS == CONNECTIONS
     }
 
-    /// Whether it has atomic operations.
+    /// Whether the card has atomic operations.
     pub fn has_atomics(&self) -> bool {
         self.features & ATOMICS != 0
     }
 
-    /// Whether it has SRQs.
+    /// Whether the card has SRQs.
     pub fn has_srqs(&self) -> bool {
         self.features & SRQS != 0
     }
@@ -212,6 +213,6 @@ impl Limits {
 
     /// The most reads and atomic operations that a QP can have under way.
     pub fn max_rd_atomic(&self) -> u8 {
-        1 << (self.log_reads & 0x3f).min(7)
+        1 << (self.log_max_rd_atomic & 0x3f).min(7)
     }
 }

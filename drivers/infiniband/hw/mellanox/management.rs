@@ -36,11 +36,11 @@ const SL_TO_VL_TABLE: u16 = 0x17;
 const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
 
 const IGNORE_KEYS: u8 = 0b011;
-const HAS_ARRIVAL: u8 = 0b100;
+const HAS_WC: u8 = 0b100;
 
 layout! {
     /// A datagram, and how it arrived, from which the firmware makes a trap if its key is wrong.
-    struct Delivery[0x200] {
+    struct MadIfcInput[0x200] {
         0x000 => mad: Mad,
         0x100 => local_qpn: u32,
         0x108 => source_qpn: u32,
@@ -53,25 +53,26 @@ layout! {
 }
 
 commands! {
-    struct MadIfc { delivery: Delivery, port: u8, source: Lid, flags: u8 }
+    struct MadIfc { input: MadIfcInput, port: u8, source: Lid, flags: u8 }
         = (0x024, "MAD_IFC") -> Mad,
-        |this| Request::mailbox(&this.delivery)
+        |this| Request::mailbox(&this.input)
             .in_modifier((u32::from(this.source.0) << 16) | u32::from(this.port))
             .op_modifier(this.flags)
             .for_management();
 }
 
 fn is_for_firmware(family: Family, header: &Header) -> bool {
-    let is_question = matches!(header.method, Method::GET | Method::SET);
-    let (attribute, is_extended) = (header.attribute.get(), family.has_extended_agents());
+    let is_request = matches!(header.method, Method::GET | Method::SET);
+    let attribute = header.attribute.get();
+    let is_extended = family.has_extended_agents();
     match header.class {
         Class::SM_LID_ROUTED | Class::SM_DIRECTED => {
-            (is_question || header.method == Method::TRAP_REPRESS)
+            (is_request || header.method == Method::TRAP_REPRESS)
                 && attribute != SM_INFO
                 && (is_extended || attribute < FIRST_VENDOR_ATTRIBUTE)
         }
-        Class::PERFORMANCE | MELLANOX_CLASS_1 | MELLANOX_CLASS_2 => is_question,
-        CONGESTION_CLASS => is_question && is_extended,
+        Class::PERFORMANCE | MELLANOX_CLASS_1 | MELLANOX_CLASS_2 => is_request,
+        CONGESTION_CLASS => is_request && is_extended,
         _ => false,
     }
 }
@@ -87,7 +88,7 @@ impl MadIfc {
     /// A datagram from this host, which has no sender to blame for a wrong key.
     fn local(port: u8) -> Self {
         Self {
-            delivery: Delivery::ZERO,
+            input: MadIfcInput::ZERO,
             port,
             source: Lid(0),
             flags: IGNORE_KEYS,
@@ -96,18 +97,18 @@ impl MadIfc {
 
     fn new(family: Family, request: &MadRequest<'_>, header: &Header) -> Self {
         let mut this = Self::local(request.port.get());
-        let delivery = &mut this.delivery;
-        delivery.mad = *request.mad;
+        let input = &mut this.input;
+        input.mad = *request.mad;
         if let Some(work) = request.received {
-            delivery.local_qpn = u32::from(!header.class.is_subnet_management());
-            delivery.source_qpn = work.source_qpn.get();
-            delivery.sl = work.sl.get() << 4;
-            delivery.grh_and_path_bits = (u8::from(work.has_grh) << 7) | work.dlid_path_bits.get();
-            delivery.source_lid = flag(family.reads_source_from_mailbox(), work.source_lid.0);
-            delivery.pkey_index = work.pkey_index;
-            delivery.grh = request.grh.copied().unwrap_or(Layout::ZERO);
+            input.local_qpn = u32::from(!header.class.is_subnet_management());
+            input.source_qpn = work.source_qpn.get();
+            input.sl = work.sl.get() << 4;
+            input.grh_and_path_bits = (u8::from(work.has_grh) << 7) | work.dlid_path_bits.get();
+            input.source_lid = flag(family.reads_source_from_mailbox(), work.source_lid.0);
+            input.pkey_index = work.pkey_index;
+            input.grh = request.grh.copied().unwrap_or(Layout::ZERO);
             this.source = work.source_lid;
-            this.flags = HAS_ARRIVAL;
+            this.flags = HAS_WC;
         }
         this
     }
@@ -162,13 +163,15 @@ impl Management {
     }
 
     /// Offers a datagram to the firmware.
+    #[doc(alias("mlx4_ib_process_mad", "mthca_process_mad"))]
     pub fn process(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
-        let (commands, question) = (&self.commands, Header::of(request.mad));
-        if !is_for_firmware(commands.family(), question) {
+        let commands = &self.commands;
+        let header = Header::of(request.mad);
+        if !is_for_firmware(commands.family(), header) {
             return Ok(MadOutcome::NotHandled);
         }
-        *reply = match commands.attempt(&MadIfc::new(commands.family(), request, question)) {
-            Ok(_) if question.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
+        *reply = match commands.attempt(&MadIfc::new(commands.family(), request, header)) {
+            Ok(_) if header.method == Method::TRAP_REPRESS => return Ok(MadOutcome::Consumed),
             Ok(answer) => answer,
             // Any peer can cause this, with a wrong key for one, so it is not logged.
             Err(failure @ Failure::Refused(Status::BAD_PACKET)) => return Err(failure.into()),
@@ -178,7 +181,7 @@ impl Management {
         if is_smp(reply, Method::GET_RESPONSE, NODE_DESCRIPTION) && Smp::of(reply).has_succeeded() {
             Smp::of_mut(reply).data = *self.description.lock();
         }
-        if question.class == Class::SM_DIRECTED {
+        if header.class == Class::SM_DIRECTED {
             let status = &mut Header::of_mut(reply).status;
             status.set(status.get() | STATUS_RETURNING);
         }

@@ -33,7 +33,7 @@ const BATCH: usize = 32;
 const PREAMBLE: usize = 2;
 
 commands! {
-    struct Write { words: KVec<u64> } = (0x011, "WRITE_MTT") -> (),
+    struct WriteMtt { words: KVec<u64> } = (0x011, "WRITE_MTT") -> (),
         |this| Request::mailbox(&this.words).in_modifier((this.words.len() - PREAMBLE) as u32);
 }
 
@@ -54,6 +54,7 @@ pub enum Location {
 }
 
 /// Entries of an [`Mtt`], which are freed when this is dropped.
+#[doc(alias("mlx4_mtt", "mthca_mtt"))]
 pub struct Translation {
     _backing: Option<Backing>,
     _block: Block,
@@ -191,7 +192,7 @@ fn write_batch(
     for (word, address) in words[PREAMBLE..][..count].iter_mut().zip(addresses) {
         *word = address;
     }
-    commands.execute(&Write { words })?;
+    commands.execute(&WriteMtt { words })?;
     Ok(count)
 }
 

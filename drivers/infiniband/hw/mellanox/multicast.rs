@@ -19,7 +19,7 @@ pub use table::{max_members, Multicast};
 pub struct Member {
     /// The QP.
     pub qpn: Qpn,
-    /// Whether it is spared its own packets.
+    /// Whether the QP is spared its own packets.
     pub blocks_loopback: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Member {
 pub struct Entry<'a> {
     /// The group.
     pub gid: Gid,
-    /// Who receives it.
+    /// The QPs that receive the group.
     pub members: &'a [Member],
     /// The index of the chain's next entry, or 0.
     pub next: u32,
@@ -95,7 +95,8 @@ impl<S: Store> Groups<S> {
             let at = chain.find(gid).ok_or(EINVAL)?;
             let members = &mut chain.groups[at].members;
             let leaving = members.iter().position(|member| member.qpn == qpn);
-            let (leaving, last) = (leaving.ok_or(EINVAL)?, members.len() - 1);
+            let leaving = leaving.ok_or(EINVAL)?;
+            let last = members.len() - 1;
             members.swap(leaving, last);
             match last {
                 0 => chain.remove_group(at),
@@ -114,7 +115,8 @@ impl<S: Store> Groups<S> {
             return Err(EIO);
         }
         if self.chains.get(&head).is_none() {
-            (self.chains).try_create_and_insert(head, KVec::new(), GFP_KERNEL)?;
+            self.chains
+                .try_create_and_insert(head, KVec::new(), GFP_KERNEL)?;
         }
         let mut chain = Chain {
             store: &mut self.store,
@@ -165,7 +167,8 @@ impl<S: Store> Chain<'_, S> {
     }
 
     fn remove_last_member(&mut self, at: usize) -> Result {
-        let (index, mut shorter) = (self.index(at), entry(self.groups, at, at + 1));
+        let index = self.index(at);
+        let mut shorter = entry(self.groups, at, at + 1);
         shorter.members = &shorter.members[..shorter.members.len() - 1];
         self.store.write(index, shorter)?;
         self.groups[at].members.pop();

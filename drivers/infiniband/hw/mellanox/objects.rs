@@ -17,103 +17,110 @@ const WITHOUT_CONTEXT: u8 = 1;
 
 type Context = [u8; 0x40];
 
-fn take_back(number: u32, family: Family) -> Request<'static> {
-    match family.returns_contexts() {
-        true => Request::NONE.in_modifier(number).with_unread_reply(),
-        false => Request::NONE
-            .in_modifier(number)
-            .op_modifier(WITHOUT_CONTEXT),
+fn hw2sw(number: u32, family: Family) -> Request<'static> {
+    let request = Request::NONE.in_modifier(number);
+    if family.returns_contexts() {
+        request.with_unread_reply()
+    } else {
+        request.op_modifier(WITHOUT_CONTEXT)
     }
 }
 
 commands! {
-    struct Open { setup: [u8; 0x200] } = (0x007, "INIT_HCA") -> (),
+    struct InitHca { setup: [u8; 0x200] } = (0x007, "INIT_HCA") -> (),
         |this| Request::mailbox(&this.setup);
-    struct Close = (0x008, "CLOSE_HCA") -> (), |_| Request::NONE;
+    struct CloseHca = (0x008, "CLOSE_HCA") -> (), |_| Request::NONE;
 
-    struct CreateRegion { number: u32, context: Context } = (0x00d, "SW2HW_MPT") -> (),
+    struct Sw2HwMpt { number: u32, context: Context } = (0x00d, "SW2HW_MPT") -> (),
         |this| Request::mailbox(&this.context).in_modifier(this.number);
-    struct DestroyRegion { number: u32 } = (0x00f, "HW2SW_MPT") -> (),
+    struct Hw2SwMpt { number: u32 } = (0x00f, "HW2SW_MPT") -> (),
         |this| Request::NONE.in_modifier(this.number).op_modifier(WITHOUT_CONTEXT);
 
-    struct CreateEq { number: u32, context: Context } = (0x013, "SW2HW_EQ") -> (),
+    struct Sw2HwEq { number: u32, context: Context } = (0x013, "SW2HW_EQ") -> (),
         |this| Request::mailbox(&this.context).in_modifier(this.number);
-    struct DestroyEq { number: u32, family: Family } = (0x014, "HW2SW_EQ") -> (),
-        |this| take_back(this.number, this.family);
+    struct Hw2SwEq { number: u32, family: Family } = (0x014, "HW2SW_EQ") -> (),
+        |this| hw2sw(this.number, this.family);
 
-    struct CreateCq { number: u32, context: Context } = (0x016, "SW2HW_CQ") -> (),
+    struct Sw2HwCq { number: u32, context: Context } = (0x016, "SW2HW_CQ") -> (),
         |this| Request::mailbox(&this.context).in_modifier(this.number);
-    struct DestroyCq { number: u32, family: Family } = (0x017, "HW2SW_CQ") -> (),
-        |this| take_back(this.number, this.family);
+    struct Hw2SwCq { number: u32, family: Family } = (0x017, "HW2SW_CQ") -> (),
+        |this| hw2sw(this.number, this.family);
 
-    struct CreateSrq { number: u32, context: Context } = (0x035, "SW2HW_SRQ") -> (),
+    struct Sw2HwSrq { number: u32, context: Context } = (0x035, "SW2HW_SRQ") -> (),
         |this| Request::mailbox(&this.context).in_modifier(this.number);
 
-    struct DestroySrq { number: u32, family: Family } = (0x036, "HW2SW_SRQ") -> (),
-        |this| take_back(this.number, this.family);
+    struct Hw2SwSrq { number: u32, family: Family } = (0x036, "HW2SW_SRQ") -> (),
+        |this| hw2sw(this.number, this.family);
 }
 
 /// Keeps a card ready for objects.
 pub struct Initialised {
-    _close: Undo<Close>,
+    _close: Undo<CloseHca>,
 }
 
 impl Initialised {
     /// Puts the card to work on the tables that `setup` names.
     pub fn new(commands: &Arc<Commands>, setup: &dyn Encode) -> Result<Self> {
         let setup = bytes_of(setup);
-        Undo::after(commands, &Open { setup }, Close).map(|_close| Self { _close })
+        Undo::after(commands, &InitHca { setup }, CloseHca).map(|_close| Self { _close })
     }
 }
 
 /// Keeps a region in the card's hands.
 pub struct LiveRegion {
-    _destroy: Undo<DestroyRegion>,
+    _destroy: Undo<Hw2SwMpt>,
 }
 
 impl LiveRegion {
     /// Gives the card entry `number` of its memory protection table.
     pub fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
         let context = bytes_of(context);
-        let (create, destroy) = (CreateRegion { number, context }, DestroyRegion { number });
+        let create = Sw2HwMpt { number, context };
+        let destroy = Hw2SwMpt { number };
         Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
     }
 }
 
 pub(crate) struct LiveEq {
-    _destroy: Undo<DestroyEq>,
+    _destroy: Undo<Hw2SwEq>,
 }
 
 impl LiveEq {
     pub(crate) fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
-        let (context, family) = (bytes_of(context), commands.family());
-        let (create, destroy) = (CreateEq { number, context }, DestroyEq { number, family });
+        let context = bytes_of(context);
+        let family = commands.family();
+        let create = Sw2HwEq { number, context };
+        let destroy = Hw2SwEq { number, family };
         Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
     }
 }
 
 /// Keeps a CQ in the card's hands.
 pub struct LiveCq {
-    _destroy: Undo<DestroyCq>,
+    _destroy: Undo<Hw2SwCq>,
 }
 
 impl LiveCq {
     /// Gives the card CQ `number`.
     pub fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
-        let (context, family) = (bytes_of(context), commands.family());
-        let (create, destroy) = (CreateCq { number, context }, DestroyCq { number, family });
+        let context = bytes_of(context);
+        let family = commands.family();
+        let create = Sw2HwCq { number, context };
+        let destroy = Hw2SwCq { number, family };
         Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
     }
 }
 
 pub(crate) struct LiveSrq {
-    _destroy: Undo<DestroySrq>,
+    _destroy: Undo<Hw2SwSrq>,
 }
 
 impl LiveSrq {
     pub(crate) fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
-        let (context, family) = (bytes_of(context), commands.family());
-        let (create, destroy) = (CreateSrq { number, context }, DestroySrq { number, family });
+        let context = bytes_of(context);
+        let family = commands.family();
+        let create = Sw2HwSrq { number, context };
+        let destroy = Hw2SwSrq { number, family };
         Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
     }
 }

@@ -47,7 +47,8 @@ struct SavedConfig<'a> {
 impl<'a> SavedConfig<'a> {
     /// Reads the header, and the words at `pcix` of that capability.
     fn read(config: Config<'a>, pcix: &[u16]) -> Result<Self> {
-        let (mut express, mut words) = (KVec::new(), KVec::new());
+        let mut express = KVec::new();
+        let mut words = KVec::new();
         if config.find_capability(EXPRESS).is_some() {
             for offset in EXPRESS_CONTROLS {
                 express.push((offset, config.read_express(offset)?), GFP_KERNEL)?;
@@ -74,7 +75,9 @@ impl<'a> SavedConfig<'a> {
         for &(offset, value) in &self.express {
             self.config.write_express(offset, value)?;
         }
-        (self.words.iter()).try_for_each(|&(offset, value)| self.config.write(offset, value))
+        self.words
+            .iter()
+            .try_for_each(|&(offset, value)| self.config.write(offset, value))
     }
 }
 
@@ -105,7 +108,9 @@ pub(crate) fn reset(function: &Arc<Function>, family: Family) -> Result<(), Prob
     registers.write32::<RESET>(1);
     fsleep(QUIET_TIME);
     if let Some(bridge) = bridge {
-        (bridge.restore()).step("restore the bridge's configuration")?;
+        bridge
+            .restore()
+            .step("restore the bridge's configuration")?;
     }
     own.restore().step("restore the PCI configuration")
 }

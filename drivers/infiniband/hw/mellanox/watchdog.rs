@@ -16,28 +16,27 @@ const MAX_WORDS: usize = 64;
 /// InfiniHost gives the buffer's address, of which these bits are its place in BAR 0.
 const WITHIN_REGISTERS: u64 = (1 << 20) - 1;
 
-/// Where dying firmware leaves its last words. On a card that has been pulled out, it is all ones.
+/// Where firmware reports a catastrophic error. On a card that has been pulled out, it is all ones.
+#[doc(alias = "catas_err")]
 struct ErrorBuffer {
     registers: Mmio<{ MAX_WORDS * 4 }>,
     len: usize,
     /// How many of its first words stay zero while the card is well.
-    telling: usize,
+    status_words: usize,
 }
 
 impl ErrorBuffer {
     fn map(commands: &Commands, firmware: &Info) -> Result<Self> {
-        let (address, len) = (
-            firmware.error_buffer,
-            MAX_WORDS.min(firmware.error_words as usize),
-        );
-        let (bar, offset, telling) = match commands.family() {
+        let address = firmware.error_buffer;
+        let len = MAX_WORDS.min(firmware.error_words.try_into()?);
+        let (bar, offset, status_words) = match commands.family() {
             Family::InfiniHost => (0, address & WITHIN_REGISTERS, len),
             Family::ConnectX => ((firmware.error_bar >> 6) * 2, address, len.min(1)),
         };
         Ok(Self {
             registers: Mmio::map(commands.function(), bar, offset)?,
             len,
-            telling,
+            status_words,
         })
     }
 
@@ -46,7 +45,7 @@ impl ErrorBuffer {
         if self
             .registers
             .words()
-            .take(self.telling)
+            .take(self.status_words)
             .all(|word| word == 0)
         {
             return false;
@@ -79,10 +78,14 @@ impl Watchdog {
         });
         let queue = OrderedQueue::for_reclaim(c"ib_watchdog")?;
         let mut worker = new_worker!(&queue, "ib_mellanox::watchdog")?;
-        let (commands, again) = (commands.clone(), worker.trigger().clone());
+        let commands = commands.clone();
+        let again = worker.trigger().clone();
         worker.start(move || {
-            let has_died =
-                || (buffer.as_ref()).is_ok_and(|it| it.reports_failure(commands.device()));
+            let has_died = || {
+                buffer
+                    .as_ref()
+                    .is_ok_and(|it| it.reports_failure(commands.device()))
+            };
             if commands.check_health(has_died).is_ok() {
                 again.schedule_after(PERIOD);
             }

@@ -33,23 +33,23 @@ layout! {
         0x66 => reserved_xrc_domains: u8,
         0x68 => counters: u32,
         0x78 => more_events: u8,
-        0x80 => rdma_entry_size: u16,
-        0x84 => auxiliary_entry_size: u16,
-        0x86 => alternate_entry_size: u16,
-        0x8e => control_mpt_entry_size: u16,
+        0x80 => rdmarc_entry_size: u16,
+        0x84 => auxc_entry_size: u16,
+        0x86 => altc_entry_size: u16,
+        0x8e => cmpt_entry_size: u16,
         0x90 => mtt_entry_size: u16,
         0x9c => more_features: u32,
         0xb0 => management_features: u32,
     }
 
-    struct Share[0x100] {
+    struct FuncCaps[0x100] {
         0x04 => reserved_eqs: u16,
         0x06 => eqs: u16,
     }
 }
 
 commands! {
-    struct QueryShare = (0x056, "QUERY_FUNC") -> Share, |_| Request::NONE;
+    struct QueryFunc = (0x056, "QUERY_FUNC") -> FuncCaps, |_| Request::NONE;
 }
 
 /// A bit of [`Limits::features`].
@@ -163,9 +163,9 @@ impl Caps {
     /// The EQs that the driver may use, once the card has been initialised.
     pub(crate) fn free_eqs(&self, commands: &Commands) -> Result<Range<u32>> {
         if self.system_eqs().is_some() {
-            let share = commands.execute(&QueryShare)?;
+            let func = commands.execute(&QueryFunc)?;
             // A CQ names its EQ with one byte.
-            return Ok(share.reserved_eqs.into()..share.eqs.min(256).into());
+            return Ok(func.reserved_eqs.into()..func.eqs.min(256).into());
         }
         let on_reserved_uars = self.reserved_uars() * EQS_PER_UAR;
         Ok(self.reserved_eqs().max(on_reserved_uars)..self.eqs())

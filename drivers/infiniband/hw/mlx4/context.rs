@@ -30,8 +30,8 @@ const FLOW_COUNTERS: u32 = 1 << 4;
 
 const RECOVERABLE_ERRORS: u32 = 1 << 31;
 
-const WIDE_EQ_ENTRIES: u32 = 1 << 29;
-const WIDE_CQ_ENTRIES: u32 = 1 << 30;
+const EQE_64B: u32 = 1 << 29;
+const CQE_64B: u32 = 1 << 30;
 
 const CACHE_LINE_IS_GIVEN: u8 = 1 << 4;
 const UNICAST_STEERING: u8 = 1 << 3;
@@ -50,12 +50,12 @@ layout! {
         0x030 => qp_table: u64,
         0x048 => srq_table: u64,
         0x050 => cq_table: u64,
-        0x058 => entry_widths: u32,
-        0x060 => alternate_base: u64,
-        0x070 => auxiliary_base: u64,
+        0x058 => entry_sizes: u32,
+        0x060 => altc_base: u64,
+        0x070 => auxc_base: u64,
         0x080 => eq_table: u64,
         0x08a => system_eqs: u16,
-        0x090 => rdma_table: u64,
+        0x090 => rdmarc_table: u64,
         0x0c0 => multicast_base: u64,
         0x0d3 => log_multicast_entry_size: u8,
         0x0d7 => log_multicast_heads: u8,
@@ -65,7 +65,7 @@ layout! {
         0x0f8 => windows: u8,
         0x0fb => log_mpts: u8,
         0x100 => mtt_base: u64,
-        0x108 => control_base: u64,
+        0x108 => cmpt_base: u64,
         0x12a => log_uar_pages: u8,
     }
 }
@@ -92,13 +92,13 @@ impl Setup {
             qp_table: profile.qp.base_and_size(),
             srq_table: profile.srq.base_and_size(),
             cq_table: profile.cq.base_and_size(),
-            entry_widths: flag(caps.has(Feature::Eqe64), WIDE_EQ_ENTRIES)
-                | flag(caps.has(Feature::Cqe64), WIDE_CQ_ENTRIES),
-            alternate_base: profile.alternate.base,
-            auxiliary_base: profile.auxiliary.base,
+            entry_sizes: flag(caps.has(Feature::Eqe64), EQE_64B)
+                | flag(caps.has(Feature::Cqe64), CQE_64B),
+            altc_base: profile.altc.base,
+            auxc_base: profile.auxc.base,
             eq_table: profile.eq.base | u64::from(log_eqs),
             system_eqs: caps.system_eqs().unwrap_or(0),
-            rdma_table: profile.rdma.base | u64::from(LOG_RDMA_PER_QP),
+            rdmarc_table: profile.rdmarc.base | u64::from(LOG_RDMA_PER_QP),
             multicast_base: profile.multicast.base,
             log_multicast_entry_size: log(profile.multicast.entry_size),
             log_multicast_heads: log(profile.multicast.entries / 2),
@@ -108,7 +108,7 @@ impl Setup {
             windows: flag(caps.has(Feature::MemoryWindows), MEMORY_WINDOWS),
             log_mpts: log(profile.mpt.entries),
             mtt_base: profile.mtt.base,
-            control_base: profile.control.base,
+            cmpt_base: profile.cmpt.base,
             log_uar_pages: log(caps.uar_pages()),
         }
     }
@@ -131,20 +131,20 @@ impl Icm {
         let auxiliary = AuxiliaryArea::new(commands, profile.bytes)?;
         let tables = |extents: &[_], reserved| Tables::new(commands, extents, reserved);
 
-        let control = |kind| profile.control_of(kind);
+        let cmpt = |kind| profile.cmpt_of(kind);
         let qps = [
-            control(Queue::Qp),
+            cmpt(Queue::Qp),
             profile.qp,
-            profile.auxiliary,
-            profile.alternate,
-            profile.rdma,
+            profile.auxc,
+            profile.altc,
+            profile.rdmarc,
         ];
         let qps = tables(&qps, caps.reserved_qps())?;
-        let cqs = tables(&[control(Queue::Cq), profile.cq], caps.reserved_cqs())?;
+        let cqs = tables(&[cmpt(Queue::Cq), profile.cq], caps.reserved_cqs())?;
         let mpts = tables(&[profile.mpt], caps.reserved_mpts())?;
-        let srqs = tables(&[control(Queue::Srq), profile.srq], caps.reserved_srqs())?;
+        let srqs = tables(&[cmpt(Queue::Srq), profile.srq], caps.reserved_srqs())?;
         let permanent = [
-            tables(&[control(Queue::Eq), profile.eq], caps.physical_eqs())?,
+            tables(&[cmpt(Queue::Eq), profile.eq], caps.physical_eqs())?,
             tables(&[profile.multicast], profile.multicast.entries)?,
         ];
         let mtt = Location::Host(Table::new(commands, profile.mtt)?);

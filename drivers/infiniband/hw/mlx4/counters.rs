@@ -15,7 +15,7 @@ const TRANSPORT_ERRORS: u8 = 2;
 
 commands! {
     /// Port 0 stands for the whole card.
-    struct Report { port: u8 } = (0x030, "DIAG_RPRT") -> [u8; 0x200],
+    struct DiagRprt { port: u8 } = (0x030, "DIAG_RPRT") -> [u8; 0x200],
         |this| Request::NONE.in_modifier(this.port.into()).op_modifier(TRANSPORT_ERRORS);
 }
 
@@ -81,7 +81,7 @@ pub(crate) fn read(
     values: &mut [u64],
 ) -> Result {
     let number = port.map_or(0, PortNum::get);
-    let report = commands.execute(&Report { port: number })?;
+    let report = commands.execute(&DiagRprt { port: number })?;
     for (value, &offset) in values.iter_mut().zip(present(OFFSETS, caps, port)) {
         *value = u32::decode_at(&report, offset).into();
     }

@@ -15,11 +15,11 @@ use crate::{
 use core::ops::Range;
 use ib_mellanox::{
     adapter::Adapter,
-    eq::{entries_for, Dispatcher, Eq, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS, SRQ_EVENTS},
+    eq::{entries_for, Dispatcher, Eq, ASYNC_EVENTS, COMMAND_EVENTS, SRQ_EVENTS},
     firmware::Info,
     flag,
     icm::CARD_PAGE,
-    interrupts::{Intx, Wiring},
+    interrupts::{EqSetup, Intx},
     layout,
     ring::QueueMemory,
     UAR_BAR,
@@ -27,10 +27,10 @@ use ib_mellanox::{
 use kernel::{prelude::*, str::CString};
 use kernel_ext::{cpu, pci::Mmio};
 
-mod notices;
+mod events;
 pub(crate) mod ring;
 
-pub(crate) use notices::Notices;
+pub(crate) use events::ConnectXEvents;
 use ring::{EntrySize, EventRing};
 
 const GENERAL_ENTRIES: u32 = 512;
@@ -60,7 +60,7 @@ pub(crate) struct Eqs<'a> {
     pub(crate) numbers: Range<u32>,
 }
 
-impl Wiring for Eqs<'_> {
+impl EqSetup for Eqs<'_> {
     type Ring = EventRing;
 
     const MIN_EQS: u32 = 2;
@@ -104,9 +104,9 @@ impl Wiring for Eqs<'_> {
         Eq::new(&self.dispatcher, number, ring, translation, &context)
     }
 
-    fn kinds(&self, index: u32) -> u64 {
-        let kinds = COMMAND_EVENTS | FAULT_AND_PORT_EVENTS | SRQ_EVENTS | Notices::kinds(self.caps);
-        flag(index == 0, kinds)
+    fn event_mask(&self, index: u32) -> u64 {
+        let common = COMMAND_EVENTS | ASYNC_EVENTS | SRQ_EVENTS;
+        flag(index == 0, common | ConnectXEvents::event_mask(self.caps))
     }
 
     fn name(&self, vector: Option<u32>) -> Result<CString> {

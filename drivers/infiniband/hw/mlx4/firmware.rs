@@ -71,11 +71,11 @@ const SUBNET_CLASS: u32 = 1;
 const GUARDED_METHODS: [usize; 4] = [0x10, 0x20, 0x40, 0x70];
 
 commands! {
-    struct SetPageSize = (0x034, "MOD_STAT_CFG") -> (),
+    struct ModStatCfg = (0x034, "MOD_STAT_CFG") -> (),
         |_| Request::mailbox(&StaticConfig { sets_page_size: 1, log_page_size: 0 });
-    struct QueryRestrictions = (0x203, "MAD_DEMUX") -> Restrictions,
+    struct QueryMadDemux = (0x203, "MAD_DEMUX") -> Restrictions,
         |_| Request::NONE.in_modifier(SUBNET_CLASS).op_modifier(2);
-    struct ApplyRestrictions { restrictions: Restrictions } = (0x203, "MAD_DEMUX") -> (),
+    struct ConfigMadDemux { restrictions: Restrictions } = (0x203, "MAD_DEMUX") -> (),
         |this| Request::mailbox(&this.restrictions).in_modifier(SUBNET_CLASS);
 }
 
@@ -96,7 +96,7 @@ impl Firmware {
         }
         let area = FirmwareArea::start(commands, info.pages.into())?;
         // If it is refused, the card's own minimum page size holds, which is checked later.
-        let _ = commands.execute(&SetPageSize);
+        let _ = commands.execute(&ModStatCfg);
         Ok(Self {
             info,
             own,
@@ -118,9 +118,11 @@ impl Firmware {
 /// Lets firmware that is set up as a firewall answer the packets that it guards, and returns
 /// whether it is one.
 pub(crate) fn apply_management_restrictions(commands: &Commands) -> Result<bool> {
-    let restrictions = commands.execute(&QueryRestrictions)?;
-    let is_firewall = (GUARDED_METHODS.iter()).all(|at| restrictions.attributes[at / 4] != 0);
-    commands.execute(&ApplyRestrictions { restrictions })?;
+    let restrictions = commands.execute(&QueryMadDemux)?;
+    let is_firewall = GUARDED_METHODS
+        .iter()
+        .all(|at| restrictions.attributes[at / 4] != 0);
+    commands.execute(&ConfigMadDemux { restrictions })?;
     if is_firewall {
         dev_info!(commands.device(), "the card is in secure-host mode\n");
     }

@@ -5,7 +5,7 @@
 use crate::{
     caps::Caps,
     context::Context,
-    eq::{ring::EventRing, Eqs, Notices},
+    eq::{ring::EventRing, ConnectXEvents, Eqs},
     firmware::{self, Firmware, Ownership},
     port::{Ports, Sl2Vl},
     profile,
@@ -36,6 +36,7 @@ pub(crate) const KERNEL_UAR: u32 = 128;
 /// How many pages of doorbells one of the kernel's pages spans. A program gets them all.
 pub(crate) const UARS_PER_PAGE: u32 = (PAGE_SIZE / CARD_PAGE) as u32;
 
+#[doc(alias = "mlx4_dev")]
 pub(crate) struct Hca {
     _watchdog: Watchdog,
     pub(crate) multicast: Multicast,
@@ -89,7 +90,8 @@ impl Hca {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 events: events.clone(),
-                own: Arc::new(Notices(sl2vl.clone()), GFP_KERNEL).step("set up events")?,
+                family_events: Arc::new(ConnectXEvents(sl2vl.clone()), GFP_KERNEL)
+                    .step("set up events")?,
             },
             firmware: &firmware,
             adapter: &adapter,

@@ -3,8 +3,8 @@
 //! The driver for the InfiniBand ports of ConnectX, ConnectX-2 and ConnectX-3.
 //!
 //! [`hca`] brings a card up in steps, each a value that undoes itself when dropped, and [`device`]
-//! shows it to the core, with the ports that [`offer`] picks. In a struct, fields stand in the
-//! order in which they are undone.
+//! shows it to the core, with the ports that [`port_config`] picks. In a struct, fields stand in
+//! the order in which they are undone.
 
 #![deny(unsafe_code)]
 
@@ -29,9 +29,9 @@ mod eq;
 mod firmware;
 mod hca;
 mod mr;
-mod offer;
 mod params;
 mod port;
+mod port_config;
 mod profile;
 mod qp;
 mod srq;
@@ -87,31 +87,31 @@ fn is_before_connectx3(device_id: u16) -> bool {
     device_id >= 0x6340
 }
 
-/// A card that is bound. Once its files are gone `offer` is the last reference, and the core drops
-/// every object before it lets go, so the card is down when this has been dropped.
+/// A card that is bound. Once its files are gone `port_config` is the last reference, and the core
+/// drops every object before it lets go, so the card is down when this has been dropped.
 struct Card {
     _files: Files,
-    offer: Arc<offer::Offer>,
+    port_config: Arc<port_config::PortConfig>,
 }
 
 impl pci::Driver for Card {
     const NAME: &'static CStr = c"mlx4_core";
     const ID_TABLE: IdTable<()> = &PCI_IDS;
-    type Settings = offer::Choices;
+    type Settings = port_config::PortSettings;
 
-    fn probe(function: Arc<Function>, choices: Self::Settings) -> Result<Self, ProbeError> {
+    fn probe(function: Arc<Function>, settings: Self::Settings) -> Result<Self, ProbeError> {
         let events = EventSink::new().step("set up events")?;
         let hca = hca::Hca::start(&function, &events)?;
-        let offer = offer::Offer::new(hca, events, choices)?;
-        let files = offer.files().and_then(|files| function.show(files));
+        let port_config = port_config::PortConfig::new(hca, events, settings)?;
+        let files = port_config.files().and_then(|files| function.show(files));
         Ok(Self {
             _files: files.step("add the ports' files")?,
-            offer,
+            port_config,
         })
     }
 
     fn settings(&self) -> Self::Settings {
-        self.offer.choices()
+        self.port_config.settings()
     }
 
     fn restarts() -> bool {
@@ -121,7 +121,7 @@ impl pci::Driver for Card {
 
 impl pci::Recover for Card {
     fn on_pci_error(&self) {
-        self.offer
+        self.port_config
             .hca
             .commands
             .abandon(fmt!("there has been a PCI error"));

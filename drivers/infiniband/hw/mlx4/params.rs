@@ -32,7 +32,9 @@ pub(crate) fn check() -> Result {
     within("msi_x", msi_x.value(), 0..=i32::MAX)?;
     within("log_mtts_per_seg", log_mtts_per_seg.value(), 0..=7)?;
     within("log_num_mgm_entry_size", log_group_size(), 7..=12)?;
-    (port_type_array.value().into_iter())
+    port_type_array
+        .value()
+        .into_iter()
         .try_for_each(|code| within("port_type_array", code, 0..=3))
 }
 

@@ -7,7 +7,6 @@ use crate::{
     firmware::Firmware,
     params,
 };
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ib_mellanox::{
     command::{Command, Commands, Request},
     commands, layout,
@@ -16,7 +15,10 @@ use ib_mellanox::{
     management::Agent,
 };
 use ib_wire::{Mtu, PortNum, ServiceLevel};
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 const INFINIBAND: u8 = 1 << 0;
 const ETHERNET: u8 = 1 << 1;
@@ -49,11 +51,11 @@ layout! {
 }
 
 commands! {
-    struct Query { port: u8 } = (0x043, "QUERY_PORT") -> Info,
+    struct QueryPort { port: u8 } = (0x043, "QUERY_PORT") -> Info,
         |this| Request::NONE.in_modifier(this.port.into());
-    struct Set { port: u8, settings: Settings } = (0x00c, "SET_PORT") -> (),
+    struct SetPort { port: u8, settings: Settings } = (0x00c, "SET_PORT") -> (),
         |this| Request::mailbox(&this.settings).in_modifier(this.port.into());
-    struct Open { port: u8, limits: Option<OldLimits> } = (0x009, "INIT_PORT") -> (),
+    struct InitPort { port: u8, limits: Option<OldLimits> } = (0x009, "INIT_PORT") -> (),
         |this| match &this.limits {
             Some(limits) => Request::mailbox(limits),
             None => Request::NONE,
@@ -61,8 +63,13 @@ commands! {
 }
 
 /// Each port's map from service levels to virtual lanes, which QP1's headers need. Any context.
-#[derive(Default)]
-pub(crate) struct Sl2Vl([AtomicU64; MAX_PORTS]);
+pub(crate) struct Sl2Vl([Atomic<u64>; MAX_PORTS]);
+
+impl Default for Sl2Vl {
+    fn default() -> Self {
+        Self([const { Atomic::new(0) }; MAX_PORTS])
+    }
+}
 
 impl Sl2Vl {
     /// Takes a map in the form of [`Agent::sl2vl`].
@@ -136,12 +143,13 @@ impl Ports {
             codes => codes,
         };
         for (port, code) in (1..=caps.ports()).zip(codes) {
-            let info = match has_old_commands {
-                true => Info {
+            let info = if has_old_commands {
+                Info {
                     link_types: INFINIBAND,
                     log_gids_and_pkeys: (caps.log_gids << 4) | (caps.log_pkeys & 0xf),
-                },
-                false => commands.execute(&Query { port })?,
+                }
+            } else {
+                commands.execute(&QueryPort { port })?
             };
             let port = Port {
                 number: PortNum::new(port).ok_or(EINVAL)?,
@@ -187,29 +195,34 @@ impl Port {
     /// Sets a closed port up for InfiniBand with up to `mtu`. The lanes share the port's buffer,
     /// so some chips take the largest only with fewer of them.
     pub(crate) fn configure(&self, commands: &Commands, mtu: Mtu) -> Result {
-        let mut command = Set {
+        let mut command = SetPort {
             port: self.number.get(),
             settings: Settings::ZERO,
         };
         // The port works without the capabilities that it came with, and the failure is logged.
         command.settings.capabilities = self.agent(commands).capabilities().unwrap_or(0);
-        let (mtu, mut lanes) = (u32::from(mtu.code()), 8);
+        let mtu = u32::from(mtu.code());
+        let mut lanes = 8;
         loop {
             command.settings.changes = CHANGE_MTU | CHANGE_LANES | (mtu << 12) | (lanes << 4);
             match commands.attempt(&command) {
                 Err(failure) if lanes > 1 && Error::from(failure) == ENOMEM => lanes /= 2,
-                outcome => return outcome.map_err(|failure| commands.report(Set::NAME, failure)),
+                outcome => {
+                    return outcome.map_err(|failure| commands.report(SetPort::NAME, failure))
+                }
             }
         }
     }
 
     pub(crate) fn set_capabilities(&self, commands: &Commands, mask: u32) -> Result {
-        let (port, mut settings) = (self.number.get(), Settings::ZERO);
-        match self.has_old_commands {
-            true => settings.old_capabilities = mask,
-            false => settings.capabilities = mask,
+        let port = self.number.get();
+        let mut settings = Settings::ZERO;
+        if self.has_old_commands {
+            settings.old_capabilities = mask;
+        } else {
+            settings.capabilities = mask;
         }
-        commands.execute(&Set { port, settings })
+        commands.execute(&SetPort { port, settings })
     }
 
     /// Lets the link come up.
@@ -222,6 +235,6 @@ impl Port {
             pkeys: self.pkeys,
         });
         let port = self.number.get();
-        commands.execute(&Open { port, limits })
+        commands.execute(&InitPort { port, limits })
     }
 }

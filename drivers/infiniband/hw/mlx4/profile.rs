@@ -21,8 +21,8 @@ pub(crate) const LOG_RDMA_PER_QP: u32 = 4;
 /// A context names an XRC domain with 16 bits.
 pub(crate) const XRC_DOMAINS: u32 = 1 << 16;
 
-/// The card keeps a control MPT for each queue, in one section of this size for each kind.
-const CONTROL_SECTION: u32 = 1 << 24;
+/// The card keeps a control MPT (cMPT) for each queue, in one section of this size for each kind.
+const CMPT_SECTION: u32 = 1 << 24;
 
 /// The sections of the control MPT table.
 #[derive(Clone, Copy)]
@@ -34,11 +34,14 @@ pub(crate) enum Queue {
 }
 
 pub(crate) struct Profile {
-    pub(crate) control: Extent,
+    pub(crate) cmpt: Extent,
     pub(crate) qp: Extent,
-    pub(crate) rdma: Extent,
-    pub(crate) alternate: Extent,
-    pub(crate) auxiliary: Extent,
+    /// The RDMA reads and atomic operations that each QP is answering.
+    pub(crate) rdmarc: Extent,
+    /// Each QP's alternate path.
+    pub(crate) altc: Extent,
+    /// Each QP's auxiliary context.
+    pub(crate) auxc: Extent,
     pub(crate) srq: Extent,
     pub(crate) cq: Extent,
     pub(crate) eq: Extent,
@@ -58,11 +61,11 @@ impl Profile {
             .next_power_of_two();
         let table = |entry_size: u16, entries| Extent::new(entry_size, entries);
         let mut this = Self {
-            control: table(caps.own.control_mpt_entry_size, 4 * CONTROL_SECTION),
+            cmpt: table(caps.own.cmpt_entry_size, 4 * CMPT_SECTION),
             qp: table(caps.qp_entry_size, QPS),
-            rdma: table(caps.own.rdma_entry_size, QPS),
-            alternate: table(caps.own.alternate_entry_size, QPS),
-            auxiliary: table(caps.own.auxiliary_entry_size, QPS),
+            rdmarc: table(caps.own.rdmarc_entry_size, QPS),
+            altc: table(caps.own.altc_entry_size, QPS),
+            auxc: table(caps.own.auxc_entry_size, QPS),
             srq: table(caps.srq_entry_size, SRQS),
             cq: table(caps.cq_entry_size, CQS),
             eq: table(caps.eq_entry_size, caps.physical_eqs().next_power_of_two()),
@@ -71,14 +74,14 @@ impl Profile {
             multicast: table(1 << params::log_group_size(), GROUPS),
             bytes: 0,
         };
-        this.rdma.entry_size <<= LOG_RDMA_PER_QP;
+        this.rdmarc.entry_size <<= LOG_RDMA_PER_QP;
 
         let mut tables = [
-            &mut this.control,
+            &mut this.cmpt,
             &mut this.qp,
-            &mut this.rdma,
-            &mut this.alternate,
-            &mut this.auxiliary,
+            &mut this.rdmarc,
+            &mut this.altc,
+            &mut this.auxc,
             &mut this.srq,
             &mut this.cq,
             &mut this.eq,
@@ -91,7 +94,7 @@ impl Profile {
     }
 
     /// The control MPTs of one kind of queue.
-    pub(crate) fn control_of(&self, kind: Queue) -> Extent {
+    pub(crate) fn cmpt_of(&self, kind: Queue) -> Extent {
         let contexts = match kind {
             Queue::Qp => self.qp,
             Queue::Srq => self.srq,
@@ -99,8 +102,8 @@ impl Profile {
             Queue::Eq => self.eq,
         };
         Extent {
-            base: self.control.base + self.control.offset_of(kind as u32 * CONTROL_SECTION),
-            entry_size: self.control.entry_size,
+            base: self.cmpt.base + self.cmpt.offset_of(kind as u32 * CMPT_SECTION),
+            entry_size: self.cmpt.entry_size,
             entries: contexts.entries,
         }
     }

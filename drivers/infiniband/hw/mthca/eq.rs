@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The card's three EQs: for completions, for faults and ports, and for commands.
+//! The card's three EQs: for completions, for asynchronous events, and for commands.
 
 use crate::{mode::Mode, mr::Regions, params, profile};
 use ib_mellanox::{
     eq::{
-        entries_for, Dispatcher, Eq, Eqe, OwnEvents, COMMAND_EVENTS, FAULT_AND_PORT_EVENTS,
-        SRQ_EVENTS,
+        entries_for, Dispatcher, Eq, Eqe, FamilyEvents, ASYNC_EVENTS, COMMAND_EVENTS, SRQ_EVENTS,
     },
     firmware::Info,
     flag,
-    interrupts::{Intx, Wiring},
+    interrupts::{EqSetup, Intx},
     layout,
     layout::Layout,
     objects::region::{READABLE, WRITABLE},
@@ -24,16 +23,16 @@ use ring::EventRing;
 
 /// The indices of two of them.
 pub(crate) const FOR_COMPLETIONS: usize = 0;
-pub(crate) const FOR_FAULTS: usize = 1;
+pub(crate) const ASYNC_EQ: usize = 1;
 
-const CARD_FAILED: u8 = 0x08;
-const MEMORY_ERROR: u8 = 0x0e;
-const OWN_EVENTS: u64 = (1 << CARD_FAILED) | (1 << MEMORY_ERROR);
+const LOCAL_CATAS_ERROR: u8 = 0x08;
+const ECC_DETECT: u8 = 0x0e;
+const OWN_EVENTS: u64 = (1 << LOCAL_CATAS_ERROR) | (1 << ECC_DETECT);
 
 /// Each one's name, and kinds of event.
 const PLAN: [(&str, u64); 3] = [
     ("comp", 0),
-    ("async", FAULT_AND_PORT_EVENTS | OWN_EVENTS),
+    ("async", ASYNC_EVENTS | OWN_EVENTS),
     ("cmd", COMMAND_EVENTS),
 ];
 
@@ -60,16 +59,16 @@ layout! {
 }
 
 /// The events that only InfiniHost has.
-pub(crate) struct Faults;
+pub(crate) struct InfiniHostEvents;
 
-impl OwnEvents for Faults {
+impl FamilyEvents for InfiniHostEvents {
     fn dispatch(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
         match eqe.kind.get() {
-            CARD_FAILED => {
+            LOCAL_CATAS_ERROR => {
                 dispatcher.warn(fmt!("the card has failed"));
                 dispatcher.commands.on_failure();
             }
-            MEMORY_ERROR => dispatcher.warn(fmt!("the card has found an error in its memory")),
+            ECC_DETECT => dispatcher.warn(fmt!("the card has found an error in its memory")),
             _ => return false,
         }
         true
@@ -85,7 +84,7 @@ pub(crate) struct Eqs<'a> {
     pub(crate) pin: u8,
 }
 
-impl Wiring for Eqs<'_> {
+impl EqSetup for Eqs<'_> {
     type Ring = EventRing;
 
     const MIN_EQS: u32 = PLAN.len() as u32;
@@ -109,13 +108,16 @@ impl Wiring for Eqs<'_> {
         };
         let shape = Shape::new(entries, size_of::<Eqe>());
         let memory = QueueMemory::new(self.dispatcher.commands.function(), shape.end())?;
-        let region = (self.regions).of_queue(self.pd, &memory, READABLE | WRITABLE)?;
+        let region = self
+            .regions
+            .of_queue(self.pd, &memory, READABLE | WRITABLE)?;
         let mut context = EqContext {
             flags: OWNED_BY_CARD | IN_REGION | ARMED,
             log_entries_and_uar: shape.entries.trailing_zeros() << 24,
-            interrupt: match uses_msix {
-                true => FIRST_VECTOR + index as u8,
-                false => self.pin,
+            interrupt: if uses_msix {
+                FIRST_VECTOR + index as u8
+            } else {
+                self.pin
             },
             key: region.key,
             ..EqContext::ZERO
@@ -125,8 +127,8 @@ impl Wiring for Eqs<'_> {
         Eq::new(&self.dispatcher, number, ring, region, &context)
     }
 
-    fn kinds(&self, index: u32) -> u64 {
-        let takes_srq_events = index as usize == FOR_FAULTS && self.mode.basics().limits.has_srqs();
+    fn event_mask(&self, index: u32) -> u64 {
+        let takes_srq_events = index as usize == ASYNC_EQ && self.mode.basics().limits.has_srqs();
         PLAN[index as usize].1 | flag(takes_srq_events, SRQ_EVENTS)
     }
 

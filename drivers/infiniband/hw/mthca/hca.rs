@@ -5,13 +5,12 @@
 use crate::{
     ah,
     chip::Chip,
-    eq::{ring::EventRing, Eqs, Faults, FOR_FAULTS},
+    eq::{ring::EventRing, Eqs, InfiniHostEvents, ASYNC_EQ},
     mode::{Mode, Throttle},
     mr::Regions,
     params, profile,
     qp::directory::Directory,
 };
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use ib_core::{device::EventSink, verbs::AhAttr};
 use ib_mellanox::{
     adapter::Adapter,
@@ -26,12 +25,20 @@ use ib_mellanox::{
     Family,
 };
 use ib_wire::PortNum;
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 use kernel_ext::pci::{Function, ProbeError, Step};
 
 /// The size of BAR 0.
 pub(crate) const REGISTERS_LEN: u64 = 1 << 20;
 
+#[doc(alias = "mthca_dev")]
 pub(crate) struct Hca {
     _watchdog: Watchdog,
     pub(crate) multicast: Multicast,
@@ -52,7 +59,7 @@ pub(crate) struct Hca {
     pub(crate) adapter: Adapter,
     pub(crate) directory: Directory,
     /// Each port's Mb/s when it was last queried, which the core does at each of its events.
-    port_rates: [AtomicU32; MAX_PORTS],
+    port_rates: [Atomic<u32>; MAX_PORTS],
 }
 
 impl Hca {
@@ -74,7 +81,8 @@ impl Hca {
         let mode = chip.start(&commands)?;
         let adapter = Adapter::query(&commands).step("identify the board")?;
 
-        let (limits, tables) = (&mode.basics().limits, &mode.basics().profile);
+        let limits = &mode.basics().limits;
+        let tables = &mode.basics().profile;
         let cq_numbers =
             Ids::new(limits.reserved_cqs()..tables.cq.entries).step("number the CQs")?;
         let regions = Regions::new(&commands, &mode).step("number the regions")?;
@@ -84,7 +92,7 @@ impl Hca {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 events: events.clone(),
-                own: Arc::new(Faults, GFP_KERNEL).step("set up events")?,
+                family_events: Arc::new(InfiniHostEvents, GFP_KERNEL).step("set up events")?,
             },
             mode: &*mode,
             regions: &regions,
@@ -97,7 +105,8 @@ impl Hca {
             Numbers::new(&commands, first_qp, tables.qp.entries).step("set up QP0 and QP1")?;
 
         // A card without SRQs has no table for them, and the core asks it for none.
-        let (first_srq, srq_count) = (limits.reserved_srqs(), tables.srq.entries);
+        let first_srq = limits.reserved_srqs();
+        let srq_count = tables.srq.entries;
         let this = Self {
             _watchdog: Watchdog::start(&commands, &mode.basics().firmware)
                 .step("start the watchdog")?,
@@ -110,7 +119,7 @@ impl Hca {
             )
             .step("number the doorbell pages")?,
             directory: Directory::new().step("set up the table of QPs")?,
-            port_rates: Default::default(),
+            port_rates: [const { Atomic::new(0) }; MAX_PORTS],
             qp_numbers,
             pd_numbers,
             interrupts,
@@ -126,7 +135,7 @@ impl Hca {
 
     /// The EQ that takes the events of objects.
     pub(crate) fn async_eq(&self) -> u32 {
-        self.interrupts.eqs()[FOR_FAULTS].number()
+        self.interrupts.eqs()[ASYNC_EQ].number()
     }
 
     pub(crate) fn note_rate(&self, port: PortNum, mbps: u32) {

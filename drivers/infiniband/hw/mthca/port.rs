@@ -25,9 +25,9 @@ layout! {
 }
 
 commands! {
-    struct Open { port: PortNum, limits: PortLimits } = (0x009, "INIT_IB") -> (),
+    struct InitIb { port: PortNum, limits: PortLimits } = (0x009, "INIT_IB") -> (),
         |this| Request::mailbox(&this.limits).in_modifier(this.port.get().into());
-    struct Set { port: PortNum, settings: Settings } = (0x00c, "SET_IB") -> (),
+    struct SetIb { port: PortNum, settings: Settings } = (0x00c, "SET_IB") -> (),
         |this| Request::mailbox(&this.settings).in_modifier(this.port.get().into());
 }
 
@@ -39,10 +39,10 @@ pub(crate) fn open(commands: &Commands, limits: &Limits, port: PortNum) -> Resul
         gids: limits.gids(),
         pkeys: limits.pkeys(),
     };
-    commands.execute(&Open { port, limits })
+    commands.execute(&InitIb { port, limits })
 }
 
 pub(crate) fn set_capabilities(commands: &Commands, port: PortNum, capabilities: u32) -> Result {
     let settings = Settings { capabilities };
-    commands.execute(&Set { port, settings })
+    commands.execute(&SetIb { port, settings })
 }

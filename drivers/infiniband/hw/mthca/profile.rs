@@ -20,10 +20,10 @@ pub(crate) const VECTOR_SIZE: usize = 32;
 /// Eight addresses: the smallest segment of the MTT that a card in Tavor mode can be told of.
 const MIN_TAVOR_SEGMENT_SIZE: u32 = 64;
 /// What the card keeps of an RDMA read that it is answering.
-const READ_SIZE: u32 = 32;
-const GROUP_SIZE: u32 = 0x100;
+const RDB_ENTRY_SIZE: u32 = 32;
+const MGM_ENTRY_SIZE: u32 = 0x100;
 /// The doorbell records that go with one page of doorbells.
-const RECORDS_SIZE: u32 = 1 << 18;
+const UARC_SIZE: u32 = 1 << 18;
 
 const CHECK_ADDRESS_PORT: u32 = 1 << 0;
 const BIG_ENDIAN_HOST: u32 = 1 << 1;
@@ -45,8 +45,8 @@ layout! {
         0x040 => ee_table: u64,
         0x048 => srq_table: u64,
         0x050 => cq_table: u64,
-        0x060 => qp_extension_base: u64,
-        0x070 => ee_extension_base: u64,
+        0x060 => eqpc_base: u64,
+        0x070 => eeec_base: u64,
         0x080 => eq_table: u64,
         0x090 => rdma_base: u64,
         0x0c0 => multicast_base: u64,
@@ -69,11 +69,14 @@ layout! {
 #[derive(Default)]
 pub(crate) struct Profile {
     pub(crate) qp: Extent,
-    pub(crate) qp_extension: Extent,
+    /// Each QP's extended context.
+    pub(crate) eqpc: Extent,
+    /// The RDMA reads that each QP is answering.
+    #[doc(alias = "rdb")]
     pub(crate) rdma: Extent,
     /// For reliable datagrams, which nothing uses.
     ee: Extent,
-    ee_extension: Extent,
+    eeec: Extent,
     pub(crate) srq: Extent,
     pub(crate) cq: Extent,
     pub(crate) eq: Extent,
@@ -82,7 +85,11 @@ pub(crate) struct Profile {
     pub(crate) multicast: Extent,
     /// The firmware's own notes on each page of doorbells.
     scratch: Extent,
+    /// Address vectors, in Tavor mode.
+    #[doc(alias = "udav")]
     pub(crate) vectors: Extent,
+    /// Doorbell records, in mem-free mode.
+    #[doc(alias = "uarc")]
     pub(crate) records: Extent,
     /// The size of them all.
     pub(crate) bytes: u64,
@@ -104,9 +111,10 @@ impl Profile {
 
     /// For mem-free mode, in which even an unused table has a page. It fails as [`pack`] does.
     pub(crate) fn in_host(limits: &Limits, own: &OwnLimits) -> Result<Self> {
-        let (mut this, unused) = (Self::common(limits, own), Extent::new(1u32, 1));
-        this.records = Extent::new(RECORDS_SIZE, this.scratch.entries);
-        (this.ee, this.ee_extension) = (unused, unused);
+        let mut this = Self::common(limits, own);
+        let unused = Extent::new(1u32, 1);
+        this.records = Extent::new(UARC_SIZE, this.scratch.entries);
+        (this.ee, this.eeec) = (unused, unused);
         if this.srq.entries == 0 {
             this.srq = unused;
         }
@@ -119,14 +127,14 @@ impl Profile {
         let reads = params::rdb_per_qp.value().unsigned_abs();
         Self {
             qp: table(limits.qp_entry_size, &params::num_qp),
-            qp_extension: table(own.qp_extension_size, &params::num_qp),
-            rdma: table(reads * READ_SIZE, &params::num_qp),
+            eqpc: table(own.qp_extension_size, &params::num_qp),
+            rdma: table(reads * RDB_ENTRY_SIZE, &params::num_qp),
             srq: Extent::new(limits.srq_entry_size, srqs),
             cq: table(limits.cq_entry_size, &params::num_cq),
             eq: Extent::new(limits.eq_entry_size, EQS),
             mpt: table(limits.mpt_entry_size, &params::num_mpt),
             mtt: table(8u32 << params::log_mtts_per_seg.value(), &params::num_mtt),
-            multicast: table(GROUP_SIZE, &params::num_mcg),
+            multicast: table(MGM_ENTRY_SIZE, &params::num_mcg),
             scratch: Extent::new(own.scratch_size.max(1), uars),
             ..Self::default()
         }
@@ -134,16 +142,16 @@ impl Profile {
 
     /// How many RDMA reads a QP answers at a time.
     pub(crate) fn reads_per_qp(&self) -> u8 {
-        (self.rdma.entry_size / READ_SIZE) as u8
+        (self.rdma.entry_size / RDB_ENTRY_SIZE) as u8
     }
 
     pub(crate) fn tables(&mut self) -> [&mut Extent; 14] {
         [
             &mut self.qp,
-            &mut self.qp_extension,
+            &mut self.eqpc,
             &mut self.rdma,
             &mut self.ee,
-            &mut self.ee_extension,
+            &mut self.eeec,
             &mut self.srq,
             &mut self.cq,
             &mut self.eq,
@@ -179,8 +187,8 @@ impl Setup {
             ee_table: profile.ee.base_and_size(),
             srq_table: profile.srq.base_and_size(),
             cq_table: profile.cq.base_and_size(),
-            qp_extension_base: profile.qp_extension.base,
-            ee_extension_base: profile.ee_extension.base,
+            eqpc_base: profile.eqpc.base,
+            eeec_base: profile.eeec.base,
             eq_table: profile.eq.base_and_size(),
             rdma_base: profile.rdma.base,
             multicast_base: profile.multicast.base,

@@ -101,6 +101,7 @@ impl Commands {
     }
 
     /// Runs a command, and logs a failure.
+    #[doc(alias("mlx4_cmd_box", "mthca_cmd_box"))]
     pub fn execute<C: Command>(&self, command: &C) -> Result<C::Reply> {
         self.attempt(command)
             .map_err(|failure| self.report(C::NAME, failure))

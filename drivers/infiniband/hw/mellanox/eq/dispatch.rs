@@ -10,10 +10,10 @@ use kernel::{fmt::Arguments, prelude::*, sync::Arc};
 use kernel_ext::print::may_log;
 
 const CQ_ERROR: u8 = 0x04;
-const PORT_STATE: u8 = 0x09;
+const PORT_CHANGE: u8 = 0x09;
 const COMMAND: u8 = 0x0a;
-const SRQ_FATAL: u8 = 0x12;
-const LAST_RECEIVE: u8 = 0x13;
+const SRQ_CATAS_ERROR: u8 = 0x12;
+const LAST_WQE_REACHED: u8 = 0x13;
 const SRQ_LIMIT: u8 = 0x14;
 
 const PORT_DOWN: u8 = 1;
@@ -22,9 +22,10 @@ const PORT_DOWN: u8 = 1;
 pub const COMMAND_EVENTS: u64 = 1 << COMMAND;
 
 /// The bits for the other events that every card has: of QPs, CQs and ports.
-pub const FAULT_AND_PORT_EVENTS: u64 = {
-    let (mut bits, mut kind) = ((1 << CQ_ERROR) | (1 << PORT_STATE), 0);
-    while kind < LAST_RECEIVE {
+pub const ASYNC_EVENTS: u64 = {
+    let mut bits = (1 << CQ_ERROR) | (1 << PORT_CHANGE);
+    let mut kind = 0;
+    while kind < LAST_WQE_REACHED {
         bits |= (qp_event(kind).is_some() as u64) << kind;
         kind += 1;
     }
@@ -32,7 +33,7 @@ pub const FAULT_AND_PORT_EVENTS: u64 = {
 };
 
 /// The bits for those of a card that has SRQs.
-pub const SRQ_EVENTS: u64 = (1 << SRQ_FATAL) | (1 << LAST_RECEIVE) | (1 << SRQ_LIMIT);
+pub const SRQ_EVENTS: u64 = (1 << SRQ_CATAS_ERROR) | (1 << LAST_WQE_REACHED) | (1 << SRQ_LIMIT);
 
 const fn qp_event(kind: u8) -> Option<ObjectEvent> {
     Some(match kind {
@@ -43,13 +44,13 @@ const fn qp_event(kind: u8) -> Option<ObjectEvent> {
         0x07 => ObjectEvent::MigrationFailed,
         0x10 => ObjectEvent::InvalidRequest,
         0x11 => ObjectEvent::AccessViolation,
-        LAST_RECEIVE => ObjectEvent::LastReceive,
+        LAST_WQE_REACHED => ObjectEvent::LastReceive,
         _ => return None,
     })
 }
 
 /// The events that only one family has.
-pub trait OwnEvents: Send + Sync {
+pub trait FamilyEvents: Send + Sync {
     /// Handles `eqe`, or returns false if it is none of them. Hard interrupt context.
     fn dispatch(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool;
 }
@@ -62,20 +63,24 @@ pub struct Dispatcher {
     /// Where the core listens.
     pub events: EventSink,
     /// What takes the events that this does not know.
-    pub own: Arc<dyn OwnEvents>,
+    pub family_events: Arc<dyn FamilyEvents>,
 }
 
 impl Dispatcher {
     #[cold]
     pub(super) fn dispatch(&self, eqe: &Eqe) {
-        let (kind, subtype, object) = (eqe.kind.get(), eqe.subtype.get(), eqe.object());
+        let kind = eqe.kind.get();
+        let subtype = eqe.subtype.get();
+        let object = eqe.object();
         let detail = eqe.data[2].get();
         if let Some(event) = qp_event(kind) {
             return self.report(Subject::Qp(Qpn::from_low_bits(object)), event);
         }
         match kind {
-            COMMAND => (self.commands).on_event(object as u16, Status(detail as u8), eqe.long(3)),
-            PORT_STATE => {
+            COMMAND => self
+                .commands
+                .on_event(object as u16, Status(detail as u8), eqe.long(3)),
+            PORT_CHANGE => {
                 let event = match subtype {
                     PORT_DOWN => PortEvent::Down,
                     _ => PortEvent::Active,
@@ -85,9 +90,9 @@ impl Dispatcher {
                 }
             }
             CQ_ERROR => self.report(Subject::Cq(object), ObjectEvent::Failed),
-            SRQ_FATAL => self.report(Subject::Srq(object), ObjectEvent::Failed),
+            SRQ_CATAS_ERROR => self.report(Subject::Srq(object), ObjectEvent::Failed),
             SRQ_LIMIT => self.report(Subject::Srq(object), ObjectEvent::BelowLimit),
-            _ if self.own.dispatch(self, eqe) => {}
+            _ if self.family_events.dispatch(self, eqe) => {}
             _ => self.warn(fmt!("unexpected event {kind:#04x}, subtype {subtype:#04x}")),
         }
     }

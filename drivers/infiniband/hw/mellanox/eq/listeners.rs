@@ -52,7 +52,9 @@ impl Listeners {
     pub(super) fn remove(&mut self, cq: u32) -> Option<Node> {
         self.room += 1;
         self.recent = None;
-        (self.idle.remove_node(&cq)).or_else(|| self.deferred.remove_node(&cq))
+        self.idle
+            .remove_node(&cq)
+            .or_else(|| self.deferred.remove_node(&cq))
     }
 
     /// Takes an event of `cq`, which is the `nth` of its interrupt.

@@ -8,7 +8,7 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 /// Where a table lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
-    /// Its address.
+    /// The table's address.
     pub base: u64,
     /// The size of an entry in bytes.
     pub entry_size: u32,
@@ -31,12 +31,12 @@ impl Extent {
         self.entries.checked_ilog2().unwrap_or(0) as u8
     }
 
-    /// Its address, with [`Self::log_entries`] in the low bits.
+    /// The table's address, with [`Self::log_entries`] in the low bits.
     pub fn base_and_size(&self) -> u64 {
         self.base | u64::from(self.log_entries())
     }
 
-    /// Its size in bytes, in whole pages.
+    /// The table's size in bytes, in whole pages.
     pub fn bytes(&self) -> u64 {
         self.offset_of(self.entries)
             .next_multiple_of(PAGE_SIZE as u64)

@@ -2,7 +2,7 @@
 
 //! Tables that get memory only where they are used.
 
-use super::{Extent, Map, Pieces, Unmap, CARD_PAGE, CHUNK};
+use super::{Extent, MapIcm, Pieces, UnmapIcm, CARD_PAGE, CHUNK};
 use crate::command::{Commands, Undo};
 use core::{mem, ops::Range};
 use kernel::{
@@ -56,7 +56,7 @@ impl Chunks {
 }
 
 struct Chunk {
-    _unmap: Undo<Unmap>,
+    _unmap: Undo<UnmapIcm>,
     pieces: Pieces,
     users: usize,
 }
@@ -156,9 +156,10 @@ impl Table {
         let (address, pages) = (self.extent.base + offset, (len / CARD_PAGE) as u32);
         let pieces = Pieces::allocate(&self.commands, len)?;
         // A chunk fits in one command, so a failure leaves nothing mapped.
-        pieces.map(&self.commands, Some(address), |mappings| Map { mappings })?;
+        let command = |mappings| MapIcm { mappings };
+        pieces.map(&self.commands, Some(address), command)?;
         let chunk = Chunk {
-            _unmap: Undo::new(&self.commands, Unmap { address, pages }),
+            _unmap: Undo::new(&self.commands, UnmapIcm { address, pages }),
             pieces,
             users: 1,
         };
@@ -200,7 +201,8 @@ pub struct Entries(KVec<Backing>);
 impl Tables {
     /// Creates them, with memory for good behind the first `reserved` entries of each.
     pub fn new(commands: &Arc<Commands>, extents: &[Extent], reserved: u32) -> Result<Self> {
-        let (mut tables, mut entries) = (KVec::new(), Entries::default());
+        let mut tables = KVec::new();
+        let mut entries = Entries::default();
         for &extent in extents {
             let table = Table::new(commands, extent)?;
             entries.0.push(table.back(0..reserved)?, GFP_KERNEL)?;

@@ -56,17 +56,17 @@ layout! {
 
 /// The names of a node.
 pub struct Node {
-    /// Its GUID.
+    /// The node's GUID.
     pub guid: Guid,
-    /// Its system's GUID.
+    /// The GUID of the system that the node is part of.
     pub system_image_guid: Guid,
-    /// Its maker's OUI.
+    /// The OUI of the node's maker.
     pub vendor_id: u32,
     /// The maker's number for the chip.
     pub part_id: u16,
     /// The chip's revision.
     pub revision: u32,
-    /// The description in its firmware.
+    /// The description in the firmware.
     pub description: NodeDescription,
 }
 
@@ -84,7 +84,7 @@ impl Agent<'_> {
         let mut command = MadIfc::local(self.port.get());
         let mut header = Header::new(Class::SM_LID_ROUTED, CLASS_VERSION, Method::GET, attribute);
         header.modifier.set(modifier);
-        command.delivery.mad = header.to_mad();
+        command.input.mad = header.to_mad();
         let reply = self.commands.execute(&command)?;
         let reply = Smp::of(&reply);
         Ok(reply.has_succeeded().then(|| T::decode(&reply.data)))

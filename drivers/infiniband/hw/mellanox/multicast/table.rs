@@ -23,7 +23,7 @@ const BLOCK_LOOPBACK: u32 = 1 << 30;
 
 layout! {
     /// What an entry has before its members. ConnectX counts those, and InfiniHost marks each.
-    struct Head[0x20] {
+    struct MgmHeader[0x20] {
         /// The index, from bit 6.
         0x00 => next: u32,
         0x04 => count: u32,
@@ -32,18 +32,18 @@ layout! {
 }
 
 commands! {
-    struct Hash { gid: Gid } = (0x027, "MGID_HASH") -> Immediate,
+    struct MgidHash { gid: Gid } = (0x027, "MGID_HASH") -> Immediate,
         |this| Request::mailbox(&this.gid.0);
 }
 
 /// It borrows its entry, which may be too large for the stack.
-struct Write<'a> {
+struct WriteMgm<'a> {
     index: u32,
     entry: Entry<'a>,
     family: Family,
 }
 
-impl Command for Write<'_> {
+impl Command for WriteMgm<'_> {
     const OPCODE: u16 = 0x026;
     const NAME: &'static str = "WRITE_MGM";
     type Reply = ();
@@ -53,25 +53,26 @@ impl Command for Write<'_> {
     }
 }
 
-impl Encode for Write<'_> {
+impl Encode for WriteMgm<'_> {
     fn encode(&self, bytes: &mut [u8]) {
         let Entry { gid, members, next } = self.entry;
         let (count, mark) = match self.family {
             Family::InfiniHost => (0, IS_MEMBER),
             Family::ConnectX => (members.len() as u32, 0),
         };
-        let (next, gid) = (next << 6, gid.0);
-        Head { next, count, gid }.encode(bytes);
+        let next = next << 6;
+        let gid = gid.0;
+        MgmHeader { next, count, gid }.encode(bytes);
         for (index, member) in members.iter().enumerate() {
             let raw = mark | member.qpn.get() | flag(member.blocks_loopback, BLOCK_LOOPBACK);
-            raw.encode_at(bytes, Head::LEN + index * u32::LEN);
+            raw.encode_at(bytes, MgmHeader::LEN + index * u32::LEN);
         }
     }
 }
 
 /// The most QPs in one group of `table`.
 pub fn max_members(table: Extent) -> usize {
-    (table.entry_size as usize - Head::LEN) / u32::LEN
+    (table.entry_size as usize - MgmHeader::LEN) / u32::LEN
 }
 
 struct Table {
@@ -85,12 +86,12 @@ impl Store for Table {
     }
 
     fn hash(&mut self, gid: Gid) -> Result<u32> {
-        Ok((self.commands.execute(&Hash { gid })?.0 as u16).into())
+        Ok((self.commands.execute(&MgidHash { gid })?.0 as u16).into())
     }
 
     fn write(&mut self, index: u32, entry: Entry<'_>) -> Result {
         let family = self.commands.family();
-        self.commands.execute(&Write {
+        self.commands.execute(&WriteMgm {
             index,
             entry,
             family,
@@ -102,6 +103,7 @@ impl Store for Table {
 ///
 /// Its lock is held across the commands of a change, and holds up nothing but other changes. No C
 /// driver has two under way, so nobody knows that firmware takes that.
+#[doc(alias("mlx4_mcg_table", "mthca_mcg_table"))]
 #[derive(Clone)]
 pub struct Multicast(Arc<Mutex<Groups<Table>>>);
 

@@ -78,12 +78,14 @@ mod suite {
 
     #[test]
     fn churn_neither_overlaps_nor_loses_blocks() -> Result {
-        let (mut buddy, mut used) = (Buddy::new(7)?, 0u128);
+        let mut buddy = Buddy::new(7)?;
+        let mut used = 0u128;
         let bits = |start: u32, order: u32| ((1u128 << (1 << order)) - 1) << start;
         let mut held = [None; 24];
         for step in 0..2000u32 {
             let random = step.wrapping_mul(0x9e37_79b9) >> 8;
-            let (slot, order) = (&mut held[random as usize % 24], (random >> 12) % 5);
+            let slot = &mut held[random as usize % 24];
+            let order = (random >> 12) % 5;
             if let Some((start, order)) = slot.take() {
                 buddy.release(start, order);
                 used &= !bits(start, order);

@@ -10,7 +10,7 @@ use ib_mellanox::{
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{dma::read_barrier, pci::Mmio};
 
-/// The card flips this bit of an entry's last byte on each lap, starting with it clear.
+/// The card flips this bit of an entry's last byte on each pass, starting with it clear.
 pub(crate) const OWNER: u8 = 0x80;
 
 /// The card knows a consumer's position only modulo this, plus one.

@@ -26,10 +26,10 @@ const CAPS: Caps = Caps {
         ..Limits::ZERO
     },
     own: Own {
-        rdma_entry_size: 32,
-        auxiliary_entry_size: 128,
-        alternate_entry_size: 64,
-        control_mpt_entry_size: 64,
+        rdmarc_entry_size: 32,
+        auxc_entry_size: 128,
+        altc_entry_size: 64,
+        cmpt_entry_size: 64,
         mtt_entry_size: 8,
         ..Own::ZERO
     },
@@ -98,11 +98,11 @@ mod suite {
     fn tables_are_aligned_and_apart() -> Result {
         let p = Profile::new(&CAPS, 0)?;
         let mut tables = [
-            p.control,
+            p.cmpt,
             p.qp,
-            p.rdma,
-            p.alternate,
-            p.auxiliary,
+            p.rdmarc,
+            p.altc,
+            p.auxc,
             p.srq,
             p.cq,
             p.eq,
@@ -118,7 +118,7 @@ mod suite {
             end += table.bytes();
         }
         assert_eq!(p.bytes, end);
-        assert_eq!(p.control_of(Queue::Cq).base, 0x8000_0000);
+        assert_eq!(p.cmpt_of(Queue::Cq).base, 0x8000_0000);
         Ok(())
     }
 

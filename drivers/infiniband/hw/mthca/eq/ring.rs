@@ -53,7 +53,8 @@ impl eq::EventRing for EventRing {
 
     #[inline]
     fn drain(&mut self, mut handle: impl FnMut(&Eqe)) -> bool {
-        let (start, entries) = (self.consumed, self.ring.entries());
+        let start = self.consumed;
+        let entries = self.ring.entries();
         // A card that never stops must not keep the CPU. Arming brings it back for the rest.
         for _ in 0..entries {
             let eqe = self.ring.first(self.consumed);

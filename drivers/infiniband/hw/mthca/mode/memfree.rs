@@ -2,7 +2,7 @@
 
 //! Mem-free mode: the card's firmware and tables lie in the host's memory.
 
-use super::{supported_rate, tavor::Disable, Basics, Key, Lease, Mode, Object, Throttle};
+use super::{supported_rate, tavor::SysDis, Basics, Key, Lease, Mode, Object, Throttle};
 use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
@@ -76,7 +76,7 @@ layout! {
 }
 
 commands! {
-    struct EnableMemory = (0xff8, "ENABLE_LAM") -> (), |_| Request::NONE.with_unread_reply();
+    struct EnableLam = (0xff8, "ENABLE_LAM") -> (), |_| Request::NONE.with_unread_reply();
 }
 
 /// The chips that have this mode.
@@ -103,7 +103,7 @@ pub(crate) struct MemFree {
     _initialised: Initialised,
     icm: Icm,
     _firmware: FirmwareArea,
-    _attached_memory: Option<Undo<Disable>>,
+    _attached_memory: Option<Undo<SysDis>>,
     variant: Variant,
     registers: Registers,
     basics: Basics,
@@ -111,11 +111,11 @@ pub(crate) struct MemFree {
 }
 
 /// Starts the memory of a board that has any. The driver makes no use of it.
-fn enable_attached_memory(commands: &Arc<Commands>) -> Result<Option<Undo<Disable>>> {
-    match commands.attempt(&EnableMemory) {
-        Ok(()) => Ok(Some(Undo::new(commands, Disable))),
+fn enable_attached_memory(commands: &Arc<Commands>) -> Result<Option<Undo<SysDis>>> {
+    match commands.attempt(&EnableLam) {
+        Ok(()) => Ok(Some(Undo::new(commands, SysDis))),
         Err(Failure::Refused(Status::NO_ATTACHED_MEMORY)) => Ok(None),
-        Err(failure) => Err(commands.report(EnableMemory::NAME, failure)),
+        Err(failure) => Err(commands.report(EnableLam::NAME, failure)),
     }
 }
 

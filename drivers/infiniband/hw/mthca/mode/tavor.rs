@@ -67,14 +67,14 @@ layout! {
 }
 
 commands! {
-    struct Enable = (0x001, "SYS_EN") -> (), |_| Request::NONE;
-    pub(super) struct Disable = (0x002, "SYS_DIS") -> (), |_| Request::NONE;
-    struct QueryMemory = (0x005, "QUERY_DDR") -> Memory, |_| Request::NONE;
+    struct SysEn = (0x001, "SYS_EN") -> (), |_| Request::NONE;
+    pub(super) struct SysDis = (0x002, "SYS_DIS") -> (), |_| Request::NONE;
+    struct QueryDdr = (0x005, "QUERY_DDR") -> Memory, |_| Request::NONE;
 }
 
 pub(crate) struct Tavor {
     _initialised: Initialised,
-    _disable: Undo<Disable>,
+    _disable: Undo<SysDis>,
     vectors: Vectors,
     mtt: Mtt,
     _firmware_mtts: Translation,
@@ -85,11 +85,11 @@ pub(crate) struct Tavor {
 impl Tavor {
     pub(crate) fn start(commands: &Arc<Commands>) -> Result<Self, ProbeError> {
         let function = commands.function();
-        let disable = Undo::after(commands, &Enable, Disable).step("start the firmware")?;
+        let disable = Undo::after(commands, &SysEn, SysDis).step("start the firmware")?;
         let (firmware, place) =
             Info::query::<FirmwarePlace>(commands).step("identify the firmware")?;
         let memory = commands
-            .execute(&QueryMemory)
+            .execute(&QueryDdr)
             .step("find the board's memory")?
             .start..place.start;
         let (limits, own) = Limits::query::<OwnLimits>(commands).step("read the card's limits")?;
@@ -165,8 +165,10 @@ impl Mode for Tavor {
     }
 
     fn key(&self, index: u32) -> Key {
-        let (stored, local) = (index, index);
-        Key { stored, local }
+        Key {
+            stored: index,
+            local: index,
+        }
     }
 
     fn throttle(&self, wanted: u32, port: u32) -> Throttle {

@@ -39,7 +39,7 @@ impl Icm {
         let reserved_mtts = (limits.reserved_mtts() * 8).div_ceil(profile.mtt.entry_size);
         let location = Location::Host(Table::new(commands, profile.mtt)?);
         let (mtt, firmware_mtts) = Mtt::new(location, reserved_mtts)?;
-        let qps = [profile.qp, profile.qp_extension, profile.rdma];
+        let qps = [profile.qp, profile.eqpc, profile.rdma];
         Ok(Self {
             qps: tables(&qps, limits.reserved_qps())?,
             cqs: tables(&[profile.cq], limits.reserved_cqs())?,

@@ -139,9 +139,13 @@ impl Records {
     fn claim(&self, end: End, tag: u32) -> Result<DbRecord> {
         let (index, id) = match end {
             End::Low => self.low.take_lowest().map(|id| (id.get(), id)),
-            End::High => (self.high.take_lowest()).map(|id| (self.count - 1 - id.get(), id)),
+            End::High => self
+                .high
+                .take_lowest()
+                .map(|id| (self.count - 1 - id.get(), id)),
         }?;
-        let (mut pages, number) = (self.pages.lock(), index as usize * RECORD_SIZE / PAGE_SIZE);
+        let mut pages = self.pages.lock();
+        let number = index as usize * RECORD_SIZE / PAGE_SIZE;
         let address = self.base + (number * PAGE_SIZE) as u64;
         let (page, owner) = match pages.get_mut(number).ok_or(EINVAL)? {
             Some(page) => page,

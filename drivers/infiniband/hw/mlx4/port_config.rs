@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which ports the core is offered, and the files through which an administrator changes that.
+//! Which ports the core gets, and the files through which an administrator changes that.
 
 use crate::{
     device,
@@ -24,14 +24,14 @@ use kernel_ext::{
 
 /// What has been written to a port's files.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Choice {
+pub(crate) struct PortSetting {
     port_type: Option<PortType>,
     mtu: Option<Mtu>,
 }
 
-pub(crate) type Choices = [Choice; MAX_PORTS];
+pub(crate) type PortSettings = [PortSetting; MAX_PORTS];
 
-impl Choice {
+impl PortSetting {
     fn port_type(self, port: &Port) -> PortType {
         self.port_type.unwrap_or(port.default_type)
     }
@@ -48,7 +48,7 @@ impl Choice {
 
 /// A card, as the device that its InfiniBand ports make up. Its lock comes before the core's.
 #[pin_data]
-pub(crate) struct Offer {
+pub(crate) struct PortConfig {
     #[pin]
     state: Mutex<State>,
     events: EventSink,
@@ -56,33 +56,33 @@ pub(crate) struct Offer {
 }
 
 struct State {
-    choices: Choices,
+    settings: PortSettings,
     /// `None` if no port is InfiniBand, or after a failed change.
     registration: Option<Registration>,
 }
 
 impl Unpin for State {}
 
-impl Offer {
+impl PortConfig {
     pub(crate) fn new(
         hca: Arc<Hca>,
         events: EventSink,
-        choices: Choices,
+        settings: PortSettings,
     ) -> Result<Arc<Self>, ProbeError> {
         let state = State {
-            registration: register(&hca, &events, &choices)?,
-            choices,
+            registration: register(&hca, &events, &settings)?,
+            settings,
         };
         let this = pin_init!(Self {
-            state <- new_mutex!(state, "mlx4::offer"),
+            state <- new_mutex!(state, "mlx4::port_config"),
             events,
             hca,
         });
         Arc::pin_init(this, GFP_KERNEL).step("keep the card's state")
     }
 
-    pub(crate) fn choices(&self) -> Choices {
-        self.state.lock().choices
+    pub(crate) fn settings(&self) -> PortSettings {
+        self.state.lock().settings
     }
 
     /// `mlx4_portN` and `mlx4_portN_mtu`.
@@ -99,19 +99,19 @@ impl Offer {
             let [reader, writer] = [self, self].map(Arc::clone);
             files.read_write(
                 fmt!("mlx4_port{number}_mtu"),
-                move |out| out.line(fmt!("{}", reader.choice(port.number).mtu().bytes())),
+                move |out| out.line(fmt!("{}", reader.setting(port.number).mtu().bytes())),
                 move |text| writer.store_mtu(&port, text.trim_ascii_end()),
             )?;
         }
         Ok(files)
     }
 
-    fn choice(&self, port: PortNum) -> Choice {
-        self.choices()[port.index()]
+    fn setting(&self, port: PortNum) -> PortSetting {
+        self.settings()[port.index()]
     }
 
     fn show_type(&self, port: &Port, out: &mut Output<'_>) -> Result {
-        out.raw_line(match self.choice(port.number).port_type(port) {
+        out.raw_line(match self.setting(port.number).port_type(port) {
             PortType::InfiniBand => b"ib",
             PortType::Ethernet => b"eth",
             PortType::Auto => b"auto (ib)",
@@ -128,32 +128,33 @@ impl Offer {
         let problem = match port_type {
             PortType::Ethernet => "this driver has no Ethernet ports",
             _ if !port.can_be(port_type) => "the firmware does not offer that type",
-            _ => return self.change(port, |choice| choice.port_type = Some(port_type)),
+            _ => return self.change(port, |setting| setting.port_type = Some(port_type)),
         };
-        let (card, number) = (self.hca.commands.device(), port.number.get());
+        let card = self.hca.commands.device();
+        let number = port.number.get();
         dev_err!(card, "cannot change port {number}: {problem}\n");
         Err(EOPNOTSUPP)
     }
 
     fn store_mtu(&self, port: &Port, text: &[u8]) -> Result {
-        self.choice(port.number)
+        self.setting(port.number)
             .infiniband_mtu(port)
             .ok_or(EINVAL)?;
         let bytes = u32::from_str(BStr::from_bytes(text)).map_err(|_| EINVAL)?;
         let mut mtus = (1..).map_while(Mtu::from_code);
         let mtu = mtus.find(|mtu| mtu.bytes() == bytes).ok_or(EINVAL)?;
-        self.change(port, |choice| choice.mtu = Some(mtu))
+        self.change(port, |setting| setting.mtu = Some(mtu))
     }
 
     /// A device's ports are fixed, so a change that matters takes a new device.
-    fn change(&self, port: &Port, edit: impl FnOnce(&mut Choice)) -> Result {
+    fn change(&self, port: &Port, edit: impl FnOnce(&mut PortSetting)) -> Result {
         let state = &mut *self.state.lock();
-        let choice = &mut state.choices[port.number.index()];
-        let before = choice.infiniband_mtu(port);
-        edit(choice);
-        if choice.infiniband_mtu(port) != before || state.registration.is_none() {
+        let setting = &mut state.settings[port.number.index()];
+        let before = setting.infiniband_mtu(port);
+        edit(setting);
+        if setting.infiniband_mtu(port) != before || state.registration.is_none() {
             state.registration = None;
-            state.registration = register(&self.hca, &self.events, &state.choices)
+            state.registration = register(&self.hca, &self.events, &state.settings)
                 .map_err(|error| error.report(self.hca.commands.device()))?;
         }
         Ok(())
@@ -164,11 +165,11 @@ impl Offer {
 fn register(
     hca: &Arc<Hca>,
     events: &EventSink,
-    choices: &Choices,
+    settings: &PortSettings,
 ) -> Result<Option<Registration>, ProbeError> {
     let mut numbers = KVec::new();
-    for (port, choice) in hca.ports.iter().zip(choices) {
-        let Some(mtu) = choice.infiniband_mtu(port) else {
+    for (port, setting) in hca.ports.iter().zip(settings) {
+        let Some(mtu) = setting.infiniband_mtu(port) else {
             dev_warn!(
                 hca.commands.device(),
                 "port {} is set to Ethernet, which this driver does not support\n",
@@ -176,9 +177,12 @@ fn register(
             );
             continue;
         };
-        (port.configure(&hca.commands, mtu)).step("configure the ports")?;
+        port.configure(&hca.commands, mtu)
+            .step("configure the ports")?;
         hca.sl2vl.read(port.agent(&hca.commands));
-        (numbers.push(port.number, GFP_KERNEL)).step("list the ports")?;
+        numbers
+            .push(port.number, GFP_KERNEL)
+            .step("list the ports")?;
     }
     let registration = (!numbers.is_empty()).then(|| device::register(hca, events, &numbers));
     registration.transpose().step("register the device")

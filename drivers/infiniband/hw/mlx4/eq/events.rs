@@ -8,7 +8,7 @@ use crate::{
 };
 use ib_core::device::{Event, PortEvent};
 use ib_mellanox::{
-    eq::{Dispatcher, Eqe, OwnEvents},
+    eq::{Dispatcher, Eqe, FamilyEvents},
     flag,
 };
 use ib_wire::PortNum;
@@ -37,20 +37,22 @@ const PORT_INFO_CHANGES: [PortEvent; 5] = [
     PortEvent::SmChange,
 ];
 
-pub(crate) struct Notices(pub(crate) Arc<Sl2Vl>);
+pub(crate) struct ConnectXEvents(pub(crate) Arc<Sl2Vl>);
 
-impl Notices {
+impl ConnectXEvents {
     /// A bit for each kind of them to ask the card for.
-    pub(super) fn kinds(caps: &Caps) -> u64 {
+    pub(super) fn event_mask(caps: &Caps) -> u64 {
         (1 << WARNING)
             | flag(caps.has(Feature::ManagementEvents), 1 << PORT_MANAGEMENT)
             | flag(caps.reports_cables(), 1 << RECOVERABLE_ERROR)
     }
 }
 
-impl OwnEvents for Notices {
+impl FamilyEvents for ConnectXEvents {
     fn dispatch(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
-        let (kind, subtype, first) = (eqe.kind.get(), eqe.subtype.get(), eqe.data[0].get());
+        let kind = eqe.kind.get();
+        let subtype = eqe.subtype.get();
+        let first = eqe.data[0].get();
         match (kind, subtype) {
             (WARNING, TOO_HOT) => {
                 dispatcher.warn(fmt!("the card is too hot: {} degrees", first >> 16));
@@ -68,7 +70,7 @@ impl OwnEvents for Notices {
     }
 }
 
-impl Notices {
+impl ConnectXEvents {
     fn on_port_change(&self, dispatcher: &Dispatcher, eqe: &Eqe) -> bool {
         let Some(port) = PortNum::new(eqe.data[0].get() as u8) else {
             return false;
