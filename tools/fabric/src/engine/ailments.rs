@@ -76,6 +76,7 @@ impl Ailments {
     pub fn on_reset(&mut self) {
         self.is_recovering |= self.has_refused || self.health != Health::Well;
         (self.has_refused, self.health) = (false, Health::Well);
+        self.holds_creations = false;
     }
 
     /// Whether an access to `bar` goes unseen. No driver can keep programs from their doorbells

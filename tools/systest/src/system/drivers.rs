@@ -59,6 +59,7 @@ fn connectx_upsets(stack: Stack) -> Result<()> {
     let steps: &[Test] = &[
         ("a mild PCI error", upsets::mild_error),
         ("a locked device", upsets::locked_device),
+        ("a death in a burst", commands::death_in_burst),
         ("mute MSI-X", upsets::mute_msix),
         ("no InfiniBand port", ports::all_ethernet),
     ];

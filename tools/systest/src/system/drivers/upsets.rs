@@ -19,7 +19,7 @@ const COMPLETION_TIMEOUT: u32 = 1 << 14;
 const MALFORMED_PACKET: u32 = 1 << 18;
 
 /// Runs `upset`, and waits until a new `ib0` carries traffic.
-fn survive(bed @ Bed { subject, .. }: Bed, upset: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn survive(bed @ Bed { subject, .. }: Bed, upset: impl FnOnce() -> Result<()>) -> Result<()> {
     let index = || subject.read_number("/sys/class/net/ib0/ifindex");
     let old = index()?;
     upset()?;
