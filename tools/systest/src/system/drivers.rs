@@ -100,16 +100,29 @@ fn c_name(node: Node) -> &'static str {
 
 /// Loads the card's driver anew, with `parameters`.
 fn reload(node: Node, parameters: &str) -> Result<()> {
+    unload(node)?;
+    load(node, parameters)
+}
+
+/// The first and the last module of the card's driver.
+fn modules(node: Node) -> (&'static str, &'static str) {
     let family = node.card.family;
-    let (first, top) = match node.stack {
+    match node.stack {
         Stack::C => (c_name(node), family.c_module),
         _ => (family.rust_module, family.rust_module),
-    };
-    node.sh(&format!(
-        "rmmod {top}; test ! -e /sys/module/{first} || rmmod {first}
-        modprobe {first} {parameters}; modprobe {top}"
-    ))
-    .map(drop)
+    }
+}
+
+fn unload(node: Node) -> Result<()> {
+    let (first, top) = modules(node);
+    let script = format!("rmmod {top}; test ! -e /sys/module/{first} || rmmod {first}");
+    node.sh(&script).map(drop)
+}
+
+fn load(node: Node, parameters: &str) -> Result<()> {
+    let (first, top) = modules(node);
+    let script = format!("modprobe {first} {parameters}; modprobe {top}");
+    node.sh(&script).map(drop)
 }
 
 /// Waits for the subject's new `ib0`, and until it carries traffic.

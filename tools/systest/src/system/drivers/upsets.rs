@@ -8,7 +8,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use ironband_harness::{Node, PATIENCE, Process, Stack, wait_for};
 
-use super::{reload, resume_traffic};
+use super::{load, resume_traffic, unload};
 use crate::{
     check,
     system::{Bed, guest},
@@ -67,8 +67,9 @@ fn pci_error(bed @ Bed { lab, subject, .. }: Bed, error: u32, severity: &str) ->
 
 /// The driver tries INTx next.
 pub fn mute_msix(bed @ Bed { subject, .. }: Bed) -> Result<()> {
+    unload(subject)?;
     subject.fault("mute-msix")?;
-    reload(subject, "")?;
+    load(subject, "")?;
     resume_traffic(bed)?;
     ensure!(subject.stats()?.intx_interrupts > 0, "INTx is not in use");
     subject.fault("clear")
