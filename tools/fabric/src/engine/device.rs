@@ -128,6 +128,11 @@ impl Device {
         self.host.interrupts.reset();
     }
 
+    fn check_decoding(&self, bar: u32, offset: u64) -> Checked {
+        let decoding = self.host.config.check_decoding(self.host.now);
+        decoding.map_err(|fault| fault.during(format_args!("at {offset:#x} in BAR {bar}")))
+    }
+
     /// The write that resets the chip is posted, and may be seen late on a busy host. It cannot
     /// have been made before the read that was answered at `earliest`.
     pub fn reset(&mut self, earliest: Instant) {
@@ -262,7 +267,7 @@ impl<F: Family> Card for Model<F> {
         if device.host.ailments.misses(bar) {
             return;
         }
-        let decoding = device.host.config.check_decoding(device.host.now);
+        let decoding = device.check_decoding(bar, offset);
         let outcome = decoding.and_then(|()| family.read(device, bar, offset, data));
         device.host.ledger.check(outcome);
     }
@@ -272,7 +277,7 @@ impl<F: Family> Card for Model<F> {
         if device.host.ailments.misses(bar) {
             return;
         }
-        let decoding = device.host.config.check_decoding(device.host.now);
+        let decoding = device.check_decoding(bar, offset);
         let outcome = decoding.and_then(|()| family.write(device, bar, offset, data));
         device.host.ledger.check(outcome);
     }
