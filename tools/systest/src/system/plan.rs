@@ -2,6 +2,8 @@
 
 //! Which tests run on which stacks and cards.
 
+use std::cmp::Reverse;
+
 use ironband_harness::{
     CARDS, Card, MLX4, NodeSpec,
     Stack::{self, C, Rust},
@@ -141,6 +143,11 @@ pub fn groups(full: bool) -> Vec<Group> {
     for (seed, group) in groups.iter_mut().enumerate() {
         group.seed = seed;
     }
+    // The longest start first, so that no core is idle at the end while one of them runs on.
+    groups.sort_by_key(|group| {
+        let is_debug = group.options.contains(&"debug");
+        Reverse((is_debug, group.nodes.len(), group.tests.len()))
+    });
     groups
 }
 
