@@ -158,10 +158,11 @@ fn named_group(bed: Bed) -> Result<()> {
 fn lost_group(bed: Bed) -> Result<()> {
     let mut member = Process::start(&mut bed.subject.command(&subjects_case(bed, "lose-group")?))?;
     hear(&mut member, "joined")?;
-    bed.peer.sh("printf 'Default=0x7fff, ipoib:\\n \
-         mgid=ff12:4001:ffff::f01:209,Q_Key=0x99\\n ALL=full;\\n' \
-            >/tmp/other-key.conf
-        lab-sm restart -P /tmp/other-key.conf")?;
+    bed.peer.sh(
+        "printf 'Default=0x7fff, ipoib:\\n mgid=ff12:4001:ffff::f01:209,Q_Key=0x99\\n \
+            ALL=full;\\n' >/tmp/other-key.conf
+        lab-sm restart -P /tmp/other-key.conf",
+    )?;
     member.finish(PATIENCE)?.success()?;
     bed.peer.sh("lab-sm restart; rm /tmp/other-key.conf")?;
     wait_for("the subnet manager", || bed.subject.sh("exec saquery -g"))?;
