@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What the drivers give a machine: its ports, its limits, its firmware, suspend and error recovery.
+//! What the drivers give a machine: its ports, its limits, its firmware, suspend and error
+//! recovery.
 
 mod commands;
 mod limits;
