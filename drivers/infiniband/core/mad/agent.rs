@@ -89,7 +89,7 @@ impl Agent {
     /// The same, on behalf of `party`.
     ///
     /// Only so many of an agent's SM, SA and CM requests are out at a time. The others are held,
-    /// with no timer running, and their parties take turns.
+    /// with no timer running, and their parties take turns. A party that has none out is not held.
     pub fn send_for(&self, party: Party, mad: Outgoing) -> Result<SendId> {
         self.service.check(&mad.to)?;
         let id = self.service.enter()?.send(self.id, party, mad)?;

@@ -34,8 +34,8 @@ pub(super) fn recv_depth() -> u32 {
     within_range(recv_queue_size.value()).unsigned_abs()
 }
 
-/// How many of an agent's paced requests are out at a time. It is a quarter of a receive queue, so
-/// that their responses fit even if they all come at once.
+/// How many of an agent's paced requests are out before further ones are held. It is a quarter of
+/// a receive queue, so that their responses fit even if they all come at once.
 pub(super) fn max_asking(interface: Interface) -> usize {
     let quarter = recv_depth() as usize / 4;
     match interface {

@@ -65,7 +65,7 @@ enum Stage {
     Finished,
     /// It is under way, with a timer that ends at this time since the epoch.
     Until(Delta),
-    /// Its agent has too many requests out.
+    /// Its agent has too many requests out, and its party has one of them.
     Held { agent: u32, round: u64 },
 }
 
@@ -79,7 +79,6 @@ struct Open {
 struct Account {
     sends: Shares,
     bytes: usize,
-    asking: usize,
     turns: Turns,
 }
 
@@ -133,8 +132,7 @@ impl Transactions {
             let account = Account {
                 sends: Shares::new(MAX_SENDS),
                 bytes: 0,
-                asking: 0,
-                turns: Turns::default(),
+                turns: Turns::new(params::max_asking(transaction.interface)),
             };
             self.accounts
                 .try_create_and_insert(agent, account, GFP_KERNEL)?;
@@ -146,16 +144,18 @@ impl Transactions {
         }
         account.sends.take(Holder::Party(party), 1)?;
 
-        let max_asking = params::max_asking(transaction.interface);
-        let stage = if transaction.is_paced() && account.asking >= max_asking {
-            let round = account.turns.join(party);
-            round.map(|round| Stage::Held { agent, round })
-        } else {
-            transaction.start(id, &mut self.outbox).map(|timeout| {
-                account.asking += usize::from(transaction.is_paced());
-                Stage::Until(self.epoch.elapsed() + timeout)
-            })
-        };
+        let is_paced = transaction.is_paced();
+        let turn = is_paced.then(|| account.turns.join(party, id));
+        let stage = turn.unwrap_or(Ok(None)).and_then(|round| match round {
+            Some(round) => Ok(Stage::Held { agent, round }),
+            None => {
+                let timeout = transaction.start(id, &mut self.outbox);
+                if timeout.is_err() && is_paced {
+                    account.turns.finish(party);
+                }
+                Ok(Stage::Until(self.epoch.elapsed() + timeout?))
+            }
+        });
         let stage = stage.inspect_err(|_| account.sends.give_back(Holder::Party(party), 1))?;
         account.bytes += len;
         let open = Open {
@@ -230,10 +230,10 @@ impl Transactions {
             Step::Wait(timeout) => self.move_to(id, Stage::Until(self.now() + timeout)),
             Step::Finish(outcome) => {
                 open.outcome = Some(outcome);
-                let was_asking = open.transaction.is_paced();
+                let (was_asking, party) = (open.transaction.is_paced(), open.party);
                 self.move_to(id, Stage::Finished);
                 if was_asking {
-                    self.pass_turn(id.agent);
+                    self.pass_turn(id.agent, party);
                 }
             }
         }
@@ -263,22 +263,24 @@ impl Transactions {
         Some((stage, id))
     }
 
-    /// Gives the place of one of `agent`'s paced requests to the next that is held.
-    fn pass_turn(&mut self, agent: u32) {
-        let next = self.first_from(Stage::Held { agent, round: 0 });
-        let Some(account) = self.accounts.get_mut(&agent) else {
+    /// Lets a held request of `agent` follow one of `party` that is no longer out.
+    fn pass_turn(&mut self, agent: u32, party: Party) {
+        let first = self.first_from(Stage::Held { agent, round: 0 });
+        let Some(Account { turns, .. }) = self.accounts.get_mut(&agent) else {
             return;
         };
-        match next {
-            Some((Stage::Held { round, .. }, id)) if id.agent == agent => {
-                if let Some(open) = self.by_id.get(&id) {
-                    account.turns.serve(open.party, round);
-                }
-                self.move_to(id, Stage::Until(self.now()));
-                // A paced request has a timeout, so this cannot finish it and come back here.
-                self.advance(id, |send, outbox| send.resume(id, outbox));
-            }
-            _ => account.asking -= 1,
+        let next = turns.finish(party).or_else(|| {
+            let (_, id) = first?;
+            (id.agent == agent && turns.has_place()).then_some(id)
+        });
+        let Some((id, open)) = next.and_then(|id| Some((id, self.by_id.get(&id)?))) else {
+            return;
+        };
+        if let Stage::Held { round, .. } = open.stage {
+            turns.serve(open.party, round);
+            self.move_to(id, Stage::Until(self.now()));
+            // A paced request has a timeout, so this cannot finish it and come back here.
+            self.advance(id, |send, outbox| send.resume(id, outbox));
         }
     }
 
@@ -300,8 +302,8 @@ impl Transactions {
         if let Some(account) = self.accounts.get_mut(&id.agent) {
             account.sends.give_back(Holder::Party(open.party), 1);
             account.bytes -= open.transaction.send.bytes.len();
-            if matches!(open.stage, Stage::Held { .. }) {
-                account.turns.leave(open.party);
+            if let Stage::Held { round, .. } = open.stage {
+                account.turns.leave(open.party, round);
             }
         }
         Some(open)
@@ -324,9 +326,9 @@ impl Transactions {
             return false;
         }
         let was_asking =
-            |open: Open| matches!(open.stage, Stage::Until(_)) && open.transaction.is_paced();
-        if self.remove(id).is_some_and(was_asking) {
-            self.pass_turn(id.agent);
+            |open: &Open| matches!(open.stage, Stage::Until(_)) && open.transaction.is_paced();
+        if let Some(open) = self.remove(id).filter(was_asking) {
+            self.pass_turn(id.agent, open.party);
         }
         true
     }

@@ -179,14 +179,39 @@ mod suite {
         let subnet = Subnet::new()?;
         let (agent, _) = subnet.agent(client(Interface::General))?;
         let out = fill_places(&subnet, &agent)?;
+        for (party, mark) in [(2, 20), (3, 30)] {
+            send_paced(&agent, party, mark, PATIENT)?;
+            assert_eq!(next_mark(&subnet)?, mark);
+        }
         for (party, mark) in [(1, 11), (1, 12), (1, 13), (2, 21), (2, 22), (3, 31)] {
             send_paced(&agent, party, mark, PATIENT)?;
         }
-        assert!(agent.cancel(send_paced(&agent, 4, 41, PATIENT)?));
+        assert!(agent.cancel(send_paced(&agent, 3, 32, PATIENT)?));
+        // Two more are out than there are places.
+        assert!(agent.cancel(out[0]) && agent.cancel(out[1]));
         assert!(subnet.is_quiet()?);
-        for (&id, mark) in out.iter().zip([11, 21, 31, 12, 22, 13]) {
+        for (&id, mark) in out[2..].iter().zip([11, 21, 31, 12, 22, 13]) {
             assert!(agent.cancel(id));
             assert_eq!(next_mark(&subnet)?, mark);
+        }
+        assert!(subnet.is_quiet()?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_party_does_not_wait_for_the_answers_of_another() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(Interface::General))?;
+        fill_places(&subnet, &agent)?;
+        send_paced(&agent, 1, 11, PATIENT)?;
+        let first = send_paced(&agent, 2, 21, PATIENT)?;
+        send_paced(&agent, 2, 22, 1)?;
+        send_paced(&agent, 2, 23, 1)?;
+        assert!(next_mark(&subnet)? == 21 && subnet.is_quiet()?);
+        agent.cancel(first);
+        for mark in [22, 23] {
+            assert_eq!(next_mark(&subnet)?, mark);
+            assert!(matches!(inbox.next_outcome()?, Outcome::TimedOut));
         }
         assert!(subnet.is_quiet()?);
         Ok(())
