@@ -22,6 +22,7 @@ use kernel_ext::{
 
 mod acceptor;
 mod connections;
+pub(crate) mod eviction;
 mod group;
 mod groups;
 mod member;

@@ -5,6 +5,7 @@
 use ib_wire::{Gid, Guid};
 
 mod destinations;
+mod eviction;
 mod formats;
 mod plan;
 mod settings;

@@ -2,14 +2,17 @@
 
 //! The connections that peers have asked for, to receive on.
 
-use super::Context;
+use super::{eviction::Limits, Context};
 use crate::{
     header::{service_id, Greeting},
     receive::connected::{Chain, Inlet},
 };
 use ib_cm::{Endpoint, Event, Incoming, Listener, Offer, Transport, Wish};
-use ib_core::verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess};
-use ib_wire::{Gid, Pkey};
+use ib_core::{
+    sa::PathRecord,
+    verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
+};
+use ib_wire::{Lid, Pkey};
 use kernel::{prelude::*, time::Delta};
 use kernel_ext::net::SendBuffer;
 
@@ -29,6 +32,7 @@ pub(super) struct Acceptor {
     connections: KVVec<Connection>,
     /// Its buffers are large, so it is made for the first connection.
     inlet: Option<Inlet>,
+    limits: Limits,
     pkey: Pkey,
     mtu: u32,
 }
@@ -36,7 +40,8 @@ pub(super) struct Acceptor {
 struct Connection {
     qp: Qp<KBox<SendBuffer>, Chain>,
     endpoint: Endpoint,
-    peer: Gid,
+    /// Where its request came from. The GID in a request is whatever its sender has written.
+    peer: Lid,
 }
 
 impl Acceptor {
@@ -44,10 +49,16 @@ impl Acceptor {
         let service = service_id(shared.transport.qp.number());
         let listener = Listener::new(shared.device(), service..=service, shared.control.clone())
             .inspect_err(|error| shared.warn(fmt!("cannot listen for connections: {error:?}")))?;
+        let card = shared.device().attr().user.as_ref();
         Ok(Self {
             listener,
             connections: KVVec::new(),
             inlet: None,
+            limits: Limits {
+                of_peer: MAX_CONNECTIONS_OF_PORT,
+                // Answering each peer takes as many QPs again.
+                total: card.map_or(usize::MAX, |card| card.max_qps as usize / 2),
+            },
             pkey,
             mtu,
         })
@@ -73,16 +84,18 @@ impl Acceptor {
             port,
             wish,
         } = incoming;
-        let peer = match &wish {
-            Wish::Connection(request) if request.transport == Transport::Reliable => {
-                request.path.sgid
+        let peer = match (&wish, endpoint.path()) {
+            (Wish::Connection(request), Some(PathRecord::InfiniBand(path)))
+                if request.transport == Transport::Reliable =>
+            {
+                path.dlid
             }
             _ => return Err(EINVAL),
         };
         if port != shared.port || wish.pkey().partition() != self.pkey.partition() {
             return Err(EINVAL);
         }
-        self.make_room_for(peer);
+        self.make_room_for(peer)?;
         self.connections.reserve(1, GFP_KERNEL)?;
         let inlet = match &mut self.inlet {
             Some(inlet) => inlet,
@@ -125,13 +138,14 @@ impl Acceptor {
         Ok(self.connections.push(connection, GFP_KERNEL)?)
     }
 
-    /// A port that has all the connections that it may loses its oldest.
-    fn make_room_for(&mut self, peer: Gid) {
-        let mut own = self.connections.iter().filter(|it| it.peer == peer);
-        let oldest = own.next().map(|it| it.qp.number());
-        if own.count() + 1 >= MAX_CONNECTIONS_OF_PORT {
+    fn make_room_for(&mut self, peer: Lid) -> Result {
+        let holders = self.connections.iter().map(|it| it.peer);
+        if let Some(loser) = self.limits.loser(holders, peer)? {
+            let oldest = self.connections.iter().find(|it| it.peer == loser);
+            let oldest = oldest.map(|it| it.qp.number());
             self.close_if(|connection, _| Some(connection.qp.number()) == oldest);
         }
+        Ok(())
     }
 
     pub(super) fn sweep(&mut self) {
