@@ -41,7 +41,8 @@ impl Patience {
         let try_ms = (total_ms / Self::RETRIES).clamp(1, Self::LONGEST_TRY_MS);
         Self {
             try_ms,
-            retries: total_ms / try_ms,
+            // objtool does not know that the panic of a plain division never returns.
+            retries: total_ms.checked_div(try_ms).unwrap_or(0),
         }
     }
 }
