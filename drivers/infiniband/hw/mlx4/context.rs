@@ -42,7 +42,7 @@ const SYSTEM_EQS: u32 = 0x1f;
 
 layout! {
     /// Where a name ends in `_table`, the low bits of the address hold a power of two of entries.
-    struct Setup[0x200] {
+    pub(crate) struct Setup[0x200] {
         0x000 => version: u8,
         0x00e => cache_line: u8,
         0x014 => flags: u32,
@@ -71,7 +71,7 @@ layout! {
 }
 
 impl Setup {
-    fn new(caps: &Caps, profile: &Profile) -> Self {
+    pub(crate) fn new(caps: &Caps, profile: &Profile) -> Self {
         let log = |count: u32| count.trailing_zeros() as u8;
         let log_eqs = caps
             .system_eqs()

@@ -4,6 +4,7 @@
 
 use crate::{
     caps::{Caps, Own},
+    context::Setup,
     profile::{Profile, Queue},
     qp::geometry::Geometry,
 };
@@ -119,6 +120,16 @@ mod suite {
         }
         assert_eq!(p.bytes, end);
         assert_eq!(p.control_of(Queue::Cq).base, 0x8000_0000);
+        Ok(())
+    }
+
+    #[test]
+    fn memory_windows_are_switched_on_where_the_firmware_has_them() -> Result {
+        for (features, byte) in [(0, 0), (1 << 16, 0x80)] {
+            let mut caps = CAPS;
+            caps.limits.features = features;
+            assert_eq!(Setup::new(&caps, &Profile::new(&caps, 0)?).windows, byte);
+        }
         Ok(())
     }
 
