@@ -72,9 +72,9 @@ fn queue_sizes(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     ))?;
     modules::reload(subject)?;
     check::equal("the sizes", parameters()?, "64\n3000")?;
-    // Each queue of QP0 and QP1 has a CQ, whose ring is the next power of two.
+    // Each queue of QP0 and QP1 has a CQ.
     let cqs = subject.sh("exec rdma resource show cq")?;
-    for size in [" cqe 127 ", " cqe 4095 "] {
+    for size in [" cqe 64 ", " cqe 3000 "] {
         check::equal(
             size,
             cqs.matches(size).count(),

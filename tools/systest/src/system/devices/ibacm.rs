@@ -42,6 +42,9 @@ pub fn serves_its_cache(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         // Without the daemon's socket and port file, librdmacm leaves the route to the kernel.
         subject.sh("rm -rf /tmp/acm /run/ibacm*")?;
 
+        // The peer's answer to ARP needs a path too, and the peer has no ibacm.
+        guest::ping(subject, &peer.ipv4(), "")?;
+
         peer.sh("kill -STOP $(pidof opensm)")?;
         let outcome = connect().context("without a subnet manager");
         peer.sh("kill -CONT $(pidof opensm)")?;
