@@ -24,8 +24,6 @@ pub enum Fault {
     CorruptCompletions,
     /// One byte in 32 of what commands write to their mailboxes is set at random.
     CorruptReplies,
-    /// A QP with an SRQ that has not reached RTS raises no last-WQE event.
-    WithholdLastWqe,
     /// A query of a QP shows the receive PSN that the driver set, whatever has arrived since.
     FreezePsn,
     /// MSI-X messages are lost. INTx works.
@@ -39,8 +37,7 @@ pub enum Fault {
 impl Fault {
     /// How they are spelled.
     pub const KINDS: &str = "drop=PERCENT, fail-command=N, fatal, hang-commands, stall-sends, \
-        corrupt-completions, corrupt-replies, withhold-last-wqe, freeze-psn, mute-msix, \
-        unplug or clear";
+        corrupt-completions, corrupt-replies, freeze-psn, mute-msix, unplug or clear";
 }
 
 impl FromStr for Fault {
@@ -65,7 +62,6 @@ impl FromStr for Fault {
                 "stall-sends" => Self::StallSends,
                 "corrupt-completions" => Self::CorruptCompletions,
                 "corrupt-replies" => Self::CorruptReplies,
-                "withhold-last-wqe" => Self::WithholdLastWqe,
                 "freeze-psn" => Self::FreezePsn,
                 "mute-msix" => Self::MuteMsix,
                 "unplug" => Self::Unplug,

@@ -29,7 +29,6 @@ pub struct Ailments {
     pub corrupts_completions: bool,
     /// Chooses the bytes of replies that are corrupted, if any are.
     pub reply_noise: Option<RefCell<Rng>>,
-    pub withholds_last_wqe: bool,
     pub freezes_psn: bool,
     pub mutes_msix: bool,
     pub is_unplugged: bool,

@@ -239,7 +239,6 @@ impl<F: Family> Card for Model<F> {
             StallSends => hca.iter_mut().for_each(|hca| hca.stall(true)),
             CorruptCompletions => host.ailments.corrupts_completions = true,
             CorruptReplies => host.ailments.reply_noise = Some(host.random.fork().into()),
-            WithholdLastWqe => host.ailments.withholds_last_wqe = true,
             FreezePsn => host.ailments.freezes_psn = true,
             MuteMsix => host.ailments.mutes_msix = true,
             Unplug => {

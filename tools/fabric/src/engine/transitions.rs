@@ -33,7 +33,6 @@ impl Hca {
         else {
             return;
         };
-        let was_sending = !matches!(qp.state, QpState::Init | QpState::ReadyToReceive);
         qp.state = QpState::Error;
         let (qpn, has_own_queue) = (qp.qpn, qp.receive.is_some());
         let shares = qp.srq.is_some() || qp.is_xrc_target();
@@ -42,7 +41,7 @@ impl Hca {
         }
         if has_own_queue {
             self.flushing.insert(index);
-        } else if shares && (was_sending || !host.ailments.withholds_last_wqe) {
+        } else if shares {
             self.eqs.raise(host, Event::LastWqe { qpn });
         }
         self.schedule(index);

@@ -108,26 +108,6 @@ fn an_unplugged_card_reads_as_all_ones_and_comes_back_cold() {
 }
 
 #[test]
-fn a_withheld_last_wqe_event_comes_only_from_rts() {
-    const LAST_WQE: u8 = 0x13;
-    let Subnet { rig, .. } = &mut Subnet::cx3();
-    let (_, qp) = rig.create_srq(0x80);
-    let events_from = |rig: &mut Rig, transitions: &[u16]| {
-        assert_eq!(rig.attempt(TO_RESET, 2, qp.qpn, 0), 0);
-        for &transition in transitions {
-            rig.command_with(transition, qp.qpn, &qp.mailbox);
-        }
-        rig.command(TO_ERROR, qp.qpn, 0);
-        rig.event_kinds()
-    };
-    rig.suffer("withhold-last-wqe");
-    assert!(events_from(rig, &[RST2INIT, INIT2RTR]).is_empty());
-    assert_eq!(events_from(rig, &[RST2INIT, INIT2RTR, RTR2RTS]), [LAST_WQE]);
-    rig.suffer("clear");
-    assert_eq!(events_from(rig, &[RST2INIT, INIT2RTR]), [LAST_WQE]);
-}
-
-#[test]
 fn a_frozen_psn_does_not_show_what_has_arrived() {
     let mut link = Connected::new(RELIABLE);
     let psn = |link: &mut Connected| link.rig.context_of(link.b.qpn).low24(148);

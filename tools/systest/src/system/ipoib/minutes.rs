@@ -29,13 +29,17 @@ pub fn run(stack: Stack) -> Result<()> {
     subject.sh("mkfifo /tmp/unopened")?;
     let deaf = subject.daemon("socat -u UDP4-RECV:5008 OPEN:/tmp/unopened")?;
     wait_for("a datagram to wait", || {
-        peer.sh(&format!("printf %1000s >/dev/udp/{}/5008", subject.ipv4()))?;
+        peer.sh(&format!(
+            "printf %1000s | socat -u - UDP4-SENDTO:{}:5008",
+            subject.ipv4()
+        ))?;
         subject.sh("ss -Huan sport 5008 | grep 'UNCONN *[1-9]'")
     })?;
     subject.sh("ip link set ib0 down")?;
     guest::configure(subject)?;
 
-    // A connection that carries packets stays.
+    // A connection that carries packets stays, whatever a query of its QP shows.
+    subject.fault("freeze-psn")?;
     connected::set_mode(peer, "connected")?;
     guest::wait_for_answer(peer, &subject.ipv4(), connected::LONGEST_PING)?;
     let accepted = subject.sh("rdma resource show qp | grep -o 'lqpn .* type RC state RTS'")?;
