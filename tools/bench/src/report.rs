@@ -31,6 +31,7 @@ pub struct Comparison {
     module_instructions: Pair,
     doorbells: Pair,
     interrupts: Pair,
+    starved_packets: Option<Pair>,
     rate: Pair,
     floor: Option<Pair>,
     above_floor: Option<Pair>,
@@ -72,6 +73,7 @@ impl Comparison {
             module_instructions: pair(|sample| sample.module_instructions),
             doorbells: pair(|sample| sample.doorbells),
             interrupts: pair(|sample| sample.interrupts),
+            starved_packets: if_measured(|sample| sample.starved),
             rate: pair(|sample| sample.rate),
             floor: if_measured(|sample| sample.floor),
             above_floor: if_measured(|sample| Some(sample.kernel_instructions - sample.floor?)),
@@ -165,6 +167,7 @@ impl fmt::Display for Report {
                     ("module instructions", Some(&comparison.module_instructions)),
                     ("doorbells", Some(&comparison.doorbells)),
                     ("interrupts", Some(&comparison.interrupts)),
+                    ("starved packets", comparison.starved_packets.as_ref()),
                     (
                         &format!("rate, {}/s", comparison.unit),
                         Some(&comparison.rate),

@@ -37,6 +37,8 @@ pub struct Sample {
     pub floor: Option<f64>,
     pub doorbells: f64,
     pub interrupts: f64,
+    /// The packets that found no receive buffer, for a workload that receives.
+    pub starved: Option<f64>,
     pub rate: f64,
     pub round_trip: Option<RoundTrip>,
     /// The kernel's memory while the objects exist.
@@ -120,6 +122,8 @@ impl<'lab> Station<'lab> {
             floor: floor.transpose()?.map(per_unit),
             doorbells: per_unit(after.doorbells - before.doorbells),
             interrupts: per_unit(after.interrupts - before.interrupts),
+            starved: (workload.source == Source::Peer)
+                .then(|| per_unit(after.starved_packets - before.starved_packets)),
             rate: f64::from(units) / timing.seconds,
             round_trip: timing.round_trip,
             kib: kib.transpose()?.map(|kib| kib / f64::from(units)),

@@ -22,6 +22,7 @@ pub struct Stats {
     pub rx_packets: u64,
     pub lost_packets: u64,
     pub resent_packets: u64,
+    pub starved_packets: u64,
     pub doorbells: u64,
     pub blueflame_sends: u64,
     pub interrupts: u64,

@@ -4,6 +4,7 @@
 
 use super::{LoneTest, Test};
 
+mod buffers;
 mod crowding;
 mod minutes;
 mod path_mtu;
@@ -17,6 +18,7 @@ pub const TESTS: &[Test] = &[
     ("ipoib-debugfs", settings::debugfs),
     ("ipoib-parameters", settings::parameters),
     ("ipoib-broadcast-address", settings::broadcast_address),
+    ("receive-buffers", buffers::stay_with_card),
     ("many-groups", crowding::many_groups),
 ];
 

@@ -57,6 +57,7 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "connected-idle",
     "path-mtu-of-refusing-peer",
     "children-during-rmmod",
+    "receive-buffers",
 ];
 
 const FEATURES: &[&[Test]] = &[
@@ -309,6 +310,11 @@ fn under_stress() -> Vec<Group> {
         group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], tests),
         group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], tests),
         group(DEBUG_SMP, [(C, "cx3"), (Rust, "cx2")], tests),
+        group(
+            DEBUG_SMP,
+            [(C, "cx3"), (Rust, "cx3")],
+            &[cm::TESTS, devices::TESTS],
+        ),
     ]
 }
 
