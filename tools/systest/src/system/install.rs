@@ -53,7 +53,21 @@ fn refusals() -> Result<()> {
 
     // What counts is how the next boot will set the machine up.
     let set = |options| format!("echo options mlx4_core {options} >/etc/modprobe.d/site.conf");
-    with_ethernet.sh(&format!("{}; {install}", set("port_type_array=1,1")))?;
+    with_ethernet.sh(&format!(
+        "{}; {install}; dpkg -P ironband",
+        set("port_type_array=1,1")
+    ))?;
+    // But not for a port that is in use, or that is Ethernet in spite of that option.
+    const CARD: &str = "/sys/bus/pci/devices/0000:00:01.0";
+    for setting in [
+        format!(
+            "modprobe mlx4_en; ip address add 198.51.100.1/24 dev $(ls {CARD}/net | grep -v ib)"
+        ),
+        format!("rmmod mlx4_en mlx4_ib mlx4_core; modprobe mlx4_core; echo eth >{CARD}/mlx4_port2"),
+    ] {
+        with_ethernet.sh(&setting)?;
+        is_refused(with_ethernet, "port 2 of 0000:00:01.0 is an Ethernet port")?;
+    }
     for (setting, reason) in [
         (set("port_type_array=1,2"), "port_type_array makes port 2"),
         (set("port-type-array=0x2"), "port_type_array makes port 1"),
