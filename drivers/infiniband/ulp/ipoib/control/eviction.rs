@@ -3,7 +3,7 @@
 //! Whose connection makes room for a new one.
 
 use ib_wire::Lid;
-use kernel::prelude::*;
+use kernel::{prelude::*, rbtree::RBTree};
 
 /// How many connections an interface accepts.
 pub(crate) struct Limits {
@@ -26,14 +26,16 @@ impl Limits {
         if holders.len() < self.total {
             return Ok(None);
         }
-        let mut sorted = KVVec::with_capacity(holders.len(), GFP_KERNEL)?;
+        let mut counts = RBTree::new();
         for peer in holders {
-            sorted.push(peer, GFP_KERNEL)?;
+            match counts.get_mut(&peer) {
+                Some(count) => *count += 1,
+                None => drop(counts.try_create_and_insert(peer, 1usize, GFP_KERNEL)?),
+            }
         }
-        sorted.sort_unstable();
-        let largest = sorted
-            .chunk_by(Lid::eq)
-            .max_by_key(|held| (held.len(), held[0] == newcomer));
-        Ok(largest.map(|held| held[0]))
+        let largest = counts
+            .iter()
+            .max_by_key(|&(&peer, &count)| (count, peer == newcomer));
+        Ok(largest.map(|(&peer, _)| peer))
     }
 }
