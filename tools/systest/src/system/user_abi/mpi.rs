@@ -43,13 +43,16 @@ pub fn job(stack: Stack) -> Result<()> {
             "printf '127.0.0.1 localhost\n{own} a\n{other} b\n' >/etc/hosts"
         ))?;
     }
-    // Guests have no ssh, so this stands in for it.
+    // Guests have no ssh, so this stands in for it. Open MPI's daemon crashes on a node without it.
     fs::write(
         lab.share().join("launch"),
         format!(
             "#!/bin/sh\nhost=$1; shift\necho \"$*\" | socat -t 3600 - TCP:$host:{SHELL_PORT}\n"
         ),
     )?;
+    for node in &nodes {
+        node.sh("exec install /share/launch /tmp")?;
+    }
     let shell = second.daemon(&format!(
         "socat -t 3600 TCP-LISTEN:{SHELL_PORT},bind={other} EXEC:sh,stderr"
     ))?;
@@ -57,8 +60,7 @@ pub fn job(stack: Stack) -> Result<()> {
 
     let before = [sent(first)?, sent(second)?];
     let report = first.sh(&format!(
-        "install /share/launch /tmp
-        exec mpirun --allow-run-as-root --host a,b -n 2 --prtemca plm_ssh_agent /tmp/launch \
+        "exec mpirun --allow-run-as-root --host a,b -n 2 --prtemca plm_ssh_agent /tmp/launch \
             --mca pml ucx -x UCX_NET_DEVICES={}:1 /share/job",
         first.card.family.device
     ))?;
