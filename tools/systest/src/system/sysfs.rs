@@ -15,15 +15,10 @@ pub const TESTS: &[Test] = &[("sysfs", compare)];
 const MLX4_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/*/device/mlx4_core.eth.0", ONE_MODULE),
     ("infiniband/*/device/mlx4_core.ib.0", ONE_MODULE),
-    ("infiniband/*/device/mlx4_port1", NO_PORT_SETTINGS),
-    ("infiniband/*/device/mlx4_port1_mtu", NO_PORT_SETTINGS),
-    ("infiniband/*/device/mlx4_port2", NO_PORT_SETTINGS),
-    ("infiniband/*/device/mlx4_port2_mtu", NO_PORT_SETTINGS),
 ];
 const MAD_DROPS: (&str, &str) = ("infiniband/*/ports/*/mad_drops", "C does not count them");
 /// Only Tavor's address vectors need one.
 const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
-const NO_PORT_SETTINGS: &str = "a port's type and largest MTU cannot be changed";
 const ONE_MODULE: &str = "one module drives the card, so there are no auxiliary devices";
 
 /// The bit of `cap_mask` that only one node has.
