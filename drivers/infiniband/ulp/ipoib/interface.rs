@@ -92,29 +92,26 @@ impl Interface {
             options,
             control.trigger().clone(),
         )?;
-        let netdev = || shared.netdev.clone();
 
-        let transmitter = Transmitter::new(
-            shared.clone(),
-            reaper.trigger().clone(),
-            send_slot.scheduler(),
+        let queue = Self::make_queue(&shared, reaper.trigger(), &send_slot)?;
+        let mut send_completions = Napi::new(
+            send_slot,
+            shared.netdev.clone(),
+            SendCompletions(queue.clone()),
+            (),
         )?;
-        let queue = TxQueue::new(netdev(), transmitter)?;
-        let mut send_completions =
-            Napi::new(send_slot, netdev(), SendCompletions(queue.clone()), ())?;
         send_completions.enable();
         let reaped = queue.clone();
         reaper.start(move || reaped.with(Transmitter::on_timer))?;
 
-        let receiver = Napi::new(recv_slot, netdev(), Receiver(shared.clone()), None)?;
-        let mut machine = Control::new(
-            shared.clone(),
-            queue.clone(),
-            receiver,
-            publisher.trigger().clone(),
-        );
         let events = device.subscribe(shared.clone())?;
-        control.start(move || machine.run())?;
+        Self::start_control(
+            &mut control,
+            &shared,
+            &queue,
+            recv_slot,
+            publisher.trigger(),
+        )?;
 
         let settings = Arc::new(
             Settings {
@@ -144,6 +141,30 @@ impl Interface {
             _reaper: reaper,
             _send_completions: send_completions,
         })
+    }
+
+    // This and the next build large values, which must not lie on the stack while QPs are made.
+    #[inline(never)]
+    fn make_queue(
+        shared: &Arc<Shared>,
+        reaper: &Trigger,
+        slot: &Slot,
+    ) -> Result<TxQueue<Transmitter>> {
+        let transmitter = Transmitter::new(shared.clone(), reaper.clone(), slot.scheduler())?;
+        TxQueue::new(shared.netdev.clone(), transmitter)
+    }
+
+    #[inline(never)]
+    fn start_control(
+        worker: &mut Worker,
+        shared: &Arc<Shared>,
+        queue: &TxQueue<Transmitter>,
+        slot: Slot,
+        publisher: &Trigger,
+    ) -> Result {
+        let receiver = Napi::new(slot, shared.netdev.clone(), Receiver(shared.clone()), None)?;
+        let mut machine = Control::new(shared.clone(), queue.clone(), receiver, publisher.clone());
+        worker.start(move || machine.run())
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
