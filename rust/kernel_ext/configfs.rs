@@ -51,8 +51,8 @@ impl<T: Send + Sync + 'static> DefaultGroups<T> {
         Ok(
             Group::new(name, item_type, Ok::<_, Error>(self)).pin_chain(move |parent| {
                 for child in children {
-                    // SAFETY: The parent is pinned and not yet in configfs. Its data keeps the child
-                    // for as long as its list is used, and the child is on no other.
+                    // SAFETY: The parent is pinned and not yet in configfs. Its data keeps the
+                    // child for as long as its list is used, and the child is on no other.
                     unsafe {
                         bindings::kext_configfs_add_default_group(
                             Group::group(child).cast_mut().cast(),

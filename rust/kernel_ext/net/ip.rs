@@ -158,7 +158,7 @@ impl Namespace {
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
                 let (from, to) = (from.octets(), to.octets());
-                // SAFETY: The namespace is valid, and the addresses are as long as the helper reads.
+                // SAFETY: The namespace is valid, and the helper reads 16 bytes of each address.
                 unsafe { bindings::kext_net_leads_to_ipv6(net, from.as_ptr(), to.as_ptr(), index) }
             }
             _ => false,

@@ -61,7 +61,7 @@ pub struct Frame {
 ///
 /// # Invariants
 ///
-/// A buffer has `size` bytes of one of `pages`, and that is all of it unless [`SHARES_PAGES`].
+/// A buffer has `size` bytes of one of `pages`, and that is all of it unless `SHARES_PAGES`.
 /// `len` of them at `offset` leave an skb its headroom and tailroom.
 pub struct RecvPool {
     pages: Arc<Pages>,

@@ -60,7 +60,8 @@ static void after_chroot(void)
 
 	DONE(chroot("/dev/shm"));
 	DONE(ibv_query_gid(context, PORT, 0, &gid));
-	EQUAL(be64toh(gid.global.interface_id), be64toh(ibv_get_device_guid(context->device)) + PORT);
+	EQUAL(be64toh(gid.global.interface_id),
+	      be64toh(ibv_get_device_guid(context->device)) + PORT);
 	HOLDS(ibv_query_gid_table(context, entries, COUNT(entries), 0) > 0);
 	DONE(memcmp(&entries[0].gid, &gid, sizeof(gid)));
 	EQUAL(entries[0].port_num, PORT);
@@ -73,10 +74,10 @@ static void controlled_qkey(void)
 {
 	struct ibv_qp *qp = new_qp(IBV_QPT_UD, new_cq(NULL), NULL);
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = PORT, .qkey = 1U << 31 };
+	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 
 	DONE(setuid(NOBODY));
-	printf("%d\n",
-	       ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+	printf("%d\n", ibv_modify_qp(qp, &attr, mask));
 }
 
 int main(int, char **argv)

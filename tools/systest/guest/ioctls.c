@@ -72,7 +72,7 @@ static void check_answer(void)
 	HOLDS(low->call.attrs[2].flags & UVERBS_ATTR_F_VALID_OUTPUT);
 }
 
-#define SPOILT(field, value, error) (query_port()->field = (value), EQUAL(submit(), error))
+#define SPOILT(field, value, error) ((field) = (value), EQUAL(submit(), error))
 
 static void header(void)
 {
@@ -81,30 +81,30 @@ static void header(void)
 	check_answer();
 	HOLDS(ioctl(context->cmd_fd, RDMA_VERBS_IOCTL + 1, &low->call) && errno == ENOTTY);
 	HOLDS(ioctl(context->cmd_fd, RDMA_VERBS_IOCTL, NULL) && errno == EFAULT);
-	SPOILT(header.length, 24, EINVAL);
-	SPOILT(header.num_attrs, 0xffff, EINVAL);
-	SPOILT(header.driver_id, RDMA_DRIVER_RXE, EINVAL);
-	SPOILT(header.reserved1, 1, EPROTONOSUPPORT);
-	SPOILT(header.reserved2, 1, EPROTONOSUPPORT);
-	SPOILT(header.object_id, UNKNOWN, EPROTONOSUPPORT);
-	SPOILT(header.method_id, UNKNOWN, EPROTONOSUPPORT);
+	SPOILT(query_port()->header.length, 24, EINVAL);
+	SPOILT(query_port()->header.num_attrs, 0xffff, EINVAL);
+	SPOILT(query_port()->header.driver_id, RDMA_DRIVER_RXE, EINVAL);
+	SPOILT(query_port()->header.reserved1, 1, EPROTONOSUPPORT);
+	SPOILT(query_port()->header.reserved2, 1, EPROTONOSUPPORT);
+	SPOILT(query_port()->header.object_id, UNKNOWN, EPROTONOSUPPORT);
+	SPOILT(query_port()->header.method_id, UNKNOWN, EPROTONOSUPPORT);
 }
 
 static void attributes(void)
 {
 	struct ib_uverbs_attr *unknown;
 
-	SPOILT(attrs[0].attr_id, UNKNOWN, EINVAL);
-	SPOILT(attrs[0].len, 4, EINVAL);
-	SPOILT(attrs[0].data, 1ULL << 32, EINVAL);
-	SPOILT(attrs[0].data, 0xff, EOPNOTSUPP);
-	SPOILT(attrs[1].attr_data.reserved, 1, EINVAL);
-	SPOILT(attrs[1].attr_id, UNKNOWN, ENOSPC);
-	SPOILT(attrs[1].len, 12, ENOSPC);
-	SPOILT(attrs[1].data, 8, EFAULT);
-	SPOILT(attrs[2].attr_id, UVERBS_ATTR_CORE_IN, EINVAL);
-	SPOILT(attrs[2].len, 36, ENOSPC);
-	SPOILT(attrs[2].data, 8, EFAULT);
+	SPOILT(query_port()->attrs[0].attr_id, UNKNOWN, EINVAL);
+	SPOILT(query_port()->attrs[0].len, 4, EINVAL);
+	SPOILT(query_port()->attrs[0].data, 1ULL << 32, EINVAL);
+	SPOILT(query_port()->attrs[0].data, 0xff, EOPNOTSUPP);
+	SPOILT(query_port()->attrs[1].attr_data.reserved, 1, EINVAL);
+	SPOILT(query_port()->attrs[1].attr_id, UNKNOWN, ENOSPC);
+	SPOILT(query_port()->attrs[1].len, 12, ENOSPC);
+	SPOILT(query_port()->attrs[1].data, 8, EFAULT);
+	SPOILT(query_port()->attrs[2].attr_id, UVERBS_ATTR_CORE_IN, EINVAL);
+	SPOILT(query_port()->attrs[2].len, 36, ENOSPC);
+	SPOILT(query_port()->attrs[2].data, 8, EFAULT);
 
 	/* What a later kernel may know is fine while it asks for nothing. */
 	query_port()->attrs[1].len = sizeof(low->request);

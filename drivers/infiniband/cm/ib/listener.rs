@@ -58,7 +58,7 @@ impl Wish {
 
 /// Takes the requests for some services, on all ports of a device.
 ///
-/// While 1,024 of one peer's wait, more of those go unanswered. Dropping it refuses those that wait.
+/// While 1,024 of one peer's wait, more go unanswered. Dropping it refuses those that wait.
 pub struct Listener {
     manager: Arc<Manager>,
     last: u64,

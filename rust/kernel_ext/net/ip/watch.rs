@@ -9,7 +9,7 @@ use kernel::{container_of, error::to_result, new_mutex, prelude::*, sync::Mutex,
 
 /// # Invariants
 ///
-/// Each of `devices` is registered, or is being unregistered by a caller that has yet to take it out.
+/// Each of `devices` is registered, or is being unregistered by a caller that will take it out.
 #[pin_data]
 struct Watcher {
     #[pin]

@@ -58,7 +58,7 @@ pub struct Hca {
     pub waiting_since: [Option<Instant>; 2],
     /// The numbers that stand for QP0 and for QP1 of the first port.
     pub special_bases: [Option<u32>; 2],
-    /// The counts of failed work requests, by their port, their syndrome and whether they were sends.
+    /// The counts of failed work requests, by port, syndrome and whether they were sends.
     pub failures: BTreeMap<(u8, Syndrome, bool), u32>,
 }
 

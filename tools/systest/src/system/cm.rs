@@ -159,8 +159,8 @@ fn lost_group(bed: Bed) -> Result<()> {
     let mut member = Process::start(&mut bed.subject.command(&subjects_case(bed, "lose-group")?))?;
     hear(&mut member, "joined")?;
     bed.peer.sh(
-        "printf 'Default=0x7fff, ipoib:\\n mgid=ff12:4001:ffff::f01:209,Q_Key=0x99\\n ALL=full;\\n' \
-            >/tmp/other-key.conf
+        "printf 'Default=0x7fff, ipoib:\\n mgid=ff12:4001:ffff::f01:209,Q_Key=0x99\\n \
+            ALL=full;\\n' >/tmp/other-key.conf
         lab-sm restart -P /tmp/other-key.conf",
     )?;
     member.finish(PATIENCE)?.success()?;

@@ -188,7 +188,7 @@ impl Pd {
         self.domain.children() > 0
     }
 
-    /// As [`Ah::new`]. No table of the card's need limit these, so they count as the caller's memory.
+    /// As [`Ah::new`]. The card may not limit these, so they count as the caller's memory.
     pub fn create_ah(&self, attr: &AhAttr) -> Result<Ah> {
         Ah::new(&self.domain, attr, GFP_KERNEL_ACCOUNT)
     }

@@ -31,7 +31,8 @@ pub fn stay_with_card(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 
         let before = subject.stats()?;
         peer.sh(&format!(
-            "head -c {} /dev/zero >/tmp/burst; exec socat -b64 -u /tmp/burst UDP4-SENDTO:{address}:9",
+            "head -c {} /dev/zero >/tmp/burst
+            exec socat -b64 -u /tmp/burst UDP4-SENDTO:{address}:9",
             2 * depth * 64
         ))?;
         let taken = wait_for("the buffers to run out", || {
