@@ -149,7 +149,7 @@ impl Interface {
         shared: &Arc<Shared>,
         reaper: &Trigger,
         slot: &Slot,
-    ) -> Result<TxQueue<Transmitter>> {
+    ) -> Result<Arc<TxQueue<Transmitter>>> {
         let transmitter = Transmitter::new(shared.clone(), reaper.clone(), slot.scheduler())?;
         TxQueue::new(shared.netdev.clone(), transmitter)
     }
@@ -158,7 +158,7 @@ impl Interface {
     fn start_control(
         worker: &mut Worker,
         shared: &Arc<Shared>,
-        queue: &TxQueue<Transmitter>,
+        queue: &Arc<TxQueue<Transmitter>>,
         slot: Slot,
         publisher: &Trigger,
     ) -> Result {
