@@ -284,10 +284,14 @@ fn bare_node() -> Result<()> {
     ensure!(spent_in(call)? > 0, "the profile lacks {call}");
 
     node.sh("echo '<0>BUG: a report that a test wrote' >/dev/kmsg")?;
-    node.sh("setpci -d 15b3: 58.l=0")?;
+    // Reading this register takes the card, and nobody gives it up in between.
+    node.sh(r#"python3 -c 'import mmap
+registers = memoryview(mmap.mmap(0, 1 << 20)).cast("I")
+print([registers[0x8069c // 4] for _ in range(2)])' \
+        0<>/sys/bus/pci/devices/$(lspci -Dd 15b3: | cut -d' ' -f1)/resource0"#)?;
     let verdict = lab.down()?;
     check::equal("the status of down", verdict.code, Some(1))?;
     check::contains(&verdict.to_string(), "a report that a test wrote")?;
-    check::contains(&verdict.to_string(), "config-reserved")?;
+    check::contains(&verdict.to_string(), "ownership-release")?;
     nothing_runs(&lab)
 }
