@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* From what fits in a work request to what is fetched by RDMA. */
-#define MAX_WORDS (1 << 20)
+#define MAX_WORDS 0x100000
 
 static uint64_t own[MAX_WORDS], got[MAX_WORDS];
 static unsigned long checked;
