@@ -88,7 +88,7 @@ impl Agent {
     /// Like [`Self::send`], on behalf of `tenant`.
     ///
     /// Only so many of an agent's SM, SA and CM requests are out at a time. The others are held,
-    /// with no timer running, and their tenants take turns.
+    /// with no timer running, and their tenants take turns. One that has none out is not held.
     pub fn send_for(&self, tenant: Tenant, mad: Outgoing) -> Result<SendId> {
         let to = mad.to;
         self.submit(&to, |dispatcher| dispatcher.send(self.id, tenant, mad))

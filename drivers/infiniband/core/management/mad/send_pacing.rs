@@ -1,54 +1,117 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The order in which an agent's held requests go out: round robin among their tenants.
+//! Which of an agent's paced requests are out, and the order in which the held ones follow.
+//!
+//! Only a window of requests is out. Room in it goes to one request of each tenant in each round.
+//! A tenant that has none out needs no room, so nobody waits for answers to others' requests.
 
+use super::SendId;
 use kernel::{prelude::*, rbtree::RBTree};
 
 /// On whose behalf an agent asks, such as a user or a peer. The agent chooses the numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tenant(pub u64);
 
-/// A tenant's held requests.
+/// A tenant that has requests.
 struct TenantQueue {
-    len: usize,
+    outstanding: usize,
     last_round: u64,
 }
 
-#[derive(Default)]
 pub(super) struct RoundRobin {
-    /// The round of the request that went out last.
+    window: usize,
+    /// How many requests are out.
+    outstanding: usize,
+    /// That of the request that entered the window last.
     round: u64,
     queues: RBTree<Tenant, TenantQueue>,
+    /// By tenant and round.
+    held: RBTree<(Tenant, u64), SendId>,
 }
 
 impl RoundRobin {
-    /// Returns the round of one more request of `tenant`.
-    pub(super) fn join(&mut self, tenant: Tenant) -> Result<u64> {
-        if let Some(queue) = self.queues.get_mut(&tenant) {
-            queue.len += 1;
-            queue.last_round += 1;
-            return Ok(queue.last_round);
+    pub(super) fn new(window: usize) -> Self {
+        Self {
+            window,
+            outstanding: 0,
+            round: 0,
+            queues: RBTree::new(),
+            held: RBTree::new(),
         }
-        let last_round = self.round + 1;
-        self.queues.try_create_and_insert(
-            tenant,
-            TenantQueue { len: 1, last_round },
-            GFP_KERNEL,
-        )?;
-        Ok(last_round)
     }
 
-    /// A request of `tenant` is no longer held.
-    pub(super) fn leave(&mut self, tenant: Tenant) {
+    pub(super) fn is_window_open(&self) -> bool {
+        self.outstanding < self.window
+    }
+
+    fn first_held(&self, tenant: Tenant) -> Option<SendId> {
+        let cursor = self.held.cursor_lower_bound(&(tenant, 0))?;
+        let (&(owner, _), &id) = cursor.current();
+        (owner == tenant).then_some(id)
+    }
+
+    /// Returns the round that a new request is held for, or counts it as out.
+    pub(super) fn join(&mut self, tenant: Tenant, id: SendId) -> Result<Option<u64>> {
+        let (is_window_open, is_first) = (self.is_window_open(), self.first_held(tenant).is_none());
         match self.queues.get_mut(&tenant) {
-            Some(queue) if queue.len > 1 => queue.len -= 1,
-            _ => drop(self.queues.remove(&tenant)),
+            Some(queue) if is_window_open => queue.outstanding += 1,
+            Some(queue) => {
+                let round = 1 + if is_first {
+                    self.round
+                } else {
+                    queue.last_round
+                };
+                self.held
+                    .try_create_and_insert((tenant, round), id, GFP_KERNEL)?;
+                queue.last_round = round;
+                return Ok(Some(round));
+            }
+            None => {
+                let (outstanding, last_round) = (1, 0);
+                self.queues.try_create_and_insert(
+                    tenant,
+                    TenantQueue {
+                        outstanding,
+                        last_round,
+                    },
+                    GFP_KERNEL,
+                )?;
+            }
+        }
+        self.outstanding += 1;
+        Ok(None)
+    }
+
+    /// A held request has been withdrawn.
+    pub(super) fn leave(&mut self, tenant: Tenant, round: u64) {
+        self.held.remove(&(tenant, round));
+    }
+
+    /// A held request goes out.
+    pub(super) fn serve(&mut self, tenant: Tenant, round: u64) {
+        self.leave(tenant, round);
+        if let Some(queue) = self.queues.get_mut(&tenant) {
+            // A tenant's only request goes out of turn.
+            if queue.outstanding > 0 {
+                self.round = round;
+            }
+            queue.outstanding += 1;
+            self.outstanding += 1;
         }
     }
 
-    /// A request of `tenant` goes out, because its `round` has come.
-    pub(super) fn serve(&mut self, tenant: Tenant, round: u64) {
-        self.round = round;
-        self.leave(tenant);
+    /// A request is no longer out. If it was its tenant's last, returns the one that must follow.
+    pub(super) fn finish(&mut self, tenant: Tenant) -> Option<SendId> {
+        let queue = self.queues.get_mut(&tenant)?;
+        queue.outstanding -= 1;
+        self.outstanding -= 1;
+        if queue.outstanding > 0 {
+            return None;
+        }
+        let next = self.first_held(tenant);
+        if next.is_none() {
+            self.queues.remove(&tenant);
+        }
+        next
     }
 }

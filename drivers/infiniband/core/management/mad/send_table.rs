@@ -64,8 +64,8 @@ enum SendState {
     /// The agent has yet to be told.
     Finished,
     /// The send is under way, with a timer that ends at this time since the epoch.
-    InFlight(Delta),
-    /// The agent has too many requests out.
+    Until(Delta),
+    /// The agent has too many requests out, and one of them is this tenant's.
     Held { agent: u32, round: u64 },
 }
 
@@ -79,14 +79,13 @@ struct SendEntry {
 struct Account {
     sends: Quota,
     bytes: usize,
-    outstanding: usize,
     round_robin: RoundRobin,
 }
 
 /// Once a send has been accepted, nothing that leads to its outcome depends on an allocation.
 pub(super) struct SendTable {
     by_id: RBTree<SendId, SendEntry>,
-    /// Each send by its stage and then its serial number.
+    /// Each send by its state and then its serial number.
     by_state: RBTree<(SendState, u64), SendId>,
     accounts: RBTree<u32, Account>,
     started: u64,
@@ -133,8 +132,7 @@ impl SendTable {
             let account = Account {
                 sends: Quota::new(MAX_SENDS),
                 bytes: 0,
-                outstanding: 0,
-                round_robin: RoundRobin::default(),
+                round_robin: RoundRobin::new(params::max_outstanding(transaction.qp_type)),
             };
             self.accounts
                 .try_create_and_insert(agent, account, GFP_KERNEL)?;
@@ -146,16 +144,18 @@ impl SendTable {
         }
         account.sends.charge(QuotaOwner::Tenant(tenant), 1)?;
 
-        let max_outstanding = params::max_outstanding(transaction.qp_type);
-        let state = if transaction.is_paced() && account.outstanding >= max_outstanding {
-            let round = account.round_robin.join(tenant);
-            round.map(|round| SendState::Held { agent, round })
-        } else {
-            transaction.start(id, &mut self.backlog).map(|timeout| {
-                account.outstanding += usize::from(transaction.is_paced());
-                SendState::InFlight(self.epoch.elapsed() + timeout)
-            })
-        };
+        let is_paced = transaction.is_paced();
+        let turn = is_paced.then(|| account.round_robin.join(tenant, id));
+        let state = turn.unwrap_or(Ok(None)).and_then(|round| match round {
+            Some(round) => Ok(SendState::Held { agent, round }),
+            None => {
+                let timeout = transaction.start(id, &mut self.backlog);
+                if timeout.is_err() && is_paced {
+                    account.round_robin.finish(tenant);
+                }
+                Ok(SendState::InFlight(self.epoch.elapsed() + timeout?))
+            }
+        });
         let state = state.inspect_err(|_| account.sends.uncharge(QuotaOwner::Tenant(tenant), 1))?;
         account.bytes += len;
         let entry = SendEntry {
@@ -231,10 +231,10 @@ impl SendTable {
             Action::Wait(timeout) => self.move_to(id, SendState::InFlight(self.now() + timeout)),
             Action::Finish(outcome) => {
                 entry.outcome = Some(outcome);
-                let was_outstanding = entry.transaction.is_paced();
+                let (was_outstanding, tenant) = (entry.transaction.is_paced(), entry.tenant);
                 self.move_to(id, SendState::Finished);
                 if was_outstanding {
-                    self.release_held(id.agent);
+                    self.release_held(id.agent, tenant);
                 }
             }
         }
@@ -264,22 +264,24 @@ impl SendTable {
         Some((state, id))
     }
 
-    /// Gives the place of one of `agent`'s paced requests to the next that is held.
-    fn release_held(&mut self, agent: u32) {
-        let next = self.first_from(SendState::Held { agent, round: 0 });
-        let Some(account) = self.accounts.get_mut(&agent) else {
+    /// Lets a held request of `agent` follow one of `tenant` that is no longer out.
+    fn release_held(&mut self, agent: u32, tenant: Tenant) {
+        let first = self.first_from(SendState::Held { agent, round: 0 });
+        let Some(Account { round_robin, .. }) = self.accounts.get_mut(&agent) else {
             return;
         };
-        match next {
-            Some((SendState::Held { round, .. }, id)) if id.agent == agent => {
-                if let Some(entry) = self.by_id.get(&id) {
-                    account.round_robin.serve(entry.tenant, round);
-                }
-                self.move_to(id, SendState::InFlight(self.now()));
-                // A paced request has a timeout, so this cannot finish it and come back here.
-                self.advance(id, |send, backlog| send.resume(id, backlog));
-            }
-            _ => account.outstanding -= 1,
+        let next = round_robin.finish(tenant).or_else(|| {
+            let (_, id) = first?;
+            (id.agent == agent && round_robin.is_window_open()).then_some(id)
+        });
+        let Some((id, entry)) = next.and_then(|id| Some((id, self.by_id.get(&id)?))) else {
+            return;
+        };
+        if let SendState::Held { round, .. } = entry.state {
+            round_robin.serve(entry.tenant, round);
+            self.move_to(id, SendState::InFlight(self.now()));
+            // A paced request has a timeout, so this cannot finish it and come back here.
+            self.advance(id, |send, backlog| send.resume(id, backlog));
         }
     }
 
@@ -303,8 +305,8 @@ impl SendTable {
         if let Some(account) = self.accounts.get_mut(&id.agent) {
             account.sends.uncharge(QuotaOwner::Tenant(entry.tenant), 1);
             account.bytes -= entry.transaction.send.bytes.len();
-            if matches!(entry.state, SendState::Held { .. }) {
-                account.round_robin.leave(entry.tenant);
+            if let SendState::Held { round, .. } = entry.state {
+                account.round_robin.leave(entry.tenant, round);
             }
         }
         Some(entry)
@@ -326,11 +328,11 @@ impl SendTable {
         if !self.by_id.get(&id).is_some_and(is_unfinished) {
             return false;
         }
-        let was_outstanding = |entry: SendEntry| {
+        let was_outstanding = |entry: &SendEntry| {
             matches!(entry.state, SendState::InFlight(_)) && entry.transaction.is_paced()
         };
-        if self.remove(id).is_some_and(was_outstanding) {
-            self.release_held(id.agent);
+        if let Some(entry) = self.remove(id).filter(was_outstanding) {
+            self.release_held(id.agent, entry.tenant);
         }
         true
     }

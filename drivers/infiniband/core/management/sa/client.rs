@@ -41,7 +41,8 @@ impl RetryPolicy {
         let timeout_ms = (total_ms / Self::RETRIES).clamp(1, Self::MAX_TIMEOUT_MS);
         Self {
             timeout_ms,
-            retries: total_ms / timeout_ms,
+            // objtool does not know that the panic of a plain division never returns.
+            retries: total_ms.checked_div(timeout_ms).unwrap_or(0),
         }
     }
 }
