@@ -140,10 +140,13 @@ pub(crate) fn describe_port(session: &Session, port_num: u8) -> Result<PortInfo>
 
 /// Fails with `EINVAL` past the end of the port's table, and with `ENODATA` for an empty entry.
 pub(crate) fn gid(session: &Session, port_num: u8, index: u16) -> Result<GidEntry> {
-    let port = session
-        .device()
-        .port(PortNum::new(port_num).ok_or(EINVAL)?)?;
-    let gid = port.gid(index)?;
+    let (device, number) = (session.device(), PortNum::new(port_num).ok_or(EINVAL)?);
+    let gid = match device.port(number) {
+        Ok(port) => port.gid(index)?,
+        // An Ethernet port's table is empty.
+        Err(_) if index < device.query_port(number)?.gid_table_len => Gid::default(),
+        Err(error) => return Err(error),
+    };
     if gid == Gid::default() {
         return Err(ENODATA);
     }
