@@ -8,7 +8,7 @@
 //! No mapping outlives the binding of its device to a driver. Unbinding unmaps each [`Buffer`] that
 //! is left, and waits for the other kinds, which belong to a driver's or an interface's rings.
 
-use kernel::{device::Device, dma::DmaAddress, prelude::*};
+use kernel::{device::Device, dma::DmaAddress};
 
 mod binding;
 mod buffer;
@@ -43,7 +43,7 @@ pub unsafe trait Mapped: Send + 'static {
     /// The device whose addresses the segments hold.
     fn device(&self) -> &Device;
 
-    /// The memory, in order. No segment is empty.
+    /// The memory, in order. Each segment has from 1 to 2^31 - 1 bytes.
     fn segments(&self) -> &[Segment];
 
     /// Makes the CPU's writes visible to the device, before it is lent.
@@ -58,8 +58,11 @@ pub unsafe trait Mapped: Send + 'static {
 ///
 /// # Safety
 ///
-/// The mapping must allow the device to read.
+/// The mapping must allow the device to read. [`Self::IS_SINK`] promises what [`Sink`] does.
 pub unsafe trait Source: Mapped {
+    /// Whether it is a [`Sink`] too, for code that needs that only for some requests.
+    const IS_SINK: bool = false;
+
     /// Bytes that go before the segments and are not mapped: a driver copies them into its
     /// descriptor, as segmentation offload needs for the headers.
     fn header(&self) -> &[u8] {
@@ -83,49 +86,38 @@ pub struct Tagged<B, T> {
     pub tag: T,
 }
 
-/// Implements the traits for a type that owns a `B` at `$buffer`.
-macro_rules! forward_to_buffer {
-    ($owner:ty, [$($generics:tt)*], |$this:ident| $buffer:expr) => {
-        // SAFETY: The owner holds the one `B`, and every method is `B`'s.
-        unsafe impl<B: Mapped, $($generics)*> Mapped for $owner {
-            #[inline]
-            fn device(&self) -> &Device {
-                let $this = self;
-                $buffer.device()
-            }
+// SAFETY: It holds the one `B`, and every method is `B`'s.
+unsafe impl<B: Mapped, T: Send + 'static> Mapped for Tagged<B, T> {
+    #[inline]
+    fn device(&self) -> &Device {
+        self.buffer.device()
+    }
 
-            #[inline]
-            fn segments(&self) -> &[Segment] {
-                let $this = self;
-                $buffer.segments()
-            }
+    #[inline]
+    fn segments(&self) -> &[Segment] {
+        self.buffer.segments()
+    }
 
-            #[inline]
-            fn sync_for_device(&mut self) {
-                let $this = self;
-                $buffer.sync_for_device()
-            }
+    #[inline]
+    fn sync_for_device(&mut self) {
+        self.buffer.sync_for_device()
+    }
 
-            #[inline]
-            fn sync_for_cpu(&mut self, len: usize) {
-                let $this = self;
-                $buffer.sync_for_cpu(len)
-            }
-        }
-
-        // SAFETY: The mapping is `B`'s.
-        unsafe impl<B: Source, $($generics)*> Source for $owner {
-            #[inline]
-            fn header(&self) -> &[u8] {
-                let $this = self;
-                $buffer.header()
-            }
-        }
-
-        // SAFETY: The mapping is `B`'s, and the owner does not share it.
-        unsafe impl<B: Sink, $($generics)*> Sink for $owner {}
-    };
+    #[inline]
+    fn sync_for_cpu(&mut self, len: usize) {
+        self.buffer.sync_for_cpu(len)
+    }
 }
 
-forward_to_buffer!(Tagged<B, T>, [T: Send + 'static], |this| this.buffer);
-forward_to_buffer!(KBox<B>, [], |this| (**this));
+// SAFETY: The mapping is `B`'s.
+unsafe impl<B: Source, T: Send + 'static> Source for Tagged<B, T> {
+    const IS_SINK: bool = B::IS_SINK;
+
+    #[inline]
+    fn header(&self) -> &[u8] {
+        self.buffer.header()
+    }
+}
+
+// SAFETY: The mapping is `B`'s, and the tag cannot reach it.
+unsafe impl<B: Sink, T: Send + 'static> Sink for Tagged<B, T> {}

@@ -35,7 +35,6 @@ pub use attachment::Attached;
 pub use attr::*;
 pub use event::{Event, EventListener, EventSink, PortEvent, Subscription};
 pub use name::Name;
-pub(crate) use object_event::Unwatched;
 pub use object_event::{ObjectEvent, ObjectEvents, ObjectListener, Subject};
 pub use port::Port;
 pub use registration::{Description, Registration};

@@ -5,21 +5,32 @@
 //! The core checks arguments and state before it calls a driver, and destroys an object by
 //! dropping it, after everything that was made from it. A verb with a default is optional. Unless
 //! a method says otherwise, it is called in process context and may sleep.
+//!
+//! Each kind of object has one verb that creates it. For a program that verb gets a
+//! [`UserRequest`], and makes no rings. A ring is used under its own queue's lock with interrupts
+//! off, which is what makes it `&mut`. The core stops using an object's rings before it drops the
+//! object.
+
+#![allow(unsafe_code)]
 
 use crate::{
     device::{NodeDescription, PortAttr},
-    verbs::{AhAttr, CompletionHandler, RemoteAccess, WorkCompletion},
+    verbs::{AhAttr, Udata, WorkCompletion},
 };
 use ib_wire::{Gid, Pkey, PortNum};
-use kernel::{alloc::Flags, prelude::*, sync::Arc};
-use kernel_ext::dma::Segment;
+use kernel::{alloc::Flags, prelude::*};
 
-mod queues;
-mod shared;
-pub mod user;
+mod cq;
+mod mr;
+mod qp;
+mod srq;
+mod ucontext;
 
-pub use queues::*;
-pub use shared::*;
+pub use cq::*;
+pub use mr::*;
+pub use qp::*;
+pub use srq::*;
+pub use ucontext::*;
 
 /// The size of a management datagram.
 pub const MAD_LEN: usize = 256;
@@ -28,6 +39,7 @@ pub const MAD_LEN: usize = 256;
 pub const GRH_LEN: usize = 40;
 
 /// A device's verbs.
+#[doc(alias = "ib_device_ops")]
 pub trait DeviceOps: Send + Sync {
     /// Asks the card for a port's state.
     fn query_port(&self, port: PortNum) -> Result<PortAttr>;
@@ -65,52 +77,33 @@ pub trait DeviceOps: Send + Sync {
         reply: &mut [u8; MAD_LEN],
     ) -> Result<MadOutcome>;
 
-    /// Allocates a protection domain.
-    fn alloc_pd(&self) -> Result<KBox<dyn PdOps>>;
-
-    /// Creates a region of domain `pd` whose local key covers all DMA addresses, for local reads
-    /// and writes alone.
-    fn create_local_mr(&self, pd: u32) -> Result<KBox<dyn MrOps>>;
-
-    /// Creates a region of domain `pd` through which peers reach `memory`, and nothing else.
-    fn create_remote_mr(
-        &self,
-        _pd: u32,
-        _memory: Segment,
-        _access: RemoteAccess,
-    ) -> Result<KBox<dyn RemoteMrOps>> {
+    /// Gives a program its share of a device that has a [`UserAttr`](crate::device::UserAttr).
+    fn alloc_ucontext(&self, _udata: &mut Udata) -> Result<NewUcontext> {
         Err(EOPNOTSUPP)
     }
+
+    /// Allocates a protection domain.
+    fn alloc_pd(&self, user: Option<UserRequest<'_>>) -> Result<KBox<dyn PdOps>>;
+
+    /// Allocates an XRC domain.
+    fn alloc_xrcd(&self) -> Result<KBox<dyn PdOps>> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Registers a memory region. Each driver must take [`MrMemory::AllDma`].
+    fn reg_mr(&self, spec: &MrSpec<'_>, user: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>>;
 
     /// Creates an address handle in domain `pd`. Any context: it allocates with `flags`.
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh>;
 
-    /// Creates a CQ of at least `entries` that interrupts on completion vector `vector`.
-    ///
-    /// The driver calls `handler` for each of its events, and never once [`NewCq::ops`] has been
-    /// dropped.
-    fn create_cq(
-        &self,
-        entries: u32,
-        vector: u32,
-        handler: Arc<dyn CompletionHandler>,
-    ) -> Result<NewCq>;
+    /// Creates a CQ that is not armed.
+    fn create_cq(&self, spec: &CqSpec, user: Option<UserRequest<'_>>) -> Result<NewCq>;
 
     /// Creates a QP in the reset state.
-    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp>;
+    fn create_qp(&self, spec: &QpSpec, user: Option<UserRequest<'_>>) -> Result<NewQp>;
 
     /// Creates an empty SRQ whose limit is 0.
-    fn create_srq(&self, _spec: &SrqSpec) -> Result<NewSrq> {
-        Err(EOPNOTSUPP)
-    }
-
-    /// Allocates an XRC domain.
-    fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
-        Err(EOPNOTSUPP)
-    }
-
-    /// Gives a program its share of a device that has a [`UserAttr`](crate::device::UserAttr).
-    fn open_context(&self) -> Result<user::NewContext> {
+    fn create_srq(&self, _spec: &SrqSpec, _user: Option<UserRequest<'_>>) -> Result<NewSrq> {
         Err(EOPNOTSUPP)
     }
 }
@@ -140,27 +133,17 @@ pub enum MadOutcome {
 
 /// A protection domain, or an XRC domain.
 pub trait PdOps: Send + Sync {
-    /// The number by which the other verbs name it.
+    /// The number by which the other verbs name the domain.
     fn number(&self) -> u32;
 }
-
-/// A memory region.
-pub trait MrOps: Send + Sync {
-    /// The key with which work requests reach it.
-    fn local_key(&self) -> u32;
-}
-
-/// What a send needs of an address handle, in a form of its driver's choice.
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct AddressVector(pub [u8; 32]);
 
 /// A new address handle.
 pub struct NewAh {
     /// The handle.
     pub ops: KBox<dyn AhOps>,
-    /// What each send with it is given.
-    pub vector: AddressVector,
+    /// The address vector: what a send needs of the handle, in a form and a size of the driver's
+    /// choice. A ring finds it by [`Ah::av`](crate::verbs::Ah::av).
+    pub av: KVec<u8>,
 }
 
 /// An address handle. It is used and dropped in atomic context.

@@ -7,7 +7,7 @@
 //! ```text
 //!       sa, the CM, umad                              the agent's handler
 //!              |                                              ^
-//!   agent      | Agent::send                      dispatch    | a response by its TID (send_table),
+//!   agent      | Agent::send                      dispatch    | a response by TID (send_table),
 //!              v                                              | a request by class (agent_table)
 //!   send_table   timers and limits; send_pacing   recv_rmpp     joins RMPP segments
 //!   send         retries, RMPP segments                       ^

@@ -12,7 +12,7 @@ use crate::{
         PortAttr, Registration,
     },
     driver::{MadOutcome, MadRequest, MAD_LEN},
-    verbs::{AhAttr, Offload, QpKind, WorkCompletion},
+    verbs::{AhAttr, QpType, SendFlags, WorkCompletion, WrOpcode},
 };
 use ib_wire::{Gid, Guid, Pkey, PortNum, Qkey, Qpn};
 use kernel::{prelude::*, str::CString, sync::Arc};
@@ -111,8 +111,8 @@ pub struct Census {
 
 /// A datagram that the card has sent.
 pub struct Sent {
-    /// The kind of QP that sent it.
-    pub kind: QpKind,
+    /// The type of QP that sent it.
+    pub qp_type: QpType,
     /// What its address handle held when the card got to it.
     pub attr: AhAttr,
     /// The QP that it is for.
@@ -121,14 +121,10 @@ pub struct Sent {
     pub qkey: Qkey,
     /// The P_Key index that it asked for.
     pub pkey_index: u16,
-    /// Whether it asked for an event at the receiver.
-    pub solicited: bool,
-    /// Whether it asked to wait for earlier requests.
-    pub fenced: bool,
-    /// Its immediate data.
-    pub immediate: Option<[u8; 4]>,
-    /// What it asked the card to do to its payload.
-    pub offload: Offload,
+    /// Its opcode, with its immediate data.
+    pub opcode: WrOpcode,
+    /// Its options.
+    pub flags: SendFlags,
     /// Its payload.
     pub bytes: KVec<u8>,
 }
@@ -156,15 +152,15 @@ impl TestDevice {
                 hca_type: text("test")?,
                 board_id: text("test")?,
                 hardware_revision: 0,
-                max_queue_depth: options.max_depth,
-                max_send_segments: 32,
-                max_inline_len: 16,
-                max_recv_segments: rings::MAX_RECV_SEGMENTS as u32,
-                max_cq_entries: options.max_depth,
-                max_srq_depth: 0,
-                max_reads: 0,
-                max_peer_reads: 0,
-                completion_vectors: 1,
+                max_qp_wr: options.max_depth,
+                max_send_sge: 32,
+                max_inline_data: 16,
+                max_recv_sge: rings::MAX_RECV_SGE as u32,
+                max_cqe: options.max_depth,
+                max_srq_wr: 0,
+                max_qp_init_rd_atom: 0,
+                max_qp_rd_atom: 0,
+                num_comp_vectors: 1,
                 max_cq_moderation: options.max_cq_moderation,
                 features: options.features,
             },
@@ -241,11 +237,11 @@ impl TestDevice {
             .receive(&self.card.bus, accepts, from, bytes)
     }
 
-    /// Writes `work` into the send CQ of QP `on`, whether or not it is true.
-    pub fn forge_completion(&self, on: Qpn, work: WorkCompletion) {
+    /// Writes `wc` into the send CQ of QP `on`, whether or not it is true.
+    pub fn forge_completion(&self, on: Qpn, wc: WorkCompletion) {
         let mut state = self.card.lock();
         if let Some(cq) = state.qps.get(&on).map(|qp| qp.send_cq) {
-            state.complete(cq, work);
+            state.complete(cq, wc);
         }
     }
 }

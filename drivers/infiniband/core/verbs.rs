@@ -1,36 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs: the objects through which a client uses a device.
+//! The verbs: the objects through which the kernel and programs use a device.
+//!
+//! They come in two layers. The raw verbs ([`Qp`], [`Cq`], [`Srq`], [`Mr`]) are those of the
+//! specification, so posting on them is `unsafe`. A program's objects are raw ones that were made
+//! with its [`Udata`], and whose queues lie in its own memory. The owned queues ([`OwnedQp`],
+//! [`OwnedCq`], [`OwnedSrq`], [`RemoteMr`]) wrap the raw ones for safe kernel code, and hold each
+//! buffer for as long as the card may use it.
 //!
 //! An object holds whatever it was made from, and is destroyed by dropping it. That sleeps, except
-//! for an [`Ah`]. A posted request owns its buffer and its address handle until it completes.
+//! for an [`Ah`].
 //!
-//! Lock order: the device's list of objects, a QP's or an SRQ's mutex, a CQ's mutex, its spinlock,
-//! then an SRQ's spinlock or the device's table of address handles. No two CQs are locked at once.
+//! Lock order: the device's list of objects, the mutex of a QP, an SRQ or an MR, a CQ's mutex, its
+//! spinlock, the spinlock of one work queue, and the device's table of address handles. Posting
+//! takes only the last two. A program's memory is pinned under no lock.
+
+use crate::device::Device;
+use kernel::prelude::*;
 
 mod ah;
 mod ah_attr;
-mod completion;
 mod cq;
 mod mr;
+mod owned;
+mod parent;
 mod pd;
 mod qp;
-mod remote_mr;
 mod srq;
 #[cfg(ironband_kunit)]
 mod tests;
-pub mod user;
+mod uapi;
+mod ucontext;
+mod udata;
+mod wc;
+mod wq;
+mod wr;
 mod xrc;
 
 pub use ah::Ah;
 pub(crate) use ah::AhTable;
 pub use ah_attr::*;
-pub use completion::*;
-pub(crate) use cq::Collector;
 pub use cq::{CompletionHandler, Cq, Notify};
-pub use mr::Mr;
+pub use mr::{Access, Mr, RemoteAccess, UserRegion};
+pub use owned::*;
 pub use pd::Pd;
 pub use qp::*;
-pub use remote_mr::{RemoteAccess, RemoteAddress, RemoteMr};
-pub use srq::Srq;
-pub use xrc::{Unused, XrcDomain, XrcTarget};
+pub use srq::{Srq, SrqAttr};
+pub use ucontext::Ucontext;
+pub use udata::Udata;
+pub use wc::*;
+pub use wq::{Doorbell, RecvChain, SendChain};
+pub use wr::*;
+pub use xrc::XrcDomain;
+
+/// Refuses a verb with `error` unless its condition `holds`. A debug build logs why.
+#[inline]
+fn require(device: &Device, holds: bool, error: Error, otherwise: &str) -> Result {
+    if !holds {
+        dev_dbg!(device.parent(), "refusing a verb: {otherwise}\n");
+        return Err(error);
+    }
+    Ok(())
+}

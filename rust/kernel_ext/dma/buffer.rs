@@ -133,8 +133,10 @@ unsafe impl<D: Direction> Mapped for Buffer<D> {
 
 // SAFETY: The direction lets the device read.
 unsafe impl Source for Buffer<ToDevice> {}
-// SAFETY: The direction lets the device read.
-unsafe impl Source for Buffer<Bidirectional> {}
+// SAFETY: The direction lets the device read, and it is a `Sink` too.
+unsafe impl Source for Buffer<Bidirectional> {
+    const IS_SINK: bool = true;
+}
 // SAFETY: The direction lets the device write, and the bytes are ours alone.
 unsafe impl Sink for Buffer<FromDevice> {}
 // SAFETY: The direction lets the device write, and the bytes are ours alone.

@@ -10,7 +10,7 @@ use ib_core::{
     device::Device,
     mad::{Destination, Tenant},
     sa::PathRecord,
-    verbs::{QpChange, QpKind, QpState},
+    verbs::{QpAttr, QpState, QpType},
 };
 use ib_wire::{
     cm::{
@@ -175,8 +175,8 @@ impl CmId {
     }
 
     /// The type of QP that this end needs.
-    pub fn qp_type(&self) -> QpKind {
-        self.attr.map_or(QpKind::Datagram, |attr| attr.qp_type)
+    pub fn qp_type(&self) -> QpType {
+        self.attr.map_or(QpType::Ud, |attr| attr.qp_type)
     }
 
     /// The attributes that take the connection's QP to INIT, RTR or RTS.
@@ -185,7 +185,7 @@ impl CmId {
     /// gets what the peer has asked for until it accepts, and may lower `responder_resources` and
     /// `initiator_depth`.
     #[doc(alias = "ib_cm_init_qp_attr")]
-    pub fn init_qp_attr(&self, state: QpState) -> Result<QpChange> {
+    pub fn init_qp_attr(&self, state: QpState) -> Result<QpAttr> {
         let is_live = self
             .cm_dev
             .table

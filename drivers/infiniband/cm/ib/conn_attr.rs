@@ -5,7 +5,7 @@
 use ib_core::{
     device::Port,
     sa::{IbPathRecord, PathRecord},
-    verbs::{AhAttr, LinkAddress, QpChange, QpKind, QpState, RemoteAccess},
+    verbs::{AhAttr, LinkAddress, QpAttr, QpState, QpType, RemoteAccess},
 };
 use ib_wire::{
     cm::{ack_timeout, QpParam, Rep, Req, TransportType},
@@ -17,7 +17,7 @@ use kernel_ext::random;
 /// A connection as one of its ends sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnAttr {
-    pub(crate) qp_type: QpKind,
+    pub(crate) qp_type: QpType,
     pub(crate) port: PortNum,
     pub(crate) path: IbPathRecord,
     /// The PSN that this end expects first.
@@ -37,11 +37,11 @@ pub(crate) fn random_psn() -> Psn {
 }
 
 impl ConnAttr {
-    fn new(port: PortNum, req: &Req, xrc: QpKind) -> Self {
+    fn new(port: PortNum, req: &Req, xrc: QpType) -> Self {
         Self {
             qp_type: match req.transport {
-                TransportType::Rc => QpKind::Reliable,
-                TransportType::Uc => QpKind::Unreliable,
+                TransportType::Rc => QpType::Rc,
+                TransportType::Uc => QpType::Uc,
                 TransportType::Xrc => xrc,
             },
             port,
@@ -57,7 +57,7 @@ impl ConnAttr {
     }
 
     pub(crate) fn active(port: PortNum, req: &Req) -> Self {
-        Self::new(port, req, QpKind::XrcInitiator)
+        Self::new(port, req, QpType::XrcIni)
     }
 
     /// `from` is the way back to the REQ's sender, or to the router that it came through.
@@ -78,7 +78,7 @@ impl ConnAttr {
         let mut this = Self {
             path,
             starting_psn: random_psn(),
-            ..Self::new(port.number(), req, QpKind::XrcTarget)
+            ..Self::new(port.number(), req, QpType::XrcTgt)
         };
         this.set_remote(req.qp_param, req.starting_psn);
         this
@@ -97,12 +97,12 @@ impl ConnAttr {
     }
 
     #[doc(alias("cm_init_qp_init_attr", "cm_init_qp_rtr_attr", "cm_init_qp_rts_attr"))]
-    pub(crate) fn init_qp_attr(&self, port: &Port, state: QpState) -> Result<QpChange> {
-        let is_requester = matches!(self.qp_type, QpKind::Reliable | QpKind::XrcInitiator);
-        let is_responder = matches!(self.qp_type, QpKind::Reliable | QpKind::XrcTarget);
+    pub(crate) fn init_qp_attr(&self, port: &Port, state: QpState) -> Result<QpAttr> {
+        let is_requester = matches!(self.qp_type, QpType::Rc | QpType::XrcIni);
+        let is_responder = matches!(self.qp_type, QpType::Rc | QpType::XrcTgt);
         let allows_reads = self.responder_resources > 0;
         Ok(match (state, self.peer) {
-            (QpState::Init, _) => QpChange {
+            (QpState::Init, _) => QpAttr {
                 port: Some(self.port),
                 pkey_index: Some(port.find_pkey(self.path.pkey)?),
                 access: Some(RemoteAccess {
@@ -110,24 +110,24 @@ impl ConnAttr {
                     read: allows_reads,
                     atomic: allows_reads,
                 }),
-                ..QpChange::to(state)
+                ..QpAttr::to(state)
             },
-            (QpState::ReadyToReceive, Some((peer, _))) => QpChange {
-                path: Some(PathRecord::InfiniBand(self.path).to_ah_attr(port)?),
-                mtu: Some(self.path.mtu),
-                remote_qpn: Some(peer.qpn),
-                recv_psn: Some(self.starting_psn),
-                max_peer_reads: is_responder.then_some(self.responder_resources),
-                rnr_timer: is_responder.then_some(RnrTimer::default()),
-                ..QpChange::to(state)
+            (QpState::Rtr, Some((peer, _))) => QpAttr {
+                ah_attr: Some(PathRecord::InfiniBand(self.path).to_ah_attr(port)?),
+                path_mtu: Some(self.path.mtu),
+                dest_qpn: Some(peer.qpn),
+                rq_psn: Some(self.starting_psn),
+                max_dest_rd_atomic: is_responder.then_some(self.responder_resources),
+                min_rnr_timer: is_responder.then_some(RnrTimer::default()),
+                ..QpAttr::to(state)
             },
-            (QpState::ReadyToSend, Some((peer, starting_psn))) => QpChange {
-                send_psn: Some(starting_psn),
+            (QpState::Rts, Some((peer, starting_psn))) => QpAttr {
+                sq_psn: Some(starting_psn),
                 ack_timeout: self.qp_type.is_reliable().then_some(self.ack_timeout),
-                retries: is_requester.then_some(self.retry_count),
-                rnr_retries: is_requester.then_some(peer.rnr_retry_count),
-                max_reads: is_requester.then_some(self.initiator_depth),
-                ..QpChange::to(state)
+                retry_cnt: is_requester.then_some(self.retry_count),
+                rnr_retry: is_requester.then_some(peer.rnr_retry_count),
+                max_rd_atomic: is_requester.then_some(self.initiator_depth),
+                ..QpAttr::to(state)
             },
             _ => return Err(EINVAL),
         })

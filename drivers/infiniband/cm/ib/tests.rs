@@ -138,12 +138,9 @@ mod suite {
         let (active, incoming) = bench.connect()?;
         assert!(incoming.request.private_data().starts_with(b"hello"));
         for (own, other, qpn) in [(&active, &incoming.cm_id, 8), (&incoming.cm_id, &active, 7)] {
-            let receiving = own.init_qp_attr(QpState::ReadyToReceive)?;
-            assert_eq!(receiving.remote_qpn, Some(Qpn::from_low_bits(qpn)));
-            assert_eq!(
-                receiving.recv_psn,
-                other.init_qp_attr(QpState::ReadyToSend)?.send_psn
-            );
+            let receiving = own.init_qp_attr(QpState::Rtr)?;
+            assert_eq!(receiving.dest_qpn, Some(Qpn::from_low_bits(qpn)));
+            assert_eq!(receiving.rq_psn, other.init_qp_attr(QpState::Rts)?.sq_psn);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::{
 };
 use core::net::SocketAddr;
 use ib_cm::{Incoming, PrivateData, RejReason, Request, SidrStatus};
-use ib_core::verbs::QpKind;
+use ib_core::verbs::QpType;
 use ib_wire::cm::IpHeader;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{net::ip::Namespace, workqueue::Trigger};
@@ -24,7 +24,7 @@ const MAX_WAITING: usize = 1024;
 /// What a listener takes, and what has come for it.
 pub(crate) struct ListenQueue {
     /// The type of QP, unless the listener takes any.
-    pub(crate) qp_type: Option<QpKind>,
+    pub(crate) qp_type: Option<QpType>,
     /// Where the listener is bound, unless it listens on all devices.
     pub(crate) dev_addr: Option<DevAddr>,
     pub(crate) notify: Trigger,

@@ -13,7 +13,7 @@ use ib_core::{
     device::cm::{CmIdInfo, RestrackEntry},
     mad::Tenant,
     sa::{current_tenant, PathQuery, PathRecord, ServiceQuery, ServiceRecord},
-    verbs::{AhAttr, QpKind},
+    verbs::{AhAttr, QpType},
 };
 use ib_wire::{AckTimeout, Gid, Qkey, Qpn};
 use kernel::{
@@ -136,7 +136,7 @@ pub struct Id {
     notify: Trigger,
     ps: PortSpace,
     /// `None` for a listener that takes any type.
-    qp_type: Option<QpKind>,
+    qp_type: Option<QpType>,
     state: State,
 
     src_addr: Option<Address>,
@@ -167,7 +167,7 @@ impl Id {
     pub fn new(
         cma: &Arc<Cma>,
         ps: PortSpace,
-        qp_type: Option<QpKind>,
+        qp_type: Option<QpType>,
         notify: Trigger,
     ) -> Result<KBox<Self>> {
         let owner = Owner {
@@ -182,7 +182,7 @@ impl Id {
         cma: &Arc<Cma>,
         owner: Owner,
         ps: PortSpace,
-        qp_type: Option<QpKind>,
+        qp_type: Option<QpType>,
         notify: Trigger,
     ) -> Result<KBox<Self>> {
         let this = Self {
@@ -256,7 +256,7 @@ impl Id {
 
     /// Whether the ID is for a UD QP.
     pub fn is_ud(&self) -> bool {
-        self.qp_type == Some(QpKind::Datagram)
+        self.qp_type == Some(QpType::Ud)
     }
 
     /// The source and destination addresses, once the ID is bound. A destination that is unknown
@@ -308,7 +308,7 @@ impl Id {
     pub fn set_option(&mut self, option: IdOption) -> Result {
         match (option, &self.state) {
             (IdOption::Tos(class), _) => self.tos = class,
-            (IdOption::AckTimeout(timeout), _) if self.qp_type.is_some_and(QpKind::is_reliable) => {
+            (IdOption::AckTimeout(timeout), _) if self.qp_type.is_some_and(QpType::is_reliable) => {
                 self.ack_timeout = Some(timeout)
             }
             (IdOption::ReuseAddr(_), State::Listen) => return Err(EINVAL),
@@ -457,7 +457,7 @@ impl Id {
     pub fn update_restrack(&mut self) {
         let info = CmIdInfo {
             port: self.dev_addr.as_ref().map(|dev_addr| dev_addr.port),
-            qp: self.qpn.zip(self.qp_type.map(QpKind::code)),
+            qp: self.qpn.zip(self.qp_type.map(QpType::code)),
             space: self.ps as u16,
             // The numbers of `enum rdma_cm_state`, which the `rdma` tool knows.
             state: match self.state {

@@ -5,14 +5,13 @@
 use super::{
     c, device,
     handle::{input, output, to_pointer, to_status, Handle, Object},
-    pd::Domain,
 };
-use crate::verbs::{Ah, AhAttr, LinkAddress, RawAhAttr, RawGlobalRoute};
+use crate::verbs::{Ah, AhAttr, LinkAddress, Pd, RawAhAttr, RawGlobalRoute};
 use kernel::{ffi::c_int, new_spinlock_irq, prelude::*, sync::SpinLockIrq};
 
 /// An address handle that one CPU may modify while another posts with it.
 ///
-/// Lock order: a CQ's spinlock, this lock, the device's table of address handles.
+/// Lock order: a send queue's spinlock, this lock, the device's table of address handles.
 #[pin_data]
 pub(super) struct Address {
     #[pin]
@@ -84,9 +83,9 @@ c_functions! {
     fn ib_create_ah(pd: *mut c::ib_pd, attr: *const c::ib_ah_attr) -> *mut c::ib_ah {
         to_pointer(|| {
             // SAFETY: By the contract.
-            let (domain, attr) = unsafe { (Handle::<Domain>::get(pd)?, input(attr)?) };
-            let ah = Ah::new(&domain.pd, &attr.try_into()?, GFP_ATOMIC)?;
-            let device = device::to_c(domain.pd.device());
+            let (domain, attr) = unsafe { (Handle::<Pd>::get(pd)?, input(attr)?) };
+            let ah = Ah::new(domain, &attr.try_into()?, GFP_ATOMIC)?;
+            let device = device::to_c(domain.device());
             let address = try_pin_init!(Address {
                 ah <- new_spinlock_irq!(ah, "ib_core::c_address"),
             });

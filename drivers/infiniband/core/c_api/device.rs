@@ -6,7 +6,7 @@ use super::{
     c,
     client::ClientData,
     handle::{input, output, to_status},
-    post::MAX_SEGMENTS,
+    post::MAX_SGE,
 };
 use crate::device::{Device, Port, PortAttr};
 use core::ptr;
@@ -74,10 +74,10 @@ fn describe(device: &Device) -> c::ib_device {
             sys_image_guid: attr.system_image_guid.0.to_be(),
             device_cap_flags: checksums.into(),
             hw_ver: attr.hardware_revision,
-            max_qp_wr: int(attr.max_queue_depth),
-            max_send_sge: int(attr.max_send_segments.min(MAX_SEGMENTS)),
-            max_recv_sge: int(attr.max_recv_segments.min(MAX_SEGMENTS)),
-            max_cqe: int(attr.max_cq_entries),
+            max_qp_wr: int(attr.max_qp_wr),
+            max_send_sge: int(attr.max_send_sge.min(MAX_SGE)),
+            max_recv_sge: int(attr.max_recv_sge.min(MAX_SGE)),
+            max_cqe: int(attr.max_cqe),
             cq_caps: c::ib_cq_caps {
                 max_cq_moderation_count: short(moderation.count),
                 max_cq_moderation_period: short(moderation.period_us),
@@ -85,7 +85,7 @@ fn describe(device: &Device) -> c::ib_device {
         },
         node_guid: attr.node_guid.0.to_be(),
         phys_port_cnt: device.last_port().into(),
-        num_comp_vectors: int(attr.completion_vectors),
+        num_comp_vectors: int(attr.num_comp_vectors),
     };
     let [text @ .., _terminator] = &mut public.name;
     for (to, from) in text.iter_mut().zip(device.name().to_bytes()) {

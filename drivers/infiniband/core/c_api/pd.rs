@@ -6,27 +6,18 @@ use super::{
     c, device,
     handle::{to_pointer, to_status, Handle, Object},
 };
-use crate::verbs::{Mr, Pd};
+use crate::verbs::Pd;
 use kernel::{
     ffi::{c_int, c_uint},
     prelude::*,
 };
 
-/// A domain, and the region behind its `local_dma_lkey`.
-pub(super) struct Domain {
-    pub(super) mr: Mr,
-    pub(super) pd: Pd,
-}
-
-impl Object for Domain {
+impl Object for Pd {
     type Public = c::ib_pd;
 }
 
-impl Domain {
-    fn check_unused(&self) -> Result {
-        // The region is its one child that C has not asked for.
-        (self.pd.children() == 1).then_some(()).ok_or(EBUSY)
-    }
+fn check_unused(pd: &Pd) -> Result {
+    (!pd.is_in_use()).then_some(()).ok_or(EBUSY)
 }
 
 c_functions! {
@@ -38,17 +29,16 @@ c_functions! {
                 return Err(EOPNOTSUPP);
             }
             let pd = Pd::new(&parent.into())?;
-            let mr = Mr::local(&pd)?;
             let public = c::ib_pd {
                 device,
-                local_dma_lkey: mr.local_key(),
+                local_dma_lkey: pd.local_dma_lkey().ok_or(EINVAL)?,
             };
-            Handle::create(public, GFP_KERNEL, |_| Ok(Domain { mr, pd }))
+            Handle::create(public, GFP_KERNEL, |_| Ok(pd))
         })
     }
 
     fn ironband_dealloc_pd(pd: *mut c::ib_pd) -> c_int {
         // SAFETY: By the contract.
-        to_status(|| unsafe { Handle::destroy(pd, Domain::check_unused) })
+        to_status(|| unsafe { Handle::destroy(pd, check_unused) })
     }
 }

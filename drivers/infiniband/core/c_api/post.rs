@@ -1,51 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting chains of requests. C keeps its buffers, and the queues keep only a [`Work`] for each.
+//! Posting chains of requests, whose buffers C keeps.
 
 use super::{
     ah::Address,
     c,
     handle::{checked, input, Handle},
-    qp::QueuePair,
 };
-use crate::verbs::{Offload, Posted, RecvChain, SendChain, UdSend};
+use crate::verbs::{
+    Doorbell, Qp, RecvChain, RecvWr, SendChain, SendFlag, SendFlags, SendWr, Sge, WrOpcode,
+};
 use core::{mem::offset_of, slice};
 use ib_wire::{Qkey, Qpn};
 use kernel::{ffi::c_int, prelude::*};
-use kernel_ext::dma::Segment;
 
-/// The most scatter entries in a request, which are converted on the stack.
-pub(super) const MAX_SEGMENTS: u32 = 32;
+/// The most SGEs in a request, which are converted on the stack.
+pub(super) const MAX_SGE: u32 = 32;
 
-/// The longest scatter entry. Cards give the top bit of a length another meaning.
-const MAX_SEGMENT_LEN: u32 = (1 << 31) - 1;
+/// The longest SGE. Cards give the top bit of a length another meaning.
+const MAX_SGE_LEN: u32 = (1 << 31) - 1;
 
-const SEND_FLAGS: u32 =
-    c::IB_SEND_FENCE | c::IB_SEND_SIGNALED | c::IB_SEND_SOLICITED | c::IB_SEND_IP_CSUM;
+const SEND_FLAGS: [(u32, SendFlag); 4] = [
+    (c::IB_SEND_FENCE, SendFlag::Fence),
+    (c::IB_SEND_SIGNALED, SendFlag::Signaled),
+    (c::IB_SEND_SOLICITED, SendFlag::Solicited),
+    (c::IB_SEND_IP_CSUM, SendFlag::IpCsum),
+];
 
 static_assert!(offset_of!(c::ib_ud_wr, wr) == 0);
 
-/// What a completion needs of its request.
-pub(super) struct Work {
-    pub(super) id: u64,
-    pub(super) qp: *mut c::ib_qp,
-    /// Whether success is reported.
-    pub(super) signalled: bool,
-}
-
-// SAFETY: Rust never follows the pointer.
-unsafe impl Send for Work {}
-
-impl Posted for Work {
-    /// C syncs its own buffers.
-    fn on_receive(&mut self, _len: usize) {}
+fn send_flags_of(mut bits: u32) -> Result<SendFlags> {
+    let mut flags = SendFlags::empty();
+    for (bit, flag) in SEND_FLAGS {
+        if bits & bit != 0 {
+            flags |= flag;
+            bits &= !bit;
+        }
+    }
+    (bits == 0).then_some(flags).ok_or(EINVAL)
 }
 
 /// Converts the requests of one chain.
 struct Poster<'a> {
-    qp: *mut c::ib_qp,
-    pair: &'a QueuePair,
-    segments: [Segment; MAX_SEGMENTS as usize],
+    qp: &'a Qp,
+    sges: [Sge; MAX_SGE as usize],
 }
 
 impl Poster<'_> {
@@ -54,24 +52,18 @@ impl Poster<'_> {
     /// As for [`Handle::get`].
     unsafe fn new(qp: *mut c::ib_qp) -> Result<Self> {
         Ok(Self {
-            qp,
             // SAFETY: Our caller answers for the handle.
-            pair: unsafe { Handle::get(qp) }?,
-            segments: Default::default(),
+            qp: unsafe { Handle::get(qp) }?,
+            sges: Default::default(),
         })
     }
 
-    fn work(&self, id: u64, signalled: bool) -> Work {
-        let qp = self.qp;
-        Work { id, qp, signalled }
-    }
-
-    /// Checks a scatter list of at most `max` entries, and leaves out the empty ones.
+    /// Checks a list of at most `max` SGEs, and leaves out the empty ones.
     ///
     /// # Safety
     ///
     /// A `list` that passes [`checked`] must have `len` entries.
-    unsafe fn gather(&mut self, list: *mut c::ib_sge, len: c_int, max: u32) -> Result<&[Segment]> {
+    unsafe fn sg_list(&mut self, list: *mut c::ib_sge, len: c_int, max: u32) -> Result<&[Sge]> {
         let list = match u32::try_from(len)? {
             0 => &[],
             len if len > max => return Err(EINVAL),
@@ -80,14 +72,14 @@ impl Poster<'_> {
         };
         let entries = list.iter().filter(|entry| entry.length > 0);
         let mut count = 0;
-        for (segment, entry) in self.segments.iter_mut().zip(entries) {
-            if entry.lkey != self.pair.local_key || entry.length > MAX_SEGMENT_LEN {
+        for (sge, &c::ib_sge { addr, length, lkey }) in self.sges.iter_mut().zip(entries) {
+            if Some(lkey) != self.qp.pd().local_dma_lkey() || length > MAX_SGE_LEN {
                 return Err(EINVAL);
             }
-            (segment.address, segment.len) = (entry.addr, entry.length);
+            *sge = Sge { addr, length, lkey };
             count += 1;
         }
-        Ok(&self.segments[..count])
+        Ok(&self.sges[..count])
     }
 
     /// Posts one send, and returns the next.
@@ -97,45 +89,38 @@ impl Poster<'_> {
     /// `wr` must be a request as `ib_post_send` documents it.
     unsafe fn send(
         &mut self,
-        chain: &mut SendChain<'_, Work, Work>,
+        chain: &mut SendChain<'_>,
         wr: *const c::ib_send_wr,
     ) -> Result<*const c::ib_send_wr> {
         // SAFETY: Our caller answers for the request.
         let head = unsafe { input(wr) }?;
-        let immediate = match head.opcode {
+        let imm_data = match head.opcode {
             c::IB_WR_SEND => None,
             // SAFETY: With this opcode, the union holds immediate data.
             c::IB_WR_SEND_WITH_IMM => Some(unsafe { head.ex.imm_data }.to_ne_bytes()),
             _ => return Err(EINVAL),
         };
-        let flags = u32::try_from(head.send_flags)?;
-        if flags & !SEND_FLAGS != 0 {
-            return Err(EINVAL);
-        }
+        let flags = send_flags_of(head.send_flags.try_into()?)?;
         // SAFETY: A send on a datagram QP stands first in a `struct ib_ud_wr`.
-        let datagram = unsafe { &*wr.cast::<c::ib_ud_wr>() };
+        let ud = unsafe { &*wr.cast::<c::ib_ud_wr>() };
         // SAFETY: Our caller answers for the request's handle.
-        let ah = unsafe { Handle::<Address>::get(datagram.ah) }?.ah.lock();
-        let send = UdSend {
-            ah: &ah,
-            remote_qpn: Qpn::new(datagram.remote_qpn).ok_or(EINVAL)?,
-            qkey: Qkey(datagram.remote_qkey),
-            pkey_index: 0,
-            signalled: self.pair.signals_all || flags & c::IB_SEND_SIGNALED != 0,
-            solicited: flags & c::IB_SEND_SOLICITED != 0,
-            fenced: flags & c::IB_SEND_FENCE != 0,
-            immediate,
-            offload: match flags & c::IB_SEND_IP_CSUM {
-                0 => Offload::None,
-                _ => Offload::Checksum,
-            },
+        let ah = unsafe { Handle::<Address>::get(ud.ah) }?.ah.lock();
+        let max_sge = self.qp.init_attr().cap.max_send_sge;
+        let wr = SendWr {
+            wr_id: head.wr_id,
+            opcode: WrOpcode::Send { imm_data },
+            flags,
+            // SAFETY: Our caller answers for the list.
+            sg_list: unsafe { self.sg_list(head.sg_list, head.num_sge, max_sge) }?,
+            ..SendWr::ud(
+                &ah,
+                Qpn::new(ud.remote_qpn).ok_or(EINVAL)?,
+                Qkey(ud.remote_qkey),
+            )
         };
-        let (work, max) = (
-            self.work(head.wr_id, send.signalled),
-            self.pair.cap.max_send_sge,
-        );
-        // SAFETY: Our caller answers for the list, and lends its buffers until the completion.
-        unsafe { chain.post(&send, self.gather(head.sg_list, head.num_sge, max)?, work) }?;
+        // SAFETY: The SGEs' lengths are in range, C lends their buffers until the completion, and
+        // its CQs are raw ones.
+        unsafe { chain.post_send(&wr) }?;
         Ok(head.next)
     }
 
@@ -146,15 +131,20 @@ impl Poster<'_> {
     /// `wr` must be a request as `ib_post_recv` documents it.
     unsafe fn recv(
         &mut self,
-        chain: &mut RecvChain<'_, Work>,
+        chain: &mut RecvChain<'_>,
         wr: *const c::ib_recv_wr,
     ) -> Result<*const c::ib_recv_wr> {
         // SAFETY: Our caller answers for the request.
-        let wr = unsafe { input(wr) }?;
-        let (work, max) = (self.work(wr.wr_id, true), self.pair.cap.max_recv_sge);
-        // SAFETY: Our caller answers for the list, and lends its buffers until the completion.
-        unsafe { chain.post(self.gather(wr.sg_list, wr.num_sge, max)?, work) }?;
-        Ok(wr.next)
+        let head = unsafe { input(wr) }?;
+        let max_sge = self.qp.init_attr().cap.max_recv_sge;
+        let wr = RecvWr {
+            wr_id: head.wr_id,
+            // SAFETY: Our caller answers for the list.
+            sg_list: unsafe { self.sg_list(head.sg_list, head.num_sge, max_sge) }?,
+        };
+        // SAFETY: As for a send.
+        unsafe { chain.post_recv(&wr) }?;
+        Ok(head.next)
     }
 }
 
@@ -191,10 +181,9 @@ c_functions! {
         let mut next = wr;
         // SAFETY: By the contract.
         let outcome = unsafe { Poster::new(qp) }.and_then(|mut poster| {
-            poster.pair.qp.chain_sends(|chain| {
-                // SAFETY: By the contract, for each request of the chain.
-                follow(&mut next, |wr| unsafe { poster.send(chain, wr) })
-            })
+            let mut chain = poster.qp.send_chain(Doorbell::Now)?;
+            // SAFETY: By the contract, for each request of the chain.
+            follow(&mut next, |wr| unsafe { poster.send(&mut chain, wr) })
         });
         // SAFETY: By the contract.
         unsafe { report(outcome, next, bad_wr) }
@@ -208,10 +197,9 @@ c_functions! {
         let mut next = wr;
         // SAFETY: By the contract.
         let outcome = unsafe { Poster::new(qp) }.and_then(|mut poster| {
-            poster.pair.qp.chain_recvs(|chain| {
-                // SAFETY: By the contract, for each request of the chain.
-                follow(&mut next, |wr| unsafe { poster.recv(chain, wr) })
-            })
+            let mut chain = poster.qp.recv_chain()?;
+            // SAFETY: By the contract, for each request of the chain.
+            follow(&mut next, |wr| unsafe { poster.recv(&mut chain, wr) })
         });
         // SAFETY: By the contract.
         unsafe { report(outcome, next, bad_wr) }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     device::CqModeration,
     testing::{Faults, Options, TestDevice},
-    verbs::Offload,
+    verbs::{SendFlag, WrOpcode},
 };
 use kernel::{ffi::c_int, prelude::*};
 
@@ -90,10 +90,13 @@ c_functions! {
             remote_qpn: sent.remote_qpn.get(),
             remote_qkey: sent.qkey.0,
             len: sent.bytes.len() as u32,
-            solicited: sent.solicited,
-            fenced: sent.fenced,
-            checksummed: sent.offload == Offload::Checksum,
-            immediate: sent.immediate.unwrap_or_default(),
+            solicited: sent.flags.contains(SendFlag::Solicited),
+            fenced: sent.flags.contains(SendFlag::Fence),
+            checksummed: sent.flags.contains(SendFlag::IpCsum),
+            immediate: match sent.opcode {
+                WrOpcode::Send { imm_data } => imm_data.unwrap_or_default(),
+                _ => [0; 4],
+            },
         });
         // SAFETY: By the contract.
         to_status(|| unsafe { output(sent, || oldest) })

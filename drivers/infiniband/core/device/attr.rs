@@ -2,7 +2,6 @@
 
 //! What a device and its ports say of themselves.
 
-use crate::verbs::QueueSize;
 use ib_wire::{Guid, Lid, LinkSpeed, LinkWidth, Mtu, PortState, ServiceLevel};
 use kernel::{prelude::*, str::CString};
 
@@ -10,6 +9,7 @@ use kernel::{prelude::*, str::CString};
 pub type NodeDescription = [u8; 64];
 
 /// The fixed facts of a device.
+#[doc(alias = "ib_device_attr")]
 pub struct DeviceAttr {
     /// The node's GUID.
     pub node_guid: Guid,
@@ -24,23 +24,23 @@ pub struct DeviceAttr {
     /// The chip's revision.
     pub hardware_revision: u32,
     /// The most requests that one queue of a QP can hold.
-    pub max_queue_depth: u32,
-    /// The most segments in one send.
-    pub max_send_segments: u32,
-    /// The most bytes of a datagram that can be copied into its request; 0 if none can.
-    pub max_inline_len: u32,
-    /// The most segments in one receive.
-    pub max_recv_segments: u32,
-    /// The most entries in one CQ.
-    pub max_cq_entries: u32,
+    pub max_qp_wr: u32,
+    /// The most SGEs in one send.
+    pub max_send_sge: u32,
+    /// The most bytes of inline data in one send of the kernel's.
+    pub max_inline_data: u32,
+    /// The most SGEs in one receive.
+    pub max_recv_sge: u32,
+    /// The most CQEs in one CQ.
+    pub max_cqe: u32,
     /// The most receives in one SRQ; 0 if it has no SRQs.
-    pub max_srq_depth: u32,
+    pub max_srq_wr: u32,
     /// The most reads and atomic operations that a QP can have under way.
-    pub max_reads: u8,
+    pub max_qp_init_rd_atom: u8,
     /// The most of them that a QP can be answering.
-    pub max_peer_reads: u8,
+    pub max_qp_rd_atom: u8,
     /// How many interrupt vectors CQs can be spread over; at least 1.
-    pub completion_vectors: u32,
+    pub num_comp_vectors: u32,
     /// The largest CQ moderation, if the device has any.
     pub max_cq_moderation: Option<CqModeration>,
     /// What the device can do beyond the mandatory.
@@ -57,21 +57,6 @@ impl DeviceAttr {
             board_id: CString::try_from(&*self.board_id)?,
             ..*self
         })
-    }
-
-    pub(crate) fn check_cq_entries(&self, entries: u32) -> Result {
-        match (1..=self.max_cq_entries).contains(&entries) {
-            true => Ok(()),
-            false => Err(EINVAL),
-        }
-    }
-
-    pub(crate) fn check_moderation(&self, moderation: CqModeration) -> Result {
-        let max = self.max_cq_moderation.ok_or(EOPNOTSUPP)?;
-        if moderation.count > max.count || moderation.period_us > max.period_us {
-            return Err(EINVAL);
-        }
-        Ok(())
     }
 }
 
@@ -105,11 +90,13 @@ pub struct UserAttr {
     /// The most SRQs.
     pub max_srqs: u32,
     /// The most requests in one queue of a QP.
-    pub max_queue_depth: u32,
-    /// The most segments in a read.
-    pub max_read_segments: u32,
-    /// The largest SRQ.
-    pub max_srq: QueueSize,
+    pub max_qp_wr: u32,
+    /// The most SGEs in a read.
+    pub max_sge_rd: u32,
+    /// The most receives in one SRQ.
+    pub max_srq_wr: u32,
+    /// The most SGEs in one of them.
+    pub max_srq_sge: u32,
     /// The most multicast groups.
     pub max_groups: u32,
     /// The most QPs in one of them.

@@ -7,7 +7,7 @@ use ib_wire::Qpn;
 use kernel::{
     new_spinlock_irq,
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
+    rbtree::{RBTree, RBTreeNode},
     sync::{Arc, SpinLockIrq},
 };
 
@@ -23,26 +23,27 @@ pub enum Subject {
 }
 
 /// Something that happened to an object, and that no completion tells.
+#[doc(alias = "ib_event_type")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectEvent {
-    /// The card has given up on it. For a CQ the usual cause is an overflow.
-    Failed,
+    /// The card has given up on the object. For a CQ the usual cause is an overflow.
+    Fatal,
     /// A QP has refused a malformed request, and is in the error state.
     InvalidRequest,
     /// A QP has refused an access to memory, and is in the error state.
     AccessViolation,
-    /// A QP that is only ready to receive has heard from its peer.
-    Established,
+    /// A QP that is in RTR has heard from its peer.
+    CommEstablished,
     /// A QP has finished the sends that it had begun when it was told to drain.
-    Drained,
-    /// A QP in the error state will take no more receives from its SRQ.
-    LastReceive,
+    SqDrained,
+    /// A QP in the error state will take no more WQEs from its SRQ.
+    LastWqeReached,
     /// A QP has moved to its alternate path.
-    Migrated,
-    /// It could not.
-    MigrationFailed,
+    PathMigrated,
+    /// A QP could not move to its alternate path.
+    PathMigrationFailed,
     /// An SRQ has fewer receives than its limit, which is 0 again.
-    BelowLimit,
+    SrqLimitReached,
 }
 
 /// Hears of an object's events.
@@ -87,33 +88,6 @@ impl EventSink {
     }
 }
 
-/// The memory for [`ObjectEvents`], so that no failure can follow an object's creation.
-pub(crate) struct Unwatched {
-    inbox: Arc<SpinLockIrq<Inbox>>,
-    node: RBTreeNodeReservation<Subject, Arc<SpinLockIrq<Inbox>>>,
-}
-
-impl Unwatched {
-    pub(crate) fn new() -> Result<Self> {
-        let inbox = new_spinlock_irq!(Inbox::default(), "ib_core::inbox");
-        Ok(Self {
-            inbox: Arc::pin_init(inbox, GFP_KERNEL)?,
-            node: RBTreeNodeReservation::new(GFP_KERNEL)?,
-        })
-    }
-
-    pub(crate) fn watch(self, sink: &EventSink, subject: Subject) -> ObjectEvents {
-        let Self { inbox, node } = self;
-        let node = node.into_node(subject, inbox.clone());
-        drop(sink.with_inboxes(|inboxes| inboxes.insert(node)));
-        ObjectEvents {
-            inbox,
-            subject,
-            sink: sink.clone(),
-        }
-    }
-}
-
 /// The events of one object. Each kind is kept until it is taken, and repeats are merged.
 pub struct ObjectEvents {
     inbox: Arc<SpinLockIrq<Inbox>>,
@@ -122,6 +96,19 @@ pub struct ObjectEvents {
 }
 
 impl ObjectEvents {
+    /// Starts collecting the events of `subject`.
+    pub(crate) fn new(sink: &EventSink, subject: Subject) -> Result<Self> {
+        let inbox = new_spinlock_irq!(Inbox::default(), "ib_core::inbox");
+        let inbox = Arc::pin_init(inbox, GFP_KERNEL)?;
+        let node = RBTreeNode::new(subject, inbox.clone(), GFP_KERNEL)?;
+        drop(sink.with_inboxes(|inboxes| inboxes.insert(node)));
+        Ok(Self {
+            inbox,
+            subject,
+            sink: sink.clone(),
+        })
+    }
+
     /// Tells `listener` of each event from now on, in place of an earlier one. Process context.
     pub fn listen(&self, listener: Arc<dyn ObjectListener>) {
         let earlier = self.inbox.lock().listener.replace(listener);

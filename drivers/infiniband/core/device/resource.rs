@@ -2,7 +2,7 @@
 
 //! What an administrator is told of a verbs object.
 
-use crate::verbs::{QpChange, QpKind};
+use crate::verbs::{QpAttr, QpType};
 use kernel::{sync::aref::ARef, task::Task};
 
 /// The program that an object belongs to.
@@ -36,7 +36,8 @@ pub(crate) enum Details {
     Mr {
         pd: u32,
         len: u64,
-        key: u32,
+        lkey: u32,
+        rkey: u32,
     },
     Srq {
         pd: u32,
@@ -45,8 +46,8 @@ pub(crate) enum Details {
     Qp {
         pd: u32,
         srq: Option<u32>,
-        kind: QpKind,
-        settings: QpChange,
+        qp_type: QpType,
+        attr: QpAttr,
     },
 }
 

@@ -10,7 +10,7 @@ use crate::{
         resource::{Details, Freshness, Resource},
         Device,
     },
-    verbs::{QpChange, QpKind},
+    verbs::{QpAttr, QpType},
 };
 use ib_wire::{PortNum, Qpn};
 use kernel::prelude::*;
@@ -190,11 +190,11 @@ fn put_owner(snapshot: &Snapshot, out: &mut Writer<'_>) -> Result {
 fn id_of(resource: &Resource) -> u32 {
     match resource.details {
         Details::Qp {
-            kind: QpKind::SubnetManagement(_),
+            qp_type: QpType::Smi(_),
             ..
         } => Qpn::SMI.get(),
         Details::Qp {
-            kind: QpKind::GeneralServices(_),
+            qp_type: QpType::Gsi(_),
             ..
         } => Qpn::GSI.get(),
         _ => resource.number,
@@ -203,7 +203,7 @@ fn id_of(resource: &Resource) -> u32 {
 
 fn port_of_resource(resource: &Resource) -> Option<PortNum> {
     match &resource.details {
-        Details::Qp { kind, settings, .. } => kind.special_port().or(settings.port),
+        Details::Qp { qp_type, attr, .. } => qp_type.special_port().or(attr.port),
         Details::CmId(info) => info.port,
         _ => None,
     }
@@ -229,10 +229,15 @@ fn describe(
             out.put(attr::DEV_DIM, false)?;
             put_users(out, users)
         }
-        Details::Mr { pd, len, key } => {
+        Details::Mr {
+            pd,
+            len,
+            lkey,
+            rkey,
+        } => {
             if shows_keys {
-                out.put(attr::RES_RKEY, key)?;
-                out.put(attr::RES_LKEY, key)?;
+                out.put(attr::RES_RKEY, rkey)?;
+                out.put(attr::RES_LKEY, lkey)?;
             }
             out.put(attr::RES_MRLEN, len)?;
             out.put(attr::RES_PDN, pd)
@@ -247,8 +252,8 @@ fn describe(
         }
         Details::Qp {
             pd,
-            kind,
-            ref settings,
+            qp_type,
+            attr: ref qp_attr,
             ..
         } => {
             if let Some(port) = port_of_resource(resource) {
@@ -257,7 +262,7 @@ fn describe(
             if resource.owner.is_some() {
                 out.put(attr::RES_PDN, pd)?;
             }
-            describe_qp(kind, settings, out)
+            describe_qp(qp_type, qp_attr, out)
         }
     }
 }
@@ -307,27 +312,18 @@ fn describe_cm_id(info: &cm::CmIdInfo, out: &mut Writer<'_>) -> Result {
     out.put(attr::RES_STATE, info.state)
 }
 
-fn describe_qp(kind: QpKind, settings: &QpChange, out: &mut Writer<'_>) -> Result {
-    if matches!(kind, QpKind::Reliable | QpKind::Unreliable) {
-        out.put(
-            attr::RES_RQPN,
-            settings.remote_qpn.unwrap_or_default().get(),
-        )?;
-        out.put(
-            attr::RES_RQ_PSN,
-            settings.recv_psn.unwrap_or_default().get(),
-        )?;
+fn describe_qp(qp_type: QpType, qp_attr: &QpAttr, out: &mut Writer<'_>) -> Result {
+    if matches!(qp_type, QpType::Rc | QpType::Uc) {
+        out.put(attr::RES_RQPN, qp_attr.dest_qpn.unwrap_or_default().get())?;
+        out.put(attr::RES_RQ_PSN, qp_attr.rq_psn.unwrap_or_default().get())?;
     }
-    if kind.is_connected() {
+    if qp_type.is_connected() {
         out.put(
             attr::RES_PATH_MIG_STATE,
-            settings.migration.unwrap_or_default().code(),
+            qp_attr.path_mig_state.unwrap_or_default().code(),
         )?;
     }
-    out.put(
-        attr::RES_SQ_PSN,
-        settings.send_psn.unwrap_or_default().get(),
-    )?;
-    out.put(attr::RES_TYPE, kind.code())?;
-    out.put(attr::RES_STATE, settings.state.code())
+    out.put(attr::RES_SQ_PSN, qp_attr.sq_psn.unwrap_or_default().get())?;
+    out.put(attr::RES_TYPE, qp_type.code())?;
+    out.put(attr::RES_STATE, qp_attr.state.code())
 }

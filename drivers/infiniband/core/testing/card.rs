@@ -4,10 +4,10 @@
 
 #![allow(unsafe_code)]
 
-use super::{rings::MAX_RECV_SEGMENTS, *};
+use super::{rings::MAX_RECV_SGE, *};
 use crate::{
     driver::GRH_LEN,
-    verbs::{CompletionHandler, LinkAddress, QpState, Status, WorkQueue},
+    verbs::{CompletionHandler, LinkAddress, QpState, SendFlag, Sge, WcOpcode, WcStatus},
 };
 use ib_wire::{Lid, LinkSpeed, LinkWidth, Mtu, PortState, ServiceLevel};
 use kernel::{
@@ -56,7 +56,8 @@ pub(super) struct Cq {
 
 pub(super) struct Qp {
     pub(super) number: Qpn,
-    pub(super) kind: QpKind,
+    pub(super) qp_type: QpType,
+    pub(super) sq_sig_all: bool,
     pub(super) state: QpState,
     pub(super) port: Option<PortNum>,
     pub(super) send_cq: u32,
@@ -65,31 +66,28 @@ pub(super) struct Qp {
     pub(super) sends: KVec<Send>,
     /// How many of `sends` a doorbell has announced.
     pub(super) announced: usize,
-    pub(super) recvs: KVec<[Segment; MAX_RECV_SEGMENTS]>,
+    pub(super) recvs: KVec<[Sge; MAX_RECV_SGE]>,
     /// How many of `recvs`, the newest, wait for a doorbell.
     pub(super) unannounced_recvs: usize,
 }
 
 pub(super) struct Send {
-    pub(super) slot: u16,
+    pub(super) index: u16,
     pub(super) ah: u32,
     pub(super) remote_qpn: Qpn,
     pub(super) qkey: Qkey,
     pub(super) pkey_index: u16,
-    pub(super) signalled: bool,
-    pub(super) solicited: bool,
-    pub(super) fenced: bool,
-    pub(super) immediate: Option<[u8; 4]>,
-    pub(super) offload: Offload,
+    pub(super) opcode: WrOpcode,
+    pub(super) flags: SendFlags,
     pub(super) inline: KVec<u8>,
-    pub(super) segments: KVec<Segment>,
+    pub(super) sg_list: KVec<Sge>,
 }
 
 impl Qp {
     pub(super) fn wire_number(&self) -> Qpn {
-        match self.kind {
-            QpKind::SubnetManagement(_) => Qpn::SMI,
-            QpKind::GeneralServices(_) => Qpn::GSI,
+        match self.qp_type {
+            QpType::Smi(_) => Qpn::SMI,
+            QpType::Gsi(_) => Qpn::GSI,
             _ => self.number,
         }
     }
@@ -101,6 +99,13 @@ impl Cq {
             (self.is_armed, self.has_news) = (false, false);
             self.handler.on_completion();
         }
+    }
+}
+
+fn segment_of(sge: &Sge) -> Segment {
+    Segment {
+        address: sge.addr,
+        len: sge.length,
     }
 }
 
@@ -178,10 +183,10 @@ impl State {
         }
     }
 
-    pub(super) fn complete(&mut self, cq: u32, work: WorkCompletion) {
+    pub(super) fn complete(&mut self, cq: u32, wc: WorkCompletion) {
         if let Some(cq) = self.cqs.get_mut(&cq) {
             // A test that loses a completion for lack of memory fails.
-            let _ = cq.entries.push(work, GFP_ATOMIC);
+            let _ = cq.entries.push(wc, GFP_ATOMIC);
             cq.has_news = true;
             cq.notify_if_due();
         }
@@ -197,37 +202,40 @@ impl State {
             let Ok(send) = qp.sends.remove(0) else {
                 return;
             };
-            let (qpn, cq, kind) = (qp.number, qp.send_cq, qp.kind);
+            let (qpn, cq, qp_type) = (qp.number, qp.send_cq, qp.qp_type);
             let source_qpn = qp.wire_number();
 
-            let status = if qp.state != QpState::ReadyToSend {
-                Status::Flushed
+            let is_signaled = qp.sq_sig_all || send.flags.contains(SendFlag::Signaled);
+            let status = if qp.state != QpState::Rts {
+                WcStatus::Flushed
             } else if core::mem::take(&mut self.faults.fail_next_send) {
-                qp.state = QpState::SendQueueError;
-                Status::LocalLength
+                qp.state = QpState::Sqe;
+                WcStatus::LocalLength
             } else {
-                let outcome = self.send(bus, kind, source_qpn, &send);
-                outcome.map_or(Status::General, |()| Status::Success)
+                let outcome = self.send(bus, qp_type, source_qpn, &send);
+                outcome.map_or(WcStatus::General, |()| WcStatus::Success)
             };
-            if send.signalled || status != Status::Success {
-                let work = WorkCompletion {
+            if is_signaled || status != WcStatus::Success {
+                let wc = WorkCompletion {
                     qpn,
-                    queue: WorkQueue::Send { slot: send.slot },
+                    wr_id: send.index.into(),
+                    opcode: WcOpcode::Send,
                     status,
                     ..WorkCompletion::default()
                 };
-                self.complete(cq, work);
+                self.complete(cq, wc);
             }
         }
     }
 
-    fn send(&mut self, bus: &FakeDevice, kind: QpKind, source_qpn: Qpn, send: &Send) -> Result {
+    fn send(&mut self, bus: &FakeDevice, qp_type: QpType, source_qpn: Qpn, send: &Send) -> Result {
         let attr = *self.ahs.get(&send.ah).ok_or(EFAULT)?;
         let mut bytes = KVec::new();
         bytes.extend_from_slice(&send.inline, GFP_ATOMIC)?;
-        for &segment in &send.segments {
-            // SAFETY: The send is outstanding, so `SendRing::post`'s caller keeps this readable.
-            bytes.extend_from_slice(unsafe { &*bus.memory(segment) }, GFP_ATOMIC)?;
+        for sge in &send.sg_list {
+            // SAFETY: The send is outstanding, so `SendRing::post_send`'s caller keeps this
+            // readable.
+            bytes.extend_from_slice(unsafe { &*bus.memory(segment_of(sge)) }, GFP_ATOMIC)?;
         }
 
         let LinkAddress::InfiniBand { dlid, .. } = attr.link;
@@ -241,11 +249,14 @@ impl State {
             _ => qp.port.is_some_and(reaches) && qp.wire_number() == send.remote_qpn,
         };
         let from = WorkCompletion {
-            source_qpn,
-            source_lid: lids[attr.port.index()],
+            src_qp: source_qpn,
+            slid: lids[attr.port.index()],
             sl: attr.sl,
             pkey_index: send.pkey_index,
-            immediate: send.immediate,
+            imm_data: match send.opcode {
+                WrOpcode::Send { imm_data } => imm_data,
+                _ => None,
+            },
             ..WorkCompletion::default()
         };
         self.receive(bus, accepts, from, &bytes);
@@ -254,15 +265,13 @@ impl State {
             self.sent.remove(0)?;
         }
         let sent = Sent {
-            kind,
+            qp_type,
             attr,
             remote_qpn: send.remote_qpn,
             qkey: send.qkey,
             pkey_index: send.pkey_index,
-            solicited: send.solicited,
-            fenced: send.fenced,
-            immediate: send.immediate,
-            offload: send.offload,
+            opcode: send.opcode,
+            flags: send.flags,
             bytes,
         };
         Ok(self.sent.push(sent, GFP_ATOMIC)?)
@@ -280,27 +289,27 @@ impl State {
         let Some(qp) = self.qps.values_mut().find(|qp| accepts(qp) && is_ready(qp)) else {
             return false;
         };
-        let Ok(segments) = qp.recvs.remove(0) else {
+        let Ok(sg_list) = qp.recvs.remove(0) else {
             return false;
         };
 
         let mut packet = Iterator::chain([0; GRH_LEN].iter(), bytes).peekable();
-        for segment in segments.into_iter().filter(|segment| segment.len > 0) {
-            // SAFETY: The receive is outstanding, so `RecvRing::post`'s caller leaves this to us.
-            let memory = unsafe { &mut *bus.memory(segment) };
+        for sge in sg_list.iter().filter(|sge| sge.length > 0) {
+            // SAFETY: The receive is outstanding, so `RecvRing::post_recv`'s caller leaves this to
+            // us.
+            let memory = unsafe { &mut *bus.memory(segment_of(sge)) };
             for (to, from) in memory.iter_mut().zip(&mut packet) {
                 *to = *from;
             }
         }
-        let work = WorkCompletion {
+        let wc = WorkCompletion {
             qpn: qp.number,
-            queue: WorkQueue::Recv,
-            status: packet.peek().map_or(from.status, |_| Status::LocalLength),
-            len: (GRH_LEN + bytes.len()) as u32,
+            status: packet.peek().map_or(from.status, |_| WcStatus::LocalLength),
+            byte_len: (GRH_LEN + bytes.len()) as u32,
             ..from
         };
         let cq = qp.recv_cq;
-        self.complete(cq, work);
+        self.complete(cq, wc);
         true
     }
 }

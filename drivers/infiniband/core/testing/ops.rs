@@ -2,6 +2,8 @@
 
 //! The test device's op tables, but for those of its queues.
 
+#![allow(unsafe_code)]
+
 use super::{
     card::{self, Card},
     rings::{CqHandle, Handle, QpHandle},
@@ -10,7 +12,7 @@ use super::{
 use crate::{
     device::{NodeDescription, PortAttr},
     driver::*,
-    verbs::{AhAttr, CompletionHandler, QpState},
+    verbs::{AhAttr, QpState},
 };
 use ib_wire::{Gid, Pkey, PortNum, Qpn};
 use kernel::{alloc::Flags, prelude::*, rbtree::RBTreeNode, sync::Arc};
@@ -56,12 +58,12 @@ impl DeviceOps for Driver {
         (self.0.options.firmware)(request, reply)
     }
 
-    fn alloc_pd(&self) -> Result<KBox<dyn PdOps>> {
+    fn alloc_pd(&self, _: Option<UserRequest<'_>>) -> Result<KBox<dyn PdOps>> {
         self.0.lock().pds += 1;
         Ok(KBox::new(Pd(Handle::new(&self.0)), GFP_KERNEL)?)
     }
 
-    fn create_local_mr(&self, _pd: u32) -> Result<KBox<dyn MrOps>> {
+    fn reg_mr(&self, _: &MrSpec<'_>, _: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
         self.0.lock().mrs += 1;
         Ok(KBox::new(Mr(Handle::new(&self.0)), GFP_KERNEL)?)
     }
@@ -70,36 +72,32 @@ impl DeviceOps for Driver {
         Ah::create(&self.0, attr, flags)
     }
 
-    fn create_cq(
-        &self,
-        _entries: u32,
-        _vector: u32,
-        handler: Arc<dyn CompletionHandler>,
-    ) -> Result<NewCq> {
+    fn create_cq(&self, spec: &CqSpec, _: Option<UserRequest<'_>>) -> Result<NewCq> {
         let handle = Handle::new(&self.0);
         let cq = card::Cq {
             entries: KVec::new(),
             is_armed: false,
             has_news: false,
-            handler,
+            handler: spec.handler.clone(),
         };
         let new = NewCq {
-            ring: KBox::new(handle.clone(), GFP_KERNEL)?,
-            ops: KBox::new(CqHandle(handle.clone()), GFP_KERNEL)?,
+            ring: Some(KBox::new(handle.clone(), GFP_KERNEL)?),
+            ops: KBox::new(CqHandle(handle.clone(), spec.cqe), GFP_KERNEL)?,
         };
         let node = RBTreeNode::new(handle.number, cq, GFP_KERNEL)?;
         self.0.lock().cqs.insert(node);
         Ok(new)
     }
 
-    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+    fn create_qp(&self, spec: &QpSpec, _: Option<UserRequest<'_>>) -> Result<NewQp> {
         let handle = Handle::new(&self.0);
         let number = Qpn::from_low_bits(handle.number);
         let qp = card::Qp {
             number,
-            kind: spec.kind,
+            qp_type: spec.init.qp_type,
+            sq_sig_all: spec.init.sq_sig_all,
             state: QpState::Reset,
-            port: spec.kind.special_port(),
+            port: spec.init.qp_type.special_port(),
             send_cq: spec.send_cq,
             recv_cq: spec.recv_cq,
             groups: KVec::new(),
@@ -109,11 +107,14 @@ impl DeviceOps for Driver {
             unannounced_recvs: 0,
         };
         let new = NewQp {
-            send: KBox::new(handle.clone(), GFP_KERNEL)?,
-            recv: Some(KBox::new(handle.clone(), GFP_KERNEL)?),
+            rings: Some(QpRings {
+                send: KBox::new(handle.clone(), GFP_KERNEL)?,
+                // More than the depth, as on cards that keep headroom.
+                sq_wqe_cnt: spec.init.cap.max_send_wr.next_power_of_two() * 2,
+                recv: Some(KBox::new(handle.clone(), GFP_KERNEL)?),
+            }),
             ops: KBox::new(QpHandle(handle), GFP_KERNEL)?,
-            // More than the depth, as on cards that keep headroom.
-            send_slots: spec.send.depth.next_power_of_two() * 2,
+            cap: spec.init.cap,
         };
         let node = RBTreeNode::new(number, qp, GFP_KERNEL)?;
         self.0.lock().qps.insert(node);
@@ -138,8 +139,13 @@ impl Drop for Pd {
 
 struct Mr(Handle);
 
-impl MrOps for Mr {
-    fn local_key(&self) -> u32 {
+// SAFETY: The card reaches no memory through a region.
+unsafe impl MrOps for Mr {
+    fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    fn lkey(&self) -> u32 {
         self.0.number
     }
 }
@@ -167,13 +173,13 @@ impl Ah {
         } else {
             KBox::new(ah, flags)?
         };
-        let mut vector = AddressVector([0; 32]);
-        vector.0[..4].copy_from_slice(&number.to_ne_bytes());
+        let mut av = KVec::new();
+        av.extend_from_slice(&number.to_ne_bytes(), flags)?;
         let listed = card
             .lock()
             .ahs
             .try_create_and_insert(number, *attr, GFP_ATOMIC);
-        listed.map(|_| NewAh { ops, vector })
+        listed.map(|_| NewAh { ops, av })
     }
 }
 

@@ -7,14 +7,13 @@
 use super::card::{self, Card};
 use crate::{
     device::CqModeration,
-    driver::{AddressVector, CqOps, CqRing, QpOps, QpProgress, RawSend, RecvRing, SendRing},
-    verbs::{Notify, QpChange, QpState, Status, UdSend, WorkCompletion},
+    driver::{CqOps, CqRing, QpOps, QpProgress, RecvRing, SendRing},
+    verbs::{Notify, QpAttr, QpState, SendDest, SendWr, Sge, WcStatus, WorkCompletion},
 };
 use ib_wire::{Gid, Lid, Qpn};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::Segment;
 
-pub(super) const MAX_RECV_SEGMENTS: usize = 2;
+pub(super) const MAX_RECV_SGE: usize = 2;
 
 /// Names one of the card's objects, and serves as its rings.
 #[derive(Clone)]
@@ -46,11 +45,15 @@ impl Handle {
     }
 }
 
-pub(super) struct CqHandle(pub(super) Handle);
+pub(super) struct CqHandle(pub(super) Handle, pub(super) u32);
 
 impl CqOps for CqHandle {
     fn number(&self) -> u32 {
         self.0.number
+    }
+
+    fn cqe(&self) -> u32 {
+        self.1
     }
 
     fn moderate(&mut self, moderation: CqModeration) -> Result {
@@ -86,7 +89,7 @@ unsafe impl CqRing for Handle {
         });
     }
 
-    fn purge(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
+    fn clean(&mut self, is_stale: &mut dyn FnMut(&WorkCompletion) -> bool) {
         self.with_cq(|cq| cq.entries.retain(|entry| !is_stale(entry)));
     }
 }
@@ -99,37 +102,37 @@ unsafe impl QpOps for QpHandle {
         self.0.qpn()
     }
 
-    fn modify(&mut self, from: QpState, change: &QpChange) -> Result {
+    fn modify(&mut self, from: QpState, attr: &QpAttr) -> Result {
         let mut state = self.0.card.lock();
         let refuse_reset = state.faults.refuse_reset;
         let qp = state.qps.get_mut(&self.number()).ok_or(EIO)?;
         let mut flushed = 0;
-        match change.state {
+        match attr.state {
             QpState::Reset if refuse_reset => return Err(EIO),
             QpState::Reset => (qp.sends, qp.announced, qp.recvs) = (KVec::new(), 0, KVec::new()),
             QpState::Error => flushed = core::mem::take(&mut qp.recvs).len(),
             _ if from != qp.state => return Err(EINVAL),
             _ => {}
         }
-        (qp.state, qp.port) = (change.state, change.port.or(qp.port));
+        (qp.state, qp.port) = (attr.state, attr.port.or(qp.port));
 
         let cq = qp.recv_cq;
-        let work = WorkCompletion {
+        let wc = WorkCompletion {
             qpn: qp.number,
-            status: Status::Flushed,
+            status: WcStatus::Flushed,
             ..WorkCompletion::default()
         };
-        (0..flushed).for_each(|_| state.complete(cq, work));
+        (0..flushed).for_each(|_| state.complete(cq, wc));
         Ok(())
     }
 
     fn query(&self) -> Result<QpProgress> {
         Ok(QpProgress {
             state: self.0.card.lock().qps.get(&self.number()).ok_or(EIO)?.state,
-            is_draining: false,
-            migration: Default::default(),
-            send_psn: Default::default(),
-            recv_psn: Default::default(),
+            sq_draining: false,
+            path_mig_state: Default::default(),
+            sq_psn: Default::default(),
+            rq_psn: Default::default(),
         })
     }
 
@@ -151,48 +154,27 @@ impl Drop for QpHandle {
     }
 }
 
-impl Handle {
-    fn queue_send(
-        &mut self,
-        request: &UdSend<'_>,
-        vector: &AddressVector,
-        inline: &[u8],
-        segments: &[Segment],
-    ) -> Result {
-        let mut send = card::Send {
-            slot: self.posted_sends,
-            ah: u32::from_ne_bytes(*vector.0.first_chunk().ok_or(EIO)?),
-            remote_qpn: request.remote_qpn,
-            qkey: request.qkey,
-            pkey_index: request.pkey_index,
-            signalled: request.signalled,
-            solicited: request.solicited,
-            fenced: request.fenced,
-            immediate: request.immediate,
-            offload: request.offload,
-            inline: KVec::new(),
-            segments: KVec::new(),
+impl SendRing for Handle {
+    unsafe fn post_send(&mut self, wr: &SendWr<'_>) -> Result {
+        let SendDest::Ud(dest) = wr.dest else {
+            return Err(EINVAL);
         };
-        send.inline.extend_from_slice(inline, GFP_ATOMIC)?;
-        send.segments.extend_from_slice(segments, GFP_ATOMIC)?;
+        let mut send = card::Send {
+            index: self.posted_sends,
+            ah: u32::from_ne_bytes(*dest.ah.av().first_chunk().ok_or(EIO)?),
+            remote_qpn: dest.remote_qpn,
+            qkey: dest.remote_qkey,
+            pkey_index: dest.pkey_index,
+            opcode: wr.opcode,
+            flags: wr.flags,
+            inline: KVec::new(),
+            sg_list: KVec::new(),
+        };
+        send.inline.extend_from_slice(wr.inline_data, GFP_ATOMIC)?;
+        send.sg_list.extend_from_slice(wr.sg_list, GFP_ATOMIC)?;
         self.with_qp(|qp| Ok(qp.sends.push(send, GFP_ATOMIC)?))?;
         self.posted_sends = self.posted_sends.wrapping_add(1);
         Ok(())
-    }
-}
-
-impl SendRing for Handle {
-    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
-        self.queue_send(send.request, send.vector, &[], send.segments)
-    }
-
-    unsafe fn post_inline(
-        &mut self,
-        request: &UdSend<'_>,
-        vector: &AddressVector,
-        bytes: &[u8],
-    ) -> Result {
-        self.queue_send(request, vector, bytes, &[])
     }
 
     fn ring_doorbell(&mut self) {
@@ -210,15 +192,13 @@ impl SendRing for Handle {
 }
 
 impl RecvRing for Handle {
-    unsafe fn post(&mut self, requests: &[&[Segment]]) {
-        for request in requests {
-            let segments = core::array::from_fn(|i| request.get(i).copied().unwrap_or_default());
-            // A test that loses a receive for lack of memory fails.
-            let _ = self.with_qp(|qp| {
-                qp.unannounced_recvs += 1;
-                Ok(qp.recvs.push(segments, GFP_ATOMIC)?)
-            });
-        }
+    unsafe fn post_recv(&mut self, sg_list: &[Sge]) {
+        let sges = core::array::from_fn(|i| sg_list.get(i).copied().unwrap_or_default());
+        // A test that loses a receive for lack of memory fails.
+        let _ = self.with_qp(|qp| {
+            qp.unannounced_recvs += 1;
+            Ok(qp.recvs.push(sges, GFP_ATOMIC)?)
+        });
     }
 
     fn ring_doorbell(&mut self) {

@@ -2,12 +2,9 @@
 
 //! Address handles: where a datagram goes, and how.
 
-use super::{pd::Child, AhAttr, Pd};
-use crate::{
-    device::Device,
-    driver::{AddressVector, AhOps, NewAh},
-};
-use ib_wire::Gid;
+use super::{parent::Held, AhAttr, Pd};
+use crate::driver::{AhOps, NewAh};
+use ib_wire::{Gid, Pkey};
 use kernel::{
     alloc::Flags,
     new_spinlock_irq,
@@ -19,98 +16,133 @@ use kernel::{
 /// An address handle. Every method, and dropping it, works in any context.
 ///
 /// The driver's handle lives on until the last send that was posted with it has completed. Clones
-/// share it, until they are modified.
+/// share it, and are equal, until they are modified.
+#[doc(alias = "ib_ah")]
 #[derive(Clone)]
-pub struct Ah(pub(super) Arc<Address>);
+pub struct Ah(Arc<Inner>);
 
-/// What an [`Ah`] shares with its queued sends.
-pub(super) struct Address {
-    pub(super) vector: AddressVector,
-    pub(super) attr: AhAttr,
-    pub(super) source_gid: Gid,
+struct Inner {
+    av: KVec<u8>,
+    attr: AhAttr,
+    sgid: Gid,
     key: u64,
     /// Taken only by `drop`.
-    parent: Option<Child>,
+    pd: Option<Held<Pd>>,
 }
 
 impl Ah {
     /// Creates a handle, allocating with `flags`.
     ///
     /// Fails with `EINVAL` if the device has no such port or the port no such GID.
+    #[doc(alias = "rdma_create_ah")]
     pub fn new(pd: &Pd, attr: &AhAttr, flags: Flags) -> Result<Self> {
-        Self::create(pd.adopt(), attr, flags, |device, pd| {
-            device.ops()?.create_ah(pd, attr, flags)
+        Self::create(pd, attr, flags, || {
+            pd.device().ops()?.create_ah(pd.number(), attr, flags)
         })
     }
 
-    /// The attributes that it was made with.
+    /// The attributes that the handle was made with.
+    #[inline]
     pub fn attr(&self) -> &AhAttr {
         &self.0.attr
     }
 
+    /// The address vector, in the form that its driver has chosen.
+    #[inline]
+    pub fn av(&self) -> &[u8] {
+        &self.0.av
+    }
+
+    /// The GID that the handle's global route names as the source.
+    pub fn sgid(&self) -> Gid {
+        self.0.sgid
+    }
+
+    /// An entry of the P_Key table of the handle's port, for headers that software builds.
+    pub fn pkey(&self, index: u16) -> Result<Pkey> {
+        self.pd()
+            .ok_or(ENODEV)?
+            .device()
+            .port(self.0.attr.port)?
+            .pkey(index)
+    }
+
     /// Asks the driver for the attributes, or fails with `EOPNOTSUPP`.
     pub fn query(&self) -> Result<AhAttr> {
-        let table = &self.0.parent()?.device().address_handles;
+        let table = &self.pd().ok_or(ENODEV)?.device().address_handles;
         table.with(self.0.key, |driver| driver.query())
     }
 
     /// Changes the destination of later sends, or fails with `EOPNOTSUPP`. Queued sends keep the
     /// old one, and so does the handle if this fails.
     pub fn modify(&mut self, attr: &AhAttr, flags: Flags) -> Result {
-        let key = self.0.key;
-        *self = Self::create(self.0.parent()?.sibling(), attr, flags, |device, _| {
-            device.address_handles.with(key, |old| old.modify(attr))
+        let pd = self.pd().ok_or(ENODEV)?;
+        let table = &pd.device().address_handles;
+        *self = Self::create(pd, attr, flags, || {
+            table.with(self.0.key, |old| old.modify(attr))
         })?;
         Ok(())
     }
 
-    /// The caller holds the domain too, so that a failure here cannot end it and sleep.
     fn create(
-        parent: Child,
+        pd: &Pd,
         attr: &AhAttr,
         flags: Flags,
-        ask_driver: impl FnOnce(&Device, u32) -> Result<NewAh>,
+        ask_driver: impl FnOnce() -> Result<NewAh>,
     ) -> Result<Self> {
-        let device = parent.device();
-        let source_gid = attr.resolve(device)?;
-        let address = UniqueArc::new_uninit(flags)?;
+        let device = pd.device();
+        let sgid = attr.resolve(device)?;
+        let inner = UniqueArc::new_uninit(flags)?;
         let node = RBTreeNodeReservation::new(flags)?;
 
         // Unregistration must not come between making the handle and listing it.
         let registered = device.ops()?;
-        let NewAh { ops, vector } = ask_driver(device, parent.pd_number())?;
+        let NewAh { ops, av } = ask_driver()?;
         let key = device.address_handles.insert(node, ops);
         drop(registered);
 
-        let address = address.write(Address {
-            vector,
+        let inner = inner.write(Inner {
+            av,
             attr: *attr,
-            source_gid,
+            sgid,
             key,
-            parent: Some(parent),
+            pd: Some(Held::new(pd)),
         });
-        Ok(Self(address.into()))
+        Ok(Self(inner.into()))
     }
-}
 
-impl Address {
-    fn parent(&self) -> Result<&Child> {
-        self.parent.as_ref().ok_or(ENODEV)
+    /// A handle with another driver's `av`, for a suite that plays the core to that driver's ring.
+    #[cfg(ironband_kunit)]
+    pub fn with_av(pd: &Pd, attr: &AhAttr, av: &[u8]) -> Result<Self> {
+        Self::create(pd, attr, GFP_KERNEL, || {
+            let mut new = pd
+                .device()
+                .ops()?
+                .create_ah(pd.number(), attr, GFP_KERNEL)?;
+            new.av.clear();
+            new.av.extend_from_slice(av, GFP_KERNEL)?;
+            Ok(new)
+        })
     }
 
     #[inline]
-    pub(super) fn is_sibling_of(&self, other: &Child) -> bool {
-        self.parent
-            .as_ref()
-            .is_some_and(|own| own.is_sibling_of(other))
+    pub(super) fn pd(&self) -> Option<&Pd> {
+        self.0.pd.as_deref()
     }
 }
 
-impl Drop for Address {
+impl PartialEq for Ah {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Drop for Inner {
     fn drop(&mut self) {
-        if let Some(parent) = self.parent.take() {
-            parent.device().address_handles.remove(self.key);
-            parent.leave_without_sleeping();
+        if let Some(pd) = self.pd.take() {
+            pd.device().address_handles.remove(self.key);
+            Pd::release_without_sleeping(pd);
         }
     }
 }

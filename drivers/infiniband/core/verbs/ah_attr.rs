@@ -7,6 +7,7 @@ use ib_wire::{FlowLabel, Gid, Lid, PathBits, PortNum, Rate, ServiceLevel};
 use kernel::prelude::*;
 
 /// A destination.
+#[doc(alias = "rdma_ah_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AhAttr {
     /// The port that packets leave by.

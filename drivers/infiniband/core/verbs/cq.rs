@@ -2,36 +2,31 @@
 
 //! Completion queues.
 
-use super::{Completion, Posted, WorkCompletion};
+use super::{parent::Parent, require, ucontext::call_driver, Pd, Ucontext, Udata, WorkCompletion};
 use crate::{
     device::{
         objects::{Listed, Revoke},
         resource::{Details, Freshness, Resource},
-        CqModeration, Device, ObjectEvents, Subject, Unwatched,
+        CqModeration, Device, ObjectEvents, Subject,
     },
-    driver::{CqOps, NewCq, Successor},
+    driver::{CqOps, CqSpec, NewCq, QueueSpec},
 };
 use kernel::{
+    new_mutex, new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex, SpinLockIrq, SpinLockIrqGuard,
     },
 };
-use kernel_ext::new_generic_lock;
 
-pub(super) mod addresses;
-mod collector;
-mod flush;
-pub(super) mod outstanding;
-pub(super) mod queues;
-pub(super) mod work_queues;
+mod poll;
 
-use collector::Batch;
-pub(crate) use collector::Collector;
-use queues::{Queues, Unclaimed};
+use poll::Consumer;
+pub(super) use poll::WcSink;
 
 /// Hears that an armed CQ has a completion.
+#[doc(alias = "ib_comp_handler")]
 pub trait CompletionHandler: Send + Sync {
     /// Called for each [`Cq::arm`], in hard interrupt context or by [`Cq::resize`]. When the card
     /// fails, it is called under a spinlock if the CQ has ever been armed. It should only
@@ -46,6 +41,7 @@ impl CompletionHandler for kernel_ext::workqueue::Trigger {
 }
 
 /// Which completions raise an event.
+#[doc(alias = "ib_cq_notify_flags")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notify {
     /// Any.
@@ -54,140 +50,158 @@ pub enum Notify {
     Solicited,
 }
 
-/// A completion queue, for requests whose payload is a `T`. Clones name the same one.
-pub struct Cq<T: Posted>(Arc<Listed<Shared<T>>>);
+/// A completion queue. Clones name the same one.
+#[doc(alias = "ib_cq")]
+#[derive(Clone)]
+pub struct Cq(Arc<Listed<Inner>>);
 
-impl<T: Posted> Clone for Cq<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+#[pin_data]
+struct Inner {
+    number: u32,
+    #[pin]
+    driver: Mutex<Option<KBox<dyn CqOps>>>,
+    #[pin]
+    consumer: SpinLockIrq<Consumer>,
+    /// Gives the handler the context that a driver's interrupt does, which on `PREEMPT_RT` may
+    /// take sleeping locks. It nests outside `consumer`.
+    #[pin]
+    handler_context: SpinLockIrq<()>,
+    usecnt: Atomic<usize>,
+    events: ObjectEvents,
+    /// This reference also keeps a revocation from dropping the handler, which may own objects.
+    handler: Arc<dyn CompletionHandler>,
+    context: Option<Ucontext>,
+}
+
+impl Inner {
+    fn cqe(&self) -> Result<u32> {
+        Ok(self.driver.lock().as_ref().ok_or(ENODEV)?.cqe())
     }
 }
 
-#[pin_data]
-struct Shared<T> {
-    number: u32,
-    /// As many as were asked for.
-    entries: Atomic<u32>,
-    #[pin]
-    driver: Mutex<Option<KBox<dyn CqOps>>>,
-    /// One lock covers the CQ and the work queues that feed it, so a post or a poll takes no other.
-    #[pin]
-    queues: SpinLockIrq<Queues<T>>,
-    /// Gives the handler the context that a driver's interrupt does, which on `PREEMPT_RT` may
-    /// take sleeping locks. It nests outside `queues`.
-    #[pin]
-    handler_context: SpinLockIrq<()>,
-    events: ObjectEvents,
-    /// This reference also keeps a revocation from dropping it, as it may own other objects.
-    handler: Arc<dyn CompletionHandler>,
-}
-
-impl<T: Posted> Revoke for Shared<T> {
+impl Revoke for Inner {
     fn revoke(&self) {
         let mut driver = self.driver.lock();
-        let ring = self.queues.lock().take_ring();
+        let ring = self.consumer.lock().take_ring();
         self.events.close();
         *driver = None;
         drop(ring);
     }
 
     fn describe(&self, _: Freshness) -> Option<Resource> {
-        let (entries, queues) = (self.entries.load(Relaxed), self.queues.lock());
-        let users =
-            queues.sends.keys().count() + queues.recvs.keys().count() + queues.pools.keys().count();
         Some(Resource {
             number: self.number,
-            owner: None,
-            details: Details::Cq { entries, users },
+            owner: self.context.as_ref().map(Ucontext::owner),
+            details: Details::Cq {
+                entries: self.cqe().ok()?,
+                users: self.usecnt.load(Relaxed),
+            },
         })
     }
 }
 
-impl<T: Posted> Cq<T> {
-    /// Creates a CQ that holds at least `entries` completions and starts unarmed.
+fn check_cqe(device: &Device, cqe: u32) -> Result {
+    let fits = (1..=device.attr().max_cqe).contains(&cqe);
+    require(device, fits, EINVAL, "the CQ's size is out of range")
+}
+
+impl Cq {
+    /// Creates a CQ for the kernel that holds at least `cqe` completions and starts unarmed.
     ///
-    /// Any `vector` will do: it is taken modulo the device's number of completion vectors.
+    /// Any `comp_vector` will do: it is taken modulo the device's number of completion vectors.
+    #[doc(alias = "ib_create_cq")]
     pub fn new(
         device: &Arc<Device>,
-        entries: u32,
-        vector: u32,
+        cqe: u32,
+        comp_vector: u32,
         handler: Arc<dyn CompletionHandler>,
     ) -> Result<Self> {
-        let attr = device.attr();
-        attr.check_cq_entries(entries)?;
-        let vector = vector.checked_rem(attr.completion_vectors).ok_or(EINVAL)?;
-        let (unclaimed, events) = (Unclaimed::new()?, Unwatched::new()?);
-        let registered = device.ops()?;
-        // The driver is asked once the memory is there, so that no failure can follow it.
-        let shared = pin_init::pin_init_scope(|| {
-            let NewCq { ops, ring } = registered.create_cq(entries, vector, handler.clone())?;
-            let number = ops.number();
-            Ok(try_pin_init!(Shared {
-                number,
-                entries: Atomic::new(entries),
-                driver <- new_generic_lock!(Mutex, Some(ops), c"ib_core::cq"),
-                queues <- new_generic_lock!(
-                    SpinLockIrq,
-                    Queues::new(ring, unclaimed),
-                    c"ib_core::cq_queues"
-                ),
-                handler_context <- new_generic_lock!(SpinLockIrq, (), c"ib_core::cq_handler"),
-                events: events.watch(device.events(), Subject::Cq(*number)),
-                handler,
-            }))
-        });
-        Ok(Self(Arc::new(Listed::new(device, shared)?, GFP_KERNEL)?))
+        let vectors = device.attr().num_comp_vectors;
+        let spec = CqSpec {
+            cqe,
+            comp_vector: comp_vector.checked_rem(vectors).ok_or(EINVAL)?,
+            handler,
+        };
+        Self::create(device, spec, None, None)
     }
 
-    /// Names the module that `rdma resource` shows for it. Sleeps.
-    pub fn set_user(&self, name: &CStr) {
-        self.0.set_user(name);
+    /// Creates a CQ that a program polls and arms. Its `comp_vector` must exist.
+    pub fn new_user(
+        context: &Ucontext,
+        cqe: u32,
+        comp_vector: u32,
+        handler: Arc<dyn CompletionHandler>,
+        udata: &mut Udata,
+    ) -> Result<Self> {
+        let spec = CqSpec {
+            cqe,
+            comp_vector,
+            handler,
+        };
+        Self::create(context.device(), spec, Some(context), Some(udata))
     }
 
-    /// Appends up to `limit` finished requests to `batch`, as far as its capacity goes, and returns
-    /// how many. Any context.
+    fn create(
+        device: &Arc<Device>,
+        spec: CqSpec,
+        context: Option<&Ucontext>,
+        udata: Option<&mut Udata>,
+    ) -> Result<Self> {
+        check_cqe(device, spec.cqe)?;
+        let has_vector = spec.comp_vector < device.attr().num_comp_vectors;
+        require(device, has_vector, EINVAL, "no such completion vector")?;
+        let queue = Some(QueueSpec::Cq(spec.cqe));
+        let inner = call_driver(device, context, udata, queue, |driver, user| {
+            let NewCq { ops, ring } = driver.create_cq(&spec, user)?;
+            let inner = try_pin_init!(Inner {
+                number: ops.number(),
+                events: ObjectEvents::new(device.events(), Subject::Cq(*number))?,
+                driver <- new_mutex!(Some(ops), "ib_core::cq"),
+                consumer <- new_spinlock_irq!(Consumer::new(ring)?, "ib_core::cq_consumer"),
+                handler_context <- new_spinlock_irq!((), "ib_core::cq_handler"),
+                usecnt: Atomic::new(0),
+                handler: spec.handler.clone(),
+                context: context.cloned(),
+            });
+            Listed::new(device, inner)
+        })?;
+        Ok(Self(Arc::new(inner, GFP_KERNEL)?))
+    }
+
+    /// Fills the start of `wcs` with completions, and returns how many. Any context.
     ///
-    /// A send that was not signalled comes back just before the next one that was.
-    #[inline]
-    pub fn poll(&self, batch: &mut KVec<Completion<T>>, limit: usize) -> usize {
-        self.poll_map(batch, limit, |payload, &work| Completion { payload, work })
+    /// Fails with `ENODEV` once the device has gone, and for a program's CQ.
+    #[doc(alias = "ib_poll_cq", alias = "poll_cq")]
+    pub fn poll(&self, wcs: &mut [WorkCompletion]) -> Result<usize> {
+        let limit = wcs.len();
+        let mut wcs = wcs.iter_mut();
+        self.poll_with(limit, false, |wc| wcs.next().map_or((), |to| *to = *wc))
     }
 
-    /// Like [`Self::poll`], but appends what `map` makes of each request, which saves copying.
-    /// `map` runs under the CQ's lock with interrupts off, and must use no verb.
+    /// Like [`Self::poll`], but gives up to `limit` completions to `take`, which runs under the
+    /// locks of the CQ and of a work queue and must use no verb.
+    ///
+    /// With `unsignaled`, a send that asked for no completion gets one before the next that did.
     #[inline]
-    pub fn poll_map<U>(
+    pub(crate) fn poll_with(
         &self,
-        batch: &mut KVec<U>,
         limit: usize,
-        map: impl FnMut(T, &WorkCompletion) -> U,
-    ) -> usize {
-        let start = batch.len();
-        self.lock().poll(&mut Batch::new(batch, limit, map));
-        batch.len().wrapping_sub(start)
+        unsignaled: bool,
+        take: impl FnMut(&WorkCompletion),
+    ) -> Result<usize> {
+        let mut sink = WcSink::new(limit, unsignaled, take);
+        self.consumer().poll(&mut sink)?;
+        Ok(limit - sink.room())
     }
 
-    /// Like [`Self::poll`], but fails with `ENODEV` once the CQ has been revoked.
-    pub(crate) fn poll_into(&self, collector: &mut impl Collector<T>) -> Result {
-        let mut queues = self.lock();
-        queues.check_present()?;
-        queues.poll(collector);
-        Ok(())
+    /// Whether there is nothing to poll. Fails as [`Self::poll`] does. Any context.
+    pub(crate) fn is_empty(&self) -> Result<bool> {
+        Ok(self.consumer().count(|_| true)? == 0)
     }
 
-    /// Fails with `ENODEV` once the CQ has been revoked. Any context.
+    /// Fails as [`Self::poll`] does. Any context.
     pub(crate) fn check_present(&self) -> Result {
-        self.lock().check_present()
-    }
-
-    /// Whether there is nothing to poll. Any context.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.lock().count(|_| true) == 0
-    }
-
-    /// Destroys the driver's CQ, which no QP may be using, and waits for the handler. Sleeps.
-    pub(crate) fn revoke(&self) {
-        self.0.revoke();
+        self.consumer().check_present()
     }
 
     /// Asks for one call of the handler when there is a completion to poll. Any context.
@@ -195,71 +209,119 @@ impl<T: Posted> Cq<T> {
     /// One that was there before the handler's last call does not count, so empty the CQ first.
     /// Returns `false` if the caller must poll again instead. Right after a poll that returned less
     /// than it could, only a resize or the card's failure causes that.
+    #[doc(alias = "ib_req_notify_cq")]
     #[inline]
     #[must_use]
     pub fn arm(&self, notify: Notify) -> bool {
-        self.lock().arm(notify)
+        self.consumer().arm(notify)
     }
 
     /// Holds events back. Sleeps.
     ///
     /// Fails with `EOPNOTSUPP` if the device cannot, and with `EINVAL` beyond its maxima.
+    #[doc(alias = "rdma_set_cq_moderation")]
     pub fn moderate(&self, moderation: CqModeration) -> Result {
-        self.device().attr().check_moderation(moderation)?;
+        let max = self.device().attr().max_cq_moderation.ok_or(EOPNOTSUPP)?;
+        let fits = moderation.count <= max.count && moderation.period_us <= max.period_us;
+        require(self.device(), fits, EINVAL, "too much CQ moderation")?;
         let driver = &mut *self.0.driver.lock();
         driver.as_mut().ok_or(ENODEV)?.moderate(moderation)
     }
 
-    /// Makes it hold at least `entries` completions, and keeps those that it has. Sleeps.
+    /// Makes the kernel's CQ hold at least `cqe` completions, and keeps those that it has. Sleeps.
     ///
     /// Fails with `EINVAL` if they would not fit, or beyond the device's limit.
-    pub fn resize(&self, entries: u32) -> Result {
-        self.device().attr().check_cq_entries(entries)?;
+    #[doc(alias = "ib_resize_cq")]
+    pub fn resize(&self, cqe: u32) -> Result {
+        check_cqe(self.device(), cqe)?;
         let driver = &mut *self.0.driver.lock();
         let driver = driver.as_mut().ok_or(ENODEV)?;
-        self.lock().begin_resize(entries)?;
-        let mut successor = driver.resize(entries);
-        let new = successor.as_mut().ok().and_then(Option::as_mut);
-        let (old, owes_event) =
-            (self.lock()).end_resize(new.map(|new| &mut **new as &mut dyn Successor));
-        drop(old);
+        self.consumer().begin_resize(cqe)?;
+        let mut resized = driver.resize(cqe, None);
+        let new = resized.as_mut().ok().and_then(Option::as_mut);
+        let (old_ring, owes_event) = self.consumer().end_resize(new);
+        drop(old_ring);
         if owes_event {
             self.0.handler.on_completion();
         }
-        successor.map(|_| self.0.entries.store(entries, Relaxed))
+        resized.map(drop)
     }
 
-    /// What has happened to it.
+    /// Moves a program's CQ to the buffer of `udata`. The program carries its CQEs over.
+    pub fn resize_user(&self, cqe: u32, udata: &mut Udata) -> Result {
+        check_cqe(self.device(), cqe)?;
+        let queue = Some(QueueSpec::ResizedCq(cqe));
+        let context = self.0.context.as_ref();
+        call_driver(self.device(), context, Some(udata), queue, |_, user| {
+            let driver = &mut *self.0.driver.lock();
+            driver.as_mut().ok_or(ENODEV)?.resize(cqe, user).map(drop)
+        })
+    }
+
+    /// How many completions the CQ holds. Sleeps.
+    pub fn cqe(&self) -> Result<u32> {
+        self.0.cqe()
+    }
+
+    /// Whether a QP or an SRQ completes on the CQ.
+    pub fn is_in_use(&self) -> bool {
+        self.0.usecnt.load(Relaxed) > 0
+    }
+
+    /// Names the module that `rdma resource` shows for the CQ. Sleeps.
+    pub fn set_user(&self, name: &CStr) {
+        self.0.set_user(name);
+    }
+
+    /// The CQ's asynchronous events.
     pub fn events(&self) -> &ObjectEvents {
         &self.0.events
     }
 
-    /// The device that it belongs to.
+    /// The CQ's device.
     pub fn device(&self) -> &Arc<Device> {
         self.0.device()
+    }
+
+    /// Destroys the driver's CQ, which must not be in use, and waits for the handler. Sleeps.
+    pub(crate) fn destroy(&self) {
+        self.0.revoke();
     }
 
     pub(super) fn number(&self) -> u32 {
         self.0.number
     }
 
-    /// Lets polls flush the work queues that have been abandoned, and tells the handler. Sleeps.
+    /// Fails with `EINVAL` unless the queues of `pd` can complete here.
+    pub(super) fn check_serves(&self, pd: &Pd) -> Result {
+        let is_own =
+            Arc::ptr_eq(self.device(), pd.device()) && self.0.context.as_ref() == pd.context();
+        require(pd.device(), is_own, EINVAL, "the CQ is another owner's")
+    }
+
+    /// Lets polls flush the work queues that a failed card has left, and tells the handler. Sleeps.
     pub(super) fn announce_abandoned(&self) {
         let _no_revocation = self.0.driver.lock();
-        if self.lock().note_abandoned() {
+        if self.consumer().note_abandoned() {
             let _as_in_an_interrupt = self.0.handler_context.lock();
             self.0.handler.on_completion();
         }
     }
 
-    /// Runs `action` with every entry in sight, which those of a resize's new ring are not. Sleeps.
-    pub(super) fn with_all_entries<V>(&self, action: impl FnOnce(&mut Queues<T>) -> V) -> V {
+    /// Runs `action` with every CQE in sight, which those of a resize's new ring are not. Sleeps.
+    pub(super) fn with_all_cqes<V>(&self, action: impl FnOnce(&mut Consumer) -> V) -> V {
         let _no_resize = self.0.driver.lock();
-        action(&mut self.lock())
+        action(&mut self.consumer())
     }
 
-    #[inline(always)]
-    pub(super) fn lock(&self) -> SpinLockIrqGuard<'_, Queues<T>> {
-        self.0.queues.lock()
+    #[inline]
+    pub(super) fn consumer(&self) -> SpinLockIrqGuard<'_, Consumer> {
+        self.0.consumer.lock()
+    }
+}
+
+impl Parent for Cq {
+    fn usecnt(&self) -> &Atomic<usize> {
+        &self.0.usecnt
     }
 }

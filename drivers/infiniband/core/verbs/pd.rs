@@ -2,13 +2,18 @@
 
 //! Protection domains.
 
+use super::{
+    parent::{Held, Parent},
+    ucontext::call_driver,
+    Access, Ucontext, Udata,
+};
 use crate::{
     device::{
         objects::{Listed, Revoke},
-        resource::{Details, Freshness, Owner, Resource},
+        resource::{Details, Freshness, Resource},
         Device,
     },
-    driver::PdOps,
+    driver::{MrMemory, MrOps, MrSpec, PdOps},
 };
 use kernel::{
     new_mutex,
@@ -20,39 +25,46 @@ use kernel::{
     workqueue::{impl_has_work, new_work, Work, WorkItem},
 };
 
-/// A protection domain. It is deallocated once it and all that was made from it are gone.
-pub struct Pd {
-    domain: Arc<Domain>,
-}
+/// A protection domain. Clones name the same one, which is deallocated once they and all that was
+/// made from them are gone.
+#[doc(alias = "ib_pd")]
+#[derive(Clone)]
+pub struct Pd(Arc<Domain>);
 
 #[pin_data]
 struct Domain {
-    shared: Listed<Shared>,
+    inner: Listed<Inner>,
     #[pin]
     release: Work<Domain>,
 }
 
-#[pin_data]
-struct Shared {
-    #[pin]
-    driver: Mutex<Option<KBox<dyn PdOps>>>,
-    number: u32,
-    children: Atomic<usize>,
-    owner: Option<Owner>,
+/// Fields drop in order.
+struct DriverPd {
+    _dma_mr: Option<KBox<dyn MrOps>>,
+    _ops: KBox<dyn PdOps>,
 }
 
-impl Revoke for Shared {
+#[pin_data]
+struct Inner {
+    #[pin]
+    driver: Mutex<Option<DriverPd>>,
+    number: u32,
+    local_dma_lkey: Option<u32>,
+    usecnt: Atomic<usize>,
+    context: Option<Ucontext>,
+}
+
+impl Revoke for Inner {
     fn revoke(&self) {
         self.driver.revoke();
     }
 
     fn describe(&self, _: Freshness) -> Option<Resource> {
+        let users = self.usecnt.load(Relaxed);
         Some(Resource {
             number: self.number,
-            owner: self.owner.clone(),
-            details: Details::Pd {
-                users: self.children.load(Relaxed),
-            },
+            owner: self.context.as_ref().map(Ucontext::owner),
+            details: Details::Pd { users },
         })
     }
 }
@@ -70,96 +82,99 @@ impl WorkItem for Domain {
 }
 
 impl Pd {
-    /// Allocates a domain.
+    /// Allocates a domain for the kernel.
+    #[doc(alias = "ib_alloc_pd")]
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        Self::of(device, None)
+        Self::alloc(device, None, None)
     }
 
-    pub(super) fn of(device: &Arc<Device>, owner: Option<Owner>) -> Result<Self> {
-        let ops = device.ops()?;
-        let driver = ops.alloc_pd()?;
-        let shared = pin_init!(Shared {
-            number: driver.number(),
-            driver <- new_mutex!(Some(driver), "ib_core::pd"),
-            children: Atomic::new(0),
-            owner,
-        });
-        let shared = Listed::new(device, shared)?;
+    /// Allocates a domain for a program.
+    pub fn new_user(context: &Ucontext, udata: &mut Udata) -> Result<Self> {
+        Self::alloc(context.device(), Some(context), Some(udata))
+    }
+
+    fn alloc(
+        device: &Arc<Device>,
+        context: Option<&Ucontext>,
+        udata: Option<&mut Udata>,
+    ) -> Result<Self> {
+        let inner = call_driver(device, context, udata, None, |driver, user| {
+            let ops = driver.alloc_pd(user)?;
+            let spec = MrSpec {
+                pd: ops.number(),
+                memory: MrMemory::AllDma,
+                iova: 0,
+                access: Access::LOCAL_WRITE,
+            };
+            // A program must not be able to name memory by its bus address.
+            let dma_mr = context.is_none().then(|| driver.reg_mr(&spec, None));
+            let dma_mr = dma_mr.transpose()?;
+            let inner = pin_init!(Inner {
+                number: spec.pd,
+                local_dma_lkey: dma_mr.as_ref().map(|mr| mr.lkey()),
+                driver <- new_mutex!(Some(DriverPd { _dma_mr: dma_mr, _ops: ops }), "ib_core::pd"),
+                usecnt: Atomic::new(0),
+                context: context.cloned(),
+            });
+            Listed::new(device, inner)
+        })?;
         let domain = pin_init!(Domain {
-            shared,
+            inner,
             release <- new_work!("ib_core::pd_release"),
         });
-        let domain = Arc::pin_init(domain, GFP_KERNEL)?;
-        Ok(Self { domain })
+        Arc::pin_init(domain, GFP_KERNEL).map(Self)
     }
 
-    /// The device that it belongs to.
+    /// The domain's device.
     pub fn device(&self) -> &Arc<Device> {
-        self.domain.shared.device()
+        self.0.inner.device()
     }
 
-    /// Names the module that `rdma resource` shows for it, and for its QPs and SRQs. Sleeps.
+    /// The key with which an [`Sge`](super::Sge) names memory by its DMA address. No peer can use
+    /// it, and a program's domain has none.
+    pub fn local_dma_lkey(&self) -> Option<u32> {
+        self.0.inner.local_dma_lkey
+    }
+
+    /// Names the module that `rdma resource` shows for the domain, its QPs and its SRQs. Sleeps.
     pub fn set_user(&self, name: &CStr) {
-        self.domain.shared.set_user(name);
+        self.0.inner.set_user(name);
     }
 
-    /// How many address handles, regions and QPs it has.
-    pub fn children(&self) -> usize {
-        self.domain.shared.children.load(Relaxed)
+    /// Whether an address handle, a region, a QP or an SRQ of the domain is left.
+    pub fn is_in_use(&self) -> bool {
+        self.usecnt().load(Relaxed) > 0
     }
 
-    /// The driver's number for it.
     pub(super) fn number(&self) -> u32 {
-        self.domain.shared.number
+        self.0.inner.number
     }
 
-    pub(super) fn adopt(&self) -> Child {
-        self.domain.shared.children.add(1, Relaxed);
-        let domain = self.domain.clone();
-        Child {
-            pd: Self { domain },
-        }
-    }
-}
-
-/// What makes an object one of its domain's children. Nothing else changes their count.
-pub(super) struct Child {
-    pd: Pd,
-}
-
-impl Child {
-    pub(super) fn device(&self) -> &Arc<Device> {
-        self.pd.device()
+    pub(super) fn context(&self) -> Option<&Ucontext> {
+        self.0.inner.context.as_ref()
     }
 
-    /// The driver's number for the domain.
-    pub(super) fn pd_number(&self) -> u32 {
-        self.pd.number()
-    }
-
-    pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.pd.domain, &other.pd.domain)
-    }
-
-    /// Another child of the same domain.
-    pub(super) fn sibling(&self) -> Self {
-        self.pd.adopt()
-    }
-
-    /// Leaves the domain in any context. If that ends it, a work queue deallocates it.
-    pub(super) fn leave_without_sleeping(self) {
-        let domain = self.pd.domain.clone();
-        drop(self);
+    /// Drops `held` in any context. If that ends the domain, a work queue deallocates it.
+    pub(super) fn release_without_sleeping(held: Held<Self>) {
+        let domain = held.0.clone();
+        drop(held);
         if let Some(last) = Arc::into_unique_or_drop(domain) {
-            let releases = last.shared.device().releases.clone();
+            let releases = last.inner.device().releases.clone();
             // The item cannot be queued already: it has had no other chance to be the last.
             let _ = releases.enqueue(Arc::from(last));
         }
     }
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.pd.domain.shared.children.fetch_sub(1, Relaxed);
+impl Parent for Pd {
+    fn usecnt(&self) -> &Atomic<usize> {
+        &self.0.inner.usecnt
+    }
+}
+
+impl PartialEq for Pd {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -2,222 +2,271 @@
 
 //! Queue pairs.
 
-use super::{pd::Child, Mr, Posted, Srq};
+use super::{
+    parent::Held, ucontext::call_driver, wq::WorkQueues, Cq, Doorbell, Pd, RecvChain, SendChain,
+    Srq, Udata, XrcDomain,
+};
 use crate::{
     device::{
         objects::{Listed, Revoke},
-        Device, ObjectEvents,
+        Device, ObjectEvents, Subject,
     },
-    driver::{QpOps, QpSpec},
+    driver::{NewQp, QpSpec, QueueSpec},
 };
 use ib_wire::{Gid, Lid, PortNum, Psn, Qkey, Qpn};
-use kernel::{prelude::*, sync::Arc, time::Delta};
+use kernel::{new_mutex, prelude::*, sync::Arc, time::Delta};
 
-mod chain;
-mod change;
-mod config;
+mod attr;
 mod control;
-mod groups;
-mod post;
+mod init_attr;
+mod multicast;
 mod state;
-mod transfer;
 
-pub(crate) use chain::{RecvChain, SendChain};
-pub use change::{AlternatePath, Migration, QpChange};
-pub use config::*;
-use control::Shared;
-pub(super) use groups::Groups;
-pub use post::{Doorbell, Offload, Rejected, UdSend};
+pub use attr::{AltPath, MigState, QpAttr, QpStatus};
+use control::{Control, Inner, Parents};
+pub use init_attr::{QpCap, QpInitAttr, QpType};
 pub use state::QpState;
-pub use transfer::{Operation, Transfer, ATOMIC_LEN};
 
-/// How a QP stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QpStatus {
-    /// Its state, and every attribute that it has been given since its reset. The sequence numbers
-    /// are the next ones.
-    pub settings: QpChange,
-    /// Whether it is in [`QpState::SendQueueDrained`], and has sends left to finish.
-    pub is_draining: bool,
-}
-
-impl QpStatus {
-    /// Asks the card about a QP that has `settings`, and notes there if it has failed or migrated.
-    pub(super) fn query(driver: &dyn QpOps, settings: &mut QpChange) -> Result<Self> {
-        if settings.state == QpState::Reset {
-            return Ok(Self {
-                settings: *settings,
-                is_draining: false,
-            });
-        }
-        let progress = driver.query()?;
-        // Any other change would be a false report, and must not make a reset look done.
-        if matches!(progress.state, QpState::SendQueueError | QpState::Error) {
-            settings.state = progress.state;
-        }
-        if settings.may_migrate() {
-            settings.follow_migration(progress.migration);
-        }
-        Ok(Self {
-            settings: QpChange {
-                send_psn: settings.send_psn.and(Some(progress.send_psn)),
-                recv_psn: settings.recv_psn.and(Some(progress.recv_psn)),
-                ..*settings
-            },
-            is_draining: progress.is_draining,
-        })
-    }
-}
-
-/// A queue pair that sends payloads of type `S` and receives into payloads of type `R`.
+/// A queue pair. Posting works in any context, and every other verb sleeps.
 ///
-/// Posting works in any context, and every other verb sleeps. Dropping it resets it and drops the
-/// payloads that were still posted. If the reset fails, they are leaked.
-pub struct Qp<S: Posted, R: Posted> {
-    shared: Listed<Shared<S, R>>,
-    spec: QpSpec,
-    _srq: Option<Srq<R>>,
-    _mr: Mr,
-    parent: Child,
-}
+/// Dropping it resets it, and forgets the requests that were still posted.
+#[doc(alias = "ib_qp")]
+pub struct Qp(Listed<Inner>);
 
-impl<S: Posted, R: Posted> Drop for Qp<S, R> {
-    /// Gives the SRQ its room back, which a revocation cannot: it must drop no payload.
-    fn drop(&mut self) {
-        self.shared.revoke();
-        self.shared.hand_back_shared(drop);
-    }
-}
-
-impl<S: Posted, R: Posted> Qp<S, R> {
-    /// Creates a QP in the reset state.
+impl Qp {
+    /// Creates a QP in the reset state, for the kernel or with a program's `udata`. Its CQs may be
+    /// the same. It has no receive queue of its own if it has an `srq`, or is an XRC initiator.
     ///
-    /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` for a kind or an
-    /// option that it lacks. An XRC target is made by [`XrcTarget::new`](super::XrcTarget::new).
-    pub fn new(config: QpConfig<'_, S, R>) -> Result<Self> {
-        Self::in_xrc_domain(config, None)
+    /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` for a type or an
+    /// option that the device lacks.
+    #[doc(alias = "ib_create_qp")]
+    pub fn new(
+        pd: &Pd,
+        send_cq: &Cq,
+        recv_cq: &Cq,
+        srq: Option<&Srq>,
+        init: &QpInitAttr,
+        udata: Option<&mut Udata>,
+    ) -> Result<Self> {
+        let parents = Parents {
+            srq: srq.map(Held::new),
+            send_cq: Held::new(send_cq),
+            recv_cq: Held::new(recv_cq),
+            pd: Held::new(pd),
+            xrcd: None,
+        };
+        Self::create(parents, init, udata)
     }
 
-    pub(super) fn in_xrc_domain(
-        config: QpConfig<'_, S, R>,
-        xrc_domain: Option<u32>,
-    ) -> Result<Self> {
-        let parent = config.mr.parent().sibling();
-        let device = parent.device();
-        let (recv, srq) = match config.recv {
-            Receives::Own(size) => (size, None),
-            Receives::Shared(srq) if srq.serves_qps_of(device) => (QueueSize::NONE, Some(srq)),
-            Receives::Shared(_) => return Err(EINVAL),
-            Receives::None => (QueueSize::NONE, None),
+    /// Creates a QP that answers one XRC initiator, from the SRQs of `domain`.
+    pub fn new_xrc_target(domain: &XrcDomain) -> Result<Self> {
+        let parents = Parents {
+            srq: None,
+            send_cq: Held::new(&domain.0.cq),
+            recv_cq: Held::new(&domain.0.cq),
+            pd: Held::new(&domain.0.pd),
+            xrcd: Some(domain.clone()),
         };
-        let spec = QpSpec {
-            kind: config.kind,
-            pd: parent.pd_number(),
-            local_key: config.mr.local_key(),
-            send_cq: config.send_cq.number(),
-            recv_cq: config.recv_cq.number(),
-            send: config.send,
-            recv,
-            srq: srq.map(Srq::number),
-            xrc_domain,
-            options: config.options,
+        let cap = QpCap {
+            max_send_wr: 1,
+            max_send_sge: 1,
+            ..QpCap::default()
         };
-        spec.check(device.attr())?;
-        if let Some(port) = spec.kind.special_port() {
-            device.port(port)?;
-        }
-        if !Arc::ptr_eq(device, config.send_cq.device())
-            || !Arc::ptr_eq(device, config.recv_cq.device())
-        {
-            return Err(EINVAL);
-        }
+        Self::create(parents, &QpInitAttr::new(QpType::XrcTgt, cap), None)
+    }
 
-        let registered = device.ops()?;
-        let shared = Shared::new(&**registered, &spec, &config, srq.map(Srq::pool));
-        let shared = Listed::new(device, shared)?;
-        drop(registered);
-        Ok(Self {
-            shared,
-            spec,
-            _srq: srq.cloned(),
-            _mr: config.mr.clone(),
-            parent,
+    fn create(parents: Parents, init: &QpInitAttr, udata: Option<&mut Udata>) -> Result<Self> {
+        let pd = Pd::clone(&parents.pd);
+        let device = pd.device();
+        parents.send_cq.check_serves(&pd)?;
+        parents.recv_cq.check_serves(&pd)?;
+        let shared = parents.srq.as_ref().map(|srq| srq.queue_for(&pd));
+        let shared = shared.transpose()?.flatten();
+        let spec = QpSpec {
+            init: *init,
+            pd: pd.number(),
+            local_dma_lkey: pd.local_dma_lkey(),
+            send_cq: parents.send_cq.number(),
+            recv_cq: parents.recv_cq.number(),
+            srq: parents.srq.as_ref().map(|srq| srq.number()),
+            xrcd: parents.xrcd.as_ref().map(|domain| domain.0.number),
+        };
+        init_attr::check(&spec, &pd)?;
+
+        let queue = Some(QueueSpec::Qp(&spec));
+        call_driver(device, pd.context(), udata, queue, |driver, user| {
+            let NewQp { ops, cap, rings } = driver.create_qp(&spec, user)?;
+            let number = ops.number();
+            let queues = rings.map(|rings| WorkQueues::new(&spec, number, rings, shared));
+            let inner = try_pin_init!(Inner {
+                control <- new_mutex!(Control::new(ops), "ib_core::qp"),
+                modifying <- new_mutex!((), "ib_core::qp_modifying"),
+                queues: queues.transpose()?,
+                events: ObjectEvents::new(device.events(), Subject::Qp(number))?,
+                number,
+                init: QpInitAttr { cap, ..*init },
+                parents,
+            });
+            let this = Self(Listed::new(device, inner)?);
+            this.0.join_cqs().map(|()| this)
         })
     }
 
-    /// The number that its completions carry, and that peers send to unless it is QP0 or QP1.
+    /// Locks the kernel's send queue for [`SendChain::post_send`]. Any context.
+    #[inline]
+    pub fn send_chain(&self, doorbell: Doorbell) -> Result<SendChain<'_>> {
+        Ok(self.queues()?.send_chain(self.pd(), doorbell))
+    }
+
+    /// Locks the kernel's receive queue for [`RecvChain::post_recv`]. Any context.
+    ///
+    /// Fails with `EINVAL` in the reset state, and for a QP that has no such queue.
+    #[inline]
+    pub fn recv_chain(&self) -> Result<RecvChain<'_>> {
+        RecvChain::of_qp(self.queues()?)
+    }
+
+    /// Tells the card of the sends that were posted with [`Doorbell::Later`]. Any context.
+    #[inline]
+    pub fn ring_doorbell(&self) {
+        drop(self.send_chain(Doorbell::Now));
+    }
+
+    /// How many more requests the kernel's send queue takes. Any context.
+    pub fn send_room(&self) -> u32 {
+        self.send_chain(Doorbell::Later)
+            .map_or(0, |chain| chain.room())
+    }
+
+    #[inline]
+    fn queues(&self) -> Result<&WorkQueues> {
+        self.0.queues.as_deref().ok_or(EOPNOTSUPP)
+    }
+
+    /// The number that the QP's completions carry, and that peers send to unless it is QP0 or QP1.
+    #[doc(alias = "qp_num")]
     #[inline]
     pub fn number(&self) -> Qpn {
-        self.shared.number
+        self.0.number
     }
 
-    /// The device that it belongs to.
+    /// The QP's device.
     #[inline]
     pub fn device(&self) -> &Arc<Device> {
-        self.shared.device()
+        self.0.device()
     }
 
-    /// The state, as far as verbs and polled completions have shown it.
+    /// The QP's protection domain.
+    #[inline]
+    pub fn pd(&self) -> &Pd {
+        &self.0.parents.pd
+    }
+
+    /// What the QP was created as, with the sizes that it has got.
+    pub fn init_attr(&self) -> &QpInitAttr {
+        &self.0.init
+    }
+
+    /// The state, as far as verbs and the kernel's polls have shown it.
     pub fn state(&self) -> QpState {
-        self.shared.state()
+        self.0.state()
     }
 
     /// Asks the card for the state, which [`Self::state`] then shows too.
+    #[doc(alias = "ib_query_qp")]
     pub fn query(&self) -> Result<QpStatus> {
-        self.shared.query()
+        self.0.query()
     }
 
-    /// What has happened to it since its last reset.
+    /// The QP's asynchronous events since its last reset.
     pub fn events(&self) -> &ObjectEvents {
-        &self.shared.events
+        &self.0.events
     }
 
-    /// Moves to another state, or changes attributes. A move to reset drops the posted payloads.
+    /// Moves to another state, or changes attributes. A move to reset forgets the posted requests.
     ///
-    /// Fails with `EINVAL` for a move that does not exist, or with the wrong attributes.
-    pub fn modify(&self, change: &QpChange) -> Result {
-        self.shared.modify(self.device(), change)
+    /// Fails with `EINVAL` for a transition that does not exist, or with the wrong attributes.
+    #[doc(alias = "ib_modify_qp")]
+    pub fn modify(&self, attr: &QpAttr) -> Result {
+        if *attr == QpAttr::to(QpState::Reset) {
+            return self.reset(drop, drop);
+        }
+        self.0.modify(attr)
     }
 
-    /// Takes a datagram QP that is in the reset state through to sending.
+    /// Takes a datagram QP from the reset state to RTS.
     pub fn make_ready(&self, port: PortNum, pkey_index: u16, qkey: Qkey) -> Result {
-        self.modify(&QpChange {
-            port: (self.spec.kind.special_port() != Some(port)).then_some(port),
+        self.modify(&QpAttr {
+            port: (self.0.init.qp_type.special_port() != Some(port)).then_some(port),
             pkey_index: Some(pkey_index),
             qkey: Some(qkey),
-            ..QpChange::to(QpState::Init)
+            ..QpAttr::to(QpState::Init)
         })?;
-        self.modify(&QpChange::to(QpState::ReadyToReceive))?;
-        self.modify(&QpChange {
-            send_psn: Some(Psn::default()),
-            ..QpChange::to(QpState::ReadyToSend)
+        self.modify(&QpAttr::to(QpState::Rtr))?;
+        self.modify(&QpAttr {
+            sq_psn: Some(Psn::default()),
+            ..QpAttr::to(QpState::Rts)
         })
     }
 
-    /// Moves to the reset state, and hands back every payload that has not been polled.
-    ///
-    /// The closures must neither modify nor reset this QP.
-    pub fn reset(&self, unsent: impl FnMut(S), unfilled: impl FnMut(R)) -> Result {
-        self.shared.reset(unsent, unfilled)
+    /// Moves to the reset state, and hands back the `wr_id` of each request that has not been
+    /// polled. The closures must neither modify nor reset this QP.
+    pub fn reset(&self, unsent: impl FnMut(u64), unfilled: impl FnMut(u64)) -> Result {
+        let _modifying = self.0.modifying.lock();
+        self.0.stop(&mut self.0.control.lock())?;
+        self.0.events.clear();
+        if let Some(queues) = &self.0.queues {
+            queues.empty(unsent, unfilled);
+        }
+        Ok(())
     }
 
-    /// Moves to the error state, and waits until every receive and every signalled send has been
-    /// polled with its own outcome. It calls `poll` meanwhile, for a caller that does the polling.
+    /// Stops the QP for good, whoever else holds it, and hands back `wr_id`s as a reset does. If
+    /// the card cannot be stopped, it keeps them.
+    #[doc(alias = "ib_destroy_qp")]
+    pub fn destroy(&self, unsent: impl FnMut(u64), unfilled: impl FnMut(u64)) {
+        self.0.revoke();
+        if let Some(queues) = &self.0.queues {
+            queues.empty(unsent, unfilled);
+        }
+    }
+
+    /// Moves the kernel's QP to the error state, and waits until every receive and every signaled
+    /// send has been polled with its own outcome. It calls `poll` meanwhile, for a caller that does
+    /// the polling.
     ///
     /// Nothing may be posted meanwhile. Fails with `ETIMEDOUT` after `timeout`. [`Self::reset`]
-    /// then hands back what is left, which after a success is only unsignalled sends.
+    /// then hands back what is left, which after a success is only unsignaled sends.
+    #[doc(alias = "ib_drain_qp")]
     pub fn drain(&self, timeout: Delta, poll: impl FnMut()) -> Result {
-        self.shared.drain(timeout, poll)
+        self.0.drain(self.queues()?, timeout, poll)
     }
 
     /// Receives a multicast group until it is detached or the QP is dropped. Attaching twice is
     /// the same as once.
+    #[doc(alias = "ib_attach_mcast")]
     pub fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
-        self.shared.attach_multicast(group, lid)
+        let Control { driver, groups, .. } = &mut *self.0.control.lock();
+        let driver = driver.as_mut().ok_or(ENODEV)?;
+        groups.attach(&mut **driver, self.0.init.qp_type, group, lid)
     }
 
     /// Stops receiving a multicast group, or fails with `EINVAL` if it is not attached.
+    #[doc(alias = "ib_detach_mcast")]
     pub fn detach_multicast(&self, group: Gid) -> Result {
-        self.shared.detach_multicast(group)
+        let Control { driver, groups, .. } = &mut *self.0.control.lock();
+        groups.detach(&mut **driver.as_mut().ok_or(ENODEV)?, group)
+    }
+
+    /// Whether the QP receives a multicast group.
+    pub fn is_attached(&self) -> bool {
+        !self.0.control.lock().groups.is_empty()
+    }
+}
+
+impl Drop for Qp {
+    /// Gives the SRQ its room back.
+    fn drop(&mut self) {
+        self.destroy(drop, drop);
     }
 }

@@ -2,200 +2,230 @@
 
 //! Shared receive queues.
 
-use super::{cq::queues::Feeder, Cq, Mr, Posted, QueueSize, XrcDomain};
+use super::{
+    parent::{Held, Parent},
+    require,
+    ucontext::call_driver,
+    wq::SharedQueue,
+    Cq, Pd, RecvChain, Ucontext, Udata, XrcDomain,
+};
 use crate::{
     device::{
         objects::{Listed, Revoke},
         resource::{Details, Freshness, Resource},
-        Device, ObjectEvents, Subject, Unwatched,
+        Device, ObjectEvents, Subject,
     },
-    driver::{DeviceOps, SrqOps, SrqSpec, XrcSpec},
+    driver::{NewSrq, QueueSpec, SrqOps, SrqSpec, XrcSpec},
 };
 use kernel::{
+    new_mutex,
     prelude::*,
-    rbtree::RBTreeNodeReservation,
-    sync::{Arc, Mutex},
+    rbtree::RBTreeNode,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
 };
-use kernel_ext::{dma::Sink, new_generic_lock};
 
-mod pool;
+/// The size of an SRQ.
+#[doc(alias = "ib_srq_attr")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SrqAttr {
+    /// How many requests may be outstanding.
+    pub max_wr: u32,
+    /// How many SGEs each may have.
+    pub max_sge: u32,
+}
 
-pub(super) use pool::Pool;
-
-/// A queue of receives with payloads of type `R`, which many QPs take from. Clones name the same.
-///
-/// A payload comes back through the CQ of the QP that took it, or from that QP's
-/// [`reset`](super::Qp::reset). Those that are left at the end are dropped.
-pub struct Srq<R: Posted>(Arc<Queue<R>>);
-
-impl<R: Posted> Clone for Srq<R> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+impl SrqAttr {
+    fn check(self, pd: &Pd) -> Result {
+        let device = pd.device();
+        let attr = device.attr();
+        // A program's sizes may be zero, and what comes of that is its driver's choice.
+        let (min, max_wr, max_sge) = match pd.context().and(attr.user.as_ref()) {
+            Some(user) => (0, user.max_srq_wr, user.max_srq_sge),
+            None => (1, attr.max_srq_wr, attr.max_recv_sge),
+        };
+        require(device, max_wr > 0, EOPNOTSUPP, "the device has no SRQs")?;
+        let fits = (min..=max_wr).contains(&self.max_wr) && (min..=max_sge).contains(&self.max_sge);
+        require(device, fits, EINVAL, "the SRQ's size is out of range")
     }
 }
 
-struct Queue<R: Posted> {
-    shared: Listed<Shared<R>>,
-    size: QueueSize,
-    _xrc_domain: Option<XrcDomain>,
-    _mr: Mr,
-}
+/// A queue of receives that many QPs take from. Clones name the same one.
+#[doc(alias = "ib_srq")]
+#[derive(Clone)]
+pub struct Srq(Arc<Listed<Inner>>);
 
 #[pin_data]
-struct Shared<R: Posted> {
-    number: u32,
-    pd: u32,
+struct Inner {
     #[pin]
     driver: Mutex<Option<KBox<dyn SrqOps>>>,
-    pool: Arc<Pool<R>>,
+    /// A program has its own.
+    queue: Option<Arc<SharedQueue>>,
+    number: u32,
+    attr: SrqAttr,
+    usecnt: Atomic<usize>,
     events: ObjectEvents,
-    /// Where its receives complete, if it is for XRC.
-    cq: Option<Cq<R>>,
+    xrc: Option<(XrcDomain, Held<Cq>)>,
+    pd: Held<Pd>,
 }
 
-impl<R: Posted> Shared<R> {
-    fn new<'a>(
-        device: &'a Device,
-        ops: &'a dyn DeviceOps,
-        spec: &'a SrqSpec,
-        cq: Option<&'a Cq<R>>,
-    ) -> impl PinInit<Self, Error> + 'a {
-        pin_init::pin_init_scope(move || {
-            let (events, node) = (Unwatched::new()?, RBTreeNodeReservation::new(GFP_KERNEL)?);
-            let new = ops.create_srq(spec)?;
-            let (number, pool) = (new.ops.number(), Pool::new(spec.size, new.slots)?);
-            pool.open(new.ring);
-            if let Some(cq) = cq {
-                (cq.lock().pools).insert(node.into_node(Feeder::Xrc(number), pool.clone()));
-            }
-            let driver = Some(new.ops);
-            Ok(try_pin_init!(Self {
-                number,
-                pd: spec.pd,
-                driver <- new_generic_lock!(Mutex, driver, c"ib_core::srq"),
-                pool,
-                events: events.watch(device.events(), Subject::Srq(*number)),
-                cq: cq.cloned(),
-            }))
-        })
-    }
-}
-
-impl<R: Posted> Revoke for Shared<R> {
+impl Revoke for Inner {
     fn revoke(&self) {
         let mut driver = self.driver.lock();
-        let Some(ring) = self.pool.close() else {
-            return;
-        };
+        let ring = self.queue.as_ref().and_then(|queue| queue.close());
         self.events.close();
         *driver = None;
-        // The ring still holds the number, so these can be no later SRQ's completions.
-        self.cq
-            .iter()
-            .for_each(|cq| cq.with_all_entries(|queues| queues.purge_srq(self.number)));
-        drop(ring);
+        // The ring still holds the number, so these can be no later SRQ's CQEs.
+        if let (Some(_), Some((_, cq))) = (&ring, &self.xrc) {
+            cq.with_all_cqes(|cq| cq.clean_xrc_srq(self.number));
+        }
     }
 
     fn describe(&self, _: Freshness) -> Option<Resource> {
-        let (pd, xrc_cq) = (self.pd, self.cq.as_ref().map(Cq::number));
         Some(Resource {
             number: self.number,
-            owner: None,
-            details: Details::Srq { pd, xrc_cq },
+            owner: self.pd.context().map(Ucontext::owner),
+            details: Details::Srq {
+                pd: self.pd.number(),
+                xrc_cq: self.xrc.as_ref().map(|(_, cq)| cq.number()),
+            },
         })
     }
 }
 
-impl<R: Posted> Srq<R> {
-    /// Creates an SRQ for buffers of `mr`, which also gives it its protection domain.
+impl Srq {
+    /// Creates an SRQ of at least `attr`, for the kernel or with a program's `udata`.
     ///
+    /// With `xrc`, every target QP of that domain feeds it, and its receives complete on that CQ.
     /// Fails with `EINVAL` beyond the device's limits, and with `EOPNOTSUPP` if it has no SRQs.
-    pub fn new(mr: &Mr, size: QueueSize) -> Result<Self> {
-        Self::create(mr, size, None)
-    }
-
-    /// Creates an SRQ that every target QP of `domain` feeds, and whose receives complete on `cq`.
-    pub fn for_xrc(mr: &Mr, size: QueueSize, domain: &XrcDomain, cq: &Cq<R>) -> Result<Self> {
-        let device = mr.parent().device();
-        if !Arc::ptr_eq(device, domain.device()) || !Arc::ptr_eq(device, cq.device()) {
-            return Err(EINVAL);
-        }
-        Self::create(mr, size, Some((domain, cq)))
-    }
-
-    fn create(mr: &Mr, size: QueueSize, xrc: Option<(&XrcDomain, &Cq<R>)>) -> Result<Self> {
-        let device = mr.parent().device();
-        match device.attr() {
-            attr if attr.max_srq_depth == 0 => return Err(EOPNOTSUPP),
-            attr if size.is_within(attr.max_srq_depth, attr.max_recv_segments) => {}
-            _ => return Err(EINVAL),
+    #[doc(alias = "ib_create_srq")]
+    pub fn new(
+        pd: &Pd,
+        attr: SrqAttr,
+        xrc: Option<(&XrcDomain, &Cq)>,
+        udata: Option<&mut Udata>,
+    ) -> Result<Self> {
+        let device = pd.device();
+        attr.check(pd)?;
+        if let Some((domain, cq)) = xrc {
+            cq.check_serves(pd)?;
+            let is_own = Arc::ptr_eq(device, domain.device());
+            require(device, is_own, EINVAL, "the XRC domain is another device's")?;
         }
         let spec = SrqSpec {
-            pd: mr.parent().pd_number(),
-            local_key: mr.local_key(),
-            size,
+            pd: pd.number(),
+            attr,
             xrc: xrc.map(|(domain, cq)| XrcSpec {
-                domain: domain.number(),
+                xrcd: domain.0.number,
                 cq: cq.number(),
             }),
         };
-        let (domain, cq) = xrc.unzip();
-        let ops = device.ops()?;
-        let queue = Queue {
-            shared: Listed::new(device, Shared::new(device, &**ops, &spec, cq))?,
-            size,
-            _xrc_domain: domain.cloned(),
-            _mr: mr.clone(),
-        };
-        Ok(Self(Arc::new(queue, GFP_KERNEL)?))
+        let queue = Some(QueueSpec::Srq(&spec));
+        let inner = call_driver(device, pd.context(), udata, queue, |driver, user| {
+            let mut new = driver.create_srq(&spec, user)?;
+            let queue = new.ring.take().map(|ring| SharedQueue::new(ring, attr));
+            let queue = queue.transpose()?;
+            let NewSrq { ops, attr, .. } = new;
+            let inner = try_pin_init!(Inner {
+                number: ops.number(),
+                driver <- new_mutex!(Some(ops), "ib_core::srq"),
+                events: ObjectEvents::new(device.events(), Subject::Srq(*number))?,
+                queue,
+                attr,
+                usecnt: Atomic::new(0),
+                xrc: xrc.map(|(domain, cq)| (domain.clone(), Held::new(cq))),
+                pd: Held::new(pd),
+            });
+            let inner = Listed::new(device, inner)?;
+            if let Some((queue, (_, cq))) = inner.queue.clone().zip(xrc) {
+                let node = RBTreeNode::new(inner.number, queue, GFP_KERNEL)?;
+                cq.consumer().xrc_srqs.insert(node);
+            }
+            Ok(inner)
+        })?;
+        Ok(Self(Arc::new(inner, GFP_KERNEL)?))
     }
 
-    /// The number by which an XRC initiator names it.
-    pub fn number(&self) -> u32 {
-        self.0.shared.number
+    /// Locks the kernel's SRQ for [`RecvChain::post_recv`]. Any context.
+    #[inline]
+    pub fn recv_chain(&self) -> Result<RecvChain<'_>> {
+        RecvChain::of_srq(self.0.queue.as_ref().ok_or(EOPNOTSUPP)?)
     }
 
-    /// How many more receives it takes. Any context.
+    /// How many more receives the kernel's SRQ takes. Any context.
     pub fn room(&self) -> u32 {
-        self.pool().room()
+        self.0.queue.as_ref().map_or(0, |queue| queue.room())
     }
 
-    /// Asks for one [`BelowLimit`](crate::device::ObjectEvent::BelowLimit), when a QP takes a
-    /// receive and leaves fewer than `limit`. Fails with `EINVAL` above its depth. Sleeps.
+    /// The number by which an XRC initiator names the SRQ.
+    pub fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    /// The size that the SRQ has.
+    pub fn attr(&self) -> SrqAttr {
+        self.0.attr
+    }
+
+    /// Asks for one [`SrqLimitReached`](crate::device::ObjectEvent::SrqLimitReached), when a QP
+    /// takes a receive and leaves fewer than `limit`. Fails with `EINVAL` above `max_wr`. Sleeps.
+    #[doc(alias = "ib_modify_srq")]
     pub fn set_limit(&self, limit: u32) -> Result {
-        if limit > self.0.size.depth {
-            return Err(EINVAL);
-        }
-        let driver = &mut *self.0.shared.driver.lock();
+        let fits = limit <= self.0.attr.max_wr;
+        require(self.device(), fits, EINVAL, "the limit exceeds the SRQ")?;
+        let driver = &mut *self.0.driver.lock();
         driver.as_mut().ok_or(ENODEV)?.set_limit(limit.try_into()?)
     }
 
     /// Asks the card for the limit. Sleeps.
+    #[doc(alias = "ib_query_srq")]
     pub fn limit(&self) -> Result<u32> {
-        let driver = self.0.shared.driver.lock();
+        let driver = self.0.driver.lock();
         Ok(driver.as_ref().ok_or(ENODEV)?.limit()?.into())
     }
 
-    /// What has happened to it.
+    /// Whether a QP was made with the SRQ, and is left.
+    pub fn is_in_use(&self) -> bool {
+        self.0.usecnt.load(Relaxed) > 0
+    }
+
+    /// The SRQ's asynchronous events.
     pub fn events(&self) -> &ObjectEvents {
-        &self.0.shared.events
+        &self.0.events
     }
 
-    /// Whether the QPs of `device` can be made with it.
-    pub(super) fn serves_qps_of(&self, device: &Arc<Device>) -> bool {
-        Arc::ptr_eq(device, self.0.shared.device()) && self.0.shared.cq.is_none()
+    /// The SRQ's device.
+    pub fn device(&self) -> &Arc<Device> {
+        self.0.device()
     }
 
-    pub(super) fn pool(&self) -> &Arc<Pool<R>> {
-        &self.0.shared.pool
+    /// Destroys an SRQ that is not in use, and hands back the `wr_id`s that are left, unless one of
+    /// its QPs could not be stopped.
+    pub(super) fn destroy(&self, unfilled: impl FnMut(u64)) {
+        self.0.revoke();
+        if let Some(queue) = &self.0.queue {
+            queue.empty(unfilled);
+        }
+    }
+
+    /// The kernel's queue, if any. Fails with `EINVAL` unless QPs of `pd` can be made with the SRQ.
+    pub(super) fn queue_for(&self, pd: &Pd) -> Result<Option<Arc<SharedQueue>>> {
+        let is_own = Arc::ptr_eq(self.device(), pd.device()) && self.0.pd.context() == pd.context();
+        require(pd.device(), is_own, EINVAL, "the SRQ is another owner's")?;
+        require(
+            pd.device(),
+            self.0.xrc.is_none(),
+            EINVAL,
+            "the SRQ is for XRC",
+        )?;
+        Ok(self.0.queue.clone())
     }
 }
 
-impl<R: Sink> Srq<R> {
-    /// Posts all of `buffers`, last first, and leaves the vector empty. Any context.
-    ///
-    /// On failure those that were not posted stay in the vector. A full queue is `ENOMEM`.
-    pub fn post(&self, buffers: &mut KVec<R>) -> Result {
-        self.pool().post(self.0.shared.device(), buffers)
+impl Parent for Srq {
+    fn usecnt(&self) -> &Atomic<usize> {
+        &self.0.usecnt
     }
 }

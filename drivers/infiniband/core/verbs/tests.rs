@@ -5,12 +5,9 @@
 use super::*;
 use crate::testing::{Census, Faults, Options, TestDevice};
 use ib_wire::{Lid, PortNum, Qkey, ServiceLevel};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+use kernel::sync::{
+    atomic::{Atomic, Relaxed},
+    Arc,
 };
 use kernel_ext::dma::{Bidirectional, Buffer, Tagged};
 
@@ -19,6 +16,7 @@ mod connected;
 mod cq;
 mod failure;
 mod qp;
+mod raw;
 
 const DEPTH: u32 = 8;
 const INLINE_LEN: usize = 4;
@@ -65,9 +63,8 @@ type Payload = Tagged<Buffer<Bidirectional>, Tag>;
 
 /// A QP on port 1 of a test device, with one CQ for both queues.
 struct Bench {
-    qp: Qp<Payload, Payload>,
-    cq: Cq<Payload>,
-    mr: Mr,
+    qp: OwnedQp<Payload, Payload>,
+    cq: OwnedCq<Payload>,
     pd: Pd,
     events: Arc<Counter>,
     drops: Arc<Counter>,
@@ -79,24 +76,16 @@ fn own_address() -> AhAttr {
     AhAttr::local(PortNum::FIRST, Lid(1), ServiceLevel::default())
 }
 
-fn config<'a>(mr: &'a Mr, cq: &'a Cq<Payload>) -> QpConfig<'a, Payload, Payload> {
-    let size = QueueSize {
-        depth: DEPTH,
-        segments: 1,
-    };
-    QpConfig {
-        kind: QpKind::Datagram,
-        mr,
-        send_cq: cq,
-        recv_cq: cq,
-        send: size,
-        recv: Receives::Own(size),
-        options: QpOptions {
-            inline_len: INLINE_LEN as u32,
-            ..QpOptions::default()
-        },
-    }
-}
+const UD: QpInitAttr = QpInitAttr::new(
+    QpType::Ud,
+    QpCap {
+        max_send_wr: DEPTH,
+        max_recv_wr: DEPTH,
+        max_send_sge: 1,
+        max_recv_sge: 1,
+        max_inline_data: INLINE_LEN as u32,
+    },
+);
 
 impl Bench {
     fn new() -> Result<Self> {
@@ -107,14 +96,12 @@ impl Bench {
         let card = TestDevice::new(options)?;
         let events = Counter::new()?;
         let pd = Pd::new(card.device())?;
-        let mr = Mr::local(&pd)?;
-        let cq = Cq::new(card.device(), 2 * DEPTH, 0, events.clone())?;
-        let qp = Qp::new(config(&mr, &cq))?;
+        let cq = OwnedCq::new(card.device(), 2 * DEPTH, 0, events.clone())?;
+        let qp = OwnedQp::new(&pd, &cq, &cq, None, &UD)?;
         qp.make_ready(PortNum::FIRST, 0, QKEY)?;
         Ok(Self {
             qp,
             cq,
-            mr,
             pd,
             events,
             drops: Counter::new()?,
@@ -127,28 +114,28 @@ impl Bench {
     }
 
     /// `len` bytes of the value `id`.
-    fn payload(&self, id: u8, len: usize) -> Result<Payload> {
+    fn payload(&self, id: u8, len: usize) -> Result<KBox<Payload>> {
         let mut buffer = Buffer::new(self.card.device().parent(), len, GFP_KERNEL)?;
         buffer.fill(id);
         let drops = self.drops.clone();
         let tag = Tag { id, drops };
-        Ok(Tagged { buffer, tag })
+        Ok(KBox::new(Tagged { buffer, tag }, GFP_KERNEL)?)
     }
 
     /// A send to the bench's own QP.
-    fn request<'a>(&self, ah: &'a Ah) -> UdSend<'a> {
-        UdSend::new(ah, self.qp.number(), QKEY)
+    fn request<'a>(&self, ah: &'a Ah) -> SendWr<'a> {
+        SendWr::ud(ah, self.qp.number(), QKEY)
     }
 
-    fn post(&self, send: &UdSend<'_>, id: u8, doorbell: Doorbell) -> Result<u32> {
-        Ok(self.qp.post_send(send, self.payload(id, 8)?, doorbell)?)
+    fn post(&self, send: &SendWr<'_>, id: u8, doorbell: Doorbell) -> Result<u32> {
+        Ok(self.qp.post_send(*send, self.payload(id, 8)?, doorbell)?)
     }
 
     fn send(&self, ah: &Ah, id: u8) -> Result<u32> {
         self.post(&self.request(ah), id, Doorbell::Now)
     }
 
-    fn receives(&self, ids: core::ops::Range<u8>) -> Result<KVec<Payload>> {
+    fn receives(&self, ids: core::ops::Range<u8>) -> Result<KVec<KBox<Payload>>> {
         let mut buffers = KVec::new();
         for id in ids.rev() {
             buffers.push(self.payload(id, 64)?, GFP_KERNEL)?;
@@ -163,9 +150,9 @@ impl Bench {
     }
 
     /// Whether polling gives just these payloads, with these outcomes.
-    fn yields(&self, limit: usize, expected: &[(u8, Status)]) -> Result<bool> {
+    fn yields(&self, limit: usize, expected: &[(u8, WcStatus)]) -> Result<bool> {
         let batch = self.poll(limit)?;
-        let found = batch.iter().map(|c| (c.payload.tag.id, c.work.status));
+        let found = batch.iter().map(|c| (c.payload.tag.id, c.wc.status));
         Ok(found.eq(expected.iter().copied()))
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::{flag, layout, layout::bytes_of};
 use ib_core::{
-    driver::{AddressVector, AhOps, NewAh},
+    driver::{AhOps, NewAh},
     verbs::{AhAttr, LinkAddress},
 };
 use kernel::{alloc::Flags, prelude::*};
@@ -55,9 +55,9 @@ impl Vector {
         }
     }
 
-    /// Its bytes.
-    pub fn encoded(&self) -> AddressVector {
-        AddressVector(bytes_of(self))
+    /// The bytes that the card reads.
+    pub fn encoded(&self) -> [u8; 32] {
+        bytes_of(self)
     }
 }
 
@@ -75,10 +75,15 @@ impl<T: Send + Sync> AhOps for Ah<T> {
 /// Makes a handle that reads back as `attr`, and keeps `held` for as long as sends may use it.
 pub fn handle<T: Send + Sync + 'static>(
     attr: AhAttr,
-    vector: AddressVector,
+    av: &[u8],
     held: T,
     flags: Flags,
 ) -> Result<NewAh> {
     let ops = KBox::new(Ah { attr, _held: held }, flags)?;
-    Ok(NewAh { ops, vector })
+    let mut new = NewAh {
+        ops,
+        av: KVec::new(),
+    };
+    new.av.extend_from_slice(av, flags)?;
+    Ok(new)
 }

@@ -7,14 +7,19 @@ use crate::{
     commands,
     layout::{bytes_of, Encode},
 };
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use ib_core::verbs::{CompletionHandler, Notify, Status};
-use kernel::{prelude::*, sync::Arc};
+use ib_core::verbs::{CompletionHandler, Notify, WcStatus};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
 /// Where in a [`Uar`](crate::Uar) a CQ's doorbell is.
 pub const DOORBELL: usize = 0x20;
 
-/// The number of entries that hold `capacity` completions. A full ring counts as an overflow.
+/// The number of CQEs that hold `capacity` completions. A full ring counts as an overflow.
 pub fn entries_for(capacity: u32) -> u32 {
     (capacity + 1).next_power_of_two()
 }
@@ -43,7 +48,7 @@ pub fn resize(commands: &Commands, number: u32, context: &dyn Encode) -> Result 
 /// What a CQ shares with its EQ.
 pub struct CqEvents {
     /// How many it has had. The card ignores a request for an event that gives an outdated count.
-    count: AtomicU32,
+    count: Atomic<u32>,
     handler: Arc<dyn CompletionHandler>,
     /// Whether they only wake a program, and so can wait until the interrupt is over.
     pub(crate) may_wait: bool,
@@ -66,19 +71,10 @@ impl Arming {
 }
 
 impl CqEvents {
-    /// The events of a CQ of the kernel's, which go to `handler`.
-    pub fn new(handler: Arc<dyn CompletionHandler>) -> Result<Arc<Self>> {
-        Self::create(handler, false)
-    }
-
-    /// The events of a program's CQ, which go to `handler`.
-    pub fn of_program(handler: Arc<dyn CompletionHandler>) -> Result<Arc<Self>> {
-        Self::create(handler, true)
-    }
-
-    fn create(handler: Arc<dyn CompletionHandler>, may_wait: bool) -> Result<Arc<Self>> {
+    /// The events of a CQ, which go to `handler`. Those of a program's CQ `may_wait`.
+    pub fn new(handler: Arc<dyn CompletionHandler>, may_wait: bool) -> Result<Arc<Self>> {
         let this = Self {
-            count: AtomicU32::new(0),
+            count: Atomic::new(0),
             handler,
             may_wait,
         };
@@ -88,7 +84,8 @@ impl CqEvents {
     /// Counts an event and passes it on. Calls must not overlap.
     #[inline]
     pub fn raise(&self) {
-        (self.count).store(self.count.load(Relaxed).wrapping_add(1), Relaxed);
+        self.count
+            .store(self.count.load(Relaxed).wrapping_add(1), Relaxed);
         self.handler.on_completion();
     }
 
@@ -110,26 +107,26 @@ pub const FLUSHED: u8 = 0x05;
 
 /// What the syndrome of a failed request means.
 #[cold]
-pub fn status(syndrome: u8) -> Status {
+pub fn status(syndrome: u8) -> WcStatus {
     match syndrome {
-        0x01 => Status::LocalLength,
-        0x02 => Status::LocalQpOperation,
-        0x04 => Status::LocalProtection,
-        FLUSHED => Status::Flushed,
-        0x10 => Status::BadResponse,
-        0x11 => Status::LocalAccess,
-        0x12 => Status::RemoteInvalidRequest,
-        0x13 => Status::RemoteAccess,
-        0x14 => Status::RemoteOperation,
-        0x15 => Status::RetriesExceeded,
-        0x16 => Status::RnrRetriesExceeded,
-        _ => Status::General,
+        0x01 => WcStatus::LocalLength,
+        0x02 => WcStatus::LocalQpOperation,
+        0x04 => WcStatus::LocalProtection,
+        FLUSHED => WcStatus::Flushed,
+        0x10 => WcStatus::BadResponse,
+        0x11 => WcStatus::LocalAccess,
+        0x12 => WcStatus::RemoteInvalidRequest,
+        0x13 => WcStatus::RemoteAccess,
+        0x14 => WcStatus::RemoteOperation,
+        0x15 => WcStatus::RetriesExceeded,
+        0x16 => WcStatus::RnrRetriesExceeded,
+        _ => WcStatus::General,
     }
 }
 
-/// Removes the stale ones of `written` entries, and returns how many of the first are free now.
+/// Removes the stale ones of `written` CQEs, and returns how many of the first are free now.
 ///
-/// The card may be adding entries behind these, so the gaps are closed towards that end.
+/// The card may be adding CQEs behind these, so the gaps are closed towards that end.
 pub fn close_gaps(
     written: u32,
     mut is_stale: impl FnMut(u32) -> bool,

@@ -9,7 +9,7 @@ use crate::{
     commands, layout,
     layout::Layout,
     ring::QueueMemory,
-    user::Place,
+    user::UserDb,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::dma::Coherent;
@@ -218,12 +218,12 @@ impl SharedPage {
 /// A card page of ICM that is a program's memory.
 pub struct UserPage {
     _unmap: Undo<UnmapIcm>,
-    _place: Place,
+    _place: UserDb,
 }
 
 impl UserPage {
     /// Puts the card page that starts at `place` at `address`.
-    pub fn map(commands: &Arc<Commands>, address: u64, place: Place) -> Result<Self> {
+    pub fn map(commands: &Arc<Commands>, address: u64, place: UserDb) -> Result<Self> {
         if place.address() % CARD_PAGE as u64 != 0 {
             return Err(EINVAL);
         }

@@ -20,7 +20,7 @@ layout! {
     /// The part of the reply that both families have.
     #[doc(alias("mlx4_dev_cap", "mthca_dev_lim"))]
     pub struct Limits[0x100] {
-        /// See [`Self::max_srq_depth`].
+        /// See [`Self::max_srq_wr`].
         0x10 => log_srq_size: u8,
         /// See [`Self::max_wqes`].
         0x11 => log_max_wqes: u8,
@@ -207,7 +207,7 @@ impl Limits {
     }
 
     /// The most receives in an SRQ, of whose slots one stays free.
-    pub fn max_srq_depth(&self) -> u32 {
+    pub fn max_srq_wr(&self) -> u32 {
         crate::flag(self.has_srqs(), (1 << self.log_srq_size.min(15)) - 1)
     }
 

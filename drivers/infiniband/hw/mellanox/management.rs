@@ -101,13 +101,13 @@ impl MadIfc {
         input.mad = *request.mad;
         if let Some(work) = request.received {
             input.local_qpn = u32::from(!header.class.is_subnet_management());
-            input.source_qpn = work.source_qpn.get();
+            input.source_qpn = work.src_qp.get();
             input.sl = work.sl.get() << 4;
             input.grh_and_path_bits = (u8::from(work.has_grh) << 7) | work.dlid_path_bits.get();
-            input.source_lid = flag(family.reads_source_from_mailbox(), work.source_lid.0);
+            input.source_lid = flag(family.reads_source_from_mailbox(), work.slid.0);
             input.pkey_index = work.pkey_index;
             input.grh = request.grh.copied().unwrap_or(Layout::ZERO);
-            this.source = work.source_lid;
+            this.source = work.slid;
             this.flags = HAS_WC;
         }
         this

@@ -139,11 +139,11 @@ impl Mtt {
     }
 
     /// Lists the pages that `memory` lies in, and returns where in the first it starts.
-    pub fn translate_segment(&self, memory: Segment) -> Result<(Translation, u64)> {
+    pub fn translate_segment(&self, memory: Segment) -> Result<Translation> {
         let start = memory.address % PAGE_SIZE as u64;
         let pages = (start as usize + memory.len as usize).div_ceil(PAGE_SIZE);
         let address = |page| memory.address - start + (page * PAGE_SIZE) as u64;
-        Ok((self.list(pages, (0..pages).map(address))?, start))
+        self.list(pages, (0..pages).map(address))
     }
 
     fn list(&self, count: usize, pages: impl Iterator<Item = u64>) -> Result<Translation> {

@@ -12,22 +12,22 @@ use crate::{
 };
 use ib_core::{
     driver::{QpOps, QpProgress, QpSpec},
-    verbs::{QpChange, QpKind, QpState},
+    verbs::{QpAttr, QpState, QpType},
 };
 use ib_wire::{Gid, Lid, PortNum, Qpn};
 use kernel::{prelude::*, sync::Arc};
 
 mod context;
-mod moves;
 mod numbers;
 pub mod recv;
 pub mod special;
-pub mod work;
+mod transition;
+pub mod wqe;
 
 pub use context::{shape_byte, Context, Path};
-pub use moves::{Move, Standing};
 pub use numbers::Numbers;
-use special::Special;
+use special::SpecialQp;
+pub use transition::{SavedAttr, Transition};
 
 commands! {
     struct Reset { number: Qpn, op_modifier: u8 } = (0x021, "2RST_QP") -> (),
@@ -41,13 +41,14 @@ commands! {
 
 /// A driver's part of a [`Qp`], which holds what the card uses until the QP has been reset.
 pub trait Resources: Send {
-    /// Adds the family's own fields to a move from state `from`, of a QP that will have `standing`.
+    /// Adds the family's own fields to a transition from state `from`, of a QP that will have
+    /// `saved`.
     fn complete(
         &self,
-        to: &mut Move,
-        standing: &Standing,
+        to: &mut Transition,
+        saved: &SavedAttr,
         from: QpState,
-        change: &QpChange,
+        attr: &QpAttr,
     ) -> Result;
 
     /// Lets the link of `port` come up.
@@ -57,12 +58,12 @@ pub trait Resources: Send {
 /// A QP's verbs that sleep.
 pub struct Qp {
     context: Context,
-    kind: QpKind,
+    qp_type: QpType,
     /// `None` in the reset state.
-    standing: Option<Standing>,
+    saved: Option<SavedAttr>,
     /// For QP0, whose readiness to receive is what keeps the link up.
     opened_port: Option<PortNum>,
-    special: Option<Arc<Special>>,
+    special: Option<Arc<SpecialQp>>,
     blocks_loopback: bool,
     multicast: Multicast,
     commands: Arc<Commands>,
@@ -76,16 +77,16 @@ impl Qp {
         multicast: &Multicast,
         spec: &QpSpec,
         context: Context,
-        special: Option<Arc<Special>>,
+        special: Option<Arc<SpecialQp>>,
         resources: KBox<dyn Resources>,
     ) -> Self {
         Self {
             context,
-            kind: spec.kind,
-            standing: None,
+            qp_type: spec.init.qp_type,
+            saved: None,
             opened_port: None,
             special,
-            blocks_loopback: spec.options.block_multicast_loopback,
+            blocks_loopback: spec.init.block_multicast_loopback,
             multicast: multicast.clone(),
             commands: commands.clone(),
             resources,
@@ -93,7 +94,7 @@ impl Qp {
     }
 
     fn reset(&mut self) {
-        if self.standing.take().is_some() {
+        if self.saved.take().is_some() {
             let (number, op_modifier) =
                 (self.number(), self.commands.family().qp_reset_op_modifier());
             self.commands.revoke(&Reset {
@@ -119,25 +120,28 @@ unsafe impl QpOps for Qp {
         Qpn::from_low_bits(self.context.number)
     }
 
-    fn modify(&mut self, from: QpState, change: &QpChange) -> Result {
-        if change.state == QpState::Reset {
+    fn modify(&mut self, from: QpState, attr: &QpAttr) -> Result {
+        if attr.state == QpState::Reset {
             self.reset();
             return Ok(());
         }
-        let first = change.port.or(self.kind.special_port()).map(Standing::new);
-        let standing = self.standing.or(first).ok_or(EINVAL)?.after(change);
-        let mut to = Move::new(&self.context, &standing, change);
-        self.resources.complete(&mut to, &standing, from, change)?;
-        to.execute(&self.commands, from, change.state)?;
-        self.standing = Some(standing);
+        let first = attr
+            .port
+            .or(self.qp_type.special_port())
+            .map(SavedAttr::new);
+        let saved = self.saved.or(first).ok_or(EINVAL)?.after(attr);
+        let mut to = Transition::new(&self.context, &saved, attr);
+        self.resources.complete(&mut to, &saved, from, attr)?;
+        to.execute(&self.commands, from, attr.state)?;
+        self.saved = Some(saved);
         if let Some(special) = &self.special {
-            special.update(change);
+            special.update(attr);
         }
 
-        match (self.kind, change.state) {
-            (QpKind::SubnetManagement(_), QpState::ReadyToReceive) => {
-                self.resources.open_port(standing.port)?;
-                self.opened_port = Some(standing.port);
+        match (self.qp_type, attr.state) {
+            (QpType::Smi(_), QpState::Rtr) => {
+                self.resources.open_port(saved.port)?;
+                self.opened_port = Some(saved.port);
             }
             (_, QpState::Error) => self.close_port(),
             _ => {}
@@ -148,7 +152,7 @@ unsafe impl QpOps for Qp {
     fn query(&self) -> Result<QpProgress> {
         let number = self.number();
         let reply = self.commands.execute(&Query { number })?;
-        Ok(Context::decode_at(&reply, moves::CONTEXT_OFFSET).progress())
+        Ok(Context::decode_at(&reply, transition::CONTEXT_OFFSET).progress())
     }
 
     fn attach_multicast(&mut self, group: Gid, _lid: Lid) -> Result {

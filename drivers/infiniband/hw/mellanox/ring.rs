@@ -231,9 +231,9 @@ impl<U: Cells> Ring<U> {
         self.entries.len() as u32
     }
 
-    /// Whether `counter` has gone round the ring an odd number of times.
+    /// The owner bit of the entry at `counter`, which flips with each pass round the ring.
     #[inline]
-    pub fn is_odd_lap(&self, counter: u32) -> bool {
+    pub fn owner_bit(&self, counter: u32) -> bool {
         counter & self.entries() != 0
     }
 

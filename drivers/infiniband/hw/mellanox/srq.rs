@@ -15,7 +15,7 @@ use kernel::{prelude::*, sync::Arc};
 
 mod ring;
 
-pub use ring::{shape, Announcer, Counter, Naming, SharedRing};
+pub use ring::{shape, SharedRing, SrqDoorbell, WqeCounter, WqeNaming};
 
 commands! {
     struct Query { number: u32 } = (0x037, "QUERY_SRQ") -> [u8; 0x40],

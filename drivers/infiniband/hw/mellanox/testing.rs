@@ -6,23 +6,24 @@
 
 use crate::{
     cq::CqEvents,
-    qp::special::Special,
+    qp::special::SpecialQp,
     ring::{Be32, QueueMemory, Ring, Shape},
     Uar,
 };
 use ib_core::{
-    driver::{AddressVector, QpSpec, RawSend, RecvRing, SendRing, SpecialRoute, SrqRing},
+    device::{Event, PortEvent},
+    driver::{QpSpec, RecvRing, SendRing, SrqRing},
     testing::{Options, TestDevice},
     verbs::{
-        Ah, AhAttr, CompletionHandler, GlobalRoute, LinkAddress, Pd, QpChange, QpKind, QpOptions,
-        QpState, QueueSize, RemoteAddress, Transfer, UdSend,
+        Ah, AhAttr, CompletionHandler, GlobalRoute, LinkAddress, Pd, QpAttr, QpCap, QpInitAttr,
+        QpState, QpType, RemoteAddress, SendDest, SendWr, Sge, UdDest, WrOpcode,
     },
 };
 use ib_wire::{FlowLabel, Gid, Lid, PathBits, Pkey, PortNum, Psn, Qkey, Qpn, Rate, ServiceLevel};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::Segment;
+use kernel_ext::kunit::eventually;
 
-/// The key of every segment.
+/// The key of every SGE.
 pub const KEY: u32 = 0x4200;
 
 /// A destination that uses every field.
@@ -43,26 +44,32 @@ pub const FAR: AhAttr = AhAttr {
     }),
 };
 
-/// A segment that starts `len` pages above 4 GiB.
-pub const fn segment(len: u32) -> Segment {
-    let address = 0x1_0000_0000 + len as u64 * 0x1000;
-    Segment { address, len }
+/// An SGE that starts `length` pages above 4 GiB.
+pub const fn sge(length: u32) -> Sge {
+    Sge {
+        addr: 0x1_0000_0000 + length as u64 * 0x1000,
+        length,
+        lkey: KEY,
+    }
 }
 
-/// A QP of which each queue is given as its depth and its segments.
-pub fn spec(kind: QpKind, [send, recv]: [(u32, u32); 2]) -> QpSpec {
-    let size = |(depth, segments)| QueueSize { depth, segments };
+/// A QP of which each queue is given as its depth and its SGEs.
+pub fn spec(qp_type: QpType, [send, recv]: [(u32, u32); 2]) -> QpSpec {
+    let cap = QpCap {
+        max_send_wr: send.0,
+        max_send_sge: send.1,
+        max_recv_wr: recv.0,
+        max_recv_sge: recv.1,
+        max_inline_data: 0,
+    };
     QpSpec {
-        kind,
+        init: QpInitAttr::new(qp_type, cap),
         pd: 0,
-        local_key: KEY,
+        local_dma_lkey: Some(KEY),
         send_cq: 0,
         recv_cq: 0,
-        send: size(send),
-        recv: size(recv),
         srq: None,
-        xrc_domain: None,
-        options: QpOptions::default(),
+        xrcd: None,
     }
 }
 
@@ -108,99 +115,106 @@ impl CompletionHandler for Unheard {
 
 /// A CQ's events, to which nobody listens.
 pub fn unheard_events() -> Result<Arc<CqEvents>> {
-    CqEvents::new(Arc::new(Unheard, GFP_KERNEL)?)
+    CqEvents::new(Arc::new(Unheard, GFP_KERNEL)?, false)
 }
 
-/// If `kind` is special, its state with Q_Key 0x1111 and the last sequence number.
-pub fn special(kind: QpKind) -> Result<Option<Arc<Special>>> {
-    let change = QpChange {
+/// If `qp_type` is special, its state with Q_Key 0x1111 and the last sequence number.
+pub fn special(qp_type: QpType) -> Result<Option<Arc<SpecialQp>>> {
+    let change = QpAttr {
         qkey: Some(Qkey(0x1111)),
-        send_psn: Psn::new(0xff_ffff),
-        ..QpChange::to(QpState::ReadyToSend)
+        sq_psn: Psn::new(0xff_ffff),
+        ..QpAttr::to(QpState::Rts)
     };
-    Ok(Special::of(kind)?.inspect(|special| special.update(&change)))
+    Ok(SpecialQp::of(qp_type)?.inspect(|special| special.update(&change)))
 }
 
 /// Posts to a ring that no card reads.
-pub fn post_receives(ring: &mut dyn RecvRing, requests: &[&[Segment]]) {
-    // SAFETY: No card reads the ring, so nothing is ever outstanding.
-    unsafe { ring.post(requests) }
+pub fn post_receives(ring: &mut dyn RecvRing, sg_lists: &[&[Sge]]) {
+    for sg_list in sg_lists {
+        // SAFETY: No card reads the ring, so nothing is ever outstanding.
+        unsafe { ring.post_recv(sg_list) }
+    }
 }
 
 /// Plays the core to a send ring that no card reads.
 pub struct Poster {
     /// The ring.
     pub ring: KBox<dyn SendRing>,
-    /// Where QP0 and QP1 send to.
+    /// Where QP0 and QP1 send to, from a GID of 0x55s and with P_Key 0x8001.
     pub to: AhAttr,
-    /// Where other QPs send to.
-    pub vector: AddressVector,
-    /// A request must name one, but a ring does not look at it.
-    ah: Ah,
+    /// The destination's QP, which is 0x34 at first.
+    pub remote_qpn: Qpn,
+    /// That QP's key, which is 0xb1b at first.
+    pub remote_qkey: Qkey,
+    av: KVec<u8>,
+    pd: Pd,
     _device: TestDevice,
 }
 
 impl Poster {
-    /// Sends to [`FAR`], or by `vector`.
-    pub fn new(ring: KBox<dyn SendRing>, vector: AddressVector) -> Result<Self> {
+    /// Sends to [`FAR`], or by `av`.
+    pub fn new(ring: KBox<dyn SendRing>, av: &[u8]) -> Result<Self> {
+        const PKEY: Pkey = Pkey(0x8001);
         let device = TestDevice::new(Options::default())?;
-        let anywhere = AhAttr { grh: None, ..FAR };
-        Ok(Self {
+        device.change_port(FAR.port, |tables| {
+            tables.gids[2] = Gid([0x55; 16]);
+            tables.pkeys[1] = PKEY;
+        });
+        device.report(Event::Port(FAR.port, PortEvent::PkeyChange));
+        let port = device.device().port(FAR.port)?;
+        eventually(|| port.pkey(1) == Ok(PKEY))
+            .then_some(())
+            .ok_or(ETIMEDOUT)?;
+        let mut this = Self {
             ring,
             to: FAR,
-            vector,
-            ah: Ah::new(&Pd::new(device.device())?, &anywhere, GFP_KERNEL)?,
+            remote_qpn: Qpn::from_low_bits(0x34),
+            remote_qkey: Qkey(0xb1b),
+            av: KVec::new(),
+            pd: Pd::new(device.device())?,
             _device: device,
-        })
+        };
+        this.av.extend_from_slice(av, GFP_KERNEL)?;
+        Ok(this)
     }
 
-    /// Posts a send to QP 0x34 with Q_Key 0xb1b, as far as `adjust` leaves it so.
+    /// Posts a signaled datagram, as far as `adjust` leaves it so.
     pub fn post(
         &mut self,
-        header: &[u8],
-        segments: &[Segment],
-        adjust: impl FnOnce(&mut UdSend<'_>),
+        inline_data: &[u8],
+        sg_list: &[Sge],
+        adjust: impl FnOnce(&mut SendWr<'_>),
     ) -> Result {
-        let mut request = UdSend::new(&self.ah, Qpn::from_low_bits(0x34), Qkey(0xb1b));
-        adjust(&mut request);
-        let route = SpecialRoute {
-            attr: &self.to,
-            source_gid: Gid([0x55; 16]),
-            pkey: Pkey(0x8001),
+        let ah = Ah::with_av(&self.pd, &self.to, &self.av)?;
+        let mut wr = SendWr {
+            inline_data,
+            dest: SendDest::Ud(UdDest {
+                ah: &ah,
+                remote_qpn: self.remote_qpn,
+                remote_qkey: self.remote_qkey,
+                pkey_index: 1,
+            }),
+            ..SendWr::new(WrOpcode::SEND)
         };
-        let send = RawSend {
-            request: &request,
-            vector: &self.vector,
-            route: Some(&route),
-            header,
-            segments,
-        };
-        // SAFETY: No card reads the ring, so nothing is ever outstanding.
-        unsafe { self.ring.post(&send) }
+        adjust(&mut wr);
+        self.post_wr(wr, sg_list)
     }
 
-    /// Posts an inline send to the same QP.
-    pub fn post_inline(&mut self, bytes: &[u8]) -> Result {
-        let request = UdSend::new(&self.ah, Qpn::from_low_bits(0x34), Qkey(0xb1b));
-        // SAFETY: As in `post`.
-        unsafe { self.ring.post_inline(&request, &self.vector, bytes) }
+    /// Posts any request.
+    pub fn post_wr(&mut self, wr: SendWr<'_>, sg_list: &[Sge]) -> Result {
+        // SAFETY: No card reads the ring, and one that is overfull only overwrites its WQEs.
+        unsafe { self.ring.post_send(&SendWr { sg_list, ..wr }) }
     }
 }
 
 /// A place whose every byte differs.
 pub const THERE: RemoteAddress = RemoteAddress {
-    address: 0x0102_0304_0506_0708,
-    key: 0x0a0b_0c0d,
+    addr: 0x0102_0304_0506_0708,
+    rkey: 0x0a0b_0c0d,
 };
 
-/// Posts a request of a connected QP on a ring that no card reads.
-pub fn post_transfer(ring: &mut dyn SendRing, transfer: &Transfer, segments: &[Segment]) -> Result {
-    // SAFETY: No card uses the segments, and a ring that is overfull only overwrites its slots.
-    unsafe { ring.post_transfer(transfer, segments) }
-}
-
-/// Posts a receive on an SRQ's ring that no card reads, and returns its slot.
-pub fn post_shared(ring: &mut dyn SrqRing, segments: &[Segment]) -> u32 {
-    // SAFETY: No card uses the segments, and a ring that is overfull only overwrites its slots.
-    unsafe { ring.post(segments) }
+/// Posts a receive on an SRQ's ring that no card reads, and returns the index of its WQE.
+pub fn post_shared(ring: &mut dyn SrqRing, sg_list: &[Sge]) -> u32 {
+    // SAFETY: No card uses the SGEs, and a ring that is overfull only overwrites its WQEs.
+    unsafe { ring.post_recv(sg_list) }
 }

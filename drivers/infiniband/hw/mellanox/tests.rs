@@ -4,7 +4,7 @@
 
 mod allocators;
 mod memory;
-mod moves;
 mod multicast;
 mod pages;
 mod srq;
+mod transitions;

@@ -2,25 +2,13 @@
 
 //! What both families do alike for programs.
 
-use crate::{
-    firmware::Info,
-    flag,
-    icm::Extent,
-    limits::Limits,
-    management::Node,
-    multicast,
-    objects::region::{remote_flags, WRITABLE},
-};
+use crate::{firmware::Info, flag, icm::Extent, limits::Limits, management::Node, multicast};
 use ib_core::{
     device::UserAttr,
-    driver::user::{Access, Private},
-    verbs::QueueSize,
+    driver::{DbPage, UserRequest},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::{
-    mm::{Pinned, PinnedMapping},
-    pci::Function,
-};
+use kernel_ext::{mm::PinnedMapping, pci::Function};
 use rdma_uapi::user_verbs::ability;
 
 /// The abilities that some cards have, and their bits of [`Limits::features`].
@@ -56,9 +44,10 @@ pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> Us
         max_cqs: 0,
         max_qps: 0,
         max_srqs: 0,
-        max_queue_depth: 0,
-        max_read_segments: 0,
-        max_srq: QueueSize::NONE,
+        max_qp_wr: 0,
+        max_sge_rd: 0,
+        max_srq_wr: 0,
+        max_srq_sge: 0,
         max_groups: groups.entries,
         max_group_members: multicast::max_members(groups) as u32,
         max_message: 0,
@@ -66,39 +55,31 @@ pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> Us
     }
 }
 
-/// What a provider is told of a new PD, CQ or SRQ.
-pub fn announce(number: u32) -> Private {
-    Private::of([number, 0])
+/// Tells a provider the number of its new PD, CQ or SRQ.
+pub fn reply_number(user: Option<&mut UserRequest<'_>>, number: u32) -> Result {
+    user.map_or(Ok(()), |user| user.udata.reply([number, 0]))
 }
 
-/// The flags of a program's region. Fails with `EACCES` rather than let the card write to pages
-/// that the program cannot.
-pub fn region_flags(access: Access, memory: &Pinned) -> Result<u32> {
-    let flags = remote_flags(access.remote) | flag(access.local_write, WRITABLE);
-    match flags & WRITABLE != 0 && !memory.is_writable() {
-        true => Err(EACCES),
-        false => Ok(flags),
-    }
-}
-
-/// A place in a writable page of a program's, which the card can reach while this lives.
-pub struct Place {
+/// A program's doorbell record, which the card can reach while this lives.
+pub struct UserDb {
     _mapping: PinnedMapping,
+    _page: DbPage,
     address: u64,
 }
 
-impl Place {
-    /// The place that the program calls `address`, which lies in `page`.
-    pub fn new(function: &Arc<Function>, page: Option<&Arc<Pinned>>, address: u64) -> Result<Self> {
+impl UserDb {
+    /// Maps the record that the program has at `address`, which lies in `page`.
+    pub fn new(function: &Arc<Function>, page: Option<DbPage>, address: u64) -> Result<Self> {
         let page = page.filter(|page| page.is_writable()).ok_or(EINVAL)?;
-        let mapping = PinnedMapping::new(function, page)?;
+        let mapping = PinnedMapping::new(function, &page)?;
         Ok(Self {
             address: mapping.spans().first().ok_or(EINVAL)?.start + address % PAGE_SIZE as u64,
             _mapping: mapping,
+            _page: page,
         })
     }
 
-    /// Where the card finds it.
+    /// Where the card finds the record.
     pub fn address(&self) -> u64 {
         self.address
     }

@@ -29,5 +29,5 @@ pub(crate) fn create(pd: u32, attr: &AhAttr, rates: u16, flags: Flags) -> Result
         static_rate: Rate::from_code(code.saturating_sub(RATE_OFFSET)).ok_or(EINVAL)?,
         ..*attr
     };
-    handle(kept, Vector::new(pd, attr, code).encoded(), (), flags)
+    handle(kept, &Vector::new(pd, attr, code).encoded(), (), flags)
 }

@@ -7,14 +7,14 @@ use crate::{
     context::pages_word,
     eq::ring::{EntrySize, EventRing},
     hca::{Hca, KERNEL_UAR},
+    user,
 };
 use ib_core::{
     device::CqModeration,
-    driver::{CqOps, NewCq, Successor},
-    verbs::CompletionHandler,
+    driver::{CqOps, CqRing, CqSpec, NewCq, ResizedCqRing, UserRequest},
 };
 use ib_mellanox::{
-    command::{Commands, Request},
+    command::Request,
     commands,
     cq::{entries_for, resize, CqEvents},
     eq::{Eq, Listening},
@@ -25,12 +25,14 @@ use ib_mellanox::{
     mtt::Translation,
     objects::LiveCq,
     ring::{Be32, QueueMemory, Record},
+    user::{reply_number, UserDb},
 };
 use kernel::{prelude::*, sync::Arc};
 
+mod cqe;
 pub(crate) mod ring;
 
-use ring::{CompletionRing, Home};
+use ring::{CompletionRing, CqShared};
 
 pub(crate) const MAX_MODERATION: CqModeration = CqModeration {
     count: u16::MAX as u32,
@@ -53,166 +55,184 @@ commands! {
         |this| Request::mailbox(&this.context).in_modifier(this.number).op_modifier(1);
 }
 
-/// The memory of one of a CQ's rings.
-struct Room {
-    translation: Translation,
-    memory: Arc<QueueMemory>,
-    entries: u32,
-}
-
-impl Room {
-    fn new(hca: &Hca, home: &Home, capacity: u32) -> Result<(Self, CompletionRing)> {
-        let entries = entries_for(capacity);
-        let memory = QueueMemory::new(hca.commands.function(), home.width.shape(entries).end())?;
-        let ring = CompletionRing::new(home, &memory, entries)?;
-        let translation = hca.context.icm.mtt.translate(&memory)?;
-        Ok((
-            Self {
-                translation,
-                memory,
-                entries,
-            },
-            ring,
-        ))
+impl CqContext {
+    /// The fields for a buffer of `entries` CQEs.
+    fn of_buffer(mtt: &Translation, entries: u32) -> Self {
+        Self {
+            log_entries_and_uar: entries.trailing_zeros() << 24,
+            pages: pages_word(mtt),
+            ..Self::ZERO
+        }
     }
 }
 
-/// A CQ in the card's hands, without its memory.
-pub(crate) struct Live {
+/// Who polls a CQ.
+enum Consumer {
+    Kernel {
+        shared: CqShared,
+        memory: Arc<QueueMemory>,
+    },
+    Program {
+        db: UserDb,
+        uar: u32,
+    },
+}
+
+/// Fields drop in order.
+struct Cq {
     _live: LiveCq,
     _listening: Listening<EventRing>,
-    _entries: Entries,
+    _icm: Entries,
     number: Id,
-    commands: Arc<Commands>,
+    mtt: Translation,
+    entries: u32,
+    consumer: Consumer,
+    hca: Arc<Hca>,
 }
 
-/// Where the card finds a CQ's entries, and how many there are.
-pub(crate) type Entrance<'a> = (&'a Translation, u32);
+fn allocate(
+    hca: &Hca,
+    shared: &CqShared,
+    entries: u32,
+) -> Result<(Arc<QueueMemory>, CompletionRing)> {
+    let memory = QueueMemory::new(
+        hca.commands.function(),
+        shared.cqe_size.shape(entries).end(),
+    )?;
+    let ring = CompletionRing::new(shared, &memory, entries)?;
+    Ok((memory, ring))
+}
 
-fn context_of((translation, entries): Entrance<'_>) -> CqContext {
-    CqContext {
-        log_entries_and_uar: entries.trailing_zeros() << 24,
-        pages: pages_word(translation),
-        ..CqContext::ZERO
+/// Finds the CQ an EQ. Vector 0 has room for every CQ, and takes those that another has none for.
+fn listen(
+    hca: &Hca,
+    vector: u32,
+    cq: u32,
+    events: &Arc<CqEvents>,
+) -> Result<(u32, Listening<EventRing>)> {
+    let eqs = hca.completion_eqs();
+    let join = |eq: &Eq<EventRing>| Ok((eq.number(), eq.listen(cq, events.clone())?));
+    join(eqs.get(vector as usize).ok_or(EINVAL)?).or_else(|_: Error| join(&eqs[0]))
+}
+
+pub(crate) fn create(
+    hca: &Arc<Hca>,
+    spec: &CqSpec,
+    mut user: Option<UserRequest<'_>>,
+) -> Result<NewCq> {
+    let number = hca.cq_numbers.take()?;
+    reply_number(user.as_mut(), number.get())?;
+    let entries = entries_for(spec.cqe);
+    let events = CqEvents::new(spec.handler.clone(), user.is_some())?;
+    let mut ring: Option<KBox<dyn CqRing>> = None;
+    let (mtt, consumer) = match user {
+        None => {
+            let shared = CqShared {
+                number: number.get(),
+                cqe_size: EntrySize::of(hca.caps.has(Feature::Cqe64)),
+                record: QueueMemory::new(hca.commands.function(), CqShared::RECORD_LEN)?,
+                events: events.clone(),
+                uar: hca.uar.clone(),
+            };
+            let (memory, first) = allocate(hca, &shared, entries)?;
+            ring = Some(KBox::new(first, GFP_KERNEL)?);
+            (
+                hca.context.icm.mtt.translate(&memory)?,
+                Consumer::Kernel { shared, memory },
+            )
+        }
+        Some(mut user) => {
+            let request = user.udata.read()?;
+            let db = user::map_db(hca, &mut user, request)?;
+            let uar = user::uar_index(&user)?;
+            (user::map_buffer(hca, &user)?, Consumer::Program { db, uar })
+        }
+    };
+
+    let (uar, record) = match &consumer {
+        Consumer::Kernel { shared, .. } => (
+            KERNEL_UAR,
+            Record::<Be32>::new(&shared.record, 0)?.address(),
+        ),
+        Consumer::Program { db, uar } => (*uar, db.address()),
+    };
+    let icm = hca.context.icm.cqs.back(number.get())?;
+    let (eq, listening) = listen(hca, spec.comp_vector, number.get(), &events)?;
+    let mut context = CqContext {
+        eq: eq.try_into()?,
+        record,
+        ..CqContext::of_buffer(&mtt, entries)
+    };
+    context.log_entries_and_uar |= uar;
+    let cq = Cq {
+        _live: LiveCq::new(&hca.commands, number.get(), &context)?,
+        _listening: listening,
+        _icm: icm,
+        number,
+        mtt,
+        entries,
+        consumer,
+        hca: hca.clone(),
+    };
+    let ops = KBox::new(cq, GFP_KERNEL)?;
+    Ok(NewCq { ops, ring })
+}
+
+impl Cq {
+    fn move_to(&mut self, mtt: Translation, entries: u32) -> Result {
+        resize(
+            &self.hca.commands,
+            self.number(),
+            &CqContext::of_buffer(&mtt, entries),
+        )?;
+        self.mtt = mtt;
+        self.entries = entries;
+        Ok(())
     }
 }
 
-/// How a CQ and its user tell each other of news.
-pub(crate) struct Signalling {
-    pub(crate) uar: u32,
-    pub(crate) record: u64,
-    pub(crate) vector: u32,
-    pub(crate) events: Arc<CqEvents>,
-}
-
-impl Live {
-    pub(crate) fn new(
-        hca: &Hca,
-        number: Id,
-        ring: Entrance<'_>,
-        signalling: Signalling,
-    ) -> Result<Self> {
-        let eqs = hca.completion_eqs();
-        let wanted = eqs.get(signalling.vector as usize).ok_or(EINVAL)?;
-        let entries = hca.context.icm.cqs.back(number.get())?;
-        let join = |eq: &Eq<EventRing>| {
-            let listening = eq.listen(number.get(), signalling.events.clone());
-            listening.map(|listening| (eq.number(), listening))
-        };
-        let (eq, listening) = join(wanted).or_else(|_| join(&eqs[0]))?;
-        let mut context = CqContext {
-            eq: eq.try_into()?,
-            record: signalling.record,
-            ..context_of(ring)
-        };
-        context.log_entries_and_uar |= signalling.uar;
-        Ok(Self {
-            _live: LiveCq::new(&hca.commands, number.get(), &context)?,
-            _listening: listening,
-            _entries: entries,
-            number,
-            commands: hca.commands.clone(),
-        })
-    }
-
-    pub(crate) fn number(&self) -> u32 {
+impl CqOps for Cq {
+    fn number(&self) -> u32 {
         self.number.get()
     }
 
-    pub(crate) fn moderate(&self, moderation: CqModeration) -> Result {
+    fn cqe(&self) -> u32 {
+        self.entries - 1
+    }
+
+    fn moderate(&mut self, moderation: CqModeration) -> Result {
         let context = CqContext {
             period_us: moderation.period_us.try_into()?,
             count: moderation.count.try_into()?,
             ..CqContext::ZERO
         };
         let number = self.number();
-        self.commands.execute(&Moderate { number, context })
+        self.hca.commands.execute(&Moderate { number, context })
     }
 
-    pub(crate) fn resize(&self, ring: Entrance<'_>) -> Result {
-        resize(&self.commands, self.number(), &context_of(ring))
-    }
-}
-
-struct Cq {
-    live: Live,
-    room: Room,
-    home: Home,
-    hca: Arc<Hca>,
-}
-
-pub(crate) fn create(
-    hca: &Arc<Hca>,
-    capacity: u32,
-    vector: u32,
-    handler: Arc<dyn CompletionHandler>,
-) -> Result<NewCq> {
-    let number = hca.cq_numbers.take()?;
-    let home = Home {
-        number: number.get(),
-        width: EntrySize::of(hca.caps.has(Feature::Cqe64)),
-        record: QueueMemory::new(hca.commands.function(), Home::RECORD_LEN)?,
-        events: CqEvents::new(handler)?,
-        uar: hca.uar.clone(),
-    };
-    let (room, ring) = Room::new(hca, &home, capacity)?;
-    let ring = KBox::new(ring, GFP_KERNEL)?;
-    let signalling = Signalling {
-        uar: KERNEL_UAR,
-        record: Record::<Be32>::new(&home.record, 0)?.address(),
-        vector,
-        events: home.events.clone(),
-    };
-    let live = Live::new(hca, number, (&room.translation, room.entries), signalling)?;
-    let ops = KBox::new(
-        Cq {
-            live,
-            room,
-            home,
-            hca: hca.clone(),
-        },
-        GFP_KERNEL,
-    )?;
-    Ok(NewCq { ops, ring })
-}
-
-impl CqOps for Cq {
-    fn number(&self) -> u32 {
-        self.live.number()
-    }
-
-    fn moderate(&mut self, moderation: CqModeration) -> Result {
-        self.live.moderate(moderation)
-    }
-
-    fn resize(&mut self, capacity: u32) -> Result<Option<KBox<dyn Successor>>> {
-        if entries_for(capacity) == self.room.entries {
+    fn resize(
+        &mut self,
+        cqe: u32,
+        user: Option<UserRequest<'_>>,
+    ) -> Result<Option<KBox<dyn ResizedCqRing>>> {
+        let entries = entries_for(cqe);
+        if entries == self.entries {
             return Ok(None);
         }
-        let (room, ring) = Room::new(&self.hca, &self.home, capacity)?;
-        let successor = ring.succeeding(&self.home, &self.room.memory, self.room.entries)?;
-        self.live.resize((&room.translation, room.entries))?;
-        self.room = room;
-        Ok(Some(successor))
+        let Consumer::Kernel {
+            shared,
+            memory: old,
+        } = &self.consumer
+        else {
+            let mtt = user::map_buffer(&self.hca, &user.ok_or(EINVAL)?)?;
+            return self.move_to(mtt, entries).map(|()| None);
+        };
+        let (new, ring) = allocate(&self.hca, shared, entries)?;
+        let resized = ring.succeeding(shared, old, self.entries)?;
+        self.move_to(self.hca.context.icm.mtt.translate(&new)?, entries)?;
+        if let Consumer::Kernel { memory, .. } = &mut self.consumer {
+            *memory = new;
+        }
+        Ok(Some(resized))
     }
 }

@@ -7,9 +7,9 @@ use crate::{
     caps::Feature,
     counters, cq,
     hca::Hca,
-    mr::{self, Mr},
+    mr::Mr,
     profile::LOG_RDMA_PER_QP,
-    qp::{self, datagram, geometry},
+    qp::{self, layout},
     srq, user,
 };
 use ib_core::{
@@ -17,19 +17,19 @@ use ib_core::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        user::NewContext, DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq,
-        PdOps, QpSpec, RemoteMrOps, SrqSpec, MAD_LEN,
+        CqSpec, DeviceOps, MadOutcome, MadRequest, MrOps, MrSpec, NewAh, NewCq, NewQp, NewSrq,
+        NewUcontext, PdOps, QpSpec, SrqSpec, UserRequest, MAD_LEN,
     },
-    verbs::{AhAttr, CompletionHandler, RemoteAccess},
+    verbs::{AhAttr, Udata},
 };
 use ib_mellanox::{
     command::Request,
     commands,
     management::{self, Management, Node},
+    user::reply_number,
 };
 use ib_wire::{Gid, Pkey, PortNum, PortState};
 use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
-use kernel_ext::dma::Segment;
 
 /// The first revision of ConnectX, whose segmentation offload is broken.
 const REVISION_A0: u32 = 0xa0;
@@ -74,15 +74,15 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         hca_type: CString::try_from_fmt(fmt!("MT{chip}"))?,
         board_id: CString::try_from(&*hca.adapter.board_id)?,
         hardware_revision: node.revision,
-        max_queue_depth: geometry::max_depth(caps),
-        max_send_segments: geometry::max_segments(caps),
-        max_inline_len: datagram::MAX_INLINE_LEN,
-        max_recv_segments: geometry::max_segments(caps),
-        max_cq_entries: caps.max_cqes() - 1,
-        max_srq_depth: caps.max_srq_depth(),
-        max_reads: caps.max_rd_atomic(),
-        max_peer_reads: 1 << LOG_RDMA_PER_QP,
-        completion_vectors: hca.completion_eqs().len().try_into()?,
+        max_qp_wr: layout::max_qp_wr(caps),
+        max_send_sge: layout::max_sge(caps),
+        max_inline_data: layout::max_inline_data(caps),
+        max_recv_sge: layout::max_sge(caps),
+        max_cqe: caps.max_cqes() - 1,
+        max_srq_wr: caps.max_srq_wr(),
+        max_qp_init_rd_atom: caps.max_rd_atomic(),
+        max_qp_rd_atom: 1 << LOG_RDMA_PER_QP,
+        num_comp_vectors: hca.completion_eqs().len().try_into()?,
         max_cq_moderation: Some(cq::MAX_MODERATION),
         features: Features {
             checksum_offload: caps.has_checksums(),
@@ -155,49 +155,37 @@ impl DeviceOps for Device {
         counters::read(&self.hca.commands, &self.hca.caps, port, values)
     }
 
-    fn alloc_pd(&self) -> Result<KBox<dyn PdOps>> {
-        Ok(KBox::new(self.hca.pd_numbers.take()?, GFP_KERNEL)?)
+    fn alloc_ucontext(&self, udata: &mut Udata) -> Result<NewUcontext> {
+        user::alloc_ucontext(&self.hca, udata)
     }
 
-    fn create_local_mr(&self, pd: u32) -> Result<KBox<dyn MrOps>> {
-        Ok(KBox::new(Mr::local(&self.hca, pd)?, GFP_KERNEL)?)
+    fn alloc_pd(&self, mut user: Option<UserRequest<'_>>) -> Result<KBox<dyn PdOps>> {
+        let number = self.hca.pd_numbers.take()?;
+        reply_number(user.as_mut(), number.get())?;
+        Ok(KBox::new(number, GFP_KERNEL)?)
     }
 
-    fn create_remote_mr(
-        &self,
-        pd: u32,
-        memory: Segment,
-        access: RemoteAccess,
-    ) -> Result<KBox<dyn RemoteMrOps>> {
-        mr::remote(&self.hca, pd, memory, access)
+    fn alloc_xrcd(&self) -> Result<KBox<dyn PdOps>> {
+        Ok(KBox::new(self.hca.xrc_domains.take()?, GFP_KERNEL)?)
+    }
+
+    fn reg_mr(&self, spec: &MrSpec<'_>, _: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
+        Ok(KBox::new(Mr::new(&self.hca, spec)?, GFP_KERNEL)?)
     }
 
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {
         ah::create(pd, attr, self.hca.caps.rates, flags)
     }
 
-    fn create_cq(
-        &self,
-        entries: u32,
-        vector: u32,
-        handler: Arc<dyn CompletionHandler>,
-    ) -> Result<NewCq> {
-        cq::create(&self.hca, entries, vector, handler)
+    fn create_cq(&self, spec: &CqSpec, user: Option<UserRequest<'_>>) -> Result<NewCq> {
+        cq::create(&self.hca, spec, user)
     }
 
-    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
-        qp::create(&self.hca, spec)
+    fn create_qp(&self, spec: &QpSpec, user: Option<UserRequest<'_>>) -> Result<NewQp> {
+        qp::create(&self.hca, spec, user)
     }
 
-    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
-        srq::create(&self.hca, spec)
-    }
-
-    fn alloc_xrc_domain(&self) -> Result<KBox<dyn PdOps>> {
-        Ok(KBox::new(self.hca.xrc_domains.take()?, GFP_KERNEL)?)
-    }
-
-    fn open_context(&self) -> Result<NewContext> {
-        user::open(&self.hca)
+    fn create_srq(&self, spec: &SrqSpec, user: Option<UserRequest<'_>>) -> Result<NewSrq> {
+        srq::create(&self.hca, spec, user)
     }
 }

@@ -2,31 +2,19 @@
 
 //! Regions, each of which is an entry of the memory protection table (MPT).
 
+#![allow(unsafe_code)]
+
 use crate::hca::Hca;
-use ib_core::{
-    driver::{
-        user::{MrSpec, UserMrOps},
-        MrOps, RemoteMrOps,
-    },
-    verbs::{RemoteAccess, RemoteAddress},
-};
+use ib_core::driver::{MrMemory, MrOps, MrSpec};
 use ib_mellanox::{
     icm::{Entries, CARD_PAGE},
     ids::Id,
     layout,
-    layout::Layout,
     mtt::{pages, Translation},
-    objects::{
-        region::{self, READABLE, UNTRANSLATED, WRITABLE},
-        LiveRegion,
-    },
-    user::region_flags,
+    objects::{region::mpt_flags, LiveRegion},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::{
-    dma::Segment,
-    mm::{Pinned, PinnedMapping},
-};
+use kernel_ext::mm::PinnedMapping;
 
 const MAY_BE_INVALIDATED: u32 = 3 << 24;
 
@@ -43,85 +31,17 @@ layout! {
 }
 
 pub(crate) struct Mr {
-    _live: LiveRegion,
-    _entries: Entries,
-    index: Id,
-}
-
-impl Mr {
-    /// Creates a region of all DMA addresses, which no peer can reach.
-    pub(crate) fn local(hca: &Hca, pd: u32) -> Result<Self> {
-        let id = hca.mpt_numbers.take()?;
-        let index = id.get();
-        let entries = hca.context.icm.mpts.back(index)?;
-        let entry = MptEntry {
-            flags: READABLE | WRITABLE | UNTRANSLATED,
-            index,
-            flags_and_pd: MAY_BE_INVALIDATED | pd,
-            len: u64::MAX,
-            log_page_size: CARD_PAGE.ilog2(),
-            ..MptEntry::ZERO
-        };
-        Ok(Self {
-            _live: LiveRegion::new(&hca.commands, index, &entry)?,
-            _entries: entries,
-            index: id,
-        })
-    }
-}
-
-impl MrOps for Mr {
-    fn local_key(&self) -> u32 {
-        key_of(self.index.get())
-    }
-}
-
-fn key_of(index: u32) -> u32 {
-    index.rotate_left(8)
-}
-
-/// Creates a region of `memory`, whose addresses tell a peer no more than its place in a page.
-pub(crate) fn remote(
-    hca: &Hca,
-    pd: u32,
-    memory: Segment,
-    access: RemoteAccess,
-) -> Result<KBox<dyn RemoteMrOps>> {
-    let id = hca.mpt_numbers.take()?;
-    let entries = hca.context.icm.mpts.back(id.get())?;
-    let (translation, address) = hca.context.icm.mtt.translate_segment(memory)?;
-    let entry = MptEntry {
-        flags: region::remote_flags(access),
-        index: hca.key_generations.mark(id.get()),
-        flags_and_pd: MAY_BE_INVALIDATED | pd,
-        start: address,
-        len: memory.len.into(),
-        pages: translation.offset(),
-        log_page_size: PAGE_SIZE.ilog2(),
-    };
-    let (live, key) = (
-        LiveRegion::new(&hca.commands, id.get(), &entry)?,
-        key_of(entry.index),
-    );
-    region::remote(
-        live,
-        RemoteAddress { address, key },
-        (translation, entries, id),
-    )
-}
-
-/// A region of a program's memory.
-pub(crate) struct UserMr {
-    /// `None` after a failed change.
-    live: Option<(LiveRegion, Translation)>,
+    /// `None` after a failed re-registration.
+    live: Option<(LiveRegion, Option<Translation>)>,
     _entries: Entries,
     id: Id,
+    /// The index with its generation.
     index: u32,
     hca: Arc<Hca>,
 }
 
-impl UserMr {
-    pub(crate) fn new(hca: &Arc<Hca>, spec: &MrSpec, memory: &Arc<Pinned>) -> Result<Self> {
+impl Mr {
+    pub(crate) fn new(hca: &Arc<Hca>, spec: &MrSpec<'_>) -> Result<Self> {
         let id = hca.mpt_numbers.take()?;
         let mut this = Self {
             live: None,
@@ -130,42 +50,56 @@ impl UserMr {
             id,
             hca: hca.clone(),
         };
-        this.replace(spec, memory).map(|()| this)
+        this.rereg(spec).map(|()| this)
+    }
+
+    /// Writes the region's MTT entries, if it needs any. Also returns the log of its pages' size.
+    fn translate(&self, spec: &MrSpec<'_>) -> Result<(Option<Translation>, u32)> {
+        let mtt = &self.hca.context.icm.mtt;
+        Ok(match spec.memory {
+            MrMemory::AllDma => (None, CARD_PAGE.ilog2()),
+            MrMemory::Contiguous(segment) => {
+                (Some(mtt.translate_segment(segment)?), PAGE_SIZE.ilog2())
+            }
+            MrMemory::User(umem) => {
+                let mapping = PinnedMapping::new(self.hca.commands.function(), umem)?;
+                let log_page_size = pages::largest(mapping.spans(), spec.iova);
+                (
+                    Some(mtt.translate_pinned(mapping, log_page_size)?),
+                    log_page_size,
+                )
+            }
+        })
     }
 }
 
-impl UserMrOps for UserMr {
+// SAFETY: A `LiveRegion` is taken back through `Commands::revoke`, after which the card has either
+// let go of it or been cut off from memory.
+unsafe impl MrOps for Mr {
     fn number(&self) -> u32 {
         self.id.get()
     }
 
-    fn key(&self) -> u32 {
-        key_of(self.index)
+    fn lkey(&self) -> u32 {
+        self.index.rotate_left(8)
     }
 
-    fn replace(&mut self, spec: &MrSpec, memory: &Arc<Pinned>) -> Result {
-        let commands = &self.hca.commands;
-        let mapping = PinnedMapping::new(commands.function(), memory)?;
-        let log_page_size = pages::largest(mapping.spans(), spec.address);
-        let translation = self
-            .hca
-            .context
-            .icm
-            .mtt
-            .translate_pinned(mapping, log_page_size)?;
+    fn rereg(&mut self, spec: &MrSpec<'_>) -> Result {
+        let (mtt, log_page_size) = self.translate(spec)?;
         let entry = MptEntry {
-            flags: region_flags(spec.access, memory)?,
+            flags: mpt_flags(spec)?,
             index: self.index,
             flags_and_pd: MAY_BE_INVALIDATED | spec.pd,
-            start: spec.address,
-            len: memory.range().size(),
-            pages: translation.offset(),
+            start: spec.iova,
+            len: spec.memory.size(),
+            pages: mtt.as_ref().map_or(0, Translation::offset),
             log_page_size,
         };
+        // The card takes an entry only while it has none of that index.
         self.live = None;
         self.live = Some((
-            LiveRegion::new(commands, self.id.get(), &entry)?,
-            translation,
+            LiveRegion::new(&self.hca.commands, self.id.get(), &entry)?,
+            mtt,
         ));
         Ok(())
     }

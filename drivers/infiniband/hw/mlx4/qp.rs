@@ -2,55 +2,121 @@
 
 //! Creating QPs.
 
-use crate::{context::pages_word, hca::Hca};
+use crate::{context::pages_word, hca::Hca, user};
 use ib_core::{
-    driver::{NewQp, QpOps, QpSpec, RecvRing, SendRing},
-    verbs::{QpChange, QpKind, QpState},
+    driver::{NewQp, QpRings, QpSpec, RecvRing, UserRequest},
+    verbs::{QpAttr, QpCap, QpState, QpType},
 };
 use ib_mellanox::{
     flag,
     icm::Entries,
     ids::Id,
     mtt::Translation,
-    qp::{recv::ReceiveRing, special::Special, Move, Qp, Resources, Standing},
+    qp::{recv::RecvQueue, special::SpecialQp, wqe::UNIT, Qp, Resources, SavedAttr, Transition},
     ring::{Be32, QueueMemory, Record, Ring, Shape},
-    user::Place,
+    user::UserDb,
 };
 use ib_wire::{PortNum, Qpn};
 use kernel::{prelude::*, sync::Arc};
+use rdma_uapi::mlx4 as abi;
 
-pub(crate) mod connected;
 pub(crate) mod context;
-pub(crate) mod datagram;
-pub(crate) mod geometry;
+pub(crate) mod layout;
 pub(crate) mod send;
-pub(crate) mod special;
 
-use connected::ConnectedRing;
 use context::{Fixed, Poster};
-use datagram::DatagramRing;
-use geometry::Geometry;
-use send::SendQueue;
-use special::SpecialRing;
+use layout::QpLayout;
+use send::{MlxTransport, SendQueue};
 
 /// A bit in the number of an XRC target, by which a CQ knows that its receives name their SRQ.
 pub(crate) const XRC_TARGET: u32 = 1 << 23;
 
-/// Where the card finds a QP's queues.
-pub(crate) struct Placement {
-    pub(crate) poster: Poster,
+/// A QP's queues, in the kernel's memory or in a program's.
+struct Queues {
+    poster: Poster,
     /// The send queue, and the receive queue.
-    pub(crate) shapes: [Shape; 2],
-    pub(crate) translation: Translation,
-    /// The receive queue's doorbell record, or 0.
-    pub(crate) record: u64,
-    /// What keeps that record mapped, if `translation` does not.
-    pub(crate) _record_page: Option<Place>,
+    shapes: [Shape; 2],
+    mtt: Translation,
+    /// The address of the receive queue's doorbell record, or 0.
+    record: u64,
+    user_db: Option<UserDb>,
+    cap: QpCap,
+    rings: Option<QpRings>,
+}
+
+impl Queues {
+    fn of_kernel(
+        hca: &Hca,
+        spec: &QpSpec,
+        number: Qpn,
+        special: Option<Arc<SpecialQp>>,
+    ) -> Result<Self> {
+        let layout = QpLayout::new(&hca.caps, spec)?;
+        let memory = QueueMemory::new(hca.commands.function(), layout.memory_len())?;
+        let mlx = special.map(|qp| MlxTransport {
+            qp,
+            sl2vl: hca.sl2vl.clone(),
+        });
+        let send = SendQueue::new(
+            &memory,
+            &layout,
+            number,
+            spec.init.sq_sig_all,
+            mlx,
+            &hca.uar,
+        )?;
+        let mut recv: Option<KBox<dyn RecvRing>> = None;
+        let mut record_address = 0;
+        if layout.recv.entries > 0 {
+            let ring = Ring::new(&memory, layout.recv, 0..layout.recv.stride)?;
+            let record = Record::<Be32>::new(&memory, layout.record)?;
+            record_address = record.address();
+            recv = Some(KBox::new(RecvQueue::new(ring, record), GFP_KERNEL)?);
+        }
+        Ok(Self {
+            poster: Poster::Kernel,
+            shapes: [layout.send, layout.recv],
+            mtt: hca.context.icm.mtt.translate(&memory)?,
+            record: record_address,
+            user_db: None,
+            cap: spec.init.cap,
+            rings: Some(QpRings {
+                send: KBox::new(send, GFP_KERNEL)?,
+                sq_wqe_cnt: layout.send.entries,
+                recv,
+            }),
+        })
+    }
+
+    fn of_program(hca: &Hca, spec: &QpSpec, mut user: UserRequest<'_>) -> Result<Self> {
+        let request: abi::CreateQp = user.udata.read()?;
+        let shapes @ [_, recv] = user::layout::qp(&hca.caps, spec, &request)?;
+        let has_rq = recv.entries > 0;
+        let user_db = has_rq.then(|| user::map_db(hca, &mut user, request.queue));
+        let user_db = user_db.transpose()?;
+        Ok(Self {
+            poster: Poster::Program {
+                uar: user::uar_index(&user)?,
+                prefetches: request.sq_no_prefetch == 0,
+            },
+            shapes,
+            mtt: user::map_buffer(hca, &user)?,
+            record: user_db.as_ref().map_or(0, UserDb::address),
+            user_db,
+            cap: QpCap {
+                max_recv_wr: recv.entries,
+                max_recv_sge: flag(has_rq, (recv.stride / UNIT) as u32),
+                ..spec.init.cap
+            },
+            rings: None,
+        })
+    }
 }
 
 struct Held {
     fixed: Fixed,
-    _placement: Placement,
+    _mtt: Translation,
+    _user_db: Option<UserDb>,
     _entries: Entries,
     _number: Id,
     hca: Arc<Hca>,
@@ -59,13 +125,12 @@ struct Held {
 impl Resources for Held {
     fn complete(
         &self,
-        to: &mut Move,
-        standing: &Standing,
+        to: &mut Transition,
+        saved: &SavedAttr,
         from: QpState,
-        change: &QpChange,
+        attr: &QpAttr,
     ) -> Result {
-        self.fixed
-            .complete(to, &self.hca.caps, standing, from, change)
+        self.fixed.complete(to, &self.hca.caps, saved, from, attr)
     }
 
     fn open_port(&self, port: PortNum) -> Result {
@@ -74,74 +139,41 @@ impl Resources for Held {
     }
 }
 
-pub(crate) fn create(hca: &Arc<Hca>, spec: &QpSpec) -> Result<NewQp> {
-    let geometry = Geometry::new(&hca.caps, spec)?;
-    let id = hca.qp_numbers.take(spec.kind)?;
-    let number = number_of(&id, spec);
-    let memory = QueueMemory::new(hca.commands.function(), geometry.memory_len())?;
-
-    let record = Record::<Be32>::new(&memory, geometry.record)?;
-    let placement = Placement {
-        poster: Poster::Kernel,
-        shapes: [geometry.send, geometry.recv],
-        translation: hca.context.icm.mtt.translate(&memory)?,
-        record: flag(geometry.recv.entries > 0, record.address()),
-        _record_page: None,
-    };
-
-    let mut recv: Option<KBox<dyn RecvRing>> = None;
-    if geometry.recv.entries > 0 {
-        let ring = Ring::new(&memory, geometry.recv, 0..geometry.recv.stride)?;
-        recv = Some(KBox::new(
-            ReceiveRing::new(ring, record, spec.local_key),
-            GFP_KERNEL,
-        )?);
-    }
-    let queue = SendQueue::new(&memory, &geometry, number, spec.local_key, &hca.uar)?;
-    let special = Special::of(spec.kind)?;
-    let send: KBox<dyn SendRing> = match &special {
-        Some(special) => KBox::new(SpecialRing::new(queue, special, &hca.sl2vl), GFP_KERNEL)?,
-        None if spec.kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,
-        None => KBox::new(DatagramRing(queue), GFP_KERNEL)?,
-    };
-
-    Ok(NewQp {
-        ops: assemble(hca, spec, id, placement, special)?,
-        send,
-        recv,
-        send_slots: geometry.send.entries,
-    })
-}
-
-fn number_of(id: &Id, spec: &QpSpec) -> Qpn {
-    Qpn::from_low_bits(id.get() | flag(spec.kind == QpKind::XrcTarget, XRC_TARGET))
-}
-
-/// Makes the op table of a QP whose queues are ready.
-pub(crate) fn assemble(
+pub(crate) fn create(
     hca: &Arc<Hca>,
     spec: &QpSpec,
-    id: Id,
-    placement: Placement,
-    special: Option<Arc<Special>>,
-) -> Result<KBox<dyn QpOps>> {
-    let (number, poster) = (number_of(&id, spec), placement.poster);
-    let context = context::common(&hca.caps, spec, number, poster, placement.shapes);
+    user: Option<UserRequest<'_>>,
+) -> Result<NewQp> {
+    let qp_type = spec.init.qp_type;
+    let id = hca.qp_numbers.take(qp_type)?;
+    let number = Qpn::from_low_bits(id.get() | flag(qp_type == QpType::XrcTgt, XRC_TARGET));
+    let special = SpecialQp::of(qp_type)?;
+    let queues = match user {
+        None => Queues::of_kernel(hca, spec, number, special.clone())?,
+        Some(user) => Queues::of_program(hca, spec, user)?,
+    };
+
+    let context = context::common(&hca.caps, spec, number, queues.poster, queues.shapes);
     let held = Held {
         fixed: Fixed {
-            kind: spec.kind,
-            poster,
+            qp_type,
+            poster: queues.poster,
             pd: spec.pd,
-            xrc_domain: spec.xrc_domain.unwrap_or(0),
-            record: placement.record,
-            pages: pages_word(&placement.translation),
+            xrc_domain: spec.xrcd.unwrap_or(0),
+            record: queues.record,
+            pages: pages_word(&queues.mtt),
         },
-        _placement: placement,
+        _mtt: queues.mtt,
+        _user_db: queues.user_db,
         _entries: hca.context.icm.qps.back(id.get())?,
         _number: id,
         hca: hca.clone(),
     };
     let held = KBox::new(held, GFP_KERNEL)?;
     let qp = Qp::new(&hca.commands, &hca.multicast, spec, context, special, held);
-    Ok(KBox::new(qp, GFP_KERNEL)?)
+    Ok(NewQp {
+        ops: KBox::new(qp, GFP_KERNEL)?,
+        cap: queues.cap,
+        rings: queues.rings,
+    })
 }

@@ -2,15 +2,18 @@
 
 //! Creating SRQs.
 
-use crate::{context::pages_word, hca::Hca};
-use ib_core::driver::{NewSrq, SrqOps, SrqSpec};
+use crate::{context::pages_word, hca::Hca, user};
+use ib_core::{
+    driver::{NewSrq, SrqRing, SrqSpec, UserRequest},
+    verbs::SrqAttr,
+};
 use ib_mellanox::{
     layout,
-    mtt::Translation,
-    ring::{Be32, QueueMemory, Record, Shape},
-    srq::{self, Counter, Naming, SharedRing},
+    ring::{Be32, QueueMemory, Record},
+    srq::{self, SharedRing, WqeCounter, WqeNaming},
+    user::reply_number,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 pub(crate) const MIN_STRIDE: usize = 32;
 const LIMIT_OFFSET: usize = 0x1c;
@@ -27,69 +30,56 @@ layout! {
     }
 }
 
-pub(crate) fn create(hca: &Hca, spec: &SrqSpec) -> Result<NewSrq> {
-    let shape = srq::shape(spec.size, MIN_STRIDE)?;
-    let id = hca.srq_numbers.take()?;
-    let number = id.get();
-    let memory = QueueMemory::new(hca.commands.function(), shape.end() + size_of::<Be32>())?;
-    let record = Record::<Be32>::new(&memory, shape.end())?;
-    let record_address = record.address();
-    let counter = Counter::new(record);
-    let ring = SharedRing::new(&memory, shape, Naming::INDEX, spec.local_key, counter, id)?;
-    let ring = KBox::new(ring, GFP_KERNEL)?;
-
-    let place = Placement {
-        number,
-        shape,
-        translation: hca.context.icm.mtt.translate(&memory)?,
-        record: record_address,
-    };
-    Ok(NewSrq {
-        ops: start(hca, spec, place, ())?,
-        ring,
-        slots: shape.entries,
-    })
-}
-
-/// Where the card finds an SRQ.
-pub(crate) struct Placement {
-    pub(crate) number: u32,
-    pub(crate) shape: Shape,
-    pub(crate) translation: Translation,
-    pub(crate) record: u64,
-}
-
-/// Gives the card the SRQ, and keeps `held` until it has given that back.
-pub(crate) fn start(
+pub(crate) fn create(
     hca: &Hca,
     spec: &SrqSpec,
-    place: Placement,
-    held: impl Send + 'static,
-) -> Result<KBox<dyn SrqOps>> {
-    let Placement {
-        number,
-        shape,
-        translation,
-        record,
-    } = place;
-    let entries = hca.context.icm.srqs.back(number)?;
-    let xrc_domain = spec
-        .xrc
-        .map_or(hca.caps.plain_srq_domain(), |xrc| xrc.domain);
+    mut user: Option<UserRequest<'_>>,
+) -> Result<NewSrq> {
+    let shape = srq::shape(spec.attr, MIN_STRIDE)?;
+    let id = Arc::new(hca.srq_numbers.take()?, GFP_KERNEL)?;
+    let number = id.get();
+    reply_number(user.as_mut(), number)?;
+
+    let mut attr = spec.attr;
+    let mut ring: Option<KBox<dyn SrqRing>> = None;
+    let (mtt, record, user_db) = match user {
+        None => {
+            let memory =
+                QueueMemory::new(hca.commands.function(), shape.end() + size_of::<Be32>())?;
+            let record = Record::<Be32>::new(&memory, shape.end())?;
+            let address = record.address();
+            let wqes = SharedRing::new(
+                &memory,
+                shape,
+                WqeNaming::INDEX,
+                WqeCounter::new(record),
+                &id,
+            )?;
+            ring = Some(KBox::new(wqes, GFP_KERNEL)?);
+            (hca.context.icm.mtt.translate(&memory)?, address, None)
+        }
+        Some(mut user) => {
+            let request = user.udata.read()?;
+            let db = user::map_db(hca, &mut user, request)?;
+            attr = SrqAttr {
+                max_wr: shape.entries - 1,
+                ..attr
+            };
+            (user::map_buffer(hca, &user)?, db.address(), Some(db))
+        }
+    };
+
+    let xrc_domain = spec.xrc.map_or(hca.caps.plain_srq_domain(), |xrc| xrc.xrcd);
     let context = SrqContext {
         log_entries_and_number: (shape.entries.trailing_zeros() << 24) | number,
         log_stride_units: (shape.stride / 16).trailing_zeros() as u8,
         xrc_domain: xrc_domain.try_into()?,
         cq: spec.xrc.map_or(0, |xrc| xrc.cq),
-        pages: pages_word(&translation),
+        pages: pages_word(&mtt),
         pd: spec.pd,
         record,
     };
-    srq::create(
-        &hca.commands,
-        number,
-        &context,
-        LIMIT_OFFSET,
-        (translation, entries, held),
-    )
+    let held = (mtt, user_db, hca.context.icm.srqs.back(number)?, id);
+    let ops = srq::create(&hca.commands, number, &context, LIMIT_OFFSET, held)?;
+    Ok(NewSrq { ops, attr, ring })
 }

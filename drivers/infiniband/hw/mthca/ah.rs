@@ -3,7 +3,7 @@
 //! Address vectors, which are the same in both modes but for the static rate.
 
 use crate::mode::Throttle;
-use ib_core::{driver::AddressVector, verbs::AhAttr};
+use ib_core::verbs::AhAttr;
 use ib_mellanox::ah::Vector;
 use ib_wire::Rate;
 use kernel::prelude::*;
@@ -14,16 +14,11 @@ const MAX_MESSAGE: u8 = 3 << 4;
 /// What Arbel must find at the end of the GID, even though it sends none.
 const UNUSED_GID_END: u8 = 2;
 
-/// What a vector depends on beside its attributes.
-pub(crate) struct Surroundings {
-    pub(crate) pd: u32,
-    /// The length of each port's GID table.
-    pub(crate) gids: u16,
-}
-
 fn rate_of(mbps: u32) -> Rate {
     let mut rates = (0..=u8::MAX).filter_map(Rate::from_code);
-    (rates.find(|rate| rate.mbps() == Some(mbps))).unwrap_or(Rate::PORT)
+    rates
+        .find(|rate| rate.mbps() == Some(mbps))
+        .unwrap_or(Rate::PORT)
 }
 
 /// How to send to `attr` from a port of `mbps`, where `slow_down` knows the mode's codes.
@@ -41,14 +36,15 @@ pub(crate) fn throttle(
 /// Returns the vector, and the attributes with the rate that the card will keep to.
 pub(crate) fn encode(
     attr: &AhAttr,
-    around: &Surroundings,
+    pd: u32,
+    gid_table_len: u16,
     rate: Throttle,
-) -> Result<(AddressVector, AhAttr)> {
-    let mut vector = Vector::new(around.pd, attr, MAX_MESSAGE | rate.code);
+) -> Result<([u8; 32], AhAttr)> {
+    let mut vector = Vector::new(pd, attr, MAX_MESSAGE | rate.code);
     match attr.grh {
         // The ports' tables count as one.
         Some(grh) => {
-            let first = attr.port.index() * usize::from(around.gids);
+            let first = attr.port.index() * usize::from(gid_table_len);
             vector.sgid_index = (first + usize::from(grh.sgid_index)).try_into()?;
         }
         None => vector.dgid[15] = UNUSED_GID_END,

@@ -3,11 +3,10 @@
 //! The card as the core sees it.
 
 use crate::{
-    ah::{self, Surroundings},
-    cq,
+    ah, cq,
     hca::Hca,
     port,
-    qp::{self, geometry},
+    qp::{self, layout},
     srq, user,
 };
 use ib_core::{
@@ -15,18 +14,18 @@ use ib_core::{
         Description, DeviceAttr, EventSink, Features, NodeDescription, PortAttr, Registration,
     },
     driver::{
-        user::NewContext, DeviceOps, MadOutcome, MadRequest, MrOps, NewAh, NewCq, NewQp, NewSrq,
-        PdOps, QpSpec, RemoteMrOps, SrqSpec, MAD_LEN,
+        CqSpec, DeviceOps, MadOutcome, MadRequest, MrOps, MrSpec, NewAh, NewCq, NewQp, NewSrq,
+        NewUcontext, PdOps, QpSpec, SrqSpec, UserRequest, MAD_LEN,
     },
-    verbs::{AhAttr, CompletionHandler, RemoteAccess},
+    verbs::{AhAttr, Udata},
 };
 use ib_mellanox::{
     limits::Limits,
     management::{Management, Node},
+    user::reply_number,
 };
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{alloc::Flags, prelude::*, str::CString, sync::Arc};
-use kernel_ext::dma::Segment;
 
 struct Device {
     management: Pin<KBox<Management>>,
@@ -68,15 +67,15 @@ impl Device {
             hca_type: CString::try_from_fmt(fmt!("{}", hca.chip.name))?,
             board_id: CString::try_from(&*hca.adapter.board_id)?,
             hardware_revision: hca.mode.revision(&hca.adapter, node),
-            max_queue_depth: limits.max_wqes() - 1,
-            max_send_segments: geometry::max_segments(limits),
-            max_inline_len: 0,
-            max_recv_segments: geometry::max_segments(limits),
-            max_cq_entries: limits.max_cqes() - 1,
-            max_srq_depth: limits.max_srq_depth(),
-            max_reads: limits.max_rd_atomic(),
-            max_peer_reads: hca.mode.basics().profile.reads_per_qp(),
-            completion_vectors: 1,
+            max_qp_wr: limits.max_wqes() - 1,
+            max_send_sge: layout::max_sge(limits),
+            max_inline_data: layout::max_inline_data(limits),
+            max_recv_sge: layout::max_sge(limits),
+            max_cqe: limits.max_cqes() - 1,
+            max_srq_wr: limits.max_srq_wr(),
+            max_qp_init_rd_atom: limits.max_rd_atomic(),
+            max_qp_rd_atom: hca.mode.basics().profile.reads_per_qp(),
+            num_comp_vectors: 1,
             max_cq_moderation: None,
             features: Features {
                 checksum_offload: limits.has_checksums(),
@@ -124,50 +123,38 @@ impl DeviceOps for Device {
         self.management.process(request, reply)
     }
 
-    fn alloc_pd(&self) -> Result<KBox<dyn PdOps>> {
-        Ok(KBox::new(self.hca.pd_numbers.take()?, GFP_KERNEL)?)
+    fn alloc_ucontext(&self, udata: &mut Udata) -> Result<NewUcontext> {
+        user::alloc_ucontext(&self.hca, udata)
     }
 
-    fn create_local_mr(&self, pd: u32) -> Result<KBox<dyn MrOps>> {
-        Ok(KBox::new(self.hca.regions.local(pd)?, GFP_KERNEL)?)
+    fn alloc_pd(&self, mut user: Option<UserRequest<'_>>) -> Result<KBox<dyn PdOps>> {
+        let number = self.hca.pd_numbers.take()?;
+        reply_number(user.as_mut(), number.get())?;
+        Ok(KBox::new(number, GFP_KERNEL)?)
     }
 
-    fn create_remote_mr(
-        &self,
-        pd: u32,
-        memory: Segment,
-        access: RemoteAccess,
-    ) -> Result<KBox<dyn RemoteMrOps>> {
-        self.hca.regions.remote(pd, memory, access)
+    fn reg_mr(&self, spec: &MrSpec<'_>, user: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
+        let region = self.hca.regions.register(spec)?;
+        Ok(match user {
+            None => KBox::new(region, GFP_KERNEL)?,
+            Some(user) => KBox::new(user::of(&user)?.regions.insert(region, spec)?, GFP_KERNEL)?,
+        })
     }
 
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {
-        let around = Surroundings {
-            pd,
-            gids: self.limits().gids(),
-        };
-        let (vector, kept) = ah::encode(attr, &around, self.hca.throttle(attr))?;
-        self.hca.mode.create_ah(kept, vector, flags)
+        let (av, kept) = ah::encode(attr, pd, self.limits().gids(), self.hca.throttle(attr))?;
+        self.hca.mode.create_ah(kept, &av, flags)
     }
 
-    fn create_cq(
-        &self,
-        entries: u32,
-        _vector: u32,
-        handler: Arc<dyn CompletionHandler>,
-    ) -> Result<NewCq> {
-        cq::create(&self.hca, entries, handler)
+    fn create_cq(&self, spec: &CqSpec, user: Option<UserRequest<'_>>) -> Result<NewCq> {
+        cq::create(&self.hca, spec, user)
     }
 
-    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
-        qp::create(&self.hca, spec)
+    fn create_qp(&self, spec: &QpSpec, user: Option<UserRequest<'_>>) -> Result<NewQp> {
+        qp::create(&self.hca, spec, user)
     }
 
-    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
-        srq::create(&self.hca, spec)
-    }
-
-    fn open_context(&self) -> Result<NewContext> {
-        user::open(&self.hca)
+    fn create_srq(&self, spec: &SrqSpec, user: Option<UserRequest<'_>>) -> Result<NewSrq> {
+        srq::create(&self.hca, spec, user)
     }
 }

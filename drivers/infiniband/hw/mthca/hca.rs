@@ -9,7 +9,7 @@ use crate::{
     mode::{Mode, Throttle},
     mr::Regions,
     params, profile,
-    qp::directory::Directory,
+    qp::table::QpTable,
 };
 use ib_core::{device::EventSink, verbs::AhAttr};
 use ib_mellanox::{
@@ -57,7 +57,7 @@ pub(crate) struct Hca {
 
     pub(crate) chip: Chip,
     pub(crate) adapter: Adapter,
-    pub(crate) directory: Directory,
+    pub(crate) qp_table: QpTable,
     /// Each port's Mb/s when it was last queried, which the core does at each of its events.
     port_rates: [Atomic<u32>; MAX_PORTS],
 }
@@ -118,7 +118,7 @@ impl Hca {
                 mode.basics().uar_number + 1..(limits.uar_bytes() / PAGE_SIZE as u64) as u32,
             )
             .step("number the doorbell pages")?,
-            directory: Directory::new().step("set up the table of QPs")?,
+            qp_table: QpTable::new().step("set up the table of QPs")?,
             port_rates: [const { Atomic::new(0) }; MAX_PORTS],
             qp_numbers,
             pd_numbers,

@@ -9,11 +9,11 @@ use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::Profile,
-    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    qp::{context::Fixed, QpParts, QpPlacement},
     srq::{SrqParts, SrqPlacement},
 };
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq, SrqOps},
+    driver::{NewAh, QpRings, SrqOps, SrqRing},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -44,8 +44,8 @@ pub(crate) trait Mode: Send + Sync {
     /// How to send at `wanted` Mb/s on a `port` that is faster. Any context.
     fn throttle(&self, wanted: u32, port: u32) -> Throttle;
 
-    /// Makes a handle for `vector`, which reads back as `attr`. Any context.
-    fn create_ah(&self, attr: AhAttr, vector: AddressVector, flags: Flags) -> Result<NewAh>;
+    /// Makes a handle for `av`, which reads back as `attr`. Any context.
+    fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh>;
 
     /// Maps the registers of INTx.
     fn intx(&self, pin: u8) -> Result<Intx>;
@@ -62,20 +62,20 @@ pub(crate) trait Mode: Send + Sync {
     fn prepare_cq(&self, context: &mut CqContext) -> Result<KBox<dyn CqRings>>;
 
     /// Makes a QP's rings. Also returns the indices of their doorbell records.
-    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)>;
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(QpRings, [u32; 2], KeepAlive)>;
 
     /// Completes a QP's context.
     fn place_qp(&self, place: &QpPlacement, fixed: &mut Fixed) -> Result;
 
-    /// Makes an SRQ's ring, and gives the card the SRQ.
-    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq>;
+    /// Makes an SRQ's ring. Also returns the index of its doorbell record.
+    fn prepare_srq(&self, parts: &SrqParts<'_>) -> Result<(KBox<dyn SrqRing>, u32, KeepAlive)>;
 
     /// Gives the card an SRQ, whose context is each mode's own.
     fn start_srq(
         &self,
         commands: &Arc<Commands>,
         place: &SrqPlacement,
-        lease: Lease,
+        held: KeepAlive,
     ) -> Result<KBox<dyn SrqOps>>;
 
     /// How many entries a program's queue has for at least `wanted` requests.
@@ -86,7 +86,7 @@ pub(crate) trait Mode: Send + Sync {
 }
 
 /// What is kept for a queue until the card has given that back.
-pub(crate) type Lease = KBox<dyn Send>;
+pub(crate) type KeepAlive = KBox<dyn Send>;
 
 /// What has contexts.
 pub(crate) enum Object {

@@ -4,11 +4,10 @@
 //!
 //! The card reaches even its own queues through one.
 
+#![allow(unsafe_code)]
+
 use crate::mode::{Mode, Object};
-use ib_core::{
-    driver::{user::MrSpec, MrOps, RemoteMrOps},
-    verbs::{RemoteAccess, RemoteAddress},
-};
+use ib_core::driver::{MrMemory, MrOps, MrSpec};
 use ib_mellanox::{
     command::Commands,
     icm::Entries,
@@ -17,17 +16,13 @@ use ib_mellanox::{
     layout::Layout,
     mtt::Translation,
     objects::{
-        region::{self, Generations, READABLE, UNTRANSLATED, WRITABLE},
+        region::{mpt_flags, Generations},
         LiveRegion,
     },
     ring::QueueMemory,
-    user::region_flags,
 };
 use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
-use kernel_ext::{
-    dma::Segment,
-    mm::{Pinned, PinnedMapping},
-};
+use kernel_ext::mm::PinnedMapping;
 
 /// A bit above the index of any of `regions`, so that no key is the one that ends a list of
 /// segments. Bit 23 will not do, since Sinai has a use for it.
@@ -51,20 +46,23 @@ layout! {
     }
 }
 
+/// Fields drop in order.
 pub(crate) struct Region {
-    live: LiveRegion,
-    held: (Option<Translation>, Entries, Id),
+    _live: LiveRegion,
+    _mtt: Option<Translation>,
+    _icm: Entries,
+    index: Id,
     pub(crate) key: u32,
 }
 
-impl Region {
-    pub(crate) fn index(&self) -> u32 {
-        self.held.2.get()
+// SAFETY: A `LiveRegion` is taken back through `Commands::revoke`, after which the card has either
+// let go of it or been cut off from memory.
+unsafe impl MrOps for Region {
+    fn number(&self) -> u32 {
+        self.index.get()
     }
-}
 
-impl MrOps for Region {
-    fn local_key(&self) -> u32 {
+    fn lkey(&self) -> u32 {
         self.key
     }
 }
@@ -90,15 +88,29 @@ impl Regions {
         })
     }
 
-    /// A region of all DMA addresses.
-    pub(crate) fn local(&self, pd: u32) -> Result<Region> {
+    /// A region for a user of the verbs.
+    pub(crate) fn register(&self, spec: &MrSpec<'_>) -> Result<Region> {
         let entry = MptEntry {
-            flags: READABLE | WRITABLE | UNTRANSLATED,
-            pd,
-            len: u64::MAX,
+            flags: mpt_flags(spec)?,
+            key: self.generations.mark(0),
+            pd: spec.pd,
+            start: spec.iova,
+            len: spec.memory.size(),
             ..MptEntry::ZERO
         };
-        self.create(entry, None)
+        let mtt = match spec.memory {
+            MrMemory::AllDma => None,
+            MrMemory::Contiguous(segment) => Some(self.mode.mtt().translate_segment(segment)?),
+            MrMemory::User(umem) => {
+                let mapping = PinnedMapping::new(self.commands.function(), umem)?;
+                Some(
+                    self.mode
+                        .mtt()
+                        .translate_pinned(mapping, PAGE_SHIFT as u32)?,
+                )
+            }
+        };
+        self.create(entry, mtt)
     }
 
     /// A region in which `memory` starts at address 0, with the rights of `flags`.
@@ -108,71 +120,30 @@ impl Regions {
         memory: &Arc<QueueMemory>,
         flags: u32,
     ) -> Result<Region> {
-        let translation = self.mode.mtt().translate(memory)?;
         let entry = MptEntry {
             flags,
             pd,
             len: memory.size() as u64,
-            ..self.translated(&translation)
-        };
-        self.create(entry, Some(translation))
-    }
-
-    /// A region of `memory`, whose addresses tell a peer no more than its place in a page.
-    pub(crate) fn remote(
-        &self,
-        pd: u32,
-        memory: Segment,
-        access: RemoteAccess,
-    ) -> Result<KBox<dyn RemoteMrOps>> {
-        let (translation, address) = self.mode.mtt().translate_segment(memory)?;
-        let entry = MptEntry {
-            flags: region::remote_flags(access),
-            key: self.generations.mark(0),
-            pd,
-            start: address,
-            len: memory.len.into(),
-            ..self.translated(&translation)
-        };
-        let Region { live, held, key } = self.create(entry, Some(translation))?;
-        region::remote(live, RemoteAddress { address, key }, held)
-    }
-
-    /// A region of a program's `memory`.
-    pub(crate) fn user(&self, spec: &MrSpec, memory: &Arc<Pinned>) -> Result<Region> {
-        let mapping = PinnedMapping::new(self.commands.function(), memory)?;
-        let translation = self
-            .mode
-            .mtt()
-            .translate_pinned(mapping, PAGE_SHIFT as u32)?;
-        let entry = MptEntry {
-            flags: region_flags(spec.access, memory)?,
-            key: self.generations.mark(0),
-            pd: spec.pd,
-            start: spec.address,
-            len: memory.range().size(),
-            ..self.translated(&translation)
-        };
-        self.create(entry, Some(translation))
-    }
-
-    fn translated(&self, translation: &Translation) -> MptEntry {
-        MptEntry {
-            log_page_size: Translation::LOG_PAGE_SIZE.into(),
-            pages: self.mode.basics().profile.mtt.base + translation.offset(),
             ..MptEntry::ZERO
-        }
+        };
+        self.create(entry, Some(self.mode.mtt().translate(memory)?))
     }
 
     /// The key of `entry` has the bits that are to go above the index.
-    fn create(&self, mut entry: MptEntry, translation: Option<Translation>) -> Result<Region> {
+    fn create(&self, mut entry: MptEntry, mtt: Option<Translation>) -> Result<Region> {
+        if let Some(mtt) = &mtt {
+            entry.log_page_size = Translation::LOG_PAGE_SIZE.into();
+            entry.pages = self.mode.basics().profile.mtt.base + mtt.offset();
+        }
         let index = self.indices.take()?;
-        let entries = self.mode.back(Object::Region, index.get())?;
+        let icm = self.mode.back(Object::Region, index.get())?;
         let key = self.mode.key(entry.key | self.key_tag | index.get());
         entry.key = key.stored;
         Ok(Region {
-            live: LiveRegion::new(&self.commands, index.get(), &entry)?,
-            held: (translation, entries, index),
+            _live: LiveRegion::new(&self.commands, index.get(), &entry)?,
+            _mtt: mtt,
+            _icm: icm,
+            index,
             key: key.local,
         })
     }

@@ -4,12 +4,9 @@
 
 use crate::{
     mode::{memfree, memfree::records::DbRecord, tavor},
-    qp::{geometry::Geometry, QpParts},
+    qp::{layout::QpLayout, QpParts},
 };
-use ib_core::{
-    driver::{AddressVector, RecvRing},
-    verbs::QpKind,
-};
+use ib_core::{driver::RecvRing, verbs::QpType};
 use ib_mellanox::{
     layout::Layout,
     limits::Limits,
@@ -86,34 +83,29 @@ struct Qp {
 
 impl Qp {
     /// Each queue is given as its depth and its segments.
-    fn new(mode: Kind, kind: QpKind, queues: [(u32, u32); 2]) -> Result<Self> {
-        let geometry = Geometry::new(&LIMITS, &spec(kind, queues))?;
+    fn new(mode: Kind, qp_type: QpType, queues: [(u32, u32); 2]) -> Result<Self> {
+        let layout = QpLayout::new(&LIMITS, &spec(qp_type, queues))?;
         let parts = QpParts {
-            memory: QueueMemory::without_card(geometry.memory_len())?,
-            geometry,
+            memory: QueueMemory::without_card(layout.memory_len())?,
+            layout,
             number: Qpn::from_low_bits(QPN),
-            kind,
-            key: KEY,
-            special: special(kind)?,
+            dma_lkey: KEY,
+            special: special(qp_type)?,
             uar: testing::uar()?,
         };
         let records = Records::new()?;
         let [send, recv] = &records.claims;
-        let (rings, vector) = match mode {
-            Kind::Tavor => (
-                tavor::queues::qp_rings(&parts)?,
-                tavor::vectors::pointer_to(0x2_e600_0020),
-            ),
-            Kind::MemFree => (
-                memfree::queues::qp_rings(&parts, send, recv)?,
-                AddressVector(core::array::from_fn(|index| index as u8)),
-            ),
+        let address = 0x2_e600_0020u64.to_ne_bytes();
+        let vector: [u8; 32] = core::array::from_fn(|index| index as u8);
+        let (rings, av) = match mode {
+            Kind::Tavor => (tavor::queues::qp_rings(&parts)?, &address[..]),
+            Kind::MemFree => (memfree::queues::qp_rings(&parts, send, recv)?, &vector[..]),
         };
         Ok(Self {
-            sq: Poster::new(rings.send, vector)?,
+            sq: Poster::new(rings.send, av)?,
             rq: rings.recv.ok_or(EINVAL)?,
-            sends: Slots::new(&parts.memory, parts.geometry.send)?,
-            recvs: Slots::new(&parts.memory, parts.geometry.recv)?,
+            sends: Slots::new(&parts.memory, parts.layout.send)?,
+            recvs: Slots::new(&parts.memory, parts.layout.recv)?,
             records,
             parts,
         })
@@ -121,7 +113,7 @@ impl Qp {
 
     /// Receives of 64 bytes from address 0, and sends of 128 from 0x100.
     fn small(mode: Kind) -> Result<Self> {
-        Self::new(mode, QpKind::Datagram, [(4, 2), (4, 2)])
+        Self::new(mode, QpType::Ud, [(4, 2), (4, 2)])
     }
 
     /// Posts sends without a payload, and rings no doorbell.
@@ -131,7 +123,7 @@ impl Qp {
 
     /// Posts receives of one segment, and rings no doorbell.
     fn receive(&mut self, count: u32) {
-        (0..count).for_each(|_| testing::post_receives(&mut *self.rq, &[&[testing::segment(1)]]));
+        (0..count).for_each(|_| testing::post_receives(&mut *self.rq, &[&[testing::sge(1)]]));
     }
 
     fn send_doorbell(&self) -> [u32; 2] {

@@ -10,15 +10,18 @@ use ib_wire::{AckTimeout, Lid, Mtu, PortNum, Psn, Qpn, Retries, RnrTimer, Servic
 use kernel::{io::poll::read_poll_timeout, prelude::*, sync::Arc, time::Delta};
 use kernel_ext::dma::{Bidirectional, Buffer};
 
-pub(crate) type Payload = Buffer<Bidirectional>;
-pub(crate) type Pair = Qp<Payload, Payload>;
+pub(crate) type Bytes = Buffer<Bidirectional>;
+pub(crate) type Payload = KBox<Bytes>;
+pub(crate) type Pair = OwnedQp<Bytes, Bytes>;
 
 pub(crate) const PATIENCE: Delta = Delta::from_secs(30);
 pub(crate) const PORT: PortNum = PortNum::FIRST;
-pub(crate) const SIZE: QueueSize = QueueSize {
-    depth: 16,
-    segments: 1,
+pub(crate) const SIZE: SrqAttr = SrqAttr {
+    max_wr: 16,
+    max_sge: 1,
 };
+/// Enough to cross several of the chunks in which a ConnectX reads a WQE.
+pub(crate) const INLINE_LEN: usize = 200;
 /// Several packets, and no multiple of four.
 pub(crate) const LONG: usize = 5001;
 /// A long message runs over the end of the sequence numbers.
@@ -30,7 +33,10 @@ fn byte(seed: u8, index: usize) -> u8 {
 }
 
 pub(crate) fn fill(bytes: &mut [u8], seed: u8) {
-    (bytes.iter_mut().enumerate()).for_each(|(index, to)| *to = byte(seed, index));
+    bytes
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, to)| *to = byte(seed, index));
 }
 
 /// Fails unless `bytes` are the pattern of `seed`.
@@ -59,19 +65,19 @@ pub(crate) fn wait_for(events: &ObjectEvents, event: ObjectEvent) -> Result {
 }
 
 /// Waits for the next completion, whatever its status.
-pub(crate) fn next(cq: &Cq<Payload>) -> Result<Completion<Payload>> {
+pub(crate) fn next(cq: &OwnedCq<Bytes>) -> Result<Completion<Bytes>> {
     let mut batch = KVec::with_capacity(1, GFP_KERNEL)?;
     wait_until(|| cq.poll(&mut batch, 1) == 1)?;
     batch.pop().ok_or(EIO)
 }
 
-pub(crate) fn next_success(cq: &Cq<Payload>) -> Result<Completion<Payload>> {
+pub(crate) fn next_success(cq: &OwnedCq<Bytes>) -> Result<Completion<Bytes>> {
     let completion = next(cq)?;
-    expect!(completion.work.status, Status::Success);
+    expect!(completion.wc.status, WcStatus::Success);
     Ok(completion)
 }
 
-pub(crate) fn check_empty(cq: &Cq<Payload>) -> Result {
+pub(crate) fn check_empty(cq: &OwnedCq<Bytes>) -> Result {
     expect!(cq.poll(&mut KVec::with_capacity(1, GFP_KERNEL)?, 1), 0);
     Ok(())
 }
@@ -85,19 +91,19 @@ impl CompletionHandler for Polled {
 /// A QP with a CQ for each of its queues.
 pub(crate) struct End {
     pub(crate) qp: Pair,
-    pub(crate) sends: Cq<Payload>,
-    pub(crate) recvs: Cq<Payload>,
+    pub(crate) sends: OwnedCq<Bytes>,
+    pub(crate) recvs: OwnedCq<Bytes>,
 }
 
 impl End {
-    pub(crate) fn post(&self, transfer: &Transfer, payload: Payload) -> Result {
-        self.qp.post_transfer(transfer, payload, Doorbell::Now)?;
+    pub(crate) fn post(&self, wr: &SendWr<'_>, payload: Payload) -> Result {
+        self.qp.post_send(*wr, payload, Doorbell::Now)?;
         Ok(())
     }
 
     /// Posts a request and waits for its success.
-    pub(crate) fn run(&self, operation: Operation, payload: Payload) -> Result<Payload> {
-        self.post(&Transfer::new(operation), payload)?;
+    pub(crate) fn run(&self, opcode: WrOpcode, payload: Payload) -> Result<Payload> {
+        self.post(&SendWr::new(opcode), payload)?;
         Ok(next_success(&self.sends)?.payload)
     }
 }
@@ -112,17 +118,14 @@ pub(crate) struct Route {
 }
 
 pub(crate) struct Bench {
-    pub(crate) mr: Mr,
     pub(crate) pd: Pd,
     pub(crate) lid: Lid,
 }
 
 impl Bench {
     pub(crate) fn new(device: &Arc<Device>) -> Result<Self> {
-        let pd = Pd::new(device)?;
         Ok(Self {
-            mr: Mr::local(&pd)?,
-            pd,
+            pd: Pd::new(device)?,
             lid: device.query_port(PORT)?.lid,
         })
     }
@@ -132,7 +135,10 @@ impl Bench {
     }
 
     pub(crate) fn blank(&self, len: usize) -> Result<Payload> {
-        Buffer::new(self.device().parent(), len, GFP_KERNEL)
+        Ok(KBox::new(
+            Buffer::new(self.device().parent(), len, GFP_KERNEL)?,
+            GFP_KERNEL,
+        )?)
     }
 
     pub(crate) fn blanks(&self, count: usize, len: usize) -> Result<KVec<Payload>> {
@@ -147,21 +153,28 @@ impl Bench {
         Ok(buffer)
     }
 
-    pub(crate) fn cq(&self, entries: u32) -> Result<Cq<Payload>> {
-        Cq::new(self.device(), entries, 0, Arc::new(Polled, GFP_KERNEL)?)
+    pub(crate) fn cq(&self, entries: u32) -> Result<OwnedCq<Bytes>> {
+        OwnedCq::new(self.device(), entries, 0, Arc::new(Polled, GFP_KERNEL)?)
     }
 
-    pub(crate) fn end(&self, kind: QpKind, recv: Receives<'_, Payload>) -> Result<End> {
-        let (sends, recvs) = (self.cq(SIZE.depth)?, self.cq(SIZE.depth)?);
-        let qp = Qp::new(QpConfig {
-            kind,
-            mr: &self.mr,
-            send_cq: &sends,
-            recv_cq: &recvs,
-            send: SIZE,
-            recv,
-            options: QpOptions::default(),
-        })?;
+    pub(crate) fn end(&self, qp_type: QpType, srq: Option<&OwnedSrq<Bytes>>) -> Result<End> {
+        let sends = self.cq(SIZE.max_wr)?;
+        let recvs = self.cq(SIZE.max_wr)?;
+        let has_rq = srq.is_none() && !qp_type.is_xrc();
+        let cap = QpCap {
+            max_send_wr: SIZE.max_wr,
+            max_recv_wr: if has_rq { SIZE.max_wr } else { 0 },
+            max_send_sge: 1,
+            max_recv_sge: has_rq.into(),
+            max_inline_data: INLINE_LEN as u32,
+        };
+        let qp = Pair::new(
+            &self.pd,
+            &sends,
+            &recvs,
+            srq,
+            &QpInitAttr::new(qp_type, cap),
+        )?;
         Ok(End { qp, sends, recvs })
     }
 
@@ -178,49 +191,48 @@ impl Bench {
     /// Two QPs that are connected to each other.
     pub(crate) fn connection(
         &self,
-        kind: QpKind,
-        second: Receives<'_, Payload>,
+        qp_type: QpType,
+        second: Option<&OwnedSrq<Bytes>>,
     ) -> Result<[End; 2]> {
-        let ends = [
-            self.end(kind, Receives::Own(SIZE))?,
-            self.end(kind, second)?,
-        ];
-        connect(&ends[0].qp, kind, self.route_to(ends[1].qp.number()))?;
-        connect(&ends[1].qp, kind, self.route_to(ends[0].qp.number()))?;
+        let ends = [self.end(qp_type, None)?, self.end(qp_type, second)?];
+        connect(&ends[0].qp, qp_type, self.route_to(ends[1].qp.number()))?;
+        connect(&ends[1].qp, qp_type, self.route_to(ends[0].qp.number()))?;
         Ok(ends)
     }
 }
 
 /// Takes a connected QP from the reset state to receiving.
-pub(crate) fn listen<S: Posted, R: Posted>(qp: &Qp<S, R>, kind: QpKind, route: Route) -> Result {
-    let answers = matches!(kind, QpKind::Reliable | QpKind::XrcTarget);
-    qp.modify(&QpChange {
+pub(crate) fn listen(qp: &Qp, qp_type: QpType, route: Route) -> Result {
+    let answers = matches!(qp_type, QpType::Rc | QpType::XrcTgt);
+    qp.modify(&QpAttr {
         port: Some(PORT),
         pkey_index: Some(0),
         access: Some(RemoteAccess::ALL),
-        ..QpChange::to(QpState::Init)
+        ..QpAttr::to(QpState::Init)
     })?;
-    qp.modify(&QpChange {
-        path: Some(AhAttr::local(PORT, route.lid, ServiceLevel::default())),
-        mtu: Some(Mtu::Bytes1024),
-        remote_qpn: Some(route.qpn),
-        recv_psn: Some(FIRST_PSN),
-        max_peer_reads: answers.then_some(2),
-        rnr_timer: answers.then_some(RnrTimer::from_low_bits(12)),
-        ..QpChange::to(QpState::ReadyToReceive)
+    qp.modify(&QpAttr {
+        ah_attr: Some(AhAttr::local(PORT, route.lid, ServiceLevel::default())),
+        path_mtu: Some(Mtu::Bytes1024),
+        dest_qpn: Some(route.qpn),
+        rq_psn: Some(FIRST_PSN),
+        max_dest_rd_atomic: answers.then_some(2),
+        min_rnr_timer: answers.then_some(RnrTimer::from_low_bits(12)),
+        ..QpAttr::to(QpState::Rtr)
     })
 }
 
 /// Takes it on to sending too.
-pub(crate) fn connect<S: Posted, R: Posted>(qp: &Qp<S, R>, kind: QpKind, route: Route) -> Result {
-    let requests = matches!(kind, QpKind::Reliable | QpKind::XrcInitiator);
-    listen(qp, kind, route)?;
-    qp.modify(&QpChange {
-        send_psn: Some(FIRST_PSN),
-        ack_timeout: (kind.is_reliable()).then_some(AckTimeout::from_low_bits(route.ack_timeout)),
-        retries: requests.then_some(Retries::from_low_bits(7)),
-        rnr_retries: requests.then_some(Retries::from_low_bits(route.rnr_retries)),
-        max_reads: requests.then_some(2),
-        ..QpChange::to(QpState::ReadyToSend)
+pub(crate) fn connect(qp: &Qp, qp_type: QpType, route: Route) -> Result {
+    let requests = matches!(qp_type, QpType::Rc | QpType::XrcIni);
+    listen(qp, qp_type, route)?;
+    qp.modify(&QpAttr {
+        sq_psn: Some(FIRST_PSN),
+        ack_timeout: qp_type
+            .is_reliable()
+            .then_some(AckTimeout::from_low_bits(route.ack_timeout)),
+        retry_cnt: requests.then_some(Retries::from_low_bits(7)),
+        rnr_retry: requests.then_some(Retries::from_low_bits(route.rnr_retries)),
+        max_rd_atomic: requests.then_some(2),
+        ..QpAttr::to(QpState::Rts)
     })
 }

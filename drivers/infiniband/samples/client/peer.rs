@@ -37,7 +37,7 @@ fn immediate(seed: u8) -> Option<[u8; 4]> {
 }
 
 fn greet(bench: &Bench, lid: Lid, qpn: Qpn, own: Greeting) -> Result<Greeting> {
-    let end = bench.end(QpKind::Datagram, Receives::Own(SIZE))?;
+    let end = bench.end(QpType::Ud, None)?;
     end.qp.make_ready(PORT, 0, QKEY)?;
     end.qp
         .post_recv(&mut bench.blanks(1, GRH_LEN + size_of::<Greeting>())?)?;
@@ -49,7 +49,7 @@ fn greet(bench: &Bench, lid: Lid, qpn: Qpn, own: Greeting) -> Result<Greeting> {
     let mut payload = bench.blank(size_of::<Greeting>())?;
     payload.copy_from_slice(own.map(u64::to_be_bytes).as_flattened());
     end.qp
-        .post_send(&UdSend::new(&ah, qpn, QKEY), payload, Doorbell::Now)?;
+        .post_send(SendWr::ud(&ah, qpn, QKEY), payload, Doorbell::Now)?;
 
     let answer = next_success(&end.recvs)?.payload;
     let mut theirs = Greeting::default();
@@ -65,8 +65,8 @@ fn greet(bench: &Bench, lid: Lid, qpn: Qpn, own: Greeting) -> Result<Greeting> {
 fn act(bench: &Bench, reliable: &End, unreliable: &End, region: RemoteAddress) -> Result {
     let send = |end: &End, seed| {
         end.run(
-            Operation::Send {
-                immediate: immediate(seed),
+            WrOpcode::Send {
+                imm_data: immediate(seed),
             },
             bench.pattern(LONG, seed)?,
         )
@@ -74,7 +74,10 @@ fn act(bench: &Bench, reliable: &End, unreliable: &End, region: RemoteAddress) -
     let write = |end: &End, seed, offset: usize| {
         let (to, immediate) = (region.offset(offset as u64), immediate(seed));
         end.run(
-            Operation::Write { to, immediate },
+            WrOpcode::RdmaWrite {
+                remote: to,
+                imm_data: immediate,
+            },
             bench.pattern(LONG, seed)?,
         )
     };
@@ -82,17 +85,20 @@ fn act(bench: &Bench, reliable: &End, unreliable: &End, region: RemoteAddress) -
     write(reliable, seed::WRITE, WRITTEN)?;
     let from = region.offset(READ as u64);
     check_pattern(
-        &reliable.run(Operation::Read { from }, bench.blank(LONG)?)?,
+        &reliable.run(WrOpcode::RdmaRead { remote: from }, bench.blank(LONG)?)?,
         seed::READ,
     )?;
 
     let at = region.offset(COUNTER as u64);
-    let swap = Operation::CompareAndSwap {
-        at,
-        expected: 100,
-        new: 200,
+    let swap = WrOpcode::CompareAndSwap {
+        remote: at,
+        compare: 100,
+        swap: 200,
     };
-    for (operation, before) in [(swap, 100), (Operation::FetchAndAdd { at, amount: 5 }, 200)] {
+    for (operation, before) in [
+        (swap, 100),
+        (WrOpcode::FetchAndAdd { remote: at, add: 5 }, 200),
+    ] {
         expect!(
             number_in(&reliable.run(operation, bench.blank(ATOMIC_LEN)?)?)?,
             before
@@ -104,9 +110,13 @@ fn act(bench: &Bench, reliable: &End, unreliable: &End, region: RemoteAddress) -
 }
 
 fn check_arrival(end: &End, seed: u8, is_write: bool) -> Result {
-    let Completion { payload, work } = next_success(&end.recvs)?;
+    let Completion { payload, wc } = next_success(&end.recvs)?;
     expect!(
-        (work.len as usize, work.immediate, work.is_write),
+        (
+            wc.byte_len as usize,
+            wc.imm_data,
+            wc.opcode == WcOpcode::RecvRdmaWithImm
+        ),
         (LONG, immediate(seed), is_write)
     );
     if is_write {
@@ -120,25 +130,22 @@ pub(crate) fn meet(bench: &Bench, lid: Lid, qpn: Qpn) -> Result {
     let mut memory = bench.blank(REGION_LEN)?;
     fill(&mut memory[READ..][..LONG], seed::READ);
     memory[COUNTER..][..ATOMIC_LEN].copy_from_slice(&100u64.to_ne_bytes());
-    let region = RemoteMr::new(&bench.pd, memory, RemoteAccess::ALL)?;
-    let reliable = bench.end(QpKind::Reliable, Receives::Own(SIZE))?;
-    let unreliable = bench.end(QpKind::Unreliable, Receives::Own(SIZE))?;
+    let region = RemoteMr::new(&bench.pd, KBox::into_inner(memory), RemoteAccess::ALL)?;
+    let reliable = bench.end(QpType::Rc, None)?;
+    let unreliable = bench.end(QpType::Uc, None)?;
 
     let (number, start) = (|end: &End| end.qp.number().get().into(), region.start());
     let own = [
         number(&reliable),
         number(&unreliable),
-        start.address,
-        start.key.into(),
+        start.addr,
+        start.rkey.into(),
     ];
     let [rc, uc, address, key] = greet(bench, lid, qpn, own)?;
-    for (end, kind, qpn) in [
-        (&reliable, QpKind::Reliable, rc),
-        (&unreliable, QpKind::Unreliable, uc),
-    ] {
+    for (end, qp_type, qpn) in [(&reliable, QpType::Rc, rc), (&unreliable, QpType::Uc, uc)] {
         connect(
             &end.qp,
-            kind,
+            qp_type,
             Route {
                 lid,
                 ..bench.route_to(Qpn::from_low_bits(qpn as u32))
@@ -151,8 +158,8 @@ pub(crate) fn meet(bench: &Bench, lid: Lid, qpn: Qpn) -> Result {
         &reliable,
         &unreliable,
         RemoteAddress {
-            address,
-            key: key.try_into()?,
+            addr: address,
+            rkey: key.try_into()?,
         },
     )?;
 

@@ -28,24 +28,21 @@ fn send_a_datagram(
     sl: ServiceLevel,
 ) -> Result {
     let pd = Pd::new(device)?;
-    let mr = Mr::local(&pd)?;
-    let cq = Cq::<Buffer<Bidirectional>>::new(device, 64, 0, handler)?;
-    let size = QueueSize { depth: 32, segments: 1 };
-    let qp = Qp::new(QpConfig {
-        kind: QpKind::Datagram,
-        mr: &mr,
-        send_cq: &cq,
-        recv_cq: &cq,
-        send: size,
-        recv: Receives::Own(size),
-        options: QpOptions::default(),
-    })?;
+    let cq = OwnedCq::<Buffer<Bidirectional>>::new(device, 64, 0, handler)?;
+    let cap = QpCap {
+        max_send_wr: 32,
+        max_recv_wr: 32,
+        max_send_sge: 1,
+        max_recv_sge: 1,
+        max_inline_data: 0,
+    };
+    let qp = OwnedQp::new(&pd, &cq, &cq, None, &QpInitAttr::new(QpType::Ud, cap))?;
     qp.make_ready(port, 0, qkey)?;
 
-    let mut buffer = Buffer::new(device.parent(), 5, GFP_KERNEL)?;
+    let mut buffer = KBox::new(Buffer::new(device.parent(), 5, GFP_KERNEL)?, GFP_KERNEL)?;
     buffer.copy_from_slice(b"hello");
     let ah = Ah::new(&pd, &AhAttr::local(port, peer_lid, sl), GFP_KERNEL)?;
-    qp.post_send(&UdSend::new(&ah, peer_qpn, qkey), buffer, Doorbell::Now)?;
+    qp.post_send(SendWr::ud(&ah, peer_qpn, qkey), buffer, Doorbell::Now)?;
     drop(ah); // The queued send still holds it.
 
     // After `cq.arm(Notify::Next)` has made `handler` run:
@@ -54,19 +51,38 @@ fn send_a_datagram(
     Ok(())
 }
 
+/// # Safety
+///
+/// The buffer at `addr` must stay mapped until the send has completed, on a CQ that is not owned.
+#[expect(unsafe_code)]
+#[rustfmt::skip]
+unsafe fn post_raw(qp: &Qp, addr: u64, length: u32) -> Result {
+    let lkey = qp.pd().local_dma_lkey().ok_or(EINVAL)?;
+    let wr = SendWr {
+        wr_id: 7,
+        sg_list: &[Sge { addr, length, lkey }],
+        ..SendWr::new(WrOpcode::SEND)
+    };
+    let mut chain = qp.send_chain(Doorbell::Now)?; // Locks the send queue.
+    // SAFETY: The caller keeps the buffer mapped until request 7 has completed.
+    unsafe { chain.post_send(&wr) }?;
+    drop(chain); // Rings the doorbell, once for all that was posted.
+    Ok(())
+}
+
 #[rustfmt::skip]
 fn lend_and_read(
     pd: Pd,
-    qp: &Qp<Payload, Payload>,
+    qp: &OwnedQp<Payload, Payload>,
     buffer: Payload,
-    mine: Payload,
-    from: RemoteAddress,
+    mine: KBox<Payload>,
+    remote: RemoteAddress,
 ) -> Result {
     // One end lends a buffer, and tells the other `region.start()`.
     let region = RemoteMr::new(&pd, buffer, RemoteAccess::ALL)?;
 
     // The other reads it. The completion brings `mine` back, filled.
-    qp.post_transfer(&Transfer::new(Operation::Read { from }), mine, Doorbell::Now)?;
+    qp.post_send(SendWr::new(WrOpcode::RdmaRead { remote }), mine, Doorbell::Now)?;
 
     // The first end shuts its peers out, and has its buffer again.
     let buffer = region.withdraw();
@@ -74,15 +90,12 @@ fn lend_and_read(
 }
 
 #[rustfmt::skip]
-fn share_receives(
-    mr: Mr,
-    config: QpConfig<'_, Payload, Payload>,
-    mut buffers: KVec<Payload>,
-) -> Result {
-    let srq = Srq::new(&mr, QueueSize { depth: 256, segments: 1 })?;
-    srq.post(&mut buffers)?;
-    srq.set_limit(32)?; // One `BelowLimit` event.
-    let qp = Qp::new(QpConfig { recv: Receives::Shared(&srq), ..config })?;
+fn share_receives(pd: Pd, cq: OwnedCq<Payload>, mut buffers: KVec<KBox<Payload>>) -> Result {
+    let srq = OwnedSrq::new(&pd, SrqAttr { max_wr: 256, max_sge: 1 }, None)?;
+    srq.post_recv(&mut buffers)?;
+    srq.set_limit(32)?; // One `SrqLimitReached` event.
+    let cap = QpCap { max_send_wr: 32, max_send_sge: 1, ..QpCap::default() };
+    let qp = OwnedQp::new(&pd, &cq, &cq, Some(&srq), &QpInitAttr::new(QpType::Rc, cap))?;
     Ok(())
 }
 
@@ -123,11 +136,11 @@ mod driver {
             unimplemented!()
         }
 
-        fn alloc_pd(&self) -> Result<KBox<dyn PdOps>> {
+        fn alloc_pd(&self, _: Option<UserRequest<'_>>) -> Result<KBox<dyn PdOps>> {
             unimplemented!()
         }
 
-        fn create_local_mr(&self, _: u32) -> Result<KBox<dyn MrOps>> {
+        fn reg_mr(&self, _: &MrSpec<'_>, _: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
             unimplemented!()
         }
 
@@ -135,11 +148,11 @@ mod driver {
             unimplemented!()
         }
 
-        fn create_cq(&self, _: u32, _: u32, _: Arc<dyn CompletionHandler>) -> Result<NewCq> {
+        fn create_cq(&self, _: &CqSpec, _: Option<UserRequest<'_>>) -> Result<NewCq> {
             unimplemented!()
         }
 
-        fn create_qp(&self, _: &QpSpec) -> Result<NewQp> {
+        fn create_qp(&self, _: &QpSpec, _: Option<UserRequest<'_>>) -> Result<NewQp> {
             unimplemented!()
         }
     }

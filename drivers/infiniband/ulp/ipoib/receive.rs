@@ -6,7 +6,7 @@ use crate::{
     header::{LinkHeader, ADDRESS_LEN, GRH_LEN, WIRE_LEN},
     shared::Shared,
 };
-use ib_core::verbs::{Notify, Status, WorkCompletion};
+use ib_core::verbs::{Notify, WcStatus, WorkCompletion};
 use ib_wire::{Gid, Guid, Qpn};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
@@ -15,10 +15,10 @@ use kernel_ext::{
 };
 
 pub(crate) mod connected;
-mod landing;
+mod poll;
 pub(crate) mod silence;
 
-pub(crate) use landing::Landing;
+pub(crate) use poll::RxBuffer;
 
 /// How many buffers are polled at once, and how many gather before they go back to the card.
 const BATCH: usize = 16;
@@ -63,16 +63,16 @@ pub(crate) struct Filter {
 impl Filter {
     /// Judges a datagram, and gives one that is to be delivered its link header.
     #[inline]
-    pub(crate) fn admit(&self, work: &WorkCompletion, buffer: &mut [u8]) -> Verdict {
-        let Some(datagram) = buffer.get_mut(..work.len as usize) else {
+    pub(crate) fn admit(&self, wc: &WorkCompletion, buffer: &mut [u8]) -> Verdict {
+        let Some(datagram) = buffer.get_mut(..wc.byte_len as usize) else {
             return Verdict::Malformed;
         };
         let Ok((headers, _)) = Headers::ref_from_prefix(datagram) else {
             return Verdict::Malformed;
         };
-        let packet_type = if !work.has_grh || !Gid(headers.destination).is_multicast() {
+        let packet_type = if !wc.has_grh || !Gid(headers.destination).is_multicast() {
             PacketType::Host
-        } else if work.source_qpn == self.qpn && Gid(headers.source).guid() == self.guid {
+        } else if wc.src_qp == self.qpn && Gid(headers.source).guid() == self.guid {
             return Verdict::Echo;
         } else if Gid(headers.destination) == self.broadcast {
             PacketType::Broadcast
@@ -88,35 +88,35 @@ impl Filter {
             bytes: start..datagram.len(),
             protocol,
             packet_type,
-            checksum_ok: work.checksum_ok,
+            checksum_ok: wc.checksum_ok,
         })
     }
 }
 
 /// What makes packets of full buffers.
-struct Intake {
+struct Delivery {
     filter: Filter,
     pool: RecvPool,
 }
 
-impl Intake {
+impl Delivery {
     /// Leaves each buffer fit to be posted again. Returns `false` if the QP has flushed any.
-    #[inline(always)]
+    #[inline]
     fn take_all(
         &mut self,
         shared: &Shared,
         napi: &napi::Context,
-        arrivals: &mut [Landing<RecvBuffer>],
+        arrivals: &mut [KBox<RxBuffer<RecvBuffer>>],
     ) -> bool {
         let mut is_working = true;
         for arrival in arrivals {
-            let Tagged { buffer, tag: work } = &mut **arrival;
-            if work.status != Status::Success {
-                is_working &= report_failure(shared, work);
+            let Tagged { buffer, tag: wc } = &mut **arrival;
+            if wc.status != WcStatus::Success {
+                is_working &= report_failure(shared, wc);
                 continue;
             }
             let counters = &shared.received;
-            let frame = match self.filter.admit(work, buffer) {
+            let frame = match self.filter.admit(wc, buffer) {
                 Verdict::Deliver(frame) => frame,
                 Verdict::Echo => continue,
                 Verdict::Malformed => {
@@ -129,9 +129,7 @@ impl Intake {
                 continue;
             }
             counters.packets.add(1);
-            counters
-                .bytes
-                .add(frame.bytes.end.wrapping_sub(NETWORK_OFFSET));
+            counters.bytes.add(frame.bytes.end - NETWORK_OFFSET);
             if frame.packet_type == PacketType::Multicast {
                 counters.multicast.add(1);
             }
@@ -148,22 +146,26 @@ fn count_rare(counter: &Counter) {
 
 /// Returns `false` for a flush.
 #[cold]
-fn report_failure(shared: &Shared, work: &WorkCompletion) -> bool {
-    let (status, code) = (work.status, work.vendor_error);
-    if status == Status::Flushed {
+fn report_failure(shared: &Shared, wc: &WorkCompletion) -> bool {
+    let WorkCompletion {
+        status, vendor_err, ..
+    } = *wc;
+    if status == WcStatus::Flushed {
         shared.raise(&shared.alarms.stuck);
         return false;
     }
     shared.received.errors.add(1);
-    shared.warn(fmt!("a receive failed: {status:?}, vendor code {code:#x}"));
+    shared.warn(fmt!(
+        "a receive failed: {status:?}, vendor code {vendor_err:#x}"
+    ));
     true
 }
 
 /// The receive buffers of a QP that has been started.
 pub(crate) struct Ring {
-    intake: Intake,
+    delivery: Delivery,
     /// Has room for every buffer.
-    unposted: KVec<Landing<RecvBuffer>>,
+    unposted: KVec<KBox<RxBuffer<RecvBuffer>>>,
     /// A QP that flushes would only give its buffers back.
     is_flushing: bool,
 }
@@ -171,12 +173,13 @@ pub(crate) struct Ring {
 impl Ring {
     /// Fills the QP's receive queue. Sleeps.
     pub(crate) fn post(shared: &Shared, broadcast: Gid) -> Result<Self> {
-        let (port, qp) = (shared.port()?, &shared.transport.qp);
+        let port = shared.port()?;
+        let qp = &shared.transport.qp;
         // A datagram that overran its buffer would stop the QP, so the group's MTU is not enough.
         let len = GRH_LEN + port.attr().max_mtu.bytes() as usize;
         let offset = NETWORK_OFFSET as u8;
         let depth = shared.transport.recv_depth + SPARE_BUFFERS;
-        let intake = Intake {
+        let delivery = Delivery {
             filter: Filter {
                 qpn: qp.number(),
                 guid: port.gid(0)?.guid(),
@@ -185,13 +188,15 @@ impl Ring {
             pool: RecvPool::new(&shared.netdev, len.try_into()?, offset, depth)?,
         };
         let mut ring = Self {
-            intake,
+            delivery,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
             is_flushing: false,
         };
         for _ in 0..depth {
-            ring.unposted
-                .push(landing::new(ring.intake.pool.allocate()?)?, GFP_KERNEL)?;
+            ring.unposted.push(
+                poll::new_buffer(ring.delivery.pool.allocate()?)?,
+                GFP_KERNEL,
+            )?;
         }
         qp.post_recv(&mut ring.unposted)?;
         Ok(ring)
@@ -210,8 +215,8 @@ impl napi::Poll for Receiver {
         let Some(ring) = ring else { return 0 };
         let shared = &*self.0;
         let cq = &shared.transport.recv_cq;
-        landing::poll(cq, &mut ring.unposted, budget, BATCH, |unposted, first| {
-            ring.is_flushing |= !ring.intake.take_all(shared, napi, &mut unposted[first..]);
+        poll::in_batches(cq, &mut ring.unposted, budget, BATCH, |unposted, first| {
+            ring.is_flushing |= !ring.delivery.take_all(shared, napi, &mut unposted[first..]);
             if unposted.len() >= BATCH
                 && !ring.is_flushing
                 && shared.transport.qp.post_recv(unposted).is_err()

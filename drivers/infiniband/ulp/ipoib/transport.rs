@@ -6,14 +6,12 @@
 use crate::{
     address::HardwareAddress,
     mtu, params,
-    receive::{Landing, SPARE_BUFFERS},
+    receive::{RxBuffer, SPARE_BUFFERS},
     C_NAME,
 };
 use ib_core::{
     device::{CqModeration, Device},
-    verbs::{
-        CompletionHandler, Cq, Mr, Pd, Posted, Qp, QpConfig, QpKind, QpOptions, QueueSize, Receives,
-    },
+    verbs::{CompletionHandler, Cq, OwnedCq, OwnedQp, Pd, QpCap, QpInitAttr, QpType},
 };
 use ib_wire::{Gid, PortNum};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -23,10 +21,10 @@ use kernel_ext::net::{napi::Scheduler, Features, RecvBuffer, RecvChain, SendBuff
 pub(crate) const MAX_INLINE_LEN: usize = 120;
 
 /// A QP that sends. That of a connection receives nothing.
-pub(crate) type SendQp = Qp<KBox<SendBuffer>, Landing<RecvBuffer>>;
+pub(crate) type SendQp = OwnedQp<SendBuffer, RxBuffer<RecvBuffer>>;
 
 /// Holds the events of `cq` back. As with the C driver, a card that cannot is no error.
-pub(crate) fn moderate<T: Posted>(cq: &Cq<T>, moderation: CqModeration) -> Result {
+pub(crate) fn moderate(cq: &Cq, moderation: CqModeration) -> Result {
     match cq.moderate(moderation) {
         Err(error) if error == EOPNOTSUPP => Ok(()),
         outcome => outcome,
@@ -35,12 +33,11 @@ pub(crate) fn moderate<T: Posted>(cq: &Cq<T>, moderation: CqModeration) -> Resul
 
 pub(crate) struct Transport {
     pub(crate) qp: SendQp,
-    pub(crate) send_cq: Cq<KBox<SendBuffer>>,
-    pub(crate) recv_cq: Cq<Landing<RecvBuffer>>,
+    pub(crate) send_cq: OwnedCq<SendBuffer>,
+    pub(crate) recv_cq: OwnedCq<RxBuffer<RecvBuffer>>,
     pub(crate) pd: Pd,
-    pub(crate) mr: Mr,
-    pub(crate) send: QueueSize,
-    pub(crate) inline_len: u32,
+    /// The datagram QP's sizes.
+    pub(crate) cap: QpCap,
     pub(crate) recv_depth: u32,
 }
 
@@ -60,49 +57,37 @@ impl Transport {
         on_received: Scheduler,
     ) -> Result<Self> {
         let attr = device.attr();
-        let send = QueueSize {
-            depth: params::send_depth(),
-            segments: attr.max_send_segments.min(SendBuffer::MAX_SEGMENTS as u32),
-        };
-        let recv = QueueSize {
-            depth: params::recv_depth() + SPARE_BUFFERS,
-            segments: 1,
+        let cap = QpCap {
+            max_send_wr: params::send_depth(),
+            max_recv_wr: params::recv_depth() + SPARE_BUFFERS,
+            max_send_sge: attr.max_send_sge.min(SendBuffer::MAX_SEGMENTS as u32),
+            max_recv_sge: 1,
+            max_inline_data: attr.max_inline_data.min(MAX_INLINE_LEN as u32),
         };
 
         // Receives take most interrupts, so the ports of a card spread those first.
         let vector = port.index() as u32;
         let on_received = Arc::new(StartPolling(on_received), GFP_KERNEL)?;
-        let recv_cq = Cq::new(device, recv.depth, vector, on_received)?;
+        let recv_cq = OwnedCq::new(device, cap.max_recv_wr, vector, on_received)?;
         let on_sent = Arc::new(StartPolling(on_sent), GFP_KERNEL)?;
-        let send_cq = Cq::new(device, send.depth, vector + 1, on_sent)?;
+        let send_cq = OwnedCq::new(device, cap.max_send_wr, vector + 1, on_sent)?;
 
-        let inline_len = attr.max_inline_len.min(MAX_INLINE_LEN as u32);
         let pd = Pd::new(device)?;
         pd.set_user(C_NAME);
         recv_cq.set_user(C_NAME);
         send_cq.set_user(C_NAME);
-        let mr = Mr::local(&pd)?;
-        let qp = Qp::new(QpConfig {
-            kind: QpKind::Datagram,
-            mr: &mr,
-            send_cq: &send_cq,
-            recv_cq: &recv_cq,
-            send,
-            recv: Receives::Own(recv),
-            options: QpOptions {
-                segmentation_offload: attr.features.segmentation_offload,
-                block_multicast_loopback: attr.features.block_multicast_loopback,
-                inline_len,
-            },
-        })?;
+        let init = QpInitAttr {
+            ipoib_ud_lso: attr.features.segmentation_offload,
+            block_multicast_loopback: attr.features.block_multicast_loopback,
+            ..QpInitAttr::new(QpType::Ud, cap)
+        };
+        let qp = OwnedQp::new(&pd, &send_cq, &recv_cq, None, &init)?;
         Ok(Self {
             qp,
             send_cq,
             recv_cq,
             pd,
-            mr,
-            send,
-            inline_len,
+            cap,
             recv_depth: params::recv_depth(),
         })
     }
@@ -110,8 +95,8 @@ impl Transport {
     /// How many pages a message on a connection can fill. Without an SRQ there are no connections.
     pub(crate) fn pages_of_message(&self) -> u32 {
         let attr = self.qp.device().attr();
-        let has_connections = attr.features.connections && attr.max_srq_depth >= self.recv_depth;
-        attr.max_recv_segments.min(RecvChain::MAX_PAGES as u32) * u32::from(has_connections)
+        let has_connections = attr.features.connections && attr.max_srq_wr >= self.recv_depth;
+        attr.max_recv_sge.min(RecvChain::MAX_PAGES as u32) * u32::from(has_connections)
     }
 
     /// The largest MTU of connected mode, if the card can have that mode.
@@ -127,7 +112,7 @@ impl Transport {
     }
 
     pub(crate) fn fixed_features(&self) -> Features {
-        let gather = Features::SCATTER_GATHER.when(self.send.segments > 1);
+        let gather = Features::SCATTER_GATHER.when(self.cap.max_send_sge > 1);
         Features::VLAN_CHALLENGED | Features::HIGH_DMA | gather
     }
 

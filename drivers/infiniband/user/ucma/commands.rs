@@ -9,7 +9,7 @@ use crate::{
     marshal::fill,
 };
 use core::mem::offset_of;
-use ib_core::verbs::QpKind;
+use ib_core::verbs::QpType;
 use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, fs::LocalFile, prelude::*, sync::Arc};
 use rdma_cm::{Id, PortSpace};
 use rdma_uapi::user_cm::{command::*, event, CreateId, EventInfo, Question, WriteEvent};
@@ -66,15 +66,15 @@ fn start<T>(channel: &Channel, id: u32, command: impl FnOnce(&mut Id) -> Result<
 }
 
 fn create_id(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    use QpKind::*;
+    use QpType::*;
     let request: CreateId = cmd.request()?;
     let ps = PortSpace::from_code(request.ps.into()).ok_or(EINVAL)?;
     let qp_type = match ps {
-        PortSpace::Tcp => Some(Reliable),
-        PortSpace::Udp | PortSpace::Ipoib => Some(Datagram),
+        PortSpace::Tcp => Some(Rc),
+        PortSpace::Udp | PortSpace::Ipoib => Some(Ud),
         PortSpace::Ib if request.qp_type == 0 => None,
         PortSpace::Ib => {
-            let mut kinds = [Reliable, Unreliable, Datagram, XrcInitiator, XrcTarget].into_iter();
+            let mut kinds = [Rc, Uc, Ud, XrcIni, XrcTgt].into_iter();
             Some(
                 kinds
                     .find(|qp_type| qp_type.code() == request.qp_type)

@@ -5,7 +5,7 @@
 use ib_cm::{QpParam, Request};
 use ib_core::{
     sa::IbPathRecord,
-    verbs::{self, LinkAddress, QpChange},
+    verbs::{self, LinkAddress},
 };
 use kernel::prelude::*;
 use rdma_cm::Event;
@@ -185,7 +185,7 @@ pub(crate) fn path_rec(path: &IbPathRecord) -> PathRec {
 }
 
 #[doc(alias = "ib_copy_qp_attr_to_user")]
-pub(crate) fn qp_attr(change: &QpChange) -> QpAttr {
+pub(crate) fn qp_attr(change: &verbs::QpAttr) -> QpAttr {
     let mut attr = QpAttr {
         qp_attr_mask: qp_attr::STATE,
         qp_state: change.state.code().into(),
@@ -203,18 +203,18 @@ pub(crate) fn qp_attr(change: &QpChange) -> QpAttr {
         PORT: port_num = |port| port.get(),
         PKEY_INDEX: pkey_index = |pkey_index| pkey_index,
         QKEY: qkey = |qkey| qkey.0,
-        ACCESS: qp_access_flags = |access| access.flags(),
-        PATH: ah_attr = |path| ah_attr(&path),
-        MTU: path_mtu = |mtu| mtu.code().into(),
-        REMOTE_QPN: dest_qp_num = |remote_qpn| remote_qpn.get(),
-        RECV_PSN: rq_psn = |recv_psn| recv_psn.get(),
-        MAX_PEER_READS: max_dest_rd_atomic = |max_peer_reads| max_peer_reads,
-        RNR_TIMER: min_rnr_timer = |rnr_timer| rnr_timer.get(),
-        SEND_PSN: sq_psn = |send_psn| send_psn.get(),
+        ACCESS_FLAGS: qp_access_flags = |access| access.flags(),
+        AV: ah_attr = |ah_attr| self::ah_attr(&ah_attr),
+        PATH_MTU: path_mtu = |path_mtu| path_mtu.code().into(),
+        DEST_QPN: dest_qp_num = |dest_qpn| dest_qpn.get(),
+        RQ_PSN: rq_psn = |rq_psn| rq_psn.get(),
+        MAX_DEST_RD_ATOMIC: max_dest_rd_atomic = |max_dest_rd_atomic| max_dest_rd_atomic,
+        MIN_RNR_TIMER: min_rnr_timer = |min_rnr_timer| min_rnr_timer.get(),
+        SQ_PSN: sq_psn = |sq_psn| sq_psn.get(),
         TIMEOUT: timeout = |ack_timeout| ack_timeout.get(),
-        RETRIES: retry_cnt = |retries| retries.get(),
-        RNR_RETRIES: rnr_retry = |rnr_retries| rnr_retries.get(),
-        MAX_READS: max_rd_atomic = |max_reads| max_reads,
+        RETRY_CNT: retry_cnt = |retry_cnt| retry_cnt.get(),
+        RNR_RETRY: rnr_retry = |rnr_retry| rnr_retry.get(),
+        MAX_QP_RD_ATOMIC: max_rd_atomic = |max_rd_atomic| max_rd_atomic,
     }
     attr
 }

@@ -3,13 +3,17 @@
 //! A command's request and response, whichever system call has brought it.
 
 use core::marker::PhantomData;
-use ib_core::verbs::user::Private;
+use ib_core::verbs::Udata;
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     uaccess::{UserSlice, UserSliceReader},
 };
 use rdma_uapi::user_verbs::{command, Extension};
 use zerocopy::Immutable;
+
+/// No provider says more than this beside a command, so any further bytes must be zero.
+const MAX_UDATA: usize = PAGE_SIZE;
 
 /// A structure that passes between a program and the kernel.
 pub(crate) trait Plain: Default + FromBytes + IntoBytes + Immutable {}
@@ -54,9 +58,9 @@ impl Input {
         self.from.skip(len)
     }
 
-    /// Fills the start of `to`, and returns that. Fails with `EOPNOTSUPP` unless what does not fit,
+    /// Fills the start of `to`. Fails with `EOPNOTSUPP` unless what does not fit,
     /// and a later kernel may know, is zero.
-    fn read_into(mut self, to: &mut [u8]) -> Result<&[u8]> {
+    fn read_into(mut self, to: &mut [u8]) -> Result {
         let len = self.len.min(to.len());
         if len > 0 {
             self.from.read_slice(&mut to[..len])?;
@@ -71,7 +75,7 @@ impl Input {
             }
             left -= part;
         }
-        Ok(&to[..len])
+        Ok(())
     }
 }
 
@@ -171,8 +175,8 @@ impl TryFrom<u32> for Command {
 pub(crate) struct Buffers {
     pub(crate) request: Input,
     pub(crate) response: Output,
-    pub(crate) private_request: Input,
-    pub(crate) private_response: Output,
+    pub(crate) udata_in: Input,
+    pub(crate) udata_out: Output,
 }
 
 /// A command as one of the system calls lays it out.
@@ -185,36 +189,45 @@ pub(crate) trait Frame {
 
 /// A command that is to be answered with an `A`.
 pub(crate) struct Call<A> {
-    /// What the provider has added.
-    pub(crate) private: Private,
+    /// What the provider has added, and what its driver replies.
+    pub(crate) udata: Udata,
     pub(crate) is_extended: bool,
     response: Output,
-    private_response: Output,
+    udata_out: Output,
     _answer: PhantomData<fn(A)>,
 }
 
 impl<A: Plain> Call<A> {
     /// Reads a command that has these `sizes`, or at least these if it is extended.
     pub(crate) fn read<R: Plain>(frame: &dyn Frame, sizes: Sizes) -> Result<(R, Self)> {
-        let (buffers, is_extended) = (frame.divide(sizes)?, frame.command().is_extended);
-        let known = match is_extended {
-            true => Sizes::of::<R, A>(),
-            false => sizes,
+        let buffers = frame.divide(sizes)?;
+        let is_extended = frame.command().is_extended;
+        let known = if is_extended {
+            Sizes::of::<R, A>()
+        } else {
+            sizes
         };
         let mut request = R::default();
-        (buffers.request).read_into(&mut request.as_mut_bytes()[..known.request])?;
-        let mut private = [0; Private::MAX_LEN];
+        buffers
+            .request
+            .read_into(&mut request.as_mut_bytes()[..known.request])?;
+        let len = buffers.udata_in.len().min(MAX_UDATA);
+        let mut udata = Udata {
+            input: KVec::from_elem(0, len, GFP_KERNEL)?,
+            ..Udata::default()
+        };
+        buffers.udata_in.read_into(&mut udata.input)?;
         let call = Self {
-            private: Private::new(buffers.private_request.read_into(&mut private)?)?,
+            udata,
             is_extended,
             response: buffers.response.split_at(known.response).0,
-            private_response: buffers.private_response,
+            udata_out: buffers.udata_out,
             _answer: PhantomData,
         };
         // So that a bad address shows before anything has been done, and what this kernel does not
         // know reads as zero.
         buffers.response.clear()?;
-        buffers.private_response.clear()?;
+        buffers.udata_out.clear()?;
         Ok((request, call))
     }
 
@@ -226,14 +239,10 @@ impl<A: Plain> Call<A> {
         }
     }
 
-    /// Gives the program as much of `answer` as it has room for.
-    pub(crate) fn answer(self, answer: A) -> Result {
-        self.response.write(answer.as_bytes())
-    }
-
-    /// The same, and then the provider as much of `private`.
-    pub(crate) fn answer_with(self, answer: A, private: &Private) -> Result {
+    /// Gives the program as much of `answer` as it has room for, and its provider the driver's
+    /// reply.
+    pub(crate) fn answer(&self, answer: A) -> Result {
         self.response.write(answer.as_bytes())?;
-        self.private_response.write(private.bytes())
+        self.udata_out.write(&self.udata.output)
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which function runs each command.
+//! Which function decodes each command.
 
 use crate::{
     call::{Call, Frame, Plain, Sizes},
@@ -11,12 +11,12 @@ use core::mem::offset_of;
 use kernel::prelude::*;
 use rdma_uapi::user_verbs::{command::*, *};
 
-pub(crate) mod cq;
+mod cq;
 pub(crate) mod device;
 mod memory;
 pub(crate) mod qp;
-pub(crate) mod srq;
-pub(crate) mod xrc;
+mod srq;
+mod xrc;
 
 type Handler<R, A> = fn(&Session, R, Call<A>) -> Result;
 
@@ -78,7 +78,7 @@ pub(crate) fn run(file: &Uverbs, frame: &dyn Frame) -> Result {
         (RESIZE_CQ, PLAIN) => it.whole(cq::resize),
         (MODIFY_CQ, LONG) => it.whole(cq::modify),
         (CREATE_SRQ, PLAIN) => it.whole(srq::create),
-        (CREATE_XSRQ, PLAIN) => it.whole(srq::create_of_any_kind),
+        (CREATE_XSRQ, PLAIN) => it.whole(srq::create_of_any_type),
         (MODIFY_SRQ, PLAIN) => it.whole(srq::modify),
         (QUERY_SRQ, PLAIN) => it.whole(srq::query),
         (CREATE_QP, PLAIN) => it.part(Sizes::of::<CreateQp, NewQp>(), qp::create),

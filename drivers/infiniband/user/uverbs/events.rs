@@ -245,15 +245,15 @@ pub(crate) struct ObjectSource {
 impl ObjectListener for ObjectSource {
     fn on_event(&self, event: ObjectEvent) {
         self.source.raise(match event {
-            ObjectEvent::Failed => self.failure,
+            ObjectEvent::Fatal => self.failure,
             ObjectEvent::InvalidRequest => event::QP_REQUEST_ERROR,
             ObjectEvent::AccessViolation => event::QP_ACCESS_ERROR,
-            ObjectEvent::Established => event::ESTABLISHED,
-            ObjectEvent::Drained => event::SQ_DRAINED,
-            ObjectEvent::LastReceive => event::LAST_WQE_REACHED,
-            ObjectEvent::Migrated => event::PATH_MIGRATED,
-            ObjectEvent::MigrationFailed => event::PATH_MIGRATION_ERROR,
-            ObjectEvent::BelowLimit => event::SRQ_LIMIT_REACHED,
+            ObjectEvent::CommEstablished => event::ESTABLISHED,
+            ObjectEvent::SqDrained => event::SQ_DRAINED,
+            ObjectEvent::LastWqeReached => event::LAST_WQE_REACHED,
+            ObjectEvent::PathMigrated => event::PATH_MIGRATED,
+            ObjectEvent::PathMigrationFailed => event::PATH_MIGRATION_ERROR,
+            ObjectEvent::SrqLimitReached => event::SRQ_LIMIT_REACHED,
         });
     }
 }

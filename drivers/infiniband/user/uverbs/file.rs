@@ -65,6 +65,6 @@ impl Operations for Uverbs {
     }
 
     fn mmap(&self, page: usize) -> Result<&Window> {
-        self.session()?.context.window(page)
+        self.session()?.context.mmap_entry(page)
     }
 }

@@ -20,6 +20,7 @@ mod ioctl;
 mod node;
 mod nodes;
 mod objects;
+mod ops;
 mod session;
 #[cfg(ironband_kunit)]
 mod tests;

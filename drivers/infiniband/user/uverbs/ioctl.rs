@@ -54,7 +54,7 @@ impl Frame for Invoked {
     }
 
     fn divide(&self, least: Sizes) -> Result<Buffers> {
-        let [request, response, private_request, private_response] = self.parts;
+        let [request, response, udata_in, udata_out] = self.parts;
         let (mut request, response) = (request.input()?, response.output()?);
         if !self.command.is_extended {
             // The address in the request does not count, since the attribute has one.
@@ -66,8 +66,8 @@ impl Frame for Invoked {
         Ok(Buffers {
             request,
             response,
-            private_request: private_request.input()?,
-            private_response: private_response.output()?,
+            udata_in: udata_in.input()?,
+            udata_out: udata_out.output()?,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 //! A device as its open files know it, which may be for longer than it is there.
 
-use crate::commands::xrc::Domains;
+use crate::ops::xrc::Domains;
 use ib_core::device::{Device, Event, EventListener};
 use kernel::{
     new_mutex,

@@ -2,13 +2,10 @@
 
 //! A file's objects, by handle. A program can name no others.
 
-use crate::commands::{cq::CqHandle, qp::QpHandle, srq::SrqHandle, xrc::DomainHandle};
+use crate::ops::{cq::CqObject, qp::QpObject, srq::SrqObject, xrc::XrcdObject};
 use ib_core::{
     device::Device,
-    verbs::{
-        user::{Mr, Pd},
-        Ah,
-    },
+    verbs::{Ah, Mr, Pd},
 };
 use kernel::{
     alloc::flags::GFP_KERNEL_ACCOUNT,
@@ -54,10 +51,10 @@ kinds! {
     Pd(Pd),
     Mr(Mr),
     Ah(Ah),
-    Cq(CqHandle),
-    Srq(SrqHandle),
-    Qp(QpHandle),
-    XrcDomain(DomainHandle),
+    Cq(CqObject),
+    Srq(SrqObject),
+    Qp(QpObject),
+    XrcDomain(XrcdObject),
 }
 
 struct Entry {
@@ -87,7 +84,7 @@ pub(crate) struct Objects {
 }
 
 /// The right to one more object.
-pub(crate) struct Vacancy<'a> {
+pub(crate) struct Slot<'a> {
     objects: &'a Objects,
     node: RBTreeNodeReservation<u32, Entry>,
     charge: Charge,
@@ -105,11 +102,11 @@ impl Objects {
     }
 
     /// Fails with `EAGAIN` at the limit of the caller's cgroup, and with `ENOMEM` at the file's.
-    pub(crate) fn vacancy(&self) -> Result<Vacancy<'_>> {
+    pub(crate) fn reserve(&self) -> Result<Slot<'_>> {
         if self.table.lock().len >= MAX_OBJECTS {
             return Err(ENOMEM);
         }
-        Ok(Vacancy {
+        Ok(Slot {
             objects: self,
             node: RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?,
             charge: self.device.charge(Resource::Object)?,
@@ -138,22 +135,21 @@ impl Objects {
     }
 }
 
-impl Vacancy<'_> {
+impl Slot<'_> {
     /// Returns the handle of `object`.
     pub(crate) fn fill<T: Kind>(self, object: Arc<T>) -> u32 {
         let table = &mut *self.objects.table.lock();
         while table.entries.get(&table.next).is_some() {
             table.next = table.next.wrapping_add(1);
         }
-        let (handle, entry) = (
-            table.next,
-            Entry {
-                object: T::wrap(object),
-                _charge: self.charge,
-            },
-        );
+        let handle = table.next;
+        let entry = Entry {
+            object: T::wrap(object),
+            _charge: self.charge,
+        };
         table.entries.insert(self.node.into_node(handle, entry));
-        (table.len, table.next) = (table.len + 1, handle.wrapping_add(1));
+        table.len += 1;
+        table.next = handle.wrapping_add(1);
         handle
     }
 }
@@ -166,9 +162,10 @@ impl Drop for Objects {
         let mut remove = |is_next: fn(&Object) -> bool| {
             let mut next = entries.cursor_front_mut();
             while let Some(cursor) = next {
-                next = match is_next(&cursor.current().1.object) {
-                    true => cursor.remove_current().0,
-                    false => cursor.move_next(),
+                next = if is_next(&cursor.current().1.object) {
+                    cursor.remove_current().0
+                } else {
+                    cursor.move_next()
                 };
             }
         };

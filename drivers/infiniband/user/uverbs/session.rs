@@ -9,7 +9,7 @@ use crate::{
 };
 use ib_core::{
     device::{Device, Event, PortEvent},
-    verbs::user::{Context, Private},
+    verbs::{Ucontext, Udata},
 };
 use ib_wire::PortNum;
 use kernel::{prelude::*, sync::Arc};
@@ -20,7 +20,7 @@ use rdma_uapi::user_verbs::event;
 pub(crate) struct Session {
     pub(crate) objects: Objects,
     _enrolment: Enrolment,
-    pub(crate) context: Context,
+    pub(crate) context: Ucontext,
     /// The events of the device, and of every object.
     pub(crate) events: Arc<Queue>,
     pub(crate) node: Arc<Node>,
@@ -28,11 +28,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Also returns what the provider is told.
-    pub(crate) fn new(node: &Arc<Node>) -> Result<(Self, Private)> {
+    pub(crate) fn new(node: &Arc<Node>, udata: &mut Udata) -> Result<Self> {
         let device = &node.device;
         let charge = device.charge(Resource::Handle)?;
-        let ((context, reply), events) = (Context::new(device)?, Queue::new()?);
+        let context = Ucontext::new(device, udata)?;
+        let events = Queue::new()?;
         let mut ports = KVec::new();
         for port in device.ports().map(|port| port.number()) {
             ports.push((port, events.source(port.get().into())?), GFP_KERNEL)?;
@@ -42,15 +42,14 @@ impl Session {
             device: events.source(0)?,
             ports,
         };
-        let this = Self {
+        Ok(Self {
             objects: Objects::new(device)?,
             _enrolment: node.enrol(Arc::new(watcher, GFP_KERNEL)?)?,
             context,
             events,
             node: node.clone(),
             _charge: charge,
-        };
-        Ok((this, reply))
+        })
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
@@ -60,7 +59,7 @@ impl Session {
 
 /// Passes on the events of the device and its ports.
 struct Watcher {
-    context: Context,
+    context: Ucontext,
     device: Source,
     ports: KVec<(PortNum, Source)>,
 }
@@ -86,7 +85,7 @@ impl Member for Watcher {
 
     fn disconnect(&self) {
         // Before its queues go, for which the card must get no more doorbells.
-        self.context.revoke_pages();
+        self.context.revoke_mmaps();
         self.device.raise(event::DEVICE_FATAL);
     }
 }

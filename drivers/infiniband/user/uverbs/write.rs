@@ -10,7 +10,7 @@ use rdma_uapi::user_verbs::{ExtendedHeader, Header};
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Parts {
     pub(crate) common: Sizes,
-    pub(crate) private: Sizes,
+    pub(crate) udata: Sizes,
 }
 
 impl Parts {
@@ -23,13 +23,13 @@ impl Parts {
             0 => 0,
             _ => usize::from(header.out_words) * 4,
         };
-        let private = Sizes {
+        let udata = Sizes {
             request: left
                 .checked_sub(common.address() + common.request)
                 .ok_or(ENOSPC)?,
             response: room.checked_sub(common.response).ok_or(ENOSPC)?,
         };
-        Ok(Self { common, private })
+        Ok(Self { common, udata })
     }
 
     /// Those of an extended command that has at `least` these sizes, with `left` bytes behind both
@@ -45,18 +45,18 @@ impl Parts {
             response: usize::from(response) * 8,
         };
         let common = sizes(header.in_words, header.out_words);
-        let private = sizes(more.provider_in_words, more.provider_out_words);
+        let udata = sizes(more.provider_in_words, more.provider_out_words);
         let wants_response = more.response != 0;
-        if common.request + private.request != left
+        if common.request + udata.request != left
             || more.reserved != 0
-            || wants_response != (common.response + private.response > 0)
+            || wants_response != (common.response + udata.response > 0)
         {
             return Err(EINVAL);
         }
         if common.request < least.request || (wants_response && common.response < least.response) {
             return Err(ENOSPC);
         }
-        Ok(Self { common, private })
+        Ok(Self { common, udata })
     }
 }
 
@@ -85,7 +85,7 @@ impl Frame for Written {
 
     fn divide(&self, least: Sizes) -> Result<Buffers> {
         let rest = &mut self.rest.clone_reader();
-        let (Parts { common, private }, address) = if self.command.is_extended {
+        let (Parts { common, udata }, address) = if self.command.is_extended {
             let more = read_whole(rest)?;
             let parts = Parts::extended(&self.header, &more, rest.len(), least)?;
             (parts, more.response)
@@ -94,13 +94,13 @@ impl Frame for Written {
             let address = (least.response > 0).then(|| read_whole(rest));
             (parts, address.transpose()?.unwrap_or(0))
         };
-        let (response, private_response) =
-            Output::new(address, common.response + private.response)?.split_at(common.response);
+        let (response, udata_out) =
+            Output::new(address, common.response + udata.response)?.split_at(common.response);
         Ok(Buffers {
             request: Input::split_off(rest, common.request)?,
-            private_request: Input::split_off(rest, private.request)?,
+            udata_in: Input::split_off(rest, udata.request)?,
             response,
-            private_response,
+            udata_out,
         })
     }
 }

@@ -10,7 +10,7 @@ use ib_cm::{
 };
 use ib_core::{
     sa::joined_group,
-    verbs::{QpChange, QpKind, QpState, RemoteAccess},
+    verbs::{QpAttr, QpState, QpType, RemoteAccess},
 };
 use ib_wire::{cm::IpHeader, Qkey, Qpn, Retries};
 use kernel::prelude::*;
@@ -69,24 +69,24 @@ impl Id {
     /// The attributes that take the ID's QP to `state`. Without a connection, those are only the
     /// port, the partition and the Q_Key or access flags.
     #[doc(alias = "rdma_init_qp_attr")]
-    pub fn init_qp_attr(&mut self, state: QpState) -> Result<QpChange> {
+    pub fn init_qp_attr(&mut self, state: QpState) -> Result<QpAttr> {
         let is_ud = self.is_ud();
         let timeout = self.ack_timeout;
         if let (false, Ok(cm_id)) = (is_ud, self.cm_id()) {
             let change = cm_id.init_qp_attr(state)?;
             let ack_timeout = change.ack_timeout.map(|agreed| timeout.unwrap_or(agreed));
-            return Ok(QpChange {
+            return Ok(QpAttr {
                 ack_timeout,
                 ..change
             });
         }
         let dev_addr = self.dev_addr.as_ref().ok_or(EINVAL)?;
-        Ok(QpChange {
+        Ok(QpAttr {
             port: Some(dev_addr.port),
             pkey_index: Some(dev_addr.port()?.find_pkey(dev_addr.pkey)?),
             qkey: is_ud.then(|| self.qkey()).transpose()?,
             access: (!is_ud).then_some(RemoteAccess::default()),
-            ..QpChange::to(state)
+            ..QpAttr::to(state)
         })
     }
 
@@ -120,10 +120,10 @@ impl Id {
         let notify = self.notify.clone();
         let service_id = dst_addr.service_id(self.ps);
         let transport = match self.qp_type {
-            Some(QpKind::Datagram) => None,
-            Some(QpKind::Reliable) => Some(TransportType::Rc),
-            Some(QpKind::Unreliable) => Some(TransportType::Uc),
-            Some(QpKind::XrcInitiator) => Some(TransportType::Xrc),
+            Some(QpType::Ud) => None,
+            Some(QpType::Rc) => Some(TransportType::Rc),
+            Some(QpType::Uc) => Some(TransportType::Uc),
+            Some(QpType::XrcIni) => Some(TransportType::Xrc),
             _ => return Err(EINVAL),
         };
         let cm_id = if let Some(transport) = transport {

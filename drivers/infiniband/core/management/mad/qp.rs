@@ -10,8 +10,8 @@ use super::{
 use crate::{
     driver::GRH_LEN,
     verbs::{
-        Ah, Completion, CompletionHandler, Cq, Doorbell, Mr, Notify, Pd, Qp, QpChange, QpConfig,
-        QpKind, QpOptions, QpState, QueueSize, Receives, Status, UdSend, WorkCompletion,
+        Ah, Completion, CompletionHandler, Doorbell, Notify, OwnedCq, OwnedQp, Pd, QpAttr, QpCap,
+        QpInitAttr, QpState, QpType, SendDest, SendWr, UdDest, WcStatus, WorkCompletion, WrOpcode,
     },
 };
 use ib_wire::{
@@ -38,7 +38,7 @@ type SendBuffer = Tagged<Buffer<ToDevice>, SendContext>;
 
 /// A datagram as it lies in its receive buffer.
 pub(super) struct RecvMad<'a> {
-    pub(super) work: &'a WorkCompletion,
+    pub(super) wc: &'a WorkCompletion,
     pub(super) grh: Option<&'a [u8; GRH_LEN]>,
     pub(super) mad: &'a Mad,
 }
@@ -55,48 +55,43 @@ enum Health {
 pub(super) struct MadQp {
     mad_port: Arc<MadPort>,
     qp_type: SpecialQp,
-    qp: Qp<SendBuffer, Buffer<FromDevice>>,
-    send_cq: Cq<SendBuffer>,
-    recv_cq: Cq<Buffer<FromDevice>>,
-    send_depth: u32,
+    qp: OwnedQp<SendBuffer, Buffer<FromDevice>>,
+    send_cq: OwnedCq<SendBuffer>,
+    recv_cq: OwnedCq<Buffer<FromDevice>>,
     sent: KVec<Completion<SendBuffer>>,
     received: KVec<Completion<Buffer<FromDevice>>>,
     /// The receive buffers that are not posted. It has room for all of them.
-    idle: KVec<Buffer<FromDevice>>,
+    idle: KVec<KBox<Buffer<FromDevice>>>,
     health: Health,
     last_restart: Option<Instant<Monotonic>>,
 }
 
 impl MadQp {
-    pub(super) fn new(mad_port: &Arc<MadPort>, qp_type: SpecialQp, mr: &Mr) -> Result<Self> {
+    pub(super) fn new(mad_port: &Arc<MadPort>, qp_type: SpecialQp, pd: &Pd) -> Result<Self> {
         let device = &mad_port.device;
-        let max_depth = device.attr().max_queue_depth;
-        let [send, recv] = [params::send_depth(), params::recv_depth()].map(|depth| QueueSize {
-            depth: depth.min(max_depth),
-            segments: 1,
-        });
+        let max_qp_wr = device.attr().max_qp_wr;
+        let cap = QpCap {
+            max_send_wr: params::send_depth().min(max_qp_wr),
+            max_recv_wr: params::recv_depth().min(max_qp_wr),
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
         let handler: Arc<dyn CompletionHandler> = Arc::new(mad_port.worker.clone(), GFP_KERNEL)?;
-        let send_cq = Cq::new(device, send.depth, 0, handler.clone())?;
-        let recv_cq = Cq::new(device, recv.depth, 0, handler)?;
+        let send_cq = OwnedCq::new(device, cap.max_send_wr, 0, handler.clone())?;
+        let recv_cq = OwnedCq::new(device, cap.max_recv_wr, 0, handler)?;
         send_cq.set_user(c"ib_core");
         recv_cq.set_user(c"ib_core");
-        let qp = Qp::new(QpConfig {
-            kind: match qp_type {
-                SpecialQp::Smi => QpKind::SubnetManagement(mad_port.port),
-                SpecialQp::Gsi => QpKind::GeneralServices(mad_port.port),
-            },
-            mr,
-            send_cq: &send_cq,
-            recv_cq: &recv_cq,
-            send,
-            recv: Receives::Own(recv),
-            options: QpOptions::default(),
-        })?;
+        let init = match qp_type {
+            SpecialQp::Smi => QpInitAttr::new(QpType::Smi(mad_port.port), cap),
+            SpecialQp::Gsi => QpInitAttr::new(QpType::Gsi(mad_port.port), cap),
+        };
+        let qp = OwnedQp::new(pd, &send_cq, &recv_cq, None, &init)?;
 
-        let mut idle = KVec::with_capacity(recv.depth as usize, GFP_KERNEL)?;
-        for _ in 0..recv.depth {
+        let mut idle = KVec::with_capacity(cap.max_recv_wr as usize, GFP_KERNEL)?;
+        for _ in 0..cap.max_recv_wr {
             let buffer = Buffer::new(device.parent(), GRH_LEN + MAD_LEN, GFP_KERNEL)?;
-            idle.push(buffer, GFP_KERNEL)?;
+            idle.push(KBox::new(buffer, GFP_KERNEL)?, GFP_KERNEL)?;
         }
         let mut this = Self {
             mad_port: mad_port.clone(),
@@ -104,7 +99,6 @@ impl MadQp {
             qp,
             send_cq,
             recv_cq,
-            send_depth: send.depth,
             sent: KVec::with_capacity(BATCH, GFP_KERNEL)?,
             received: KVec::with_capacity(BATCH, GFP_KERNEL)?,
             idle,
@@ -133,18 +127,17 @@ impl MadQp {
         if self.recv_cq.poll(&mut self.received, BATCH) == BATCH {
             self.mad_port.worker.schedule();
         }
-        for Completion { payload, work } in self.received.drain_all() {
+        for Completion { payload, wc } in self.received.drain_all() {
             // Any peer can cause that, and restarting QP0 takes the link down. A card that stops
             // the QP for it flushes the next receive.
-            let is_too_long = work.status == Status::LocalLength;
-            if work.status != Status::Success && !is_too_long {
+            let is_too_long = wc.status == WcStatus::LocalLength;
+            if wc.status != WcStatus::Success && !is_too_long {
                 self.health = Health::Broken;
-            } else if is_too_long || (work.len as usize) < GRH_LEN + MAD_LEN {
-                self.mad_port
-                    .count_drop(work.source_lid, DropReason::Malformed);
+            } else if is_too_long || (wc.byte_len as usize) < GRH_LEN + MAD_LEN {
+                self.mad_port.count_drop(wc.slid, DropReason::Malformed);
             } else if let (Some(grh), Some(mad)) = (payload.first_chunk(), payload.last_chunk()) {
-                let (work, grh) = (&work, work.has_grh.then_some(grh));
-                take(self.qp_type, RecvMad { work, grh, mad });
+                let grh = wc.has_grh.then_some(grh);
+                take(self.qp_type, RecvMad { wc: &wc, grh, mad });
             }
             let _ = self.idle.push_within_capacity(payload);
         }
@@ -163,11 +156,11 @@ impl MadQp {
         }
         let egress = self.egress();
         let sends = &mut self.mad_port.dispatcher.lock().sends;
-        for Completion { payload, work } in self.sent.drain_all() {
+        for Completion { payload, wc } in self.sent.drain_all() {
             let context = payload.tag;
-            match (work.status, self.health) {
-                (Status::Success, _) => sends.on_send_done(context.owner, Ok(())),
-                (Status::Flushed, Health::Draining) => {
+            match (wc.status, self.health) {
+                (WcStatus::Success, _) => sends.on_send_done(context.owner, Ok(())),
+                (WcStatus::Flushed, Health::Draining) => {
                     if let Err(error) =
                         sends
                             .backlog
@@ -179,7 +172,7 @@ impl MadQp {
                 (status, health) => {
                     sends.on_send_done(context.owner, Err(EIO));
                     self.health = match (status, health) {
-                        (Status::Flushed, _) | (_, Health::Broken) => Health::Broken,
+                        (WcStatus::Flushed, _) | (_, Health::Broken) => Health::Broken,
                         _ => Health::Draining,
                     };
                 }
@@ -189,8 +182,10 @@ impl MadQp {
 
     /// Puts the QP back to work if it needs that. Returns the time until it should try again.
     pub(super) fn recover(&mut self) -> Option<Delta> {
-        if self.health == Health::Draining && self.qp.send_room() >= self.send_depth {
-            self.health = match self.qp.modify(&QpChange::to(QpState::ReadyToSend)) {
+        if self.health == Health::Draining
+            && self.qp.send_room() >= self.qp.init_attr().cap.max_send_wr
+        {
+            self.health = match self.qp.modify(&QpAttr::to(QpState::Rts)) {
                 Ok(()) => Health::Working,
                 Err(_) => Health::Broken,
             };
@@ -228,7 +223,7 @@ impl MadQp {
     }
 
     /// Moves datagrams from the backlog to the send queue, while there is room.
-    pub(super) fn transmit(&mut self, pd: &Pd) {
+    pub(super) fn transmit(&mut self) {
         // A failed card refuses them, which tells their senders.
         if self.health != Health::Working && !self.mad_port.device.has_failed() {
             return;
@@ -240,7 +235,7 @@ impl MadQp {
                 break;
             };
             room -= 1;
-            if let Err(error) = self.post(pd, &mad, context) {
+            if let Err(error) = self.post(&mad, context) {
                 dispatcher
                     .lock()
                     .sends
@@ -252,19 +247,25 @@ impl MadQp {
         self.qp.ring_doorbell();
     }
 
-    fn post(&self, pd: &Pd, mad: &Mad, context: SendContext) -> Result {
-        let ah = Ah::new(pd, &context.to.address, GFP_KERNEL)?;
+    fn post(&self, mad: &Mad, context: SendContext) -> Result {
+        let ah = Ah::new(self.qp.pd(), &context.to.address, GFP_KERNEL)?;
         let mut buffer = Buffer::new(self.mad_port.device.parent(), MAD_LEN, GFP_KERNEL)?;
         buffer.copy_from_slice(mad);
-        let send = UdSend {
-            pkey_index: context.to.pkey_index,
-            ..UdSend::new(&ah, context.to.qpn, self.qp_type.qkey())
+        let wr = SendWr {
+            dest: SendDest::Ud(UdDest {
+                ah: &ah,
+                remote_qpn: context.to.qpn,
+                remote_qkey: self.qp_type.qkey(),
+                pkey_index: context.to.pkey_index,
+            }),
+            ..SendWr::new(WrOpcode::SEND)
         };
         let payload = Tagged {
             buffer,
             tag: context,
         };
-        self.qp.post_send(&send, payload, Doorbell::Later)?;
+        self.qp
+            .post_send(wr, KBox::new(payload, GFP_KERNEL)?, Doorbell::Later)?;
         Ok(())
     }
 

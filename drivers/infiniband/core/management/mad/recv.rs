@@ -40,7 +40,7 @@ impl RecvPath {
     pub(super) fn on_recv(&mut self, qp_type: SpecialQp, recv: RecvMad<'_>) {
         let mut mad = *recv.mad;
         let header = *Header::of(&mad);
-        let sender = recv.work.source_lid;
+        let sender = recv.wc.slid;
         if !header.is_well_formed() || SpecialQp::of(header.class) != qp_type {
             return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
@@ -110,22 +110,22 @@ impl RecvPath {
                 traffic_class: grh.traffic_class(),
             })
         };
-        let work = recv.work;
+        let wc = recv.wc;
         Ok(Destination {
             address: AhAttr {
                 port: port.number(),
                 link: LinkAddress::InfiniBand {
-                    dlid: work.source_lid,
-                    src_path_bits: work.dlid_path_bits,
+                    dlid: wc.slid,
+                    src_path_bits: wc.dlid_path_bits,
                 },
-                sl: work.sl,
+                sl: wc.sl,
                 static_rate: Rate::PORT,
                 grh: recv.grh.map(Grh::of).map(route_back).transpose()?,
             },
-            qpn: work.source_qpn,
+            qpn: wc.src_qp,
             pkey_index: match qp_type {
                 SpecialQp::Smi => 0,
-                SpecialQp::Gsi => work.pkey_index,
+                SpecialQp::Gsi => wc.pkey_index,
             },
         })
     }
@@ -162,13 +162,13 @@ impl RecvPath {
         let MadPort { device, port, .. } = &*self.mad_port;
         // A card checks the key only of what has a sender, and a program's SMP needs the key too.
         let looped_back = WorkCompletion {
-            source_lid: Lid(Smp::of(mad).dr_slid.get()),
+            slid: Lid(Smp::of(mad).dr_slid.get()),
             ..WorkCompletion::default()
         };
         let request = MadRequest {
             port: *port,
             mad,
-            received: Some(recv.map_or(&looped_back, |recv| recv.work)),
+            received: Some(recv.map_or(&looped_back, |recv| recv.wc)),
             grh: recv.and_then(|recv| recv.grh),
         };
         let outcome = device.ops()?.process_mad(&request, reply)?;

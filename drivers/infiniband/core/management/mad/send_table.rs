@@ -64,7 +64,7 @@ enum SendState {
     /// The agent has yet to be told.
     Finished,
     /// The send is under way, with a timer that ends at this time since the epoch.
-    Until(Delta),
+    InFlight(Delta),
     /// The agent has too many requests out, and one of them is this tenant's.
     Held { agent: u32, round: u64 },
 }

@@ -53,8 +53,8 @@ impl Subnet {
 
     fn deliver_on(&self, qp_type: SpecialQp, source_lid: Lid, bytes: &[u8]) -> Result {
         let from = WorkCompletion {
-            source_qpn: qp_type.qpn(),
-            source_lid,
+            src_qp: qp_type.qpn(),
+            slid: source_lid,
             ..WorkCompletion::default()
         };
         let is_taken = eventually(|| self.card.deliver(PORT, qp_type.qpn(), from, bytes));

@@ -3,15 +3,11 @@
 //! A port's worker, which alone touches the port's QPs.
 
 use super::{qp::MadQp, recv::RecvPath, send_backlog::Egress, MadPort, SpecialQp};
-use crate::{
-    device::Port,
-    verbs::{Mr, Pd},
-};
+use crate::{device::Port, verbs::Pd};
 use kernel::{prelude::*, sync::Arc};
 
 pub(super) struct PortWorker {
     qps: KVec<MadQp>,
-    pd: Pd,
     recv_path: RecvPath,
 }
 
@@ -19,13 +15,12 @@ impl PortWorker {
     pub(super) fn new(mad_port: &Arc<MadPort>, port: &Port) -> Result<Self> {
         let pd = Pd::new(&mad_port.device)?;
         pd.set_user(c"ib_core");
-        let mr = Mr::local(&pd)?;
         let mut qps = KVec::new();
         for qp_type in [SpecialQp::Smi, SpecialQp::Gsi] {
-            qps.push(MadQp::new(mad_port, qp_type, &mr)?, GFP_KERNEL)?;
+            qps.push(MadQp::new(mad_port, qp_type, &pd)?, GFP_KERNEL)?;
         }
         let recv_path = RecvPath::new(mad_port, port);
-        Ok(Self { qps, pd, recv_path })
+        Ok(Self { qps, recv_path })
     }
 
     /// Does a bounded share of each kind of work, and arranges to be called again.
@@ -40,7 +35,7 @@ impl PortWorker {
         let mut pause = mad_port.dispatcher.lock().expire();
         for qp in &mut self.qps {
             pause = [pause, qp.recover()].into_iter().flatten().min();
-            qp.transmit(&self.pd);
+            qp.transmit();
             qp.arm();
         }
         mad_port.report_finished();

@@ -11,7 +11,7 @@ use crate::{
     device::{Device, Port},
     mad::Tenant,
     netlink::local_service::{ResolveHandler, ResolveRequest},
-    verbs::{AhAttr, GlobalRoute, LinkAddress, QpChange, QpState},
+    verbs::{AhAttr, GlobalRoute, LinkAddress, QpAttr, QpState},
 };
 use ib_wire::{
     mad::{padded, Mad},
@@ -62,13 +62,13 @@ impl PathRecord {
     /// the peer's QP is left to the caller. Any context.
     ///
     /// Fails with `ENOENT` if the port lacks the path's GID or P_Key.
-    pub fn to_qp_change(&self, port: &Port) -> Result<QpChange> {
+    pub fn to_qp_attr(&self, port: &Port) -> Result<QpAttr> {
         let Self::InfiniBand(path) = self;
-        Ok(QpChange {
-            path: Some(self.to_ah_attr(port)?),
-            mtu: Some(path.mtu),
+        Ok(QpAttr {
+            ah_attr: Some(self.to_ah_attr(port)?),
+            path_mtu: Some(path.mtu),
             pkey_index: Some(port.find_pkey(path.pkey)?),
-            ..QpChange::to(QpState::ReadyToReceive)
+            ..QpAttr::to(QpState::Rtr)
         })
     }
 

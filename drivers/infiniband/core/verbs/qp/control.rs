@@ -1,177 +1,114 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's verbs that sleep, and its life from creation to destruction.
+//! Moving a QP between its states, and keeping its work queues and CQs in step.
 
-use super::{Groups, QpChange, QpConfig, QpKind, QpState, QpStatus};
+use super::{multicast::Groups, QpAttr, QpInitAttr, QpState, QpStatus, QpType};
 use crate::{
     device::{
         objects::Revoke,
         resource::{Details, Freshness, Resource},
-        Device, ObjectEvent, ObjectEvents, Subject, Unwatched,
+        ObjectEvent, ObjectEvents, Subject,
     },
-    driver::{DeviceOps, QpOps, QpSpec},
-    verbs::{
-        cq::{
-            addresses::Addresses,
-            outstanding::Outstanding,
-            queues::Feeder,
-            work_queues::{RecvQueue, SendQueue},
-        },
-        srq::Pool,
-        Cq, Posted,
-    },
+    driver::QpOps,
+    verbs::{parent::Held, require, wq::WorkQueues, Cq, Pd, Srq, Ucontext, XrcDomain},
 };
-use ib_wire::{Gid, Lid, Qpn};
+use ib_wire::Qpn;
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
-    rbtree::RBTreeNodeReservation,
+    rbtree::{RBTree, RBTreeNode},
     sync::{Arc, Mutex},
     time::Delta,
 };
-use kernel_ext::new_generic_lock;
 
 /// How often a wait for the card looks.
 const POLL_INTERVAL: Delta = Delta::from_micros(200);
-/// How long a reset waits for the card to give back what the QP has taken from its SRQ.
-const LAST_RECEIVE_TIMEOUT: Delta = Delta::from_secs(5);
+/// How long a reset waits for the card to give back the WQE that the QP has taken from its SRQ.
+const LAST_WQE_TIMEOUT: Delta = Delta::from_secs(5);
 
-/// The part of a QP that its device can revoke. Its two queues live in their CQs.
+/// What a QP was made from.
+pub(super) struct Parents {
+    pub(super) srq: Option<Held<Srq>>,
+    pub(super) send_cq: Held<Cq>,
+    pub(super) recv_cq: Held<Cq>,
+    pub(super) pd: Held<Pd>,
+    pub(super) xrcd: Option<XrcDomain>,
+}
+
+/// The part of a QP that its device can revoke.
 #[pin_data]
-pub(super) struct Shared<S: Posted, R: Posted> {
-    pub(super) number: Qpn,
-    kind: QpKind,
-    pd: u32,
-    srq: Option<u32>,
-    /// Keeps other moves out of a reset. Payloads are handed back under it, and their drops may
-    /// take the device's list of objects, so it comes before that and a revocation does without it.
+pub(super) struct Inner {
     #[pin]
-    moving: Mutex<()>,
+    pub(super) control: Mutex<Control>,
+    /// Keeps other transitions out of a reset. Requests are handed back under it, which may destroy
+    /// other objects, so it comes before the device's list and a revocation does without it.
     #[pin]
-    control: Mutex<Control<S, R>>,
+    pub(super) modifying: Mutex<()>,
+    /// A program has its own.
+    pub(super) queues: Option<Arc<WorkQueues>>,
     pub(super) events: ObjectEvents,
-    pub(super) send_cq: Cq<S>,
-    pub(super) recv_cq: Cq<R>,
-    /// That of its SRQ.
-    pool: Option<Arc<Pool<R>>>,
+    pub(super) number: Qpn,
+    pub(super) init: QpInitAttr,
+    pub(super) parents: Parents,
 }
 
-struct Control<S, R> {
+pub(super) struct Control {
     /// Gone once the QP has been revoked.
-    driver: Option<KBox<dyn QpOps>>,
-    /// The state, and the attributes so far.
-    settings: QpChange,
-    groups: Groups,
-    /// What was posted when the QP was revoked, kept for its owner to drop.
-    leftovers: Option<Leftovers<S, R>>,
+    pub(super) driver: Option<KBox<dyn QpOps>>,
+    /// The state, and the attributes since the last reset.
+    attr: QpAttr,
+    pub(super) groups: Groups,
 }
 
-/// Requests that the card is done with.
-struct Leftovers<S, R> {
-    sends: Outstanding<S>,
-    addresses: Addresses,
-    recvs: Option<Outstanding<R>>,
+impl Unpin for Control {}
+
+impl Control {
+    pub(super) fn new(driver: KBox<dyn QpOps>) -> Self {
+        Self {
+            driver: Some(driver),
+            attr: QpAttr::to(QpState::Reset),
+            groups: Groups::default(),
+        }
+    }
+
+    fn driver(&mut self) -> Result<&mut KBox<dyn QpOps>> {
+        self.driver.as_mut().ok_or(ENODEV)
+    }
 }
 
-impl<S, R> Drop for Leftovers<S, R> {
-    fn drop(&mut self) {
-        while self.sends.pop().is_some() {}
-        self.addresses.release(&self.sends);
-        while self.recvs.as_mut().and_then(Outstanding::pop).is_some() {}
-    }
-}
+type QpTable = RBTree<Qpn, Arc<WorkQueues>>;
 
-impl<S, R> Unpin for Control<S, R> {}
-
-impl<S: Posted, R: Posted> Shared<S, R> {
-    pub(super) fn new<'a>(
-        device: &'a dyn DeviceOps,
-        spec: &'a QpSpec,
-        config: &'a QpConfig<'a, S, R>,
-        pool: Option<&'a Arc<Pool<R>>>,
-    ) -> impl PinInit<Self, Error> + 'a {
-        pin_init::pin_init_scope(move || {
-            let (send_cq, recv_cq, events) = (config.send_cq, config.recv_cq, Unwatched::new()?);
-            let driver = Self::create(device, spec, send_cq, recv_cq, pool)?;
-            let number = driver.number();
-            Ok(try_pin_init!(Self {
-                number,
-                kind: spec.kind,
-                pd: spec.pd,
-                srq: spec.srq,
-                moving <- new_generic_lock!(Mutex, (), c"ib_core::qp_moving"),
-                control <- new_generic_lock!(
-                    Mutex,
-                    Control {
-                        driver: Some(driver),
-                        settings: QpChange::to(QpState::Reset),
-                        groups: Groups::default(),
-                        leftovers: None,
-                    },
-                    c"ib_core::qp"
-                ),
-                events: events.watch(send_cq.device().events(), Subject::Qp(*number)),
-                send_cq: send_cq.clone(),
-                recv_cq: recv_cq.clone(),
-                pool: pool.cloned(),
-            }))
-        })
+impl Inner {
+    /// Lets the CQs of a kernel QP find its queues.
+    pub(super) fn join_cqs(&self) -> Result {
+        let Some(queues) = &self.queues else {
+            return Ok(());
+        };
+        // A second QP under one number would be given the first one's completions.
+        let join = |table: &mut QpTable, node| match table.get(&self.number) {
+            Some(_) => Err(EEXIST),
+            None => {
+                table.insert(node);
+                Ok(())
+            }
+        };
+        let node = RBTreeNode::new(self.number, queues.clone(), GFP_KERNEL)?;
+        join(&mut self.parents.send_cq.consumer().senders, node)?;
+        let node = RBTreeNode::new(self.number, queues.clone(), GFP_KERNEL)?;
+        join(&mut self.parents.recv_cq.consumer().receivers, node)
     }
 
-    /// Asks the driver for a QP, and gives its queues to their CQs.
-    fn create(
-        device: &dyn DeviceOps,
-        spec: &QpSpec,
-        send_cq: &Cq<S>,
-        recv_cq: &Cq<R>,
-        pool: Option<&Arc<Pool<R>>>,
-    ) -> Result<KBox<dyn QpOps>> {
-        let sends = Outstanding::new(spec.send.depth)?;
-        let addresses = Addresses::new(match spec.kind.is_connected() {
-            true => 0,
-            false => spec.send.depth,
-        })?;
-        let recvs = Outstanding::new(spec.recv.depth)?;
-        let send_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let recv_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let pool_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-
-        let new = device.create_qp(spec)?;
-        let (number, slots) = (new.ops.number(), new.send_slots);
-        if !slots.is_power_of_two()
-            || !(spec.send.depth..=1 << 16).contains(&slots)
-            || new.recv.is_some() != (spec.recv.depth > 0)
-        {
-            return Err(EIO);
-        }
-        // A second queue under one number would be given the first one's completions.
-        let is_taken = send_cq.lock().sends.get(&number).is_some();
-        if is_taken || recv_cq.lock().receives_for(number) {
-            return Err(EEXIST);
-        }
-
-        let send = SendQueue::new(new.send, sends, addresses, slots);
-        (send_cq.lock().sends).insert(send_node.into_node(number, send));
-        if let Some(ring) = new.recv {
-            let recv = RecvQueue {
-                ring,
-                requests: recvs,
-                is_open: false,
-                is_abandoned: false,
-            };
-            (recv_cq.lock().recvs).insert(recv_node.into_node(number, recv));
-        } else if let Some(pool) = pool {
-            (recv_cq.lock().pools).insert(pool_node.into_node(Feeder::Qp(number), pool.clone()));
-        }
-        Ok(new.ops)
-    }
-
-    fn with_sends<V>(&self, verb: impl FnOnce(&mut SendQueue<S>) -> V) -> Option<V> {
-        self.send_cq.lock().sends.get_mut(&self.number).map(verb)
-    }
-
-    fn with_recvs<V>(&self, verb: impl FnOnce(&mut RecvQueue<R>) -> V) -> Option<V> {
-        self.recv_cq.lock().recvs.get_mut(&self.number).map(verb)
+    fn leave_cqs(&self, queues: &Arc<WorkQueues>) {
+        let leave = |table: &mut QpTable| {
+            if table
+                .get(&self.number)
+                .is_some_and(|listed| Arc::ptr_eq(listed, queues))
+            {
+                table.remove(&self.number);
+            }
+        };
+        leave(&mut self.parents.send_cq.consumer().senders);
+        leave(&mut self.parents.recv_cq.consumer().receivers);
     }
 
     pub(super) fn state(&self) -> QpState {
@@ -179,232 +116,212 @@ impl<S: Posted, R: Posted> Shared<S, R> {
     }
 
     /// The card changes the state by itself when a send fails.
-    fn state_of(&self, control: &Control<S, R>) -> QpState {
-        let has_failed = || self.with_sends(|queue| queue.has_failed) == Some(true);
-        match control.settings.state {
-            QpState::ReadyToSend | QpState::SendQueueDrained if has_failed() => {
-                match self.kind.is_reliable() {
-                    true => QpState::Error,
-                    false => QpState::SendQueueError,
-                }
-            }
+    fn state_of(&self, control: &Control) -> QpState {
+        let has_failed = || {
+            self.queues
+                .as_ref()
+                .is_some_and(|it| it.sq.lock().has_failed)
+        };
+        match control.attr.state {
+            QpState::Rts | QpState::Sqd if has_failed() => self.init.qp_type.state_after_failure(),
             state => state,
         }
     }
 
-    pub(super) fn query(&self) -> Result<QpStatus> {
-        let control = &mut *self.control.lock();
-        let known = control.settings.state;
-        let mut status = QpStatus::query(
-            &**control.driver.as_ref().ok_or(ENODEV)?,
-            &mut control.settings,
-        )?;
-        if control.settings.state != known {
-            self.with_sends(SendQueue::expect_failure);
+    fn set_has_failed(&self, has_failed: bool) {
+        if let Some(queues) = &self.queues {
+            queues.sq.lock().has_failed = has_failed;
         }
-        status.settings.state = self.state_of(control);
+    }
+
+    fn admit(&self, state: QpState) {
+        self.queues.iter().for_each(|queues| queues.admit(state));
+    }
+
+    pub(super) fn query(&self) -> Result<QpStatus> {
+        self.query_locked(&mut self.control.lock())
+    }
+
+    fn query_locked(&self, control: &mut Control) -> Result<QpStatus> {
+        let known = control.attr.state;
+        let driver = control.driver.as_ref().ok_or(ENODEV)?;
+        let progress = (known != QpState::Reset).then(|| driver.query());
+        let mut status = control.attr.catch_up(progress.transpose()?);
+        if let Some(queues) = self.queues.as_ref().filter(|_| control.attr.state != known) {
+            queues.sq.lock().expect_failure();
+        }
+        status.attr.state = self.state_of(control);
         Ok(status)
     }
 
-    /// Lets the queues take the requests that `state` allows.
-    fn admit(&self, state: QpState) {
-        self.with_sends(|queue| queue.is_open = state.takes_sends() && !queue.is_abandoned);
-        self.with_recvs(|queue| queue.is_open = state.takes_receives() && !queue.is_abandoned);
-    }
-
-    pub(super) fn modify(&self, device: &Device, change: &QpChange) -> Result {
-        if *change == QpChange::to(QpState::Reset) {
-            return self.reset(drop, drop);
-        }
-        let _moving = self.moving.lock();
+    /// Makes any transition but a reset.
+    pub(super) fn modify(&self, attr: &QpAttr) -> Result {
+        let _modifying = self.modifying.lock();
         let control = &mut *self.control.lock();
-        let driver = control.driver.as_ref().ok_or(ENODEV)?;
-        if control.settings.may_migrate() {
-            QpStatus::query(&**driver, &mut control.settings)?;
+        control.driver()?;
+        if control.attr.may_migrate() {
+            self.query_locked(control)?;
         }
-        change.check(self.kind, self.state_of(control))?;
-        change.check_values(device, self.kind.special_port().or(control.settings.port))?;
-        self.modify_locked(control, change)
+        let device = self.parents.pd.device();
+        let qp_type = self.init.qp_type;
+        let is_legal = attr.is_legal(qp_type, self.state_of(control));
+        require(
+            device,
+            is_legal,
+            EINVAL,
+            "no such transition with these attributes",
+        )?;
+        attr.check_values(device, qp_type.special_port().or(control.attr.port))?;
+        self.modify_locked(control, attr)
     }
 
-    fn modify_locked(&self, control: &mut Control<S, R>, change: &QpChange) -> Result {
+    fn modify_locked(&self, control: &mut Control, attr: &QpAttr) -> Result {
         let from = self.state_of(control);
-        let driver = control.driver.as_mut().ok_or(ENODEV)?;
-        let recovers = from == QpState::SendQueueError;
-        if recovers {
+        let driver = control.driver()?;
+        if from == QpState::Sqe {
             // Beforehand, since the next send may fail before the driver returns.
-            self.with_sends(|queue| queue.has_failed = false);
+            self.set_has_failed(false);
+            driver
+                .modify(from, attr)
+                .inspect_err(|_| self.set_has_failed(true))?;
+        } else {
+            driver.modify(from, attr)?;
         }
-        driver.modify(from, change).inspect_err(|_| {
-            self.with_sends(|queue| queue.has_failed |= recovers);
-        })?;
-        control.settings.apply(change);
-        self.admit(change.state);
+        control.attr.apply(attr);
+        self.admit(attr.state);
         Ok(())
     }
 
     /// Moves a QP that is in use to the error state, and returns whether it was in use.
-    fn fail(&self, control: &mut Control<S, R>) -> Result<bool> {
-        control.driver.as_ref().ok_or(ENODEV)?;
-        match control.settings.state {
-            QpState::Reset => Ok(false),
-            QpState::Error => Ok(true),
-            _ => (self.modify_locked(control, &QpChange::to(QpState::Error))).map(|()| true),
+    fn fail(&self, control: &mut Control) -> Result<bool> {
+        control.driver()?;
+        match control.attr.state {
+            QpState::Reset => return Ok(false),
+            QpState::Error => {}
+            _ => self.modify_locked(control, &QpAttr::to(QpState::Error))?,
         }
+        Ok(true)
     }
 
-    pub(super) fn drain(&self, timeout: Delta, mut poll: impl FnMut()) -> Result {
+    pub(super) fn drain(
+        &self,
+        queues: &WorkQueues,
+        timeout: Delta,
+        mut poll: impl FnMut(),
+    ) -> Result {
         if !self.fail(&mut self.control.lock())? {
             return Ok(());
         }
+        let recv_cq = &self.parents.recv_cq;
         let is_drained = || {
-            // The event follows the last completion, so look for it first.
+            // The event follows the last CQE, so look for it first.
             let has_let_go = self.has_let_go();
             poll();
-            let sends = self.with_sends(|queue| queue.awaits_completion());
-            let recvs = self.with_recvs(|queue| queue.requests.len() > 0);
-            let shared = self.pool.is_some()
-                && self
-                    .recv_cq
-                    .with_all_entries(|cq| cq.has_entry_of(self.number));
-            Ok(has_let_go && !sends.ok_or(ENODEV)? && recvs != Some(true) && !shared)
+            self.control.lock().driver()?;
+            let awaits_sends = queues.sq.lock().awaits_completion();
+            let awaits_recvs = match queues.srq {
+                Some(_) => recv_cq.with_all_cqes(|cq| cq.has_cqe_of(self.number)),
+                None => queues.rq.lock().wr_ids.len() > 0,
+            };
+            Ok(has_let_go && !awaits_sends && !awaits_recvs)
         };
         read_poll_timeout(is_drained, |&done| done, POLL_INTERVAL, timeout).map(drop)
     }
 
-    /// Whether the card can hold no more receives that it has taken from an SRQ for this QP.
+    /// Whether the card can hold no more WQEs that it has taken from a kernel SRQ for this QP.
     fn has_let_go(&self) -> bool {
-        let shares = self.pool.is_some() || self.kind == QpKind::XrcTarget;
-        !shares || self.events.has(ObjectEvent::LastReceive)
+        let shares = self
+            .queues
+            .as_ref()
+            .is_some_and(|queues| queues.srq.is_some())
+            || self.init.qp_type == QpType::XrcTgt;
+        !shares || self.events.has(ObjectEvent::LastWqeReached)
     }
 
-    /// Hands back what it has taken from its SRQ, and what nobody will poll.
-    pub(super) fn hand_back_shared(&self, unfilled: impl FnMut(R)) {
-        core::iter::from_fn(|| self.pool.as_ref()?.take_orphan(self.number)).for_each(unfilled);
-    }
-
-    pub(super) fn reset(&self, mut unsent: impl FnMut(S), mut unfilled: impl FnMut(R)) -> Result {
-        let _moving = self.moving.lock();
-        self.stop(&mut self.control.lock())?;
-        while let Some(payload) = self.with_sends(SendQueue::take_back).flatten() {
-            unsent(payload);
-        }
-        while let Some(payload) = self.with_recvs(|queue| queue.requests.pop()).flatten() {
-            unfilled(payload);
-        }
-        self.hand_back_shared(unfilled);
-        self.events.clear();
-        self.with_sends(SendQueue::rewind);
-        self.with_recvs(RecvQueue::rewind);
-        Ok(())
-    }
-
-    /// Makes the card let go of every request, and forgets their completions.
-    fn stop(&self, control: &mut Control<S, R>) -> Result {
-        // A receive that the card has taken from an SRQ comes back only in the error state. If that
-        // fails too, the receive stays in the SRQ until the end of both.
+    /// Makes the card let go of every request, and removes their CQEs.
+    pub(super) fn stop(&self, control: &mut Control) -> Result {
+        // A WQE that the card has taken from an SRQ comes back only in the error state. If that
+        // fails too, the WQE stays in the SRQ until the end of both.
         if !self.has_let_go() && self.fail(control) == Ok(true) {
             let has_let_go = || Ok(self.has_let_go());
-            let _ = read_poll_timeout(
-                has_let_go,
-                |&done| done,
-                POLL_INTERVAL,
-                LAST_RECEIVE_TIMEOUT,
-            );
+            let _ = read_poll_timeout(has_let_go, |&done| done, POLL_INTERVAL, LAST_WQE_TIMEOUT);
         }
-        let from = self.state_of(control);
-        control.driver.as_ref().ok_or(ENODEV)?;
-        if from == QpState::Reset {
+        control.driver()?;
+        if control.attr.state == QpState::Reset {
             return Ok(());
         }
-        self.reset_in_card(control, from)?;
-        control.settings = QpChange::to(QpState::Reset);
-        self.send_cq.with_all_entries(|cq| cq.purge_qp(self.number));
-        self.recv_cq.with_all_entries(|cq| cq.purge_qp(self.number));
+        self.reset_in_card(control)?;
+        control.attr = QpAttr::to(QpState::Reset);
+        if self.queues.is_some() {
+            for cq in [&self.parents.send_cq, &self.parents.recv_cq] {
+                cq.with_all_cqes(|cq| cq.clean_qp(self.number));
+            }
+        }
         Ok(())
     }
 
-    fn reset_in_card(&self, control: &mut Control<S, R>, from: QpState) -> Result {
-        let driver = control.driver.as_mut().ok_or(ENODEV)?;
+    fn reset_in_card(&self, control: &mut Control) -> Result {
+        let from = self.state_of(control);
+        let driver = control.driver()?;
         self.admit(QpState::Reset);
-        driver
-            .modify(from, &QpChange::to(QpState::Reset))
-            .inspect_err(|_| self.admit(from))
-    }
-
-    pub(super) fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
-        let Control { driver, groups, .. } = &mut *self.control.lock();
-        groups.attach(&mut **driver.as_mut().ok_or(ENODEV)?, self.kind, group, lid)
-    }
-
-    pub(super) fn detach_multicast(&self, group: Gid) -> Result {
-        let Control { driver, groups, .. } = &mut *self.control.lock();
-        groups.detach(&mut **driver.as_mut().ok_or(ENODEV)?, group)
+        let outcome = driver.modify(from, &QpAttr::to(QpState::Reset));
+        outcome.inspect_err(|_| self.admit(from))
     }
 }
 
-impl<S: Posted, R: Posted> Revoke for Shared<S, R> {
+impl Revoke for Inner {
     fn revoke(&self) {
         let control = &mut *self.control.lock();
         let Some(driver) = &mut control.driver else {
             return;
         };
         control.groups.detach_all(&mut **driver);
-        let stopped = self.stop(control);
-
-        let send = self.send_cq.lock().sends.remove(&self.number);
-        let recv = self.recv_cq.lock().recvs.remove(&self.number);
-        self.recv_cq.lock().pools.remove(&Feeder::Qp(self.number));
-        self.events.close();
-        control.driver = None;
-        if let (Ok(()), Some(send)) = (stopped, send) {
-            control.leftovers = Some(Leftovers {
-                sends: send.requests,
-                addresses: send.addresses,
-                recvs: recv.map(|recv| recv.requests),
-            });
-        } else {
-            self.pool.iter().for_each(|pool| pool.condemn());
+        let has_stopped = self.stop(control).is_ok();
+        if !has_stopped {
             pr_err!(
                 "QP {:#x} did not reset: leaking its buffers\n",
                 self.number.get()
             );
         }
+        let rings = self.queues.as_ref().map(|queues| {
+            self.leave_cqs(queues);
+            queues.close(has_stopped)
+        });
+        self.events.close();
+        control.driver = None;
+        drop(rings);
     }
 
-    /// To its owner the QP is in the error state afterwards, and to the driver it has been reset.
+    /// To its owner a kernel QP is in the error state afterwards, and to the driver it has been
+    /// reset.
     fn abandon(&self) {
+        let Some(queues) = &self.queues else { return };
         let control = &mut *self.control.lock();
-        let from = self.state_of(control);
-        if from == QpState::Reset || self.reset_in_card(control, from).is_err() {
+        if control.attr.state == QpState::Reset || self.reset_in_card(control).is_err() {
             return;
         }
-        control.settings.state = QpState::Error;
-        self.with_sends(|queue| queue.is_abandoned = true);
-        self.with_recvs(|queue| queue.is_abandoned = true);
+        control.attr.state = QpState::Error;
+        queues.abandon();
         if !self.has_let_go() {
-            let events = self.send_cq.device().events();
-            events.report_object(Subject::Qp(self.number), ObjectEvent::LastReceive);
+            let events = self.parents.pd.device().events();
+            events.report_object(Subject::Qp(self.number), ObjectEvent::LastWqeReached);
         }
-        self.send_cq.announce_abandoned();
-        self.recv_cq.announce_abandoned();
+        self.parents.send_cq.announce_abandoned();
+        self.parents.recv_cq.announce_abandoned();
     }
 
     fn describe(&self, freshness: Freshness) -> Option<Resource> {
-        let queried = (freshness == Freshness::Queried)
-            .then(|| self.query().ok())
-            .flatten();
-        let settings =
-            queried.map_or_else(|| self.control.lock().settings, |status| status.settings);
-        let (pd, srq, kind) = (self.pd, self.srq, self.kind);
+        let control = &mut *self.control.lock();
+        control.driver().ok()?;
+        let queried = (freshness == Freshness::Queried).then(|| self.query_locked(control).ok());
         Some(Resource {
             number: self.number.get(),
-            owner: None,
+            owner: self.parents.pd.context().map(Ucontext::owner),
             details: Details::Qp {
-                pd,
-                srq,
-                kind,
-                settings,
+                pd: self.parents.pd.number(),
+                srq: self.parents.srq.as_ref().map(|srq| srq.number()),
+                qp_type: self.init.qp_type,
+                attr: queried.flatten().map_or(control.attr, |status| status.attr),
             },
         })
     }

@@ -152,32 +152,32 @@ mod suite {
     }
 
     #[test]
-    fn destroying_lowers_the_domains_count() -> Result {
+    fn a_domain_is_in_use_until_its_last_handle_has_gone() -> Result {
         let card = TestDevice::new(Options::default())?;
         let pd = Pd::new(card.device())?;
         let first = Ah::new(&pd, &own_address(), GFP_KERNEL)?;
         let second = Ah::new(&pd, &own_address(), GFP_KERNEL)?;
-        assert_eq!(pd.children(), 2);
         drop(first);
-        assert_eq!(pd.children(), 1);
+        assert!(pd.is_in_use());
         drop(second);
-        assert_eq!(pd.children(), 0);
+        assert!(!pd.is_in_use());
         Ok(())
     }
 
     #[test]
     fn a_failed_create_leaves_nothing_to_destroy() -> Result {
         let bench = Bench::new()?;
-        let (objects, children) = (bench.card.census(), bench.pd.children());
+        let pd = Pd::new(bench.card.device())?;
+        let objects = bench.card.census();
         bench.card.set_faults(Faults {
             refuse_ah: true,
             ..Faults::default()
         });
-        let failed = bench.ah();
+        let failed = Ah::new(&pd, &own_address(), GFP_KERNEL);
         assert_eq!(failed.as_ref().err(), Some(&ENOMEM));
-        assert_eq!(bench.pd.children(), children);
+        assert!(!pd.is_in_use());
         drop(failed);
-        assert_eq!(bench.pd.children(), children);
+        assert!(!pd.is_in_use());
         assert_eq!(bench.card.census(), objects);
         Ok(())
     }
@@ -195,9 +195,9 @@ mod suite {
 
         // The card reads the handle only now, and would fail a send whose handle is gone.
         bench.card.set_faults(Faults::default());
-        assert!(bench.yields(1, &[(1, Status::Success)])?);
+        assert!(bench.yields(1, &[(1, WcStatus::Success)])?);
         assert_eq!(bench.card.census().ahs, alive);
-        assert!(bench.yields(1, &[(2, Status::Success)])?);
+        assert!(bench.yields(1, &[(2, WcStatus::Success)])?);
         assert_eq!(bench.card.census().ahs, alive - 1);
         Ok(())
     }
@@ -213,7 +213,7 @@ mod suite {
                 .try_for_each(|id| bench.send(&handles[usize::from(id % 2)], id).map(drop))?;
             drop(third);
             assert_eq!(bench.card.census().ahs, others + 3);
-            assert!(bench.yields(1, &[(0, Status::Success)])?);
+            assert!(bench.yields(1, &[(0, WcStatus::Success)])?);
             assert_eq!(bench.card.census().ahs, others + 2);
             assert_eq!(bench.poll(16)?.len(), DEPTH as usize - 1);
         }

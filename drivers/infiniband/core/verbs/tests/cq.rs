@@ -5,7 +5,7 @@
 use super::*;
 use crate::{device::CqModeration, testing::MAX_DEPTH};
 use ib_wire::Qpn;
-use Status::Success;
+use WcStatus::Success;
 
 const fn moderation(count: u32, period_us: u32) -> CqModeration {
     CqModeration { count, period_us }
@@ -81,7 +81,7 @@ mod suite {
     #[test]
     fn size_is_checked() -> Result {
         let bench = Bench::new()?;
-        let create = |n| Cq::<Payload>::new(bench.card.device(), n, 9, bench.events.clone());
+        let create = |n| Cq::new(bench.card.device(), n, 9, bench.events.clone());
         assert_eq!(create(0).err(), Some(EINVAL));
         assert_eq!(create(MAX_DEPTH + 1).err(), Some(EINVAL));
         assert!(create(MAX_DEPTH).is_ok());
@@ -108,7 +108,7 @@ mod suite {
         let bench = Bench::new()?;
         let ah = bench.ah()?;
         let mut quiet = bench.request(&ah);
-        quiet.signalled = false;
+        quiet.flags = SendFlags::empty();
         for id in 1..=3 {
             bench.post(&quiet, id, Doorbell::Now)?;
         }
@@ -124,7 +124,7 @@ mod suite {
     }
 
     #[test]
-    fn slots_wrap_around() -> Result {
+    fn wqe_indices_wrap_around() -> Result {
         let bench = Bench::new()?;
         let ah = bench.ah()?;
         for id in (0..100).step_by(2) {
@@ -142,18 +142,19 @@ mod suite {
         bench.card.set_faults(STALLED);
         bench.send(&bench.ah()?, 1)?;
 
-        for (qpn_in_entry, queue) in [
-            (Qpn::MULTICAST, WorkQueue::Send { slot: 0 }),
-            (qpn, WorkQueue::Send { slot: 1 }),
-            (qpn, WorkQueue::Send { slot: DEPTH as u16 }),
-            (qpn, WorkQueue::Recv),
+        for (qpn_in_entry, opcode, wr_id) in [
+            (Qpn::MULTICAST, WcOpcode::Send, 0),
+            (qpn, WcOpcode::Send, 1),
+            (qpn, WcOpcode::Send, DEPTH.into()),
+            (qpn, WcOpcode::Recv, 0),
         ] {
-            let work = WorkCompletion {
+            let wc = WorkCompletion {
                 qpn: qpn_in_entry,
-                queue,
+                opcode,
+                wr_id,
                 ..WorkCompletion::default()
             };
-            bench.card.forge_completion(qpn, work);
+            bench.card.forge_completion(qpn, wc);
             assert!(bench.yields(8, &[])?);
         }
         bench.card.set_faults(Faults::default());
@@ -173,7 +174,7 @@ mod suite {
             },
         };
         let handler: Arc<Owner> = Arc::new(owner, GFP_KERNEL)?;
-        let cq = Cq::<Payload>::new(card.device(), DEPTH, 0, handler)?;
+        let cq = Cq::new(card.device(), DEPTH, 0, handler)?;
 
         card.unregister();
         assert_eq!(card.census(), Census::default());
@@ -187,10 +188,10 @@ mod suite {
     fn destroying_a_qp_removes_its_completions_alone() -> Result {
         let bench = Bench::new()?;
         let ah = bench.ah()?;
-        let other = Qp::new(config(&bench.mr, &bench.cq))?;
+        let other = OwnedQp::new(&bench.pd, &bench.cq, &bench.cq, None, &UD)?;
         other.make_ready(PortNum::FIRST, 0, QKEY)?;
         bench.send(&ah, 1)?;
-        other.post_send(&bench.request(&ah), bench.payload(2, 8)?, Doorbell::Now)?;
+        other.post_send(bench.request(&ah), bench.payload(2, 8)?, Doorbell::Now)?;
         bench.send(&ah, 3)?;
 
         drop(other);

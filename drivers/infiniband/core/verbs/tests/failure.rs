@@ -6,7 +6,7 @@ use super::*;
 use crate::device::Event;
 use kernel::time::Delta;
 use kernel_ext::kunit::eventually;
-use Status::{Flushed, Success};
+use WcStatus::{Flushed, Success};
 
 /// With send 0 done but not polled, sends 1 and 2 stalled, and receives 10 and 11 posted.
 fn busy() -> Result<Bench> {
@@ -14,8 +14,8 @@ fn busy() -> Result<Bench> {
     let ah = bench.ah()?;
     bench.send(&ah, 0)?;
     bench.card.set_faults(STALLED);
-    let unsignalled = UdSend {
-        signalled: false,
+    let unsignalled = SendWr {
+        flags: SendFlags::empty(),
         ..bench.request(&ah)
     };
     bench.post(&unsignalled, 1, Doorbell::Now)?;
@@ -59,7 +59,7 @@ mod suite {
     fn nothing_more_can_be_posted() -> Result {
         let bench = busy()?;
         assert!(fail(&bench));
-        bench.qp.modify(&QpChange::to(QpState::Error))?;
+        bench.qp.modify(&QpAttr::to(QpState::Error))?;
         assert_eq!(bench.send(&bench.ah()?, 3), Err(EINVAL));
         assert_eq!(bench.qp.post_recv(&mut bench.receives(0..1)?), Err(EINVAL));
         Ok(())
@@ -69,7 +69,9 @@ mod suite {
     fn a_drain_ends() -> Result {
         let bench = busy()?;
         assert!(fail(&bench));
-        (bench.qp).drain(Delta::from_secs(60), || drop(bench.poll(8)))?;
+        bench
+            .qp
+            .drain(Delta::from_secs(60), || drop(bench.poll(8)))?;
         assert_eq!(bench.drops.get(), 5);
         Ok(())
     }

@@ -5,12 +5,8 @@
 use super::*;
 use crate::{driver::GRH_LEN, testing::MAX_DEPTH};
 use ib_wire::{Gid, Psn, Qpn};
-use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueError};
-use Status::{Flushed, LocalLength, Success};
-
-fn own<'a, R: Posted>(depth: u32, segments: u32) -> Receives<'a, R> {
-    Receives::Own(QueueSize { depth, segments })
-}
+use QpState::{Init, Reset, Rtr, Rts, Sqe};
+use WcStatus::{Flushed, LocalLength, Success};
 
 #[kunit_tests(ironband_qp)]
 mod suite {
@@ -23,14 +19,11 @@ mod suite {
         bench.send(&bench.ah()?, 0x5a)?;
 
         let batch = bench.poll(8)?;
-        let received = batch.iter().find(|c| c.work.queue == WorkQueue::Recv);
-        let Completion { payload, work } = received.ok_or(EIO)?;
+        let received = batch.iter().find(|c| c.wc.opcode == WcOpcode::Recv);
+        let Completion { payload, wc } = received.ok_or(EIO)?;
         assert_eq!((batch.len(), payload.tag.id), (2, 10));
-        assert_eq!(work.len as usize, GRH_LEN + 8);
-        assert_eq!(
-            (work.source_qpn, work.source_lid),
-            (bench.qp.number(), Lid(1))
-        );
+        assert_eq!(wc.byte_len as usize, GRH_LEN + 8);
+        assert_eq!((wc.src_qp, wc.slid), (bench.qp.number(), Lid(1)));
         assert_eq!(payload.buffer[GRH_LEN..][..9], *b"ZZZZZZZZ\n");
         Ok(())
     }
@@ -41,14 +34,16 @@ mod suite {
         let ah = bench.ah()?;
         for immediate in [Some([1, 2, 3, 4]), Some([0; 4]), None] {
             bench.qp.post_recv(&mut bench.receives(0..1)?)?;
-            let send = UdSend {
-                immediate,
+            let send = SendWr {
+                opcode: WrOpcode::Send {
+                    imm_data: immediate,
+                },
                 ..bench.request(&ah)
             };
             bench.post(&send, 1, Doorbell::Now)?;
             let batch = bench.poll(8)?;
-            let received = batch.iter().find(|c| c.work.queue == WorkQueue::Recv);
-            assert_eq!(received.ok_or(EIO)?.work.immediate, immediate);
+            let received = batch.iter().find(|c| c.wc.opcode == WcOpcode::Recv);
+            assert_eq!(received.ok_or(EIO)?.wc.imm_data, immediate);
         }
         Ok(())
     }
@@ -56,55 +51,92 @@ mod suite {
     #[test]
     fn limits_and_options_are_checked() -> Result {
         let bench = Bench::new()?;
-        let create = |change: fn(&mut QpConfig<'_, Payload, Payload>)| {
-            let mut config = config(&bench.mr, &bench.cq);
-            change(&mut config);
-            Qp::new(config).err()
+        let create = |change: fn(&mut QpInitAttr)| {
+            let mut init = UD;
+            change(&mut init);
+            Qp::new(&bench.pd, &bench.cq, &bench.cq, None, &init, None).err()
         };
-        assert_eq!(create(|c| c.send.depth = 0), Some(EINVAL));
-        assert_eq!(create(|c| c.recv = own(MAX_DEPTH + 1, 1)), Some(EINVAL));
-        assert_eq!(create(|c| c.recv = own(1, 3)), Some(EINVAL));
-        assert_eq!(create(|c| c.recv = Receives::None), Some(EINVAL));
-        assert_eq!(create(|c| c.options.inline_len = 17), Some(EINVAL));
-        assert_eq!(create(|c| c.kind = QpKind::Reliable), Some(EINVAL));
+        assert_eq!(create(|_| {}), None);
+        assert_eq!(create(|init| init.cap.max_send_wr = 0), Some(EINVAL));
         assert_eq!(
-            create(|c| (c.kind, c.options) = (QpKind::Reliable, QpOptions::default())),
-            Some(EOPNOTSUPP)
+            create(|init| init.cap.max_recv_wr = MAX_DEPTH + 1),
+            Some(EINVAL)
         );
+        assert_eq!(create(|init| init.cap.max_recv_sge = 3), Some(EINVAL));
+        assert_eq!(create(|init| init.cap.max_recv_wr = 0), Some(EINVAL));
+        assert_eq!(create(|init| init.cap.max_inline_data = 17), Some(EINVAL));
         assert_eq!(
-            create(|c| c.options.segmentation_offload = true),
-            Some(EOPNOTSUPP)
+            create(|init| init.qp_type = QpType::Gsi(PortNum::FIRST)),
+            Some(EINVAL)
         );
-
-        let ah = bench.ah()?;
-        for offload in [Offload::Checksum, Offload::Segment { mss: 100 }] {
-            let send = UdSend {
-                offload,
-                ..bench.request(&ah)
-            };
-            assert_eq!(bench.post(&send, 1, Doorbell::Now), Err(EINVAL));
-        }
+        assert_eq!(create(|init| init.qp_type = QpType::Rc), Some(EOPNOTSUPP));
+        assert_eq!(create(|init| init.ipoib_ud_lso = true), Some(EOPNOTSUPP));
+        let mut udata = Udata::default();
+        let foreign = Qp::new(&bench.pd, &bench.cq, &bench.cq, None, &UD, Some(&mut udata));
+        assert_eq!(foreign.err(), Some(EINVAL));
         Ok(())
     }
 
     #[test]
-    fn an_inline_send_carries_its_bytes_and_not_its_token() -> Result {
+    fn a_datagram_qp_refuses_what_it_lacks() -> Result {
         let bench = Bench::new()?;
         let ah = bench.ah()?;
-        let post = |bytes: &[u8], offload| {
-            let send = UdSend {
-                offload,
+        let remote = RemoteAddress::default();
+        let plain = bench.request(&ah);
+        for wr in [
+            SendWr {
+                flags: SendFlag::IpCsum.into(),
+                ..plain
+            },
+            SendWr {
+                opcode: WrOpcode::Lso { mss: 100 },
+                ..plain
+            },
+            SendWr {
+                opcode: WrOpcode::RdmaRead { remote },
+                ..plain
+            },
+            SendWr::new(WrOpcode::SEND),
+        ] {
+            assert_eq!(bench.post(&wr, 1, Doorbell::Now), Err(EINVAL));
+        }
+        assert_eq!(bench.qp.send_room(), DEPTH);
+        Ok(())
+    }
+
+    #[test]
+    fn an_inline_send_carries_its_bytes_and_not_its_payload() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        let post = |inline_data: &[u8]| {
+            let wr = SendWr {
+                inline_data,
                 ..bench.request(&ah)
             };
-            let token = bench.payload(7, 8)?;
-            Ok((bench.qp).post_inline(&send, bytes, token, Doorbell::Now)?)
+            bench.post(&wr, 7, Doorbell::Now)
         };
-        assert_eq!(post(&[], Offload::None), Err(EINVAL));
-        assert_eq!(post(&[0; INLINE_LEN + 1], Offload::None), Err(EINVAL));
-        assert_eq!(post(b"four", Offload::Checksum), Err(EINVAL));
-        assert_eq!(post(b"four", Offload::Segment { mss: 1 }), Err(EINVAL));
-        assert_eq!(post(b"four", Offload::None), Ok(DEPTH - 1));
+        assert_eq!(post(&[0; INLINE_LEN + 1]), Err(EINVAL));
+        assert_eq!(post(b"four"), Ok(DEPTH - 1));
         assert_eq!(*bench.card.take_sent().ok_or(EIO)?.bytes, *b"four");
+        assert!(bench.yields(8, &[(7, Success)])?);
+        Ok(())
+    }
+
+    #[test]
+    fn safe_code_cannot_choose_a_wr_id_or_an_sge() -> Result {
+        let bench = Bench::new()?;
+        let ah = bench.ah()?;
+        let wr = SendWr {
+            wr_id: 0x1000,
+            sg_list: &[Sge {
+                addr: 0x1000,
+                length: 1,
+                lkey: 0,
+            }],
+            ..bench.request(&ah)
+        };
+        bench.post(&wr, 7, Doorbell::Now)?;
+        assert_eq!(*bench.card.take_sent().ok_or(EIO)?.bytes, [7; 8]);
         assert!(bench.yields(8, &[(7, Success)])?);
         Ok(())
     }
@@ -112,13 +144,16 @@ mod suite {
     #[test]
     fn objects_of_two_devices_do_not_mix() -> Result {
         let (bench, other) = (Bench::new()?, Bench::new()?);
-        assert_eq!(Qp::new(config(&bench.mr, &other.cq)).err(), Some(EINVAL));
+        assert_eq!(
+            Qp::new(&bench.pd, &other.cq, &other.cq, None, &UD, None).err(),
+            Some(EINVAL)
+        );
         assert_eq!(bench.qp.post_recv(&mut other.receives(0..1)?), Err(EINVAL));
 
         let (ah, foreign) = (bench.ah()?, other.payload(1, 8)?);
         let outcome = bench
             .qp
-            .post_send(&bench.request(&ah), foreign, Doorbell::Now);
+            .post_send(bench.request(&ah), foreign, Doorbell::Now);
         assert_eq!(outcome.map_err(|rejected| rejected.error), Err(EINVAL));
         Ok(())
     }
@@ -127,20 +162,20 @@ mod suite {
     fn moves_need_their_attributes_and_no_others() -> Result {
         let bench = Bench::new()?;
         let (qp, ah) = (&bench.qp, bench.ah()?);
-        let init = QpChange {
+        let init = QpAttr {
             port: Some(PortNum::FIRST),
             pkey_index: Some(0),
             qkey: Some(QKEY),
-            ..QpChange::to(Init)
+            ..QpAttr::to(Init)
         };
-        let (send_psn, pkey_index) = (Some(Psn::default()), Some(4));
-        qp.modify(&QpChange::to(Reset))?;
+        let (sq_psn, pkey_index) = (Some(Psn::default()), Some(4));
+        qp.modify(&QpAttr::to(Reset))?;
         assert_eq!(qp.post_recv(&mut bench.receives(0..1)?), Err(EINVAL));
         for wrong in [
-            QpChange::to(ReadyToReceive),
-            QpChange { qkey: None, ..init },
-            QpChange { send_psn, ..init },
-            QpChange { pkey_index, ..init },
+            QpAttr::to(Rtr),
+            QpAttr { qkey: None, ..init },
+            QpAttr { sq_psn, ..init },
+            QpAttr { pkey_index, ..init },
         ] {
             assert_eq!(qp.modify(&wrong), Err(EINVAL));
             assert_eq!(qp.state(), Reset);
@@ -148,9 +183,9 @@ mod suite {
 
         qp.modify(&init)?;
         qp.post_recv(&mut bench.receives(0..1)?)?;
-        qp.modify(&QpChange::to(ReadyToReceive))?;
+        qp.modify(&QpAttr::to(Rtr))?;
         assert_eq!(bench.send(&ah, 1), Err(EINVAL));
-        assert_eq!(qp.modify(&QpChange::to(ReadyToSend)), Err(EINVAL));
+        assert_eq!(qp.modify(&QpAttr::to(Rts)), Err(EINVAL));
         Ok(())
     }
 
@@ -183,7 +218,7 @@ mod suite {
         let extra = bench.payload(99, 8)?;
         let rejected = bench
             .qp
-            .post_send(&bench.request(&ah), extra, Doorbell::Later);
+            .post_send(bench.request(&ah), extra, Doorbell::Later);
         assert_eq!(
             rejected.map_err(|r| (r.error, r.payload.tag.id)),
             Err((ENOMEM, 99))
@@ -209,12 +244,12 @@ mod suite {
         bench.send(&ah, 1)?;
         bench.send(&ah, 2)?;
         assert!(bench.yields(8, &[(1, LocalLength), (2, Flushed)])?);
-        assert_eq!(bench.qp.state(), SendQueueError);
+        assert_eq!(bench.qp.state(), Sqe);
 
-        bench.qp.modify(&QpChange::to(ReadyToSend))?;
+        bench.qp.modify(&QpAttr::to(Rts))?;
         bench.send(&ah, 3)?;
         assert!(bench.yields(8, &[(3, Success)])?);
-        assert_eq!(bench.qp.state(), ReadyToSend);
+        assert_eq!(bench.qp.state(), Rts);
         Ok(())
     }
 
@@ -228,10 +263,10 @@ mod suite {
                 ..Faults::default()
             });
             bench.send(&ah, id)?;
-            assert_eq!(bench.qp.query()?.settings.state, SendQueueError);
-            bench.qp.modify(&QpChange::to(ReadyToSend))?;
+            assert_eq!(bench.qp.query()?.attr.state, Sqe);
+            bench.qp.modify(&QpAttr::to(Rts))?;
             assert!(bench.yields(8, &[(id, LocalLength)])?);
-            assert_eq!(bench.qp.state(), ReadyToSend);
+            assert_eq!(bench.qp.state(), Rts);
         }
         Ok(())
     }
@@ -241,35 +276,16 @@ mod suite {
     fn a_reset_can_drop_a_payload_that_owns_an_object() -> Result {
         let mut bench = Bench::new()?;
         let device = bench.card.device().clone();
-        let (mr, cq) = (
-            Mr::local(&Pd::new(&device)?)?,
-            Cq::new(&device, 1, 0, Counter::new()?)?,
-        );
-        let qp = Qp::new(QpConfig {
-            kind: QpKind::Datagram,
-            mr: &mr,
-            send_cq: &cq,
-            recv_cq: &cq,
-            send: QueueSize {
-                depth: 1,
-                segments: 1,
-            },
-            recv: own(1, 1),
-            options: QpOptions::default(),
-        })?;
+        let cq = OwnedCq::new(&device, 1, 0, Counter::new()?)?;
+        let qp = OwnedQp::new(&Pd::new(&device)?, &cq, &cq, None, &UD)?;
         qp.make_ready(PortNum::FIRST, 0, QKEY)?;
         let before = bench.card.census().pds;
-        let (buffer, mut receives) = (
-            Buffer::<Bidirectional>::new(device.parent(), 1, GFP_KERNEL)?,
-            KVec::new(),
-        );
-        receives.push(
-            Tagged {
-                buffer,
-                tag: Pd::new(&device)?,
-            },
-            GFP_KERNEL,
-        )?;
+        let payload = Tagged {
+            buffer: Buffer::<Bidirectional>::new(device.parent(), 1, GFP_KERNEL)?,
+            tag: Pd::new(&device)?,
+        };
+        let mut receives = KVec::new();
+        receives.push(KBox::new(payload, GFP_KERNEL)?, GFP_KERNEL)?;
         qp.post_recv(&mut receives)?;
         qp.reset(drop, drop)?;
         assert_eq!(bench.card.census().pds, before);
@@ -308,10 +324,10 @@ mod suite {
             ..Faults::default()
         });
         assert_eq!(bench.qp.reset(drop, drop), Err(EIO));
-        assert_eq!((bench.drops.get(), bench.qp.state()), (0, ReadyToSend));
+        assert_eq!((bench.drops.get(), bench.qp.state()), (0, Rts));
 
         bench.card.set_faults(Faults::default());
-        bench.qp.modify(&QpChange::to(QpState::Error))?;
+        bench.qp.modify(&QpAttr::to(QpState::Error))?;
         assert!(bench.yields(8, &[(0, Flushed), (1, Flushed)])?);
         Ok(())
     }
@@ -326,7 +342,7 @@ mod suite {
             ..GlobalRoute::default()
         });
         let ah = Ah::new(&bench.pd, &attr, GFP_KERNEL)?;
-        let send = UdSend::new(&ah, Qpn::MULTICAST, QKEY);
+        let send = SendWr::ud(&ah, Qpn::MULTICAST, QKEY);
         bench.qp.post_recv(&mut bench.receives(10..12)?)?;
 
         assert_eq!(bench.qp.attach_multicast(dgid, Lid(1)), Err(EINVAL));
@@ -346,15 +362,10 @@ mod suite {
     #[test]
     fn a_qp_keeps_what_it_was_made_from() -> Result {
         let Bench {
-            qp,
-            cq,
-            mr,
-            pd,
-            card,
-            ..
+            qp, cq, pd, card, ..
         } = Bench::new()?;
         let all = card.census();
-        drop((cq, mr, pd));
+        drop((cq, pd));
         assert_eq!(card.census(), all);
 
         drop(qp);
@@ -376,10 +387,10 @@ mod suite {
         assert_eq!(bench.card.census(), Census::default());
         assert_eq!(bench.send(&ah, 2), Err(ENODEV));
         assert_eq!(bench.qp.post_recv(&mut KVec::new()), Err(ENODEV));
-        assert_eq!(bench.qp.modify(&QpChange::to(Reset)), Err(ENODEV));
+        assert_eq!(bench.qp.modify(&QpAttr::to(Reset)), Err(ENODEV));
         assert_eq!(ah.query(), Err(ENODEV));
         assert_eq!(bench.ah().err(), Some(ENODEV));
-        assert_eq!(Mr::local(&bench.pd).err(), Some(ENODEV));
+        assert_eq!(bench.cq.resize(1), Err(ENODEV));
         assert_eq!(Pd::new(bench.card.device()).err(), Some(ENODEV));
         assert!(bench.yields(8, &[])?);
 

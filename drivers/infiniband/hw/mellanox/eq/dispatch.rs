@@ -37,14 +37,14 @@ pub const SRQ_EVENTS: u64 = (1 << SRQ_CATAS_ERROR) | (1 << LAST_WQE_REACHED) | (
 
 const fn qp_event(kind: u8) -> Option<ObjectEvent> {
     Some(match kind {
-        0x01 => ObjectEvent::Migrated,
-        0x02 => ObjectEvent::Established,
-        0x03 => ObjectEvent::Drained,
-        0x05 => ObjectEvent::Failed,
-        0x07 => ObjectEvent::MigrationFailed,
+        0x01 => ObjectEvent::PathMigrated,
+        0x02 => ObjectEvent::CommEstablished,
+        0x03 => ObjectEvent::SqDrained,
+        0x05 => ObjectEvent::Fatal,
+        0x07 => ObjectEvent::PathMigrationFailed,
         0x10 => ObjectEvent::InvalidRequest,
         0x11 => ObjectEvent::AccessViolation,
-        LAST_WQE_REACHED => ObjectEvent::LastReceive,
+        LAST_WQE_REACHED => ObjectEvent::LastWqeReached,
         _ => return None,
     })
 }
@@ -89,16 +89,16 @@ impl Dispatcher {
                     self.events.report(Event::Port(port, event));
                 }
             }
-            CQ_ERROR => self.report(Subject::Cq(object), ObjectEvent::Failed),
-            SRQ_CATAS_ERROR => self.report(Subject::Srq(object), ObjectEvent::Failed),
-            SRQ_LIMIT => self.report(Subject::Srq(object), ObjectEvent::BelowLimit),
+            CQ_ERROR => self.report(Subject::Cq(object), ObjectEvent::Fatal),
+            SRQ_CATAS_ERROR => self.report(Subject::Srq(object), ObjectEvent::Fatal),
+            SRQ_LIMIT => self.report(Subject::Srq(object), ObjectEvent::SrqLimitReached),
             _ if self.family_events.dispatch(self, eqe) => {}
             _ => self.warn(fmt!("unexpected event {kind:#04x}, subtype {subtype:#04x}")),
         }
     }
 
     fn report(&self, subject: Subject, event: ObjectEvent) {
-        if event == ObjectEvent::Failed {
+        if event == ObjectEvent::Fatal {
             self.warn(fmt!("the card has given up on {subject:x?}"));
         }
         self.events.report_object(subject, event);

@@ -1,69 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the regions of both families have in common.
+//! What the entries of both families' memory protection tables (MPT) have in common.
 
-#![allow(unsafe_code)]
-
-use super::LiveRegion;
 use crate::flag;
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use ib_core::{
-    driver::RemoteMrOps,
-    verbs::{RemoteAccess, RemoteAddress},
+use ib_core::driver::{MrMemory, MrSpec};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
 };
-use kernel::prelude::*;
 
-/// A flag of a region's entry in the memory protection table: its addresses are bus addresses.
-pub const UNTRANSLATED: u32 = 1 << 9;
-/// The card may write to it for this host.
+/// A flag of an entry: the region's addresses are bus addresses.
+const PHYSICAL: u32 = 1 << 9;
+/// The card may write to the region for this host.
 pub const WRITABLE: u32 = 1 << 11;
-/// What each has: it is the driver's so far, for memory, a region, and readable.
+/// What each entry has: it is the driver's so far, for memory, a region, and readable.
 pub const READABLE: u32 = (0xf << 28) | (1 << 17) | (1 << 8) | (1 << 10);
+const REMOTE_READ: u32 = 1 << 12;
+const REMOTE_WRITE: u32 = 1 << 13;
+const REMOTE_ATOMIC: u32 = 1 << 14;
 
-/// The flags of a region that peers reach.
-pub fn remote_flags(access: RemoteAccess) -> u32 {
-    READABLE
-        | flag(access.write || access.atomic, WRITABLE)
-        | flag(access.read, 1 << 12)
-        | flag(access.write, 1 << 13)
-        | flag(access.atomic, 1 << 14)
+/// The flags of a region. Fails with `EACCES` rather than let the card write to a program's pages
+/// that the program cannot.
+pub fn mpt_flags(spec: &MrSpec<'_>) -> Result<u32> {
+    let access = spec.access;
+    if access.local_write && spec.memory.umem().is_some_and(|umem| !umem.is_writable()) {
+        return Err(EACCES);
+    }
+    Ok(READABLE
+        | flag(matches!(spec.memory, MrMemory::AllDma), PHYSICAL)
+        | flag(access.local_write, WRITABLE)
+        | flag(access.remote.read, REMOTE_READ)
+        | flag(access.remote.write, REMOTE_WRITE)
+        | flag(access.remote.atomic, REMOTE_ATOMIC))
 }
 
-/// Varies the keys of remote regions, so that a peer's old key does not fit an index's next region.
-#[derive(Default)]
-pub struct Generations(AtomicU8);
+/// Varies the keys of regions, so that a peer's old key does not fit an index's next region.
+pub struct Generations(Atomic<u32>);
+
+impl Default for Generations {
+    fn default() -> Self {
+        Self(Atomic::new(0))
+    }
+}
 
 impl Generations {
-    /// Puts the next one in the byte of `index` that no table uses.
+    /// Puts the next generation in the byte of `index` that no table uses.
     pub fn mark(&self, index: u32) -> u32 {
-        (u32::from(self.0.fetch_add(1, Relaxed)) << 24) | index
+        (self.0.fetch_add(1u32, Relaxed) << 24) | index
     }
-}
-
-struct Remote<T> {
-    _live: LiveRegion,
-    _held: T,
-    start: RemoteAddress,
-}
-
-// SAFETY: A `LiveRegion` is taken back through `Commands::revoke`, after which the card has either
-// let go of it or been cut off from memory.
-unsafe impl<T: Send> RemoteMrOps for Remote<T> {
-    fn start(&self) -> RemoteAddress {
-        self.start
-    }
-}
-
-/// Makes the op table of a region that peers reach at `start`, and keeps `held` until its end.
-pub fn remote<T: Send + 'static>(
-    live: LiveRegion,
-    start: RemoteAddress,
-    held: T,
-) -> Result<KBox<dyn RemoteMrOps>> {
-    let region = Remote {
-        _live: live,
-        _held: held,
-        start,
-    };
-    Ok(KBox::new(region, GFP_KERNEL)?)
 }

@@ -5,7 +5,7 @@
 use crate::{ah::Vector, flag, layout, layout::Layout, ring::Shape};
 use ib_core::{
     driver::{QpProgress, QpSpec},
-    verbs::{AhAttr, Migration, QpKind, QpState},
+    verbs::{AhAttr, MigState, QpState, QpType},
 };
 use ib_wire::{AckTimeout, Psn, Qpn};
 
@@ -17,12 +17,12 @@ const SHARES_RECEIVES: u32 = 1 << 4;
 const STATES: [QpState; 8] = [
     QpState::Reset,
     QpState::Init,
-    QpState::ReadyToReceive,
-    QpState::ReadyToSend,
-    QpState::SendQueueError,
-    QpState::SendQueueDrained,
+    QpState::Rtr,
+    QpState::Rts,
+    QpState::Sqe,
+    QpState::Sqd,
     QpState::Error,
-    QpState::SendQueueDrained,
+    QpState::Sqd,
 ];
 const DRAINING: u32 = 7;
 
@@ -89,12 +89,12 @@ pub fn shape_byte(shape: Shape) -> u8 {
 }
 
 /// What the first word of a context says of a state and a path.
-pub(super) fn state_bits(state: QpState, migration: Migration) -> u32 {
+pub(super) fn state_bits(state: QpState, migration: MigState) -> u32 {
     let state = STATES.iter().position(|&known| known == state).unwrap_or(0) as u32;
     let migration = match migration {
-        Migration::Armed => 0,
-        Migration::Rearm => 1,
-        Migration::Migrated => 3,
+        MigState::Armed => 0,
+        MigState::Rearm => 1,
+        MigState::Migrated => 3,
     };
     (state << 28) | (migration << 11)
 }
@@ -102,12 +102,12 @@ pub(super) fn state_bits(state: QpState, migration: Migration) -> u32 {
 impl Context {
     /// What follows from `spec` alone. The rest is zero.
     pub fn new(spec: &QpSpec, number: Qpn) -> Self {
-        let transport = match spec.kind {
-            QpKind::Reliable => 0,
-            QpKind::Unreliable => 1,
-            QpKind::Datagram => 3,
-            QpKind::XrcInitiator | QpKind::XrcTarget => 6,
-            QpKind::SubnetManagement(_) | QpKind::GeneralServices(_) => 7,
+        let transport = match spec.init.qp_type {
+            QpType::Rc => 0,
+            QpType::Uc => 1,
+            QpType::Ud => 3,
+            QpType::XrcIni | QpType::XrcTgt => 6,
+            QpType::Smi(_) | QpType::Gsi(_) => 7,
         };
         Self {
             state_and_transport: transport << 16,
@@ -125,14 +125,14 @@ impl Context {
         let code = self.state_and_transport >> 28;
         QpProgress {
             state: STATES.get(code as usize).copied().unwrap_or(QpState::Error),
-            is_draining: code == DRAINING,
-            migration: match (self.state_and_transport >> 11) & 3 {
-                0 => Migration::Armed,
-                1 => Migration::Rearm,
-                _ => Migration::Migrated,
+            sq_draining: code == DRAINING,
+            path_mig_state: match (self.state_and_transport >> 11) & 3 {
+                0 => MigState::Armed,
+                1 => MigState::Rearm,
+                _ => MigState::Migrated,
             },
-            send_psn: Psn::from_low_bits(self.send_psn),
-            recv_psn: Psn::from_low_bits(self.timer_and_recv_psn),
+            sq_psn: Psn::from_low_bits(self.send_psn),
+            rq_psn: Psn::from_low_bits(self.timer_and_recv_psn),
         }
     }
 }

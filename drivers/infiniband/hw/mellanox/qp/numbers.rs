@@ -9,7 +9,7 @@ use crate::{
     limits::MAX_PORTS,
     Family,
 };
-use ib_core::verbs::QpKind;
+use ib_core::verbs::QpType;
 use kernel::{prelude::*, sync::Arc};
 
 commands! {
@@ -49,10 +49,10 @@ impl Numbers {
     }
 
     /// Fails with `EBUSY` for a second QP0 or QP1 on one port.
-    pub fn take(&self, kind: QpKind) -> Result<Id> {
-        let offset = match kind {
-            QpKind::SubnetManagement(port) => port.index(),
-            QpKind::GeneralServices(port) => MAX_PORTS + port.index(),
+    pub fn take(&self, qp_type: QpType) -> Result<Id> {
+        let offset = match qp_type {
+            QpType::Smi(port) => port.index(),
+            QpType::Gsi(port) => MAX_PORTS + port.index(),
             _ => return self.ordinary.take(),
         };
         self.special.take_exactly(self.base + offset as u32)

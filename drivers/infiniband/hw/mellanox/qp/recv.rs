@@ -1,46 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The slots of a receive queue. The card learns of them from a counter in memory.
+//! The WQEs of a receive queue. The card learns of them from a counter in memory.
 
 #![allow(unsafe_code)]
 
-use super::work::{write_list, Unit};
+use super::wqe::{write_scatter_list, DataSeg};
 use crate::ring::{Be32, Record, Ring};
-use ib_core::driver::RecvRing;
-use kernel_ext::dma::{write_barrier, Segment};
+use ib_core::{driver::RecvRing, verbs::Sge};
+use kernel_ext::dma::write_barrier;
 
 /// A receive queue with a doorbell record.
-pub struct ReceiveRing {
-    ring: Ring<Unit>,
-    posted: u32,
-    key: u32,
+pub struct RecvQueue {
+    ring: Ring<DataSeg>,
+    head: u32,
     record: Record<Be32>,
 }
 
-impl ReceiveRing {
-    /// A queue whose segments go into the entries of `ring`, with `key`.
-    pub fn new(ring: Ring<Unit>, record: Record<Be32>, key: u32) -> Self {
+impl RecvQueue {
+    /// A queue whose scatter lists go into the entries of `ring`.
+    pub fn new(ring: Ring<DataSeg>, record: Record<Be32>) -> Self {
         Self {
             ring,
-            posted: 0,
-            key,
+            head: 0,
             record,
         }
     }
 }
 
-impl RecvRing for ReceiveRing {
-    unsafe fn post(&mut self, requests: &[&[Segment]]) {
-        for &segments in requests {
-            write_list(self.ring.units(self.posted), self.key, segments);
-            self.posted = self.posted.wrapping_add(1);
-        }
+impl RecvRing for RecvQueue {
+    unsafe fn post_recv(&mut self, sg_list: &[Sge]) {
+        write_scatter_list(self.ring.units(self.head), sg_list);
+        self.head = self.head.wrapping_add(1);
+    }
+
+    fn ring_doorbell(&mut self) {
         write_barrier();
-        self.record.set(self.posted & 0xffff);
+        self.record.set(self.head & 0xffff);
     }
 
     fn reset(&mut self) {
-        self.posted = 0;
+        self.head = 0;
         self.record.set(0);
     }
 }

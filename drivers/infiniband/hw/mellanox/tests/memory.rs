@@ -52,7 +52,7 @@ mod suite {
         let bytes = Record::<[Byte; 4]>::new(&memory, 5 * PAGE_SIZE / 2 + 12)?;
         assert_eq!(bytes.each_ref().map(Byte::get), [1, 2, 3, 4]);
         assert_eq!(ring.units(3).len(), 2);
-        let laps = [3, 4, 7, 8].map(|counter| ring.is_odd_lap(counter));
+        let laps = [3, 4, 7, 8].map(|counter| ring.owner_bit(counter));
         assert_eq!(laps, [false, true, true, false]);
         Ok(())
     }

@@ -93,7 +93,7 @@ impl eq::EventRing for EventRing {
         // A card that never stops must not keep the CPU. Arming brings it back for the rest.
         for _ in 0..self.ring.entries() {
             let eqe = self.ring.first(self.consumed);
-            if (eqe.owner.get() & OWNER != 0) != self.ring.is_odd_lap(self.consumed) {
+            if (eqe.owner.get() & OWNER != 0) != self.ring.owner_bit(self.consumed) {
                 break;
             }
             read_barrier();

@@ -9,12 +9,12 @@ use crate::{
 };
 use ib_core::{
     driver::QpSpec,
-    verbs::{AhAttr, QpChange, QpKind, QpState},
+    verbs::{AhAttr, QpAttr, QpState, QpType},
 };
 use ib_mellanox::{
     flag, layout,
     layout::Layout,
-    qp::{shape_byte, Context, Move, Path, Standing},
+    qp::{shape_byte, Context, Path, SavedAttr, Transition},
     ring::Shape,
 };
 use ib_wire::{AckTimeout, Mtu, PortNum, Qpn, ServiceLevel};
@@ -73,16 +73,16 @@ pub(crate) fn common(
     [send, recv]: [Shape; 2],
 ) -> Context {
     let segmented = caps.log_max_gso();
-    let segmented = segmented.filter(|_| spec.options.segmentation_offload);
+    let segmented = segmented.filter(|_| spec.init.ipoib_ud_lso);
     let (uar, privileges, prefetches) = match poster {
         Poster::Kernel => (KERNEL_UAR, FAST_REGISTRATION, true),
         Poster::Program { uar, prefetches } => (uar, 0, prefetches),
     };
     let of_datagrams = |log_message| (Mtu::Bytes4096.code() << 5) | log_message;
     Context {
-        mtu_and_log_message: match spec.kind {
-            QpKind::Datagram => of_datagrams(segmented.unwrap_or(LOG_DATAGRAM_MESSAGE)),
-            kind if kind.is_connected() => caps.log_message(),
+        mtu_and_log_message: match spec.init.qp_type {
+            QpType::Ud => of_datagrams(segmented.unwrap_or(LOG_DATAGRAM_MESSAGE)),
+            other if other.is_connected() => caps.log_message(),
             _ => of_datagrams(LOG_SPECIAL_MESSAGE),
         },
         recv_shape: shape_byte(recv),
@@ -109,7 +109,7 @@ fn path(attr: Option<&AhAttr>, ack_timeout: Option<AckTimeout>, caps: &Caps) -> 
 
 /// What stays the same for all of a QP's life.
 pub(crate) struct Fixed {
-    pub(crate) kind: QpKind,
+    pub(crate) qp_type: QpType,
     pub(crate) poster: Poster,
     pub(crate) pd: u32,
     pub(crate) xrc_domain: u32,
@@ -118,43 +118,46 @@ pub(crate) struct Fixed {
 }
 
 impl Fixed {
-    /// Adds the other fields that a move needs.
+    /// Adds the other fields that a transition needs.
     pub(crate) fn complete(
         &self,
-        to: &mut Move,
+        to: &mut Transition,
         caps: &Caps,
-        standing: &Standing,
+        saved: &SavedAttr,
         from: QpState,
-        change: &QpChange,
+        attr: &QpAttr,
     ) -> Result {
         let mut own = Own {
             pd: self.pd,
-            pkey_index: change.pkey_index.unwrap_or(0).try_into()?,
+            pkey_index: attr.pkey_index.unwrap_or(0).try_into()?,
             ..Own::ZERO
         };
-        match (from, change.state) {
+        match (from, attr.state) {
             (QpState::Reset, QpState::Init) => {
                 own.key_flags = flag(matches!(self.poster, Poster::Kernel), RESERVED_KEY);
                 (own.record, own.pages) = (self.record, self.pages);
                 own.xrc_domain = self.xrc_domain;
             }
-            (QpState::Init, QpState::ReadyToReceive) => {
-                own.schedule = self.schedule(standing);
-                to.options |= choose_counter(&mut own, caps, standing.port);
+            (QpState::Init, QpState::Rtr) => {
+                own.schedule = self.schedule(saved);
+                to.options |= choose_counter(&mut own, caps, saved.port);
             }
-            (QpState::SendQueueDrained, _) => own.schedule = self.schedule(standing),
+            (QpState::Sqd, _) => own.schedule = self.schedule(saved),
             _ => {}
         }
-        let moves = from == QpState::SendQueueDrained && change.port.is_some();
-        to.options |= flag(moves || change.path.is_some(), CHANGE_SCHEDULE);
-        to.add(PATH, &path(change.path.as_ref(), change.ack_timeout, caps));
-        if let Some(alternate) = &change.alternate {
-            let (attr, ack_timeout) = (&alternate.path, Some(alternate.ack_timeout));
-            to.add(ALTERNATE_PATH, &path(Some(attr), ack_timeout, caps));
+        let moves = from == QpState::Sqd && attr.port.is_some();
+        to.options |= flag(moves || attr.ah_attr.is_some(), CHANGE_SCHEDULE);
+        to.add(PATH, &path(attr.ah_attr.as_ref(), attr.ack_timeout, caps));
+        if let Some(alternate) = &attr.alt_path {
+            let av = &alternate.ah_attr;
+            to.add(
+                ALTERNATE_PATH,
+                &path(Some(av), Some(alternate.ack_timeout), caps),
+            );
             own.alternate_pkey_index = alternate.pkey_index.try_into()?;
-            own.alternate_schedule = schedule(attr.port, attr.sl);
+            own.alternate_schedule = schedule(av.port, av.sl);
         }
-        if let Some(retries) = change.rnr_retries {
+        if let Some(retries) = attr.rnr_retry {
             to.common.send_flags |= u32::from(retries.get()) << 13;
             to.options |= CHANGE_RNR_RETRIES;
         }
@@ -162,10 +165,10 @@ impl Fixed {
         Ok(())
     }
 
-    fn schedule(&self, standing: &Standing) -> u8 {
-        match self.kind {
-            QpKind::SubnetManagement(port) => ((port.index() as u8) << 6) | QP0_SCHEDULE,
-            _ => schedule(standing.port, standing.sl),
+    fn schedule(&self, saved: &SavedAttr) -> u8 {
+        match self.qp_type {
+            QpType::Smi(port) => ((port.index() as u8) << 6) | QP0_SCHEDULE,
+            _ => schedule(saved.port, saved.sl),
         }
     }
 }

@@ -1,45 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The slots of a send queue, whatever kind of request goes into them.
+//! Posting on a send queue: the WQEs of every transport.
 //!
 //! The card reads ahead, in chunks, and may keep any chunk whose first word is not the stamp. So
-//! the slots that it may be reading are stamped, and the first word of each chunk is written last.
-//! In a request's first chunk that word holds the mark of the lap, which starts the request.
+//! the WQEs that it may be reading are stamped, and the first word of each chunk is written last.
+//! In a WQE's first chunk that word holds the owner bit, which starts the request.
 
 #![allow(unsafe_code)]
 
-use super::geometry::{headroom, Geometry, PREFETCH_CHUNK};
+use super::layout::{headroom, QpLayout, PREFETCH_CHUNK};
+use crate::port::Sl2Vl;
+use ib_core::{
+    driver::SendRing,
+    verbs::{SendDest, SendFlag, SendWr, WrOpcode},
+};
 use ib_mellanox::{
     cells, flag,
-    qp::work::{Head, Unit, FENCE},
-    ring::{copy_into, view, Be32, QueueMemory, Ring},
+    qp::{
+        special::{SpecialQp, ICRC},
+        wqe::{self, Ctrl, DataSeg, DatagramSeg, FENCE, INLINE, INLINE_HEADER, UNIT},
+    },
+    ring::{overlay, view, Be32, QueueMemory, Ring},
     Uar,
 };
 use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::{write_barrier, Segment};
+use kernel_ext::dma::write_barrier;
 
-const SIGNALLED: u32 = 3 << 2;
+const CQ_UPDATE: u32 = 3 << 2;
+const OWNER: u32 = 1 << 31;
+/// Beside the opcode of an LSO: its header reaches into another chunk.
+const LARGE_LSO_HEADER: u32 = 1 << 6;
 
-const ODD_LAP: u32 = 1 << 31;
 const STAMP: u32 = u32::MAX;
-pub(super) const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / size_of::<Unit>();
+const UNITS_PER_CHUNK: usize = PREFETCH_CHUNK / UNIT;
+const INLINE_PER_CHUNK: usize = PREFETCH_CHUNK - INLINE_HEADER;
 const DOORBELL: usize = 0x14;
 
 cells! {
-    struct Control[16] {
-        lap_and_opcode: Be32,
-        size: Be32,
+    struct CtrlSeg[16] {
+        owner_opcode: Be32,
+        fence_size: Be32,
         flags: Be32,
-        operand: Be32,
+        imm: Be32,
     }
 }
 
+/// What QP0 and QP1 build their packets' headers from.
+pub(crate) struct MlxTransport {
+    pub(crate) qp: Arc<SpecialQp>,
+    pub(crate) sl2vl: Arc<Sl2Vl>,
+}
+
 pub(crate) struct SendQueue {
-    ring: Ring<Unit>,
-    posted: u32,
+    ring: Ring<DataSeg>,
+    head: u32,
     headroom: u32,
-    key: u32,
+    sq_sig_all: bool,
+    mlx: Option<MlxTransport>,
     doorbell: u32,
     uar: Arc<Uar>,
 }
@@ -47,16 +65,18 @@ pub(crate) struct SendQueue {
 impl SendQueue {
     pub(crate) fn new(
         memory: &Arc<QueueMemory>,
-        geometry: &Geometry,
+        layout: &QpLayout,
         number: Qpn,
-        key: u32,
+        sq_sig_all: bool,
+        mlx: Option<MlxTransport>,
         uar: &Arc<Uar>,
     ) -> Result<Self> {
         let mut this = Self {
-            ring: Ring::new(memory, geometry.send, 0..geometry.send_len)?,
-            posted: 0,
-            headroom: headroom(geometry.send.stride),
-            key,
+            ring: Ring::new(memory, layout.send, 0..layout.send_len)?,
+            head: 0,
+            headroom: headroom(layout.send.stride),
+            sq_sig_all,
+            mlx,
             doorbell: number.get() << 8,
             uar: uar.clone(),
         };
@@ -64,96 +84,152 @@ impl SendQueue {
         Ok(this)
     }
 
-    /// Makes every slot look as if the lap before the first had filled it.
-    pub(super) fn reset(&mut self) {
-        self.posted = 0;
-        for slot in 0..self.ring.entries() {
-            let control = self.control(slot);
-            control.lap_and_opcode.set(ODD_LAP);
-            control.size.set(self.ring.units(slot).len() as u32);
-            self.stamp(slot);
-        }
+    #[inline]
+    fn ctrl_seg(&self, index: u32) -> &CtrlSeg {
+        view(self.ring.first(index))
     }
 
+    /// Stamps the chunks that the last request in a WQE has used.
     #[inline]
-    fn control(&self, slot: u32) -> &Control {
-        view(self.ring.first(slot))
-    }
-
-    /// Stamps the chunks that the last request in a slot has used.
-    #[inline]
-    fn stamp(&self, slot: u32) {
-        let units = self.ring.units(slot);
-        let used = self.control(slot).size.get() & !FENCE;
-        let (mut chunk, end) = (UNITS_PER_CHUNK, units.len().min(used as usize));
+    fn stamp(&self, index: u32) {
+        let segs = self.ring.units(index);
+        let used = self.ctrl_seg(index).fence_size.get() & !FENCE;
+        let end = segs.len().min(used as usize);
+        let mut chunk = UNITS_PER_CHUNK;
         while chunk < end {
-            units[chunk].len.set(STAMP);
+            segs[chunk].byte_count.set(STAMP);
             chunk += UNITS_PER_CHUNK;
         }
     }
 
-    /// The units of the next slot behind the first.
+    /// Writes all of the next WQE but its control segment. `None` means that the request does not
+    /// fit. What has been written by then lies in the first chunk, and so does no harm.
     #[inline]
-    pub(super) fn body(&self) -> &[Unit] {
-        self.ring.rest(self.posted)
+    fn write_body(&self, wr: &SendWr<'_>) -> Option<Ctrl> {
+        let body = self.ring.rest(self.head);
+        let before = match &wr.dest {
+            SendDest::Ud(dest) => {
+                let (datagram, _) = overlay::<DatagramSeg, _>(body)?;
+                datagram.copy_av(dest)?;
+                datagram.write_qp(dest);
+                DatagramSeg::UNITS
+            }
+            _ => wqe::write_remote_segs(body, &wr.opcode)?,
+        };
+        let segs = body.get(before..)?;
+        let data = match (wr.opcode, wr.inline_data) {
+            (WrOpcode::Lso { mss }, _) => return write_lso(segs, wr, mss),
+            (_, []) => wqe::write_gather_list(segs, wr.sg_list)?,
+            (_, bytes) => write_inline(segs, 1 + before, bytes)?,
+        };
+        Some(Ctrl::new(wr, before + data))
     }
 
-    /// Writes `segments` into as many `units`, from the back.
+    /// The same for QP0 and QP1, whose WQEs carry the packet's headers inline.
+    #[cold]
+    fn write_mlx_body(&self, mlx: &MlxTransport, wr: &SendWr<'_>) -> Option<Ctrl> {
+        let SendDest::Ud(dest) = &wr.dest else {
+            return None;
+        };
+        let attr = dest.ah.attr();
+        let header = mlx
+            .qp
+            .build_header(wr, dest, mlx.sl2vl.get(attr.port, attr.sl))?;
+        let bytes = header.packed.as_bytes();
+        let header_units = inline_units(1, bytes.len());
+        let body = self.ring.rest(self.head);
+        let body = body.get(..header_units + wr.sg_list.len() + 1)?;
+
+        write_inline(&body[body.len() - 1..], body.len(), &ICRC)?;
+        wqe::write_gather_list(&body[header_units..], wr.sg_list)?;
+        write_inline(body, 1, bytes)?;
+        Some(header.ctrl(wr, body.len()))
+    }
+
+    /// Hands the next WQE to the card.
     #[inline]
-    pub(super) fn write_segments(&self, units: &[Unit], segments: &[Segment]) {
-        let key = self.key;
-        for (unit, segment) in units.iter().zip(segments).rev() {
-            unit.key.set(key);
-            unit.address.set(segment.address);
-            write_barrier();
-            unit.len.set(segment.len);
-        }
-    }
-
-    /// Hands the next slot to the card, once its body has been written.
-    #[inline(always)]
-    pub(super) fn publish(&mut self, head: Head, is_signalled: bool) {
-        self.publish_with(head, is_signalled, |_| Some(()));
-    }
-
-    /// The same, with a body that `finish` completes. If that fails, the slot stays free.
-    #[inline(always)]
-    pub(super) fn publish_with(
-        &mut self,
-        head: Head,
-        is_signalled: bool,
-        finish: impl FnOnce(&Self) -> Option<()>,
-    ) -> Option<()> {
-        let control = self.control(self.posted);
-        control.size.set(head.size);
-        (control.flags).set(head.flags | flag(is_signalled, SIGNALLED));
-        control.operand.set(head.operand);
-        self.stamp(self.posted.wrapping_add(self.headroom));
-        let start = flag(self.ring.is_odd_lap(self.posted), ODD_LAP) | head.opcode;
-        finish(self)?;
+    fn publish(&mut self, ctrl: Ctrl, is_signaled: bool) {
+        let seg = self.ctrl_seg(self.head);
+        seg.fence_size.set(ctrl.size);
+        seg.flags.set(ctrl.flags | flag(is_signaled, CQ_UPDATE));
+        seg.imm.set(ctrl.imm);
+        self.stamp(self.head.wrapping_add(self.headroom));
         write_barrier();
-        control.lap_and_opcode.set(start);
-        self.posted = self.posted.wrapping_add(1);
-        Some(())
+        seg.owner_opcode
+            .set(flag(self.ring.owner_bit(self.head), OWNER) | ctrl.opcode);
+        self.head = self.head.wrapping_add(1);
+    }
+}
+
+impl SendRing for SendQueue {
+    #[doc(alias = "mlx4_ib_post_send")]
+    unsafe fn post_send(&mut self, wr: &SendWr<'_>) -> Result {
+        let ctrl = match &self.mlx {
+            None => self.write_body(wr),
+            Some(mlx) => self.write_mlx_body(mlx, wr),
+        };
+        let is_signaled = wr.flags.contains(SendFlag::Signaled) | self.sq_sig_all;
+        self.publish(ctrl.ok_or(EINVAL)?, is_signaled);
+        Ok(())
     }
 
-    #[inline]
-    pub(super) fn ring_doorbell(&self) {
+    fn ring_doorbell(&mut self) {
         self.uar.write32::<DOORBELL>(self.doorbell);
     }
+
+    /// Makes every WQE look as if a pass before the first had filled it.
+    fn reset(&mut self) {
+        self.head = 0;
+        for index in 0..self.ring.entries() {
+            let seg = self.ctrl_seg(index);
+            seg.owner_opcode.set(OWNER);
+            seg.fence_size.set(self.ring.units(index).len() as u32);
+            self.stamp(index);
+        }
+    }
 }
 
-/// How many units `len` bytes take behind the word that describes them.
+/// Writes what follows the datagram segment of an LSO: the header to repeat, and the SGEs.
 #[inline]
-pub(super) const fn units_for_inline(len: usize) -> usize {
-    len.wrapping_add(size_of::<u32>() + size_of::<Unit>() - 1) / size_of::<Unit>()
+fn write_lso(segs: &[DataSeg], wr: &SendWr<'_>, mss: u16) -> Option<Ctrl> {
+    let header = wr.inline_data;
+    let header_units = wqe::inline_units(header.len());
+    let data = wqe::write_gather_list(segs.get(header_units..)?, wr.sg_list)?;
+    wqe::write_behind(segs, (u32::from(mss) << 16) | header.len() as u32, header)?;
+    let mut ctrl = Ctrl::new(wr, DatagramSeg::UNITS + header_units + data);
+    ctrl.opcode |= flag(header_units > UNITS_PER_CHUNK, LARGE_LSO_HEADER);
+    Some(ctrl)
 }
 
-/// Writes `bytes`, and then `first_word` before them. `None` means that they do not fit.
+/// How many bytes an inline segment has room for that starts at unit `start` of its WQE. None may
+/// cross into another chunk.
 #[inline]
-pub(super) fn write_inline(units: &[Unit], first_word: u32, bytes: &[u8]) -> Option<()> {
-    copy_into(units, size_of::<u32>(), bytes)?;
-    write_barrier();
-    units.first()?.len.set(first_word);
-    Some(())
+const fn inline_room(start: usize) -> usize {
+    INLINE_PER_CHUNK - start % UNITS_PER_CHUNK * UNIT
+}
+
+/// How many units the inline segments for `len` bytes take, from unit `start` of their WQE.
+#[inline]
+pub(super) const fn inline_units(start: usize, len: usize) -> usize {
+    let further = len
+        .saturating_sub(inline_room(start))
+        .div_ceil(INLINE_PER_CHUNK);
+    wqe::inline_units(len + further * INLINE_HEADER)
+}
+
+/// Writes `bytes` into `segs`, which begin at unit `start` of their WQE, and returns how many units
+/// that took. `None` means that they do not fit, and that nothing was written.
+#[inline]
+fn write_inline(segs: &[DataSeg], start: usize, mut bytes: &[u8]) -> Option<usize> {
+    let units = inline_units(start, bytes.len());
+    let mut segs = segs.get(..units)?;
+    let mut room = inline_room(start);
+    while let Some((part, rest @ [_, ..])) = bytes.split_at_checked(room) {
+        wqe::write_behind(segs, INLINE | room as u32, part)?;
+        segs = segs.get(wqe::inline_units(room)..)?;
+        bytes = rest;
+        room = INLINE_PER_CHUNK;
+    }
+    wqe::write_behind(segs, INLINE | bytes.len() as u32, bytes)?;
+    Some(units)
 }

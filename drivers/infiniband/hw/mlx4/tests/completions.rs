@@ -3,12 +3,12 @@
 //! The rings that the card fills: CQs and EQs.
 
 use crate::{
-    cq::ring::{CompletionRing, Home},
+    cq::ring::{CompletionRing, CqShared},
     eq::ring::{EntrySize, EventRing},
 };
 use ib_core::{
     driver::CqRing,
-    verbs::{Notify, Status, WorkCompletion, WorkQueue},
+    verbs::{Notify, WcOpcode, WcStatus, WorkCompletion},
 };
 use ib_mellanox::{
     cq::CqEvents,
@@ -55,17 +55,17 @@ impl Cq {
     fn new(width: EntrySize) -> Result<Self> {
         let memory = QueueMemory::without_card(width.shape(ENTRIES).end())?;
         let (events, uar) = (unheard_events()?, uar()?);
-        let home = Home {
+        let shared = CqShared {
             number: 0x85,
-            width,
-            record: QueueMemory::without_card(Home::RECORD_LEN)?,
+            cqe_size: width,
+            record: QueueMemory::without_card(CqShared::RECORD_LEN)?,
             events: events.clone(),
             uar: uar.clone(),
         };
         Ok(Self {
-            ring: CompletionRing::new(&home, &memory, ENTRIES)?,
+            ring: CompletionRing::new(&shared, &memory, ENTRIES)?,
             card: Producer::new(&memory, ENTRIES, width)?,
-            record: Record::new(&home.record, 0)?,
+            record: Record::new(&shared.record, 0)?,
             events,
             uar,
         })
@@ -76,12 +76,12 @@ impl Cq {
     }
 
     fn next(&mut self) -> Option<WorkCompletion> {
-        let mut work = [WorkCompletion::default()];
-        (self.ring.poll(&mut work) == 1).then_some(work[0])
+        let mut wc = [WorkCompletion::default()];
+        (self.ring.poll(&mut wc) == 1).then_some(wc[0])
     }
 
     fn next_len(&mut self) -> Option<u32> {
-        self.next().map(|work| work.len)
+        self.next().map(|wc| wc.byte_len)
     }
 }
 
@@ -105,10 +105,10 @@ mod suite {
             ]);
             let expected = WorkCompletion {
                 qpn: Qpn::from_low_bits(0x208),
-                receive: 0xeeee,
-                len: 296,
-                source_qpn: Qpn::from_low_bits(0x12_3456),
-                source_lid: Lid(0x42),
+                wr_id: 0xeeee,
+                byte_len: 296,
+                src_qp: Qpn::from_low_bits(0x12_3456),
+                slid: Lid(0x42),
                 sl: ServiceLevel::from_low_bits(9),
                 dlid_path_bits: PathBits::from_low_bits(5),
                 pkey_index: 3,
@@ -124,8 +124,8 @@ mod suite {
     fn immediate_data_keeps_its_order() -> Result {
         let mut cq = Cq::new(EntrySize::Bytes32)?;
         cq.card.write([1, 0x0102_0304, 0, 0, 0, 44, 0, 0x02]);
-        let work = cq.next().ok_or(ENOENT)?;
-        assert_eq!((work.immediate, work.pkey_index), (Some([1, 2, 3, 4]), 0));
+        let wc = cq.next().ok_or(ENOENT)?;
+        assert_eq!((wc.imm_data, wc.pkey_index), (Some([1, 2, 3, 4]), 0));
         Ok(())
     }
 
@@ -141,7 +141,7 @@ mod suite {
             (0x1000_0000, 0xffff, false),
         ] {
             cq.card.write([1, 0, 0, 0, flags, 0, sum, 0x01]);
-            assert_eq!(cq.next().map(|work| work.checksum_ok), Some(is_good));
+            assert_eq!(cq.next().map(|wc| wc.checksum_ok), Some(is_good));
         }
         Ok(())
     }
@@ -149,25 +149,25 @@ mod suite {
     #[test]
     fn sends_and_failures_are_decoded() -> Result {
         let mut cq = Cq::new(EntrySize::Bytes64)?;
-        let send = WorkQueue::Send { slot: 0x1234 };
+        let send = WcOpcode::Send;
         for (word, opcode, expected) in [
-            (0x1234_7701, 0x4a, (send, Status::Success, 0)),
-            (0x1234_7701, 0x5e, (send, Status::LocalLength, 0x77)),
-            (0x1234_7702, 0x5e, (send, Status::LocalQpOperation, 0x77)),
-            (0x1234_7704, 0x5e, (send, Status::LocalProtection, 0x77)),
-            (0x1234_f905, 0x1e, (WorkQueue::Recv, Status::Flushed, 0xf9)),
-            (0x1234_0000, 0x1e, (WorkQueue::Recv, Status::General, 0)),
+            (0x1234_7701, 0x4a, (send, WcStatus::Success, 0)),
+            (0x1234_7701, 0x5e, (send, WcStatus::LocalLength, 0x77)),
+            (0x1234_7702, 0x5e, (send, WcStatus::LocalQpOperation, 0x77)),
+            (0x1234_7704, 0x5e, (send, WcStatus::LocalProtection, 0x77)),
+            (0x1234_f905, 0x1e, (WcOpcode::Recv, WcStatus::Flushed, 0xf9)),
+            (0x1234_0000, 0x1e, (WcOpcode::Recv, WcStatus::General, 0)),
         ] {
             cq.card.write([1, 0, 0, 0, 0, 99, word, opcode]);
-            let work = cq.next().ok_or(ENOENT)?;
-            assert_eq!((work.queue, work.status, work.vendor_error), expected);
-            assert_eq!(work.len, 0);
+            let wc = cq.next().ok_or(ENOENT)?;
+            assert_eq!((wc.opcode, wc.status, wc.vendor_err), expected);
+            assert_eq!((wc.wr_id, wc.byte_len), (0x1234, 0));
         }
         Ok(())
     }
 
     #[test]
-    fn an_entry_is_taken_once_on_every_lap() -> Result {
+    fn an_entry_is_taken_once_on_every_pass() -> Result {
         for width in WIDTHS {
             let mut cq = Cq::new(width)?;
             let mut batch = [WorkCompletion::default(); 16];
@@ -177,7 +177,7 @@ mod suite {
                 assert_eq!(cq.ring.poll(&mut batch[..2]), 2);
                 assert_eq!(cq.record[0].get(), first + 2);
                 assert_eq!(cq.ring.poll(&mut batch[2..]), 3);
-                assert!(batch[..5].iter().map(|work| work.len).eq(first..first + 5));
+                assert!(batch[..5].iter().map(|wc| wc.byte_len).eq(first..first + 5));
             }
         }
         Ok(())
@@ -203,7 +203,7 @@ mod suite {
     }
 
     #[test]
-    fn a_purge_keeps_the_others_in_order_across_the_wrap() -> Result {
+    fn cleaning_keeps_the_others_in_order_across_the_wrap() -> Result {
         for (width, skipped) in WIDTHS
             .into_iter()
             .flat_map(|w| (0..16).map(move |n| (w, n)))
@@ -216,7 +216,7 @@ mod suite {
             for (qpn, len) in [1, 2, 1, 3, 2, 2, 1].into_iter().zip(10..) {
                 cq.receive(qpn, len);
             }
-            cq.ring.purge(&mut |work| work.qpn.get() == 2);
+            cq.ring.clean(&mut |wc| wc.qpn.get() == 2);
             assert_eq!(cq.record[0].get(), skipped + 3);
             cq.receive(3, 17);
             for len in [10, 12, 13, 16, 17] {

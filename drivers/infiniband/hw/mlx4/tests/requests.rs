@@ -6,18 +6,16 @@ use super::sizes::geometry;
 use crate::{
     ah,
     port::Sl2Vl,
-    qp::{connected::ConnectedRing, datagram::DatagramRing, send::SendQueue, special::SpecialRing},
+    qp::send::{MlxTransport, SendQueue},
 };
 use ib_core::{
-    driver::{RecvRing, SendRing},
-    verbs::{AhAttr, Offload, Operation, QpKind, Transfer, UdSend},
+    driver::RecvRing,
+    verbs::{AhAttr, QpType, SendDest, SendFlag, SendWr, WrOpcode},
 };
 use ib_mellanox::{
-    qp::recv::ReceiveRing,
+    qp::recv::RecvQueue,
     ring::{Be32, QueueMemory, Record, Ring},
-    testing::{
-        post_receives, post_transfer, segment, special, uar, Poster, Slots, FAR, KEY, THERE,
-    },
+    testing::{post_receives, sge, special, uar, Poster, Slots, FAR, KEY, THERE},
     Uar,
 };
 use ib_wire::{Lid, PortNum, Qkey, Qpn, Rate, ServiceLevel};
@@ -27,23 +25,28 @@ const PORT: PortNum = PortNum::FIRST;
 const STAMP: u32 = u32::MAX;
 
 /// A send queue of four requests of two segments.
-fn sender(kind: QpKind, can_segment: bool) -> Result<(Poster, Slots, Arc<Uar>)> {
-    let geometry = geometry(kind, [(4, 2), (1, 1)], can_segment)?;
-    let (memory, uar) = (QueueMemory::without_card(geometry.memory_len())?, uar()?);
-    let queue = SendQueue::new(&memory, &geometry, Qpn::from_low_bits(0x208), KEY, &uar)?;
-    let lanes = Arc::new(Sl2Vl::default(), GFP_KERNEL)?;
-    lanes.set(PORT, 0x0005_f000_0000_0000);
-    let ring: KBox<dyn SendRing> = match special(kind)? {
-        None if kind.is_connected() => KBox::new(ConnectedRing(queue), GFP_KERNEL)?,
-        None => KBox::new(DatagramRing(queue), GFP_KERNEL)?,
-        Some(special) => KBox::new(SpecialRing::new(queue, &special, &lanes), GFP_KERNEL)?,
-    };
-    let poster = Poster::new(ring, ah::create(0x1234, &FAR, 0, GFP_KERNEL)?.vector)?;
-    Ok((poster, Slots::new(&memory, geometry.send)?, uar))
+fn sender(qp_type: QpType, can_segment: bool) -> Result<(Poster, Slots, Arc<Uar>)> {
+    let layout = geometry(qp_type, [(4, 2), (1, 1)], can_segment)?;
+    let memory = QueueMemory::without_card(layout.memory_len())?;
+    let uar = uar()?;
+    let sl2vl = Arc::new(Sl2Vl::default(), GFP_KERNEL)?;
+    sl2vl.set(PORT, 0x0005_f000_0000_0000);
+    let mlx = special(qp_type)?.map(|qp| MlxTransport { qp, sl2vl });
+    let queue = SendQueue::new(
+        &memory,
+        &layout,
+        Qpn::from_low_bits(0x208),
+        false,
+        mlx,
+        &uar,
+    )?;
+    let av = ah::create(0x1234, &FAR, 0, GFP_KERNEL)?.av;
+    let poster = Poster::new(KBox::new(queue, GFP_KERNEL)?, &av)?;
+    Ok((poster, Slots::new(&memory, layout.send)?, uar))
 }
 
-fn segmented(send: &mut UdSend<'_>) {
-    send.offload = Offload::Segment { mss: 2000 };
+fn segmented(wr: &mut SendWr<'_>) {
+    wr.opcode = WrOpcode::Lso { mss: 2000 };
 }
 
 #[kunit_tests(ironband_mlx4_requests)]
@@ -52,16 +55,16 @@ mod suite {
 
     #[test]
     fn a_datagram() -> Result {
-        let (mut sq, slots, uar) = sender(QpKind::Datagram, false)?;
-        sq.post(&[], &[segment(4), segment(9)], |_| {})?;
+        let (mut sq, slots, uar) = sender(QpType::Ud, false)?;
+        sq.post(&[], &[sge(4), sge(9)], |_| {})?;
         assert!(slots.has(0, 0, &[0x0a, 6, 0x0c, 0]));
         let vector = [0x0100_1234, 0x0081_0007, 0x0002_0009, 0x3ab1_2345];
         assert!(slots.has(0, 4, &vector) && slots.has(0, 8, &[0xdddd_dddd; 4]));
         assert!(slots.has(0, 12, &[0x34, 0xb1b, 0, 0]));
         assert!(slots.has(0, 16, &[4, KEY, 1, 0x4000, 9, KEY, 1, 0x9000]));
 
-        sq.post(&[], &[segment(4)], |send| {
-            (send.signalled, send.solicited, send.offload) = (false, true, Offload::Checksum);
+        sq.post(&[], &[sge(4)], |send| {
+            send.flags = SendFlag::Solicited | SendFlag::IpCsum;
         })?;
         assert!(slots.has(1, 0, &[0x0a, 5, 0x32, 0]));
         assert_eq!(uar.read32::<0x14>(), 0);
@@ -72,32 +75,41 @@ mod suite {
 
     #[test]
     fn connected_requests() -> Result {
-        let (mut sq, slots, _) = sender(QpKind::XrcInitiator, false)?;
-        let mut post = |operation, segments: &[_]| {
-            let transfer = Transfer {
-                remote_srq: Some(0x21),
-                ..Transfer::new(operation)
-            };
-            post_transfer(&mut *sq.ring, &transfer, segments)
+        let (mut sq, slots, _) = sender(QpType::XrcIni, false)?;
+        let mut post = |opcode, sg_list: &[_]| {
+            let dest = SendDest::XrcSrq(0x21);
+            sq.post_wr(
+                SendWr {
+                    dest,
+                    ..SendWr::new(opcode)
+                },
+                sg_list,
+            )
         };
-        let (at, immediate) = (THERE, Some([1, 2, 3, 4]));
-        post(Operation::SEND, &[segment(4)])?;
-        post(Operation::Write { to: at, immediate }, &[segment(4)])?;
-        post(Operation::Read { from: at }, &[segment(4), segment(9)])?;
+        let remote = THERE;
+        post(WrOpcode::SEND, &[sge(4)])?;
         post(
-            Operation::CompareAndSwap {
-                at,
-                expected: 6,
-                new: 7,
+            WrOpcode::RdmaWrite {
+                remote,
+                imm_data: Some([1, 2, 3, 4]),
             },
-            &[segment(8)],
+            &[sge(4)],
+        )?;
+        post(WrOpcode::RdmaRead { remote }, &[sge(4), sge(9)])?;
+        post(
+            WrOpcode::CompareAndSwap {
+                remote,
+                compare: 6,
+                swap: 7,
+            },
+            &[sge(8)],
         )?;
         post(
-            Operation::FetchAndAdd {
-                at,
-                amount: 1 << 32,
+            WrOpcode::FetchAndAdd {
+                remote,
+                add: 1 << 32,
             },
-            &[segment(8)],
+            &[sge(8)],
         )?;
 
         assert!(slots.has(0, 0, &[0x0a, 2, 0x210c, 0, 4, KEY, 1, 0x4000]));
@@ -111,15 +123,19 @@ mod suite {
 
     #[test]
     fn a_fence_and_immediate_data() -> Result {
-        let both =
-            |send: &mut UdSend<'_>| (send.fenced, send.immediate) = (true, Some([1, 2, 3, 4]));
-        let (mut sq, slots, _) = sender(QpKind::Datagram, false)?;
+        let both = |wr: &mut SendWr<'_>| {
+            wr.flags |= SendFlag::Fence;
+            wr.opcode = WrOpcode::Send {
+                imm_data: Some([1, 2, 3, 4]),
+            };
+        };
+        let (mut sq, slots, _) = sender(QpType::Ud, false)?;
         sq.post(&[], &[], both)?;
         assert!(slots.has(0, 0, &[0x0b, 0x44, 0x0c, 0x0102_0304]));
 
         // On QP1 the data is part of the headers, and counts in their lengths.
-        let (mut sq, slots, _) = sender(QpKind::GeneralServices(PORT), false)?;
-        sq.post(&[], &[segment(256)], both)?;
+        let (mut sq, slots, _) = sender(QpType::Gsi(PORT), false)?;
+        sq.post(&[], &[sge(256)], both)?;
         assert!(slots.has(0, 0, &[0x0b, 0x48, 0x30c, 0x0007_0000]));
         assert!(slots.has(0, 6, &[0x0053_0001, 0x6ab1_2345, 0x011c_1b09]));
         assert!(slots.has(0, 16, &[0x8000_001c, 0xdddd_dddd, 0x6500_8001]));
@@ -129,18 +145,18 @@ mod suite {
 
     #[test]
     fn segmented_sends() -> Result {
-        let (mut sq, slots, _) = sender(QpKind::Datagram, true)?;
-        sq.post(&[0x77; 60], &[segment(9)], segmented)?;
+        let (mut sq, slots, _) = sender(QpType::Ud, true)?;
+        sq.post(&[0x77; 60], &[sge(9)], segmented)?;
         assert!(slots.has(0, 0, &[0x0e, 9, 0x3c, 0]));
         assert!(slots.has(0, 16, &[0x07d0_003c]) && slots.has(0, 17, &[0x7777_7777; 15]));
         assert!(slots.has(0, 32, &[9, KEY, 1, 0x9000]));
 
-        sq.post(&[0x77; 61], &[segment(9)], segmented)?;
+        sq.post(&[0x77; 61], &[sge(9)], segmented)?;
         assert!(slots.has(1, 0, &[0x4e, 10, 0x3c, 0]));
         assert!(slots.has(1, 32, &[0x77ff_ffff]) && slots.has(1, 36, &[9, KEY]));
 
         // One byte more than the slot has room for leaves it as it was.
-        let two = [segment(1), segment(2)];
+        let two = [sge(1), sge(2)];
         assert_eq!(sq.post(&[0x77; 157], &two, segmented), Err(EINVAL));
         assert_eq!(slots.word(2, 0), 0x8000_0000);
         assert!([16, 32, 48].iter().all(|&at| slots.word(2, at) == STAMP));
@@ -151,9 +167,9 @@ mod suite {
 
     #[test]
     fn inline_bytes_are_split_at_the_chunk() -> Result {
-        let (mut sq, slots, _) = sender(QpKind::Datagram, true)?;
+        let (mut sq, slots, _) = sender(QpType::Ud, true)?;
         for len in [1, 60, 61, 120] {
-            sq.post_inline(&[0x77; 120][..len])?;
+            sq.post(&[0x77; 120][..len], &[], |_| {})?;
         }
         assert!(slots.has(0, 0, &[0x0a, 5, 0x0c, 0]) && slots.has(0, 12, &[0x34, 0xb1b]));
         assert!(slots.has(0, 16, &[0x8000_0001, 0x7700_0000]));
@@ -163,16 +179,33 @@ mod suite {
         assert!((1..4).all(|slot| slots.word(slot, 16) == 0x8000_003c));
         assert!(slots.has(3, 17, &[0x7777_7777; 15]) && slots.has(3, 33, &[0x7777_7777; 15]));
 
-        assert_eq!(sq.post_inline(&[0x77; 121]), Err(EINVAL));
+        assert_eq!(sq.post(&[0x77; 181], &[], |_| {}), Err(EINVAL));
         assert_eq!(slots.word(4, 0), 0x8000_0000);
         assert!([16, 32, 48].iter().all(|&at| slots.word(4, at) == STAMP));
         Ok(())
     }
 
     #[test]
-    fn the_slots_ahead_are_stamped_and_of_the_last_lap() -> Result {
+    fn inline_bytes_of_a_write_start_in_the_first_chunk() -> Result {
+        let (mut sq, slots, _) = sender(QpType::Rc, false)?;
+        let write = SendWr {
+            inline_data: &[0x77; 29],
+            ..SendWr::new(WrOpcode::RdmaWrite {
+                remote: THERE,
+                imm_data: None,
+            })
+        };
+        sq.post_wr(write, &[])?;
+        assert!(slots.has(0, 0, &[0x08, 5, 0x0c, 0, 0x0102_0304]));
+        assert!(slots.has(0, 8, &[0x8000_001c]) && slots.has(0, 9, &[0x7777_7777; 7]));
+        assert!(slots.has(0, 16, &[0x8000_0001, 0x7700_0000]));
+        Ok(())
+    }
+
+    #[test]
+    fn the_slots_ahead_are_stamped_and_of_the_last_pass() -> Result {
         // Sixteen slots of 256 bytes, of which the card may read eight beyond the next.
-        let (mut sq, slots, _) = sender(QpKind::Datagram, true)?;
+        let (mut sq, slots, _) = sender(QpType::Ud, true)?;
         let lap = |counter: u32| (counter >> 4) & 1;
         for resets in 0..2 {
             for posted in 0..53 + resets {
@@ -183,7 +216,7 @@ mod suite {
                         .all(|&at| slots.word(ahead, at) == STAMP));
                 }
                 let header = &[0; 140][..1 + posted as usize * 37 % 140];
-                sq.post(header, &[segment(1)], segmented)?;
+                sq.post(header, &[sge(1)], segmented)?;
                 assert_eq!(slots.word(posted, 0) >> 31, lap(posted));
             }
             sq.ring.reset();
@@ -193,10 +226,11 @@ mod suite {
 
     #[test]
     fn a_directed_route_packet() -> Result {
-        let (mut sq, slots, _) = sender(QpKind::SubnetManagement(PORT), false)?;
+        let (mut sq, slots, _) = sender(QpType::Smi(PORT), false)?;
         sq.to = AhAttr::local(PORT, Lid::PERMISSIVE, ServiceLevel::default());
+        sq.remote_qpn = Qpn::SMI;
         for (slot, psn) in [(0, 0xff_ffff), (1, 0)] {
-            sq.post(&[], &[segment(256)], |send| send.remote_qpn = Qpn::SMI)?;
+            sq.post(&[], &[sge(256)], |_| {})?;
             assert!(slots.has(slot, 0, &[0x0a, 5, 0x3_000c, 0xffff_0000]));
             assert!(slots.has(slot, 4, &[0x8000_001c, 0xf002_ffff, 0x0048_ffff]));
             assert!(slots.has(slot, 7, &[0x6400_8001, 0, psn, 0xb1b, 0]));
@@ -207,10 +241,9 @@ mod suite {
 
     #[test]
     fn global_headers_are_split_at_the_chunk() -> Result {
-        let (mut sq, slots, _) = sender(QpKind::GeneralServices(PORT), false)?;
-        sq.post(&[], &[segment(255)], |send| {
-            (send.qkey, send.solicited) = (Qkey::GSI, true);
-        })?;
+        let (mut sq, slots, _) = sender(QpType::Gsi(PORT), false)?;
+        sq.remote_qkey = Qkey::GSI;
+        sq.post(&[], &[sge(255)], |wr| wr.flags |= SendFlag::Solicited)?;
         assert!(slots.has(0, 0, &[0x0a, 8, 0x30c, 0x0007_0000]));
         assert!(slots.has(0, 4, &[0x8000_002c, 0x5033_0007, 0x0052_0001]));
         assert!(slots.has(0, 7, &[0x6ab1_2345, 0x0118_1b09]));
@@ -219,24 +252,25 @@ mod suite {
         assert!(slots.has(0, 18, &[0x6490_8001, 0x34, 0xff_ffff, 0x1111, 1]));
         assert!(slots.has(0, 24, &[255, KEY, 1, 0xf_f000, 0x8000_0004, 0]));
 
-        assert_eq!(sq.post(&[], &[segment(4097)], |_| {}), Err(EINVAL));
+        assert_eq!(sq.post(&[], &[sge(4097)], |_| {}), Err(EINVAL));
         // This service level is mapped to the management lane.
         sq.to.sl = ServiceLevel::from_low_bits(4);
-        assert_eq!(sq.post(&[], &[segment(256)], |_| {}), Err(EINVAL));
+        assert_eq!(sq.post(&[], &[sge(256)], |_| {}), Err(EINVAL));
         assert_eq!(slots.word(1, 0), 0x8000_0000);
         Ok(())
     }
 
     #[test]
     fn receives_end_short_lists_and_count_in_16_bits() -> Result {
-        let geometry = geometry(QpKind::Datagram, [(1, 1), (4, 2)], false)?;
+        let geometry = geometry(QpType::Ud, [(1, 1), (4, 2)], false)?;
         let memory = QueueMemory::without_card(geometry.memory_len())?;
         let units = Ring::new(&memory, geometry.recv, 0..geometry.recv.stride)?;
-        let mut ring = ReceiveRing::new(units, Record::new(&memory, geometry.record)?, KEY);
+        let mut ring = RecvQueue::new(units, Record::new(&memory, geometry.record)?);
         let slots = Slots::new(&memory, geometry.recv)?;
         let record = Record::<Be32>::new(&memory, geometry.record)?;
-        let post = |ring: &mut ReceiveRing| {
-            post_receives(ring, &[&[segment(1), segment(2)], &[segment(3)], &[]]);
+        let post = |ring: &mut RecvQueue| {
+            post_receives(ring, &[&[sge(1), sge(2)], &[sge(3)], &[]]);
+            ring.ring_doorbell();
         };
 
         post(&mut ring);

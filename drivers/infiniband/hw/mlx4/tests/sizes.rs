@@ -6,9 +6,9 @@ use crate::{
     caps::{Caps, Own},
     context::Setup,
     profile::{Profile, Queue},
-    qp::geometry::Geometry,
+    qp::layout::{max_inline_data, QpLayout},
 };
-use ib_core::verbs::QpKind;
+use ib_core::verbs::QpType;
 use ib_mellanox::{layout::Layout, limits::Limits, ring::Shape, testing::spec};
 use kernel::prelude::*;
 
@@ -38,13 +38,13 @@ const CAPS: Caps = Caps {
 
 /// Each queue is given as its depth and its segments.
 pub(super) fn geometry(
-    kind: QpKind,
+    qp_type: QpType,
     queues: [(u32, u32); 2],
     segmentation_offload: bool,
-) -> Result<Geometry> {
-    let mut spec = spec(kind, queues);
-    spec.options.segmentation_offload = segmentation_offload;
-    Geometry::new(&CAPS, &spec)
+) -> Result<QpLayout> {
+    let mut spec = spec(qp_type, queues);
+    spec.init.ipoib_ud_lso = segmentation_offload;
+    QpLayout::new(&CAPS, &spec)
 }
 
 fn parts(shape: Shape) -> (usize, u32, usize) {
@@ -57,7 +57,7 @@ mod suite {
 
     #[test]
     fn a_send_queue_keeps_2_kib_and_a_slot_free() -> Result {
-        let sends = |depth| geometry(QpKind::Datagram, [(depth, 18), (1, 1)], true);
+        let sends = |depth| geometry(QpType::Ud, [(depth, 18), (1, 1)], true);
         assert_eq!(parts(sends(123)?.send), (0, 128, 512));
         assert_eq!(parts(sends(124)?.send), (0, 256, 512));
         Ok(())
@@ -66,20 +66,34 @@ mod suite {
     #[test]
     fn a_slot_has_room_for_its_inline_bytes() -> Result {
         for (inline_len, stride) in [(0, 128), (60, 128), (61, 256), (120, 256)] {
-            let mut spec = spec(QpKind::Datagram, [(1, 1), (1, 1)]);
-            spec.options.inline_len = inline_len;
-            assert_eq!(Geometry::new(&CAPS, &spec)?.send.stride, stride);
+            let mut spec = spec(QpType::Ud, [(1, 1), (1, 1)]);
+            spec.init.cap.max_inline_data = inline_len;
+            assert_eq!(QpLayout::new(&CAPS, &spec)?.send.stride, stride);
         }
         Ok(())
     }
 
     #[test]
+    fn the_most_inline_data_fits_on_every_transport() {
+        assert_eq!(max_inline_data(&CAPS), 884);
+        let fits = |qp_type, len| {
+            let mut spec = spec(qp_type, [(1, 1), (1, 1)]);
+            spec.init.cap.max_inline_data = len;
+            QpLayout::new(&CAPS, &spec).is_ok()
+        };
+        assert!([QpType::Ud, QpType::Uc, QpType::Rc]
+            .into_iter()
+            .all(|it| fits(it, 884)));
+        assert!(!fits(QpType::Ud, 885));
+    }
+
+    #[test]
     fn the_larger_stride_comes_first() -> Result {
-        let equal = geometry(QpKind::Datagram, [(1, 1), (3, 8)], false)?;
+        let equal = geometry(QpType::Ud, [(1, 1), (3, 8)], false)?;
         assert_eq!(parts(equal.send), (0, 32, 128));
         assert_eq!(parts(equal.recv), (4096, 4, 128));
         assert_eq!(equal.record, 4608);
-        let larger = geometry(QpKind::Datagram, [(1, 1), (3, 9)], false)?;
+        let larger = geometry(QpType::Ud, [(1, 1), (3, 9)], false)?;
         assert_eq!(parts(larger.recv), (0, 4, 256));
         assert_eq!(parts(larger.send), (1024, 32, 128));
         assert_eq!(larger.record, 5120);
@@ -88,7 +102,7 @@ mod suite {
 
     #[test]
     fn requests_beyond_the_cards_size_are_refused() -> Result {
-        let with = |send, recv| geometry(QpKind::Datagram, [(1, send), (1, recv)], true);
+        let with = |send, recv| geometry(QpType::Ud, [(1, send), (1, recv)], true);
         assert_eq!(with(51, 32)?.send_len, 1008);
         assert_eq!(with(52, 32).err(), Some(EINVAL));
         assert_eq!(with(51, 33).err(), Some(EINVAL));

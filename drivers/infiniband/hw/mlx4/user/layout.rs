@@ -5,22 +5,17 @@
 use crate::{
     caps::{Caps, Feature},
     eq::ring::EntrySize,
-    qp::geometry::PREFETCH_CHUNK,
+    qp::layout::PREFETCH_CHUNK,
     srq::MIN_STRIDE,
 };
 use ib_core::{
-    driver::{
-        user::{Needs, Private, Wish},
-        QpSpec,
-    },
-    verbs::QueueSize,
+    driver::{QpSpec, QueueSpec, UmemRanges},
+    verbs::Udata,
 };
-use ib_mellanox::{cq::entries_for, flag, qp::work::Unit, ring::Shape, srq};
+use ib_mellanox::{cq::entries_for, flag, qp::wqe::UNIT, ring::Shape, srq};
 use kernel::{page::PAGE_SIZE, prelude::*};
 use kernel_ext::mm::UserRange;
 use rdma_uapi::mlx4 as abi;
-
-const UNIT: usize = size_of::<Unit>();
 
 /// The sizes of doorbell records, to which they are aligned too.
 const CQ_RECORD_LEN: u64 = 8;
@@ -31,10 +26,6 @@ const MAX_STRIDE: usize = UNIT << 7;
 
 pub(crate) fn cq(caps: &Caps, capacity: u32) -> Shape {
     EntrySize::of(caps.has(Feature::Cqe64)).shape(entries_for(capacity))
-}
-
-pub(crate) fn srq(size: QueueSize) -> Result<Shape> {
-    srq::shape(size, MIN_STRIDE)
 }
 
 /// The send queue and the receive queue, which lie side by side.
@@ -48,16 +39,16 @@ pub(crate) fn qp(caps: &Caps, spec: &QpSpec, request: &abi::CreateQp) -> Result<
     let max_stride = usize::from(caps.max_sq_desc_size)
         .next_power_of_two()
         .min(MAX_STRIDE);
-    let receives = spec.srq.is_none() && !spec.kind.is_xrc();
+    let receives = spec.srq.is_none() && !spec.init.qp_type.is_xrc();
     let mut recv = Shape::new(
-        spec.recv.depth,
-        flag(receives, spec.recv.segments as usize).next_power_of_two() * UNIT,
+        spec.init.cap.max_recv_wr,
+        flag(receives, spec.init.cap.max_recv_sge as usize).next_power_of_two() * UNIT,
     );
     recv.entries = flag(receives, recv.entries);
     if entries > caps.max_wqes()
         || !(PREFETCH_CHUNK..=max_stride).contains(&stride)
-        || receives != (spec.recv.depth > 0)
-        || (receives && spec.recv.segments == 0)
+        || receives != (spec.init.cap.max_recv_wr > 0)
+        || (receives && spec.init.cap.max_recv_sge == 0)
         || recv.stride > MAX_STRIDE
         || request.inl_recv_sz != 0
     {
@@ -66,37 +57,26 @@ pub(crate) fn qp(caps: &Caps, spec: &QpSpec, request: &abi::CreateQp) -> Result<
     Ok([Shape::new(entries, stride), recv])
 }
 
-/// What a receive queue holds.
-pub(crate) fn recv_size(recv: Shape) -> QueueSize {
-    QueueSize {
-        depth: recv.entries,
-        segments: flag(recv.entries > 0, (recv.stride / UNIT) as u32),
-    }
-}
-
-pub(crate) fn needs(caps: &Caps, wish: Wish<'_>, request: &Private) -> Result<Needs> {
-    let (place, len, record_len): (abi::CreateQueue, _, _) = match wish {
-        Wish::Cq(capacity) => (request.read()?, cq(caps, capacity).end(), CQ_RECORD_LEN),
-        Wish::Resize(capacity) => {
-            let abi::ResizeCq { buf_addr } = request.read()?;
-            (
-                abi::CreateQueue {
-                    buf_addr,
-                    db_addr: 0,
-                },
-                cq(caps, capacity).end(),
-                0,
-            )
+pub(super) fn umem_ranges(caps: &Caps, queue: QueueSpec<'_>, udata: &Udata) -> Result<UmemRanges> {
+    let (place, len, record_len): (abi::CreateQueue, _, _) = match queue {
+        QueueSpec::Cq(cqe) => (udata.read()?, cq(caps, cqe).end(), CQ_RECORD_LEN),
+        QueueSpec::ResizedCq(cqe) => {
+            let abi::ResizeCq { buf_addr } = udata.read()?;
+            let place = abi::CreateQueue {
+                buf_addr,
+                db_addr: 0,
+            };
+            (place, cq(caps, cqe).end(), 0)
         }
-        Wish::Srq(spec) => (request.read()?, srq(spec.size)?.end(), RECV_RECORD_LEN),
-        Wish::Qp(spec) => {
-            let request = request.read()?;
-            let [send, recv] = qp(caps, &spec.common, &request)?;
-            (
-                request.queue,
-                send.end() + recv.end(),
-                flag(recv.entries > 0, RECV_RECORD_LEN),
-            )
+        QueueSpec::Srq(spec) => {
+            let len = srq::shape(spec.attr, MIN_STRIDE)?.end();
+            (udata.read()?, len, RECV_RECORD_LEN)
+        }
+        QueueSpec::Qp(spec) => {
+            let request = udata.read()?;
+            let [send, recv] = qp(caps, spec, &request)?;
+            let record_len = flag(recv.entries > 0, RECV_RECORD_LEN);
+            (request.queue, send.end() + recv.end(), record_len)
         }
     };
     let record = (record_len > 0).then_some(place.db_addr);
@@ -104,8 +84,8 @@ pub(crate) fn needs(caps: &Caps, wish: Wish<'_>, request: &Private) -> Result<Ne
     {
         return Err(EINVAL);
     }
-    Ok(Needs {
-        queue: Some(UserRange::new(place.buf_addr, len as u64)?),
-        records: [record, None],
+    Ok(UmemRanges {
+        buffer: Some(UserRange::new(place.buf_addr, len as u64)?),
+        db_records: [record, None],
     })
 }

@@ -2,17 +2,17 @@
 
 //! Mem-free mode: the card's firmware and tables lie in the host's memory.
 
-use super::{supported_rate, tavor::SysDis, Basics, Key, Lease, Mode, Object, Throttle};
+use super::{supported_rate, tavor::SysDis, Basics, KeepAlive, Key, Mode, Object, Throttle};
 use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     hca::REGISTERS_LEN,
     profile::{OwnLimits, Profile, Setup},
-    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    qp::{context::Fixed, QpParts, QpPlacement},
     srq::{SrqParts, SrqPlacement},
 };
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq, SrqOps},
+    driver::{NewAh, QpRings, SrqOps, SrqRing},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -29,7 +29,7 @@ use ib_mellanox::{
     mtt::Mtt,
     objects::Initialised,
     qp::shape_byte,
-    srq::{self, Counter},
+    srq::{self, WqeCounter},
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
 use kernel_ext::pci::{Function, Mmio, ProbeError, Step};
@@ -204,8 +204,8 @@ impl Mode for MemFree {
         throttle(wanted, port, self.basics.limits.rates)
     }
 
-    fn create_ah(&self, attr: AhAttr, vector: AddressVector, flags: Flags) -> Result<NewAh> {
-        handle(attr, vector, (), flags)
+    fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh> {
+        handle(attr, av, (), flags)
     }
 
     fn intx(&self, pin: u8) -> Result<Intx> {
@@ -232,7 +232,7 @@ impl Mode for MemFree {
         Ok(KBox::new(move || pair.cq_doorbell(), GFP_KERNEL)?)
     }
 
-    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)> {
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(QpRings, [u32; 2], KeepAlive)> {
         let pair = self.records.take(Owner::Qp, parts.number.get())?;
         let rings = queues::qp_rings(parts, &pair.low, &pair.high)?;
         Ok((
@@ -251,16 +251,17 @@ impl Mode for MemFree {
         Ok(())
     }
 
-    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
+    fn prepare_srq(&self, parts: &SrqParts<'_>) -> Result<(KBox<dyn SrqRing>, u32, KeepAlive)> {
         let record = self.records.take_for_srq(parts.number.get())?;
-        parts.finish(Counter::new(record.cells()?), record.index, record)
+        let ring = parts.ring(WqeCounter::new(record.cells()?))?;
+        Ok((ring, record.index, KBox::new(record, GFP_KERNEL)?))
     }
 
     fn start_srq(
         &self,
         commands: &Arc<Commands>,
         place: &SrqPlacement,
-        lease: Lease,
+        held: KeepAlive,
     ) -> Result<KBox<dyn SrqOps>> {
         let context = SrqContext {
             log_entries_and_number: (place.shape.entries.trailing_zeros() << 24) | place.number,
@@ -269,7 +270,7 @@ impl Mode for MemFree {
             log_stride_and_uar: ((place.shape.stride / 16).trailing_zeros() << 29) | place.uar,
             eq_and_pd: (place.async_eq << 24) | place.pd,
         };
-        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, lease)
+        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, held)
     }
 
     fn round_depth(&self, wanted: u32) -> u32 {

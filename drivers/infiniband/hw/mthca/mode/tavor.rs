@@ -2,17 +2,17 @@
 
 //! Tavor mode: the card's tables lie in its own memory (DDR), which the host may or may not see.
 
-use super::{supported_rate, Basics, Key, Lease, Mode, Object, Throttle};
+use super::{supported_rate, Basics, KeepAlive, Key, Mode, Object, Throttle};
 use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
     profile::{OwnLimits, Profile, Setup},
-    qp::{context::Fixed, QpParts, QpPlacement, Rings},
+    qp::{context::Fixed, QpParts, QpPlacement},
     srq::{SrqParts, SrqPlacement},
 };
 use core::ops::Range;
 use ib_core::{
-    driver::{AddressVector, NewAh, NewSrq, SrqOps},
+    driver::{NewAh, QpRings, SrqOps, SrqRing},
     verbs::AhAttr,
 };
 use ib_mellanox::{
@@ -175,8 +175,8 @@ impl Mode for Tavor {
         throttle(wanted, port, self.basics.limits.rates)
     }
 
-    fn create_ah(&self, attr: AhAttr, vector: AddressVector, flags: Flags) -> Result<NewAh> {
-        self.vectors.create_ah(attr, &vector, flags)
+    fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh> {
+        self.vectors.create_ah(attr, av, flags)
     }
 
     fn intx(&self, pin: u8) -> Result<Intx> {
@@ -199,7 +199,7 @@ impl Mode for Tavor {
         Ok(KBox::new(|| Ok(queues::Cq), GFP_KERNEL)?)
     }
 
-    fn prepare_qp(&self, parts: &QpParts) -> Result<(Rings, [u32; 2], Lease)> {
+    fn prepare_qp(&self, parts: &QpParts) -> Result<(QpRings, [u32; 2], KeepAlive)> {
         Ok((queues::qp_rings(parts)?, [0; 2], KBox::new((), GFP_KERNEL)?))
     }
 
@@ -208,17 +208,17 @@ impl Mode for Tavor {
         Ok(())
     }
 
-    fn create_srq(&self, parts: SrqParts<'_>) -> Result<NewSrq> {
-        let announcer =
+    fn prepare_srq(&self, parts: &SrqParts<'_>) -> Result<(KBox<dyn SrqRing>, u32, KeepAlive)> {
+        let doorbell =
             queues::SharedReceives::new(parts.number.get(), parts.shape, &self.basics.uar);
-        parts.finish(announcer, 0, ())
+        Ok((parts.ring(doorbell)?, 0, KBox::new((), GFP_KERNEL)?))
     }
 
     fn start_srq(
         &self,
         commands: &Arc<Commands>,
         place: &SrqPlacement,
-        lease: Lease,
+        held: KeepAlive,
     ) -> Result<KBox<dyn SrqOps>> {
         let context = SrqContext {
             units: (place.shape.stride / 16) as u32,
@@ -226,7 +226,7 @@ impl Mode for Tavor {
             key: place.key,
             uar: place.uar,
         };
-        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, lease)
+        srq::create(commands, place.number, &context, SRQ_LIMIT_OFFSET, held)
     }
 
     fn round_depth(&self, wanted: u32) -> u32 {

@@ -6,12 +6,12 @@ use super::QpPlacement;
 use crate::mode::Basics;
 use ib_core::{
     driver::QpSpec,
-    verbs::{AhAttr, QpChange, QpKind, QpState},
+    verbs::{AhAttr, QpAttr, QpState, QpType},
 };
 use ib_mellanox::{
     flag, layout,
     layout::Layout,
-    qp::{Context, Move, Path},
+    qp::{Context, Path, Transition},
 };
 use ib_wire::{Mtu, PortNum, Qpn};
 
@@ -60,7 +60,7 @@ layout! {
 
 /// What stays the same for all of a QP's life.
 pub(crate) struct Fixed {
-    kind: QpKind,
+    qp_type: QpType,
     pub(crate) common: Context,
     pub(crate) own: Own,
 }
@@ -69,12 +69,13 @@ impl Fixed {
     /// The context of a QP, as far as both modes have it alike.
     pub(super) fn new(basics: &Basics, spec: &QpSpec, number: Qpn, place: &QpPlacement) -> Self {
         let mut common = Context {
-            mtu_and_log_message: match spec.kind.is_connected() {
-                true => LOG_MAX_MESSAGE,
-                false => (Mtu::Bytes2048.code() << 5) | LOG_MAX_DATAGRAM,
+            mtu_and_log_message: if spec.init.qp_type.is_connected() {
+                LOG_MAX_MESSAGE
+            } else {
+                (Mtu::Bytes2048.code() << 5) | LOG_MAX_DATAGRAM
             },
             uar: place.uar,
-            send_flags: SEND_FLAGS | flag(place.signals_all, SIGNAL_ALL),
+            send_flags: SEND_FLAGS | flag(spec.init.sq_sig_all, SIGNAL_ALL),
             ..Context::new(spec, number)
         };
         common.state_and_transport |= RAISES_EVENTS;
@@ -86,44 +87,47 @@ impl Fixed {
             rdma_entry: (rdma.base + rdma.offset_of(number.get())) as u32,
             ..Own::ZERO
         };
-        let kind = spec.kind;
-        Self { kind, common, own }
+        Self {
+            qp_type: spec.init.qp_type,
+            common,
+            own,
+        }
     }
 
-    /// Adds the fields that a move needs beside the common ones. `rate` gives a path's code.
+    /// Adds the fields that a transition needs beside the common ones. `rate` gives a path's code.
     pub(super) fn complete(
         &self,
-        to: &mut Move,
+        to: &mut Transition,
         port: PortNum,
-        change: &QpChange,
+        attr: &QpAttr,
         rate: impl Fn(&AhAttr) -> u8,
     ) {
-        let names_port = change.port.is_some() || self.kind.special_port().is_some();
-        let schedules = self.kind == QpKind::Reliable && change.state == QpState::ReadyToReceive;
-        let rnr_retries = change.rnr_retries.unwrap_or_default().get() << 5;
-        to.options |= flag(change.port.is_some(), CHANGE_PORT)
-            | flag(change.rnr_retries.is_some(), CHANGE_RNR_RETRIES)
+        let names_port = attr.port.is_some() || self.qp_type.special_port().is_some();
+        let schedules = self.qp_type == QpType::Rc && attr.state == QpState::Rtr;
+        let rnr_retries = attr.rnr_retry.unwrap_or_default().get() << 5;
+        to.options |= flag(attr.port.is_some(), CHANGE_PORT)
+            | flag(attr.rnr_retry.is_some(), CHANGE_RNR_RETRIES)
             | flag(schedules, CHANGE_SCHEDULE);
-        to.common.send_flags |= flag(change.max_reads > Some(0), MAY_READ_AND_USE_ATOMICS);
+        to.common.send_flags |= flag(attr.max_rd_atomic > Some(0), MAY_READ_AND_USE_ATOMICS);
 
         let mut own = Own {
             tavor_schedule: flag(schedules, self.own.tavor_schedule),
             memfree_schedule: flag(schedules, self.own.memfree_schedule),
             port: flag(names_port, port.get()),
-            pkey_index: change.pkey_index.unwrap_or(0),
+            pkey_index: attr.pkey_index.unwrap_or(0),
             rnr_retries,
             alternate_rnr_retries: rnr_retries,
             ..self.own
         };
         to.add(
             PATH,
-            &Path::new(change.path.as_ref(), change.ack_timeout, &rate),
+            &Path::new(attr.ah_attr.as_ref(), attr.ack_timeout, &rate),
         );
-        if let Some(alternate) = &change.alternate {
-            let (attr, ack_timeout) = (&alternate.path, Some(alternate.ack_timeout));
-            to.add(ALTERNATE_PATH, &Path::new(Some(attr), ack_timeout, &rate));
-            (own.alternate_port, own.alternate_pkey_index) =
-                (attr.port.get(), alternate.pkey_index);
+        if let Some(alternate) = &attr.alt_path {
+            let path = Path::new(Some(&alternate.ah_attr), Some(alternate.ack_timeout), &rate);
+            to.add(ALTERNATE_PATH, &path);
+            own.alternate_port = alternate.ah_attr.port.get();
+            own.alternate_pkey_index = alternate.pkey_index;
         }
         to.add(0, &own);
     }

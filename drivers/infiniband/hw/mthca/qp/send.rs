@@ -1,40 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A send queue. The card learns of a request's opcode and size from the link before it, and for
-//! the first of a chain from the doorbell too.
+//! Posting on a send queue: the WQEs of every transport.
+//!
+//! The card learns of a WQE's opcode and size from the link in the one before it, and for the first
+//! of a chain from the doorbell too.
 
 #![allow(unsafe_code)]
 
 use super::{
-    link::{Link, Slots, LOW_BITS},
+    wqe::{NextSeg, WqeRing, LOW_BITS},
     QpParts,
 };
 use ib_core::{
-    driver::{AddressVector, RawSend, SendRing},
-    verbs::Transfer,
+    driver::SendRing,
+    verbs::{SendDest, SendFlag, SendWr, Sge, UdDest},
 };
 use ib_mellanox::{
     flag,
     qp::{
-        special::{Special, CRC},
-        work::{write_transfer, Destination, Head, Unit, FENCE, INLINE},
+        special::{SpecialQp, ICRC},
+        wqe::{self, Ctrl, DataSeg, DatagramSeg, FENCE, INLINE},
     },
     ring::{copy_into, overlay, Byte, Record},
     Uar,
 };
 use ib_wire::packet::MAX_HEADERS_LEN;
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::{write_barrier, Segment};
+use kernel_ext::dma::write_barrier;
 
 const DOORBELL: usize = 0x10;
 const DOORBELL_FENCE: u32 = 1 << 5;
 
-const SIGNALLED: u32 = 1 << 3;
-/// A flag that every request has whose headers the card builds.
+const CQ_UPDATE: u32 = 1 << 3;
+/// A flag that every WQE has whose headers the card builds.
 const ORDINARY: u32 = 1 << 0;
 
-/// What the headers of QP1 give as their lane, whatever their service level.
-const DATA_LANE: u8 = 0;
+/// What the headers of QP1 give as their VL, whatever their service level.
+const DATA_VL: u8 = 0;
 
 /// The requests that one doorbell announces.
 pub(crate) struct Chain {
@@ -50,11 +52,12 @@ pub(crate) trait SendMode: Send + 'static {
     /// The most requests that one doorbell may announce.
     const MAX_CHAIN: Option<u32>;
 
-    /// Writes what [`Mode::create_ah`](crate::mode::Mode::create_ah) has made, for a QP with `key`.
-    fn write_vector(destination: &Destination, vector: &AddressVector, key: u32);
+    /// Writes what [`Mode::create_ah`](crate::mode::Mode::create_ah) has made, for a QP with
+    /// `lkey`.
+    fn write_av(seg: &DatagramSeg, dest: &UdDest<'_>, lkey: u32) -> Option<()>;
 
     /// Makes the request of `link` the last, and returns the flags of the link that leads to it.
-    fn end_chain_at(link: &Link, is_first: bool) -> u32;
+    fn end_chain_at(link: &NextSeg, is_first: bool) -> u32;
 
     /// Gets ready for a doorbell, and returns its first word without the low bits.
     fn announce(&self, chain: Chain) -> u32;
@@ -63,184 +66,159 @@ pub(crate) trait SendMode: Send + 'static {
     fn reset(&self) {}
 }
 
+/// What QP0 and QP1 send their packets' headers from.
+struct MlxTransport {
+    qp: Arc<SpecialQp>,
+    /// One for each WQE, so a power of two.
+    headers: KVVec<Record<[Byte; MAX_HEADERS_LEN]>>,
+}
+
 struct SendQueue<M> {
-    slots: Slots,
-    posted: u32,
-    /// How many of those the card has not been told of, and the opcode and size of the first.
+    wqes: WqeRing,
+    head: u32,
+    /// How many WQEs the card has not been told of, and the opcode and size of the first.
     waiting: u32,
-    first: (u32, u32),
-    key: u32,
+    first_opcode: u32,
+    first_size: u32,
+    dma_lkey: u32,
+    mlx: Option<MlxTransport>,
     qp_word: u32,
     uar: Arc<Uar>,
     mode: M,
 }
 
+/// Writes `bytes` as one segment, and returns its size in units.
+#[inline]
+fn write_inline(segs: &[DataSeg], bytes: &[u8]) -> Option<usize> {
+    wqe::write_behind(segs, INLINE | bytes.len() as u32, bytes)?;
+    Some(wqe::inline_units(bytes.len()))
+}
+
 impl<M: SendMode> SendQueue<M> {
+    /// Writes all of the next WQE but its link. `None` means that the request does not fit.
     #[inline]
-    fn write_segments(&self, units: &[Unit], segments: &[Segment]) {
-        for (unit, &segment) in units.iter().zip(segments) {
-            unit.write(self.key, segment);
-        }
+    fn write_body(&self, wr: &SendWr<'_>) -> Option<Ctrl> {
+        let (_, body) = self.wqes.request(self.head);
+        let before = match &wr.dest {
+            SendDest::Ud(dest) => {
+                let (datagram, _) = overlay::<DatagramSeg, _>(body)?;
+                M::write_av(datagram, dest, self.dma_lkey)?;
+                datagram.write_qp(dest);
+                DatagramSeg::UNITS
+            }
+            _ => wqe::write_remote_segs(body, &wr.opcode)?,
+        };
+        let segs = body.get(before..)?;
+        let data = match wr.inline_data {
+            [] => wqe::write_gather_list(segs, wr.sg_list)?,
+            bytes => write_inline(segs, bytes)?,
+        };
+        let mut ctrl = Ctrl::new(wr, before + data);
+        ctrl.flags |= ORDINARY;
+        Some(ctrl)
     }
 
-    /// Links the next slot in, once its body has been written.
+    /// The same for QP0 and QP1, whose first SGE is the packet's headers.
+    #[cold]
+    fn write_mlx_body(&self, mlx: &MlxTransport, wr: &SendWr<'_>) -> Option<Ctrl> {
+        let SendDest::Ud(dest) = &wr.dest else {
+            return None;
+        };
+        let body = self.wqes.request(self.head).1.get(..wr.sg_list.len() + 2)?;
+        let header = mlx.qp.build_header(wr, dest, DATA_VL)?;
+        let bytes = header.packed.as_bytes();
+        let room = &mlx.headers[self.head as usize & (mlx.headers.len() - 1)];
+        copy_into(&**room, 0, bytes)?;
+
+        body[0].write(&Sge {
+            addr: room.address(),
+            length: bytes.len() as u32,
+            lkey: self.dma_lkey,
+        });
+        wqe::write_gather_list(&body[1..], wr.sg_list)?;
+        write_inline(&body[body.len() - 1..], &ICRC)?;
+        Some(header.ctrl(wr, body.len()))
+    }
+
+    /// Links the next WQE in.
     #[inline]
-    fn publish(&mut self, head: Head, is_signalled: bool) {
+    fn publish(&mut self, ctrl: Ctrl, is_signaled: bool) {
         if Some(self.waiting) == M::MAX_CHAIN {
             self.ring_doorbell();
         }
-        let link = self.slots.link(self.posted);
+        let link = self.wqes.link(self.head);
         let dependency = M::end_chain_at(link, self.waiting == 0);
-        link.flags.set(head.flags | flag(is_signalled, SIGNALLED));
-        link.operand.set(head.operand);
+        link.flags.set(ctrl.flags | flag(is_signaled, CQ_UPDATE));
+        link.imm.set(ctrl.imm);
 
-        let previous = self.slots.link(self.posted.wrapping_sub(1));
-        (previous.next).set(self.slots.address(self.posted) | head.opcode);
+        let previous = self.wqes.link(self.head.wrapping_sub(1));
+        previous
+            .next
+            .set(self.wqes.address(self.head) | ctrl.opcode);
         write_barrier();
-        previous.size.set(dependency | head.size);
+        previous.size.set(dependency | ctrl.size);
 
         if self.waiting == 0 {
-            self.first = (head.opcode, head.size);
+            self.first_opcode = ctrl.opcode;
+            self.first_size = ctrl.size;
         }
-        self.posted = self.posted.wrapping_add(1);
-        self.waiting = self.waiting.wrapping_add(1);
+        self.head = self.head.wrapping_add(1);
+        self.waiting += 1;
+    }
+}
+
+impl<M: SendMode> SendRing for SendQueue<M> {
+    #[doc(alias = "mthca_tavor_post_send", alias = "mthca_arbel_post_send")]
+    unsafe fn post_send(&mut self, wr: &SendWr<'_>) -> Result {
+        let ctrl = match &self.mlx {
+            None => self.write_body(wr),
+            Some(mlx) => self.write_mlx_body(mlx, wr),
+        };
+        // A QP that signals every send says so in its context.
+        self.publish(ctrl.ok_or(EINVAL)?, wr.flags.contains(SendFlag::Signaled));
+        Ok(())
     }
 
-    #[inline]
     fn ring_doorbell(&mut self) {
-        let (len, (opcode, size)) = (core::mem::take(&mut self.waiting), self.first);
-        let first = self.posted.wrapping_sub(len);
-        let address = self.slots.address(first);
+        let len = core::mem::take(&mut self.waiting);
+        let first = self.head.wrapping_sub(len);
+        let address = self.wqes.address(first);
         let place = self.mode.announce(Chain {
             first,
             address,
             len,
         });
-        let high = place | flag(size & FENCE != 0, DOORBELL_FENCE) | opcode;
-        (self.uar).write_pair::<DOORBELL>(high, self.qp_word | (size & LOW_BITS));
+        let high = place | flag(self.first_size & FENCE != 0, DOORBELL_FENCE) | self.first_opcode;
+        self.uar
+            .write_pair::<DOORBELL>(high, self.qp_word | (self.first_size & LOW_BITS));
     }
 
     fn reset(&mut self) {
-        (self.posted, self.waiting) = (0, 0);
+        self.head = 0;
+        self.waiting = 0;
         self.mode.reset();
     }
 }
 
-/// What a kind of datagram QP writes behind a request's link.
-trait Body: Send + 'static {
-    /// `None` means that the request cannot be sent.
-    fn write<M: SendMode>(&self, queue: &SendQueue<M>, send: &RawSend<'_>) -> Option<Head>;
-}
-
-struct Datagrams;
-
-impl Body for Datagrams {
-    #[inline]
-    fn write<M: SendMode>(&self, queue: &SendQueue<M>, send: &RawSend<'_>) -> Option<Head> {
-        let (destination, rest) = overlay::<Destination, _>(queue.slots.request(queue.posted).1)?;
-        queue.write_segments(rest.get(..send.segments.len())?, send.segments);
-        M::write_vector(destination, send.vector, queue.key);
-        destination.write_qp(send.request);
-        let mut head = Head::new(
-            send.request,
-            Destination::UNITS.wrapping_add(send.segments.len()),
-        );
-        head.flags |= ORDINARY;
-        Some(head)
-    }
-}
-
-/// QP0 and QP1, whose first segment is the packet's headers.
-struct Packets {
-    special: Arc<Special>,
-    /// One for each slot, so a power of two.
-    headers: KVVec<Record<[Byte; MAX_HEADERS_LEN]>>,
-}
-
-impl Body for Packets {
-    fn write<M: SendMode>(&self, queue: &SendQueue<M>, send: &RawSend<'_>) -> Option<Head> {
-        let units = (queue.slots.request(queue.posted).1).get(..send.segments.len() + 2)?;
-        let [for_headers, for_data @ .., for_crc] = units else {
-            return None;
-        };
-        let envelope = self.special.envelope(send, DATA_LANE)?;
-        let bytes = envelope.headers.as_bytes();
-        let room = &self.headers[queue.posted as usize & (self.headers.len() - 1)];
-        copy_into(&**room, 0, bytes)?;
-
-        let (address, len) = (room.address(), bytes.len() as u32);
-        for_headers.write(queue.key, Segment { address, len });
-        queue.write_segments(for_data, send.segments);
-        for_crc.len.set(INLINE | CRC.len() as u32);
-        for_crc.key.set(u32::from_be_bytes(CRC));
-        Some(envelope.head(send, units.len()))
-    }
-}
-
-struct Sender<M, B>(SendQueue<M>, B);
-
-impl<M: SendMode, B: Body> SendRing for Sender<M, B> {
-    unsafe fn post(&mut self, send: &RawSend<'_>) -> Result {
-        let head = self.1.write(&self.0, send).ok_or(EINVAL)?;
-        self.0.publish(head, send.request.signalled);
-        Ok(())
-    }
-
-    fn ring_doorbell(&mut self) {
-        self.0.ring_doorbell();
-    }
-
-    fn reset(&mut self) {
-        self.0.reset();
-    }
-}
-
-struct Connected<M>(SendQueue<M>);
-
-impl<M: SendMode> SendRing for Connected<M> {
-    unsafe fn post_transfer(&mut self, transfer: &Transfer, segments: &[Segment]) -> Result {
-        let body = self.0.slots.request(self.0.posted).1;
-        let (mut head, units) = write_transfer(body, transfer, segments.len()).ok_or(EINVAL)?;
-        self.0.write_segments(units, segments);
-        head.flags |= ORDINARY;
-        self.0.publish(head, transfer.signalled);
-        Ok(())
-    }
-
-    fn ring_doorbell(&mut self) {
-        self.0.ring_doorbell();
-    }
-
-    fn reset(&mut self) {
-        self.0.reset();
-    }
-}
-
-/// Makes the send ring of any kind of QP.
+/// Makes the send ring of any type of QP.
 pub(crate) fn ring(parts: &QpParts, mode: impl SendMode) -> Result<KBox<dyn SendRing>> {
-    let (memory, geometry) = (&parts.memory, &parts.geometry);
+    let QpParts { memory, layout, .. } = parts;
+    let mut headers = KVVec::new();
+    for offset in (layout.headers.start..layout.headers.end()).step_by(layout.headers.stride) {
+        headers.push(Record::new(memory, offset)?, GFP_KERNEL)?;
+    }
     let queue = SendQueue {
-        slots: Slots::new(memory, geometry.send, geometry.send_len)?,
-        posted: 0,
+        wqes: WqeRing::new(memory, layout.send, layout.send_len)?,
+        head: 0,
         waiting: 0,
-        first: (0, 0),
-        key: parts.key,
+        first_opcode: 0,
+        first_size: 0,
+        dma_lkey: parts.dma_lkey,
+        mlx: parts.special.clone().map(|qp| MlxTransport { qp, headers }),
         qp_word: parts.qp_word(),
         uar: parts.uar.clone(),
         mode,
     };
-    queue.slots.link_in_a_circle(0, 0);
-    if parts.kind.is_connected() {
-        return Ok(KBox::new(Connected(queue), GFP_KERNEL)?);
-    }
-    let Some(special) = parts.special.clone() else {
-        return Ok(KBox::new(Sender(queue, Datagrams), GFP_KERNEL)?);
-    };
-
-    let (shape, mut headers) = (geometry.headers, KVVec::new());
-    for offset in (shape.start..shape.end()).step_by(shape.stride) {
-        headers.push(Record::new(memory, offset)?, GFP_KERNEL)?;
-    }
-    let packets = Packets { special, headers };
-    Ok(KBox::new(Sender(queue, packets), GFP_KERNEL)?)
+    queue.wqes.link_in_a_circle(0, 0);
+    Ok(KBox::new(queue, GFP_KERNEL)?)
 }

@@ -3,14 +3,14 @@
 //! Address vectors, static rates and keys.
 
 use crate::{
-    ah::{encode, throttle, Surroundings},
+    ah::{encode, throttle},
     mode::{
         memfree::{self, Variant},
         tavor::{self, vectors::Table},
         Key, Throttle,
     },
 };
-use ib_core::{driver::AddressVector, verbs::AhAttr};
+use ib_core::verbs::AhAttr;
 use ib_mellanox::{ah::handle, icm::Extent, layout::Layout, testing::FAR};
 use ib_wire::{PortNum, Rate};
 use kernel::prelude::*;
@@ -18,19 +18,14 @@ use kernel_ext::pci::Window;
 
 const VECTORS: u32 = 1 << 15;
 
-/// A 4x DDR port.
-const AROUND: Surroundings = Surroundings {
-    pd: 0x1234,
-    gids: 32,
-};
-
-fn memfree_vector(attr: &AhAttr) -> Result<(AddressVector, AhAttr)> {
+/// On a 4x DDR port with 32 GIDs.
+fn memfree_vector(attr: &AhAttr) -> Result<([u8; 32], AhAttr)> {
     let slow_down = |wanted, port| memfree::throttle(wanted, port, 0xf);
-    encode(attr, &AROUND, throttle(attr, 20_000, slow_down))
+    encode(attr, 0x1234, 32, throttle(attr, 20_000, slow_down))
 }
 
 fn words(attr: &AhAttr) -> Result<[u32; 8]> {
-    Ok(Layout::decode(&memfree_vector(attr)?.0 .0))
+    Ok(Layout::decode(&memfree_vector(attr)?.0))
 }
 
 #[kunit_tests(ironband_mthca_addresses)]
@@ -86,7 +81,10 @@ mod suite {
                 ..FAR
             });
             let (vector, kept) = memfree_vector(&asked)?;
-            assert_eq!(handle(kept, vector, (), GFP_KERNEL)?.ops.query(), Ok(given));
+            assert_eq!(
+                handle(kept, &vector, (), GFP_KERNEL)?.ops.query(),
+                Ok(given)
+            );
         }
         Ok(())
     }
@@ -125,7 +123,7 @@ mod suite {
         assert_eq!(word(0xf_ffe8)? as u32, 0x3ab1_2345);
 
         slots.remove(1)?;
-        let again = table.store(&AddressVector([0x77; 32]));
+        let again = table.store(&[0x77; 32]);
         assert_eq!(again.map(|slot| slot.address()), Some(0xe600_0020));
         assert_eq!(
             [word(0x38)? >> 32, word(0x40)? >> 32],

@@ -7,11 +7,11 @@ use crate::{
     cq::ring::{CompletionRing, CqDoorbell, CqParts},
     eq::ring::EventRing,
     mode::{memfree, tavor},
-    qp::directory::Directory,
+    qp::table::QpTable,
 };
 use ib_core::{
     driver::CqRing,
-    verbs::{Notify, QpKind, Status, WorkCompletion, WorkQueue},
+    verbs::{Notify, QpType, WcOpcode, WcStatus, WorkCompletion},
 };
 use ib_mellanox::{
     cq::CqEvents,
@@ -34,7 +34,7 @@ struct Cq {
     written: u32,
     records: Records,
     events: Arc<CqEvents>,
-    directory: Directory,
+    qp_table: QpTable,
     uar: Arc<Uar>,
 }
 
@@ -49,14 +49,14 @@ impl Cq {
     fn new(mode: Kind) -> Result<Self> {
         let (shape, records) = (Shape::new(ENTRIES, 32), Records::new()?);
         let memory = QueueMemory::without_card(shape.end())?;
-        let (events, directory, uar) = (unheard_events()?, Directory::new()?, uar()?);
+        let (events, qp_table, uar) = (unheard_events()?, QpTable::new()?, uar()?);
         let parts = CqParts {
             memory: memory.clone(),
             shape,
             number: 0x85,
             has_checksums: mode == Kind::MemFree,
             events: events.clone(),
-            directory: directory.clone(),
+            qp_table: qp_table.clone(),
             uar: uar.clone(),
         };
         let [arm, position] = &records.claims;
@@ -69,7 +69,7 @@ impl Cq {
             written: 0,
             records,
             events,
-            directory,
+            qp_table,
             uar,
         })
     }
@@ -93,14 +93,18 @@ impl Cq {
     }
 
     fn next(&mut self) -> Option<WorkCompletion> {
-        let mut work = [WorkCompletion::default()];
-        (self.ring.poll(&mut work) == 1).then_some(work[0])
+        let mut wc = [WorkCompletion::default()];
+        (self.ring.poll(&mut wc) == 1).then_some(wc[0])
     }
 
-    /// Whether polling gives `expected` and no more.
-    fn yields(&mut self, expected: &[(WorkQueue, Status)]) -> bool {
+    /// Whether polling gives `expected` and no more: the index of each send, and `None` for a
+    /// receive.
+    fn yields(&mut self, expected: &[(Option<u64>, WcStatus)]) -> bool {
         let found = core::iter::from_fn(|| self.next()).take(100);
-        (found.map(|work| (work.queue, work.status))).eq(expected.iter().copied())
+        let send_index = |wc: &WorkCompletion| (wc.opcode == WcOpcode::Send).then_some(wc.wr_id);
+        found
+            .map(|wc| (send_index(&wc), wc.status))
+            .eq(expected.iter().copied())
     }
 
     fn doorbell(&self) -> [u32; 2] {
@@ -108,8 +112,8 @@ impl Cq {
     }
 }
 
-fn sent(slot: u16, status: Status) -> (WorkQueue, Status) {
-    (WorkQueue::Send { slot }, status)
+fn sent(index: u64, status: WcStatus) -> (Option<u64>, WcStatus) {
+    (Some(index), status)
 }
 
 #[kunit_tests(ironband_mthca_completions)]
@@ -120,10 +124,10 @@ mod suite {
     fn a_receive_is_decoded() -> Result {
         let expected = WorkCompletion {
             qpn: Qpn::from_low_bits(QPN),
-            receive: 0x40,
-            len: 296,
-            source_qpn: Qpn::from_low_bits(0x12_3456),
-            source_lid: Lid(0x42),
+            wr_id: 0x40,
+            byte_len: 296,
+            src_qp: Qpn::from_low_bits(0x12_3456),
+            slid: Lid(0x42),
             sl: ServiceLevel::from_low_bits(9),
             dlid_path_bits: PathBits::from_low_bits(5),
             pkey_index: 3,
@@ -132,7 +136,7 @@ mod suite {
         };
         let with_immediate = WorkCompletion {
             pkey_index: 0,
-            immediate: Some([0, 3, 0xab, 0xcd]),
+            imm_data: Some([0, 3, 0xab, 0xcd]),
             ..expected
         };
         for mode in BOTH {
@@ -165,7 +169,7 @@ mod suite {
         ] {
             let mut cq = Cq::new(mode)?;
             cq.write([1, high << 24, low << 24, flags << 24, 0, 0, 0, 0x6400_0000])?;
-            assert_eq!(cq.next().map(|work| work.checksum_ok), Some(is_good));
+            assert_eq!(cq.next().map(|wc| wc.checksum_ok), Some(is_good));
         }
         Ok(())
     }
@@ -175,11 +179,11 @@ mod suite {
         let mut cq = Cq::new(Kind::MemFree)?;
         // One number, first with sends of 128 bytes from 0x100, then of 512 from 0x400.
         for (queues, address) in [([(4, 2), (4, 2)], 0x285), ([(4, 18), (9, 1)], 0xa00)] {
-            let qp = Qp::new(Kind::MemFree, QpKind::Datagram, queues)?;
-            let _listing = cq.directory.list(&qp.parts)?;
+            let qp = Qp::new(Kind::MemFree, QpType::Ud, queues)?;
+            let _listing = cq.qp_table.list(&qp.parts)?;
             cq.write([QPN, 0, 0, 0, 0, 0, address, 0x0a80_0000])?;
-            assert!(cq.yields(&[sent(3, Status::Success)]));
-            cq.ring.purge(&mut |work| work.qpn == qp.parts.number);
+            assert!(cq.yields(&[sent(3, WcStatus::Success)]));
+            cq.ring.clean(&mut |wc| wc.qpn == qp.parts.number);
         }
         Ok(())
     }
@@ -188,9 +192,9 @@ mod suite {
     fn tavor_flushes_the_sends_of_as_many_doorbells_as_it_counts() -> Result {
         let (mut cq, mut qp) = (
             Cq::new(Kind::Tavor)?,
-            Qp::new(Kind::Tavor, QpKind::Datagram, [(8, 2), (4, 2)])?,
+            Qp::new(Kind::Tavor, QpType::Ud, [(8, 2), (4, 2)])?,
         );
-        let _listing = cq.directory.list(&qp.parts)?;
+        let _listing = cq.qp_table.list(&qp.parts)?;
         // The first chain has long completed, and the others wrap.
         for chain in [5, 3, 2, 2] {
             qp.send(chain)?;
@@ -199,35 +203,36 @@ mod suite {
         cq.fail(SEND_FAILED, 0x400, 0x0477_0001)?;
         let first = cq.next().ok_or(ENOENT)?;
         assert_eq!(
-            (first.queue, first.status),
-            sent(6, Status::LocalProtection)
+            (Some(first.wr_id), first.status),
+            sent(6, WcStatus::LocalProtection)
         );
-        assert_eq!((first.vendor_error, cq.doorbell()), (0x77, [0, 0]));
-        assert!(cq.yields(&[7, 0, 1].map(|slot| sent(slot, Status::Flushed))));
+        assert_eq!((first.vendor_err, cq.doorbell()), (0x77, [0, 0]));
+        assert_eq!(first.opcode, WcOpcode::Send);
+        assert!(cq.yields(&[7, 0, 1].map(|slot| sent(slot, WcStatus::Flushed))));
         assert_eq!(cq.doorbell(), [0x0100_0085, 0]);
 
         // A count that is too high stops at the last send.
         cq.fail(SEND_FAILED, 0x200, 0x0500_0009)?;
-        assert!(cq.yields(&[2, 3].map(|slot| sent(slot, Status::Flushed))));
+        assert!(cq.yields(&[2, 3].map(|slot| sent(slot, WcStatus::Flushed))));
         Ok(())
     }
 
     #[test]
     fn tavor_counts_each_flushed_receive_as_a_doorbell() -> Result {
         let (mut cq, mut qp) = (Cq::new(Kind::Tavor)?, Qp::small(Kind::Tavor)?);
-        let _listing = cq.directory.list(&qp.parts)?;
+        let _listing = cq.qp_table.list(&qp.parts)?;
         qp.receive(4);
         cq.fail(RECV_FAILED, 0x00, 0x0100_0002)?;
         cq.receive(1, 0)?;
         let statuses = [
-            Status::LocalLength,
-            Status::Flushed,
-            Status::Flushed,
-            Status::Success,
+            WcStatus::LocalLength,
+            WcStatus::Flushed,
+            WcStatus::Flushed,
+            WcStatus::Success,
         ];
         let mut batch = [WorkCompletion::default(); 8];
         assert_eq!(cq.ring.poll(&mut batch), 4);
-        assert!(batch[..4].iter().map(|work| work.status).eq(statuses));
+        assert!(batch[..4].iter().map(|wc| wc.status).eq(statuses));
         assert_eq!(cq.doorbell(), [0x0100_0085, 1]);
         Ok(())
     }
@@ -235,14 +240,14 @@ mod suite {
     #[test]
     fn a_memfree_failure_stands_for_one_request() -> Result {
         let (mut cq, mut qp) = (Cq::new(Kind::MemFree)?, Qp::small(Kind::MemFree)?);
-        let _listing = cq.directory.list(&qp.parts)?;
+        let _listing = cq.qp_table.list(&qp.parts)?;
         qp.send(3)?;
         qp.receive(3);
         cq.fail(SEND_FAILED, 0x180, 0x0200_0009)?;
         // Some firmware gives this address for the last slot.
         cq.fail(RECV_FAILED, u32::MAX, 0x0500_0009)?;
-        let flushed = (WorkQueue::Recv, Status::Flushed);
-        assert!(cq.yields(&[sent(1, Status::LocalQpOperation), flushed]));
+        let flushed = (None, WcStatus::Flushed);
+        assert!(cq.yields(&[sent(1, WcStatus::LocalQpOperation), flushed]));
         Ok(())
     }
 
@@ -256,7 +261,7 @@ mod suite {
                 (first..first + 5).try_for_each(|len| cq.receive(1, len))?;
                 assert_eq!(cq.ring.poll(&mut batch[..2]), 2);
                 assert_eq!(cq.ring.poll(&mut batch[2..]), 3);
-                assert!(batch[..5].iter().map(|work| work.len).eq(first..first + 5));
+                assert!(batch[..5].iter().map(|wc| wc.byte_len).eq(first..first + 5));
                 match mode {
                     Kind::Tavor => assert_eq!(cq.doorbell(), [0x0100_0085, 2]),
                     Kind::MemFree => assert!(cq.records.words.has(1, 0, &[first + 5, 1])),
@@ -304,10 +309,10 @@ mod suite {
             for (qpn, len) in [1, 2, 1, 3, 2, 2, 1].into_iter().zip(10..) {
                 cq.receive(qpn, len)?;
             }
-            cq.ring.purge(&mut |work| work.qpn.get() == 2);
+            cq.ring.clean(&mut |wc| wc.qpn.get() == 2);
             assert_eq!(cq.doorbell(), [0x0100_0085, 2]);
             (17..20).try_for_each(|len| cq.receive(3, len))?;
-            let lens = core::iter::from_fn(|| cq.next()).map(|work| work.len);
+            let lens = core::iter::from_fn(|| cq.next()).map(|wc| wc.byte_len);
             assert!(lens.eq([10, 12, 13, 16, 17, 18, 19]));
         }
         Ok(())

@@ -3,17 +3,19 @@
 //! The rings that the driver fills, word for word.
 
 use super::{Kind, Qp, BOTH};
-use ib_core::verbs::{AhAttr, Offload, Operation, QpKind, Transfer, UdSend};
-use ib_mellanox::testing::{post_receives, post_transfer, segment, Slots, KEY, THERE};
+use ib_core::verbs::{AhAttr, QpType, SendFlag, SendWr, WrOpcode};
+use ib_mellanox::testing::{post_receives, sge, Slots, KEY, THERE};
 use ib_wire::{Lid, PortNum, Qkey, Qpn, ServiceLevel};
 use kernel::prelude::*;
 
 const PORT: PortNum = PortNum::FIRST;
 const SILENT: [u32; 2] = [0, 0];
 
-fn with_every_option(send: &mut UdSend<'_>) {
-    (send.signalled, send.solicited, send.fenced) = (false, true, true);
-    send.immediate = Some([1, 2, 3, 4]);
+fn with_every_option(wr: &mut SendWr<'_>) {
+    wr.flags = SendFlag::Solicited | SendFlag::Fence;
+    wr.opcode = WrOpcode::Send {
+        imm_data: Some([1, 2, 3, 4]),
+    };
 }
 
 #[kunit_tests(ironband_mthca_requests)]
@@ -23,14 +25,14 @@ mod suite {
     #[test]
     fn tavor_datagrams() -> Result {
         let mut qp = Qp::small(Kind::Tavor)?;
-        qp.sq.post(&[], &[segment(4), segment(9)], |_| {})?;
+        qp.sq.post(&[], &[sge(4), sge(9)], |_| {})?;
         assert!(qp.sends.has(0, 0, &[0, 0, 0x09, 0]));
         assert!(qp.sends.has(0, 4, &[0, KEY, 2, 0xe600_0020, 0, 0, 0, 0]));
         assert!(qp.sends.has(0, 12, &[0x34, 0xb1b, 0, 0]));
         assert!(qp.sends.has(0, 16, &[4, KEY, 1, 0x4000, 9, KEY, 1, 0x9000]));
         // Only the first of a chain waits for a doorbell.
         assert!(qp.sends.has(3, 0, &[0x10a, 0x86]));
-        qp.sq.post(&[], &[segment(4)], with_every_option)?;
+        qp.sq.post(&[], &[sge(4)], with_every_option)?;
         assert!(qp.sends.has(0, 0, &[0x18b, 0x45]));
         assert!(qp.sends.has(1, 0, &[0, 0, 0x03, 0x0102_0304]));
 
@@ -51,20 +53,22 @@ mod suite {
     #[test]
     fn connected_requests() -> Result {
         for (mode, later) in [(Kind::Tavor, 0), (Kind::MemFree, 0x80)] {
-            let mut qp = Qp::new(mode, QpKind::Reliable, [(4, 2), (4, 2)])?;
-            let (at, immediate) = (THERE, Some([1, 2, 3, 4]));
-            let write = Transfer::new(Operation::Write { to: at, immediate });
-            let swap = Transfer {
-                signalled: false,
-                fenced: true,
-                ..Transfer::new(Operation::CompareAndSwap {
-                    at,
-                    expected: 6,
-                    new: 7,
+            let mut qp = Qp::new(mode, QpType::Rc, [(4, 2), (4, 2)])?;
+            let remote = THERE;
+            let write = SendWr::new(WrOpcode::RdmaWrite {
+                remote,
+                imm_data: Some([1, 2, 3, 4]),
+            });
+            let swap = SendWr {
+                flags: SendFlag::Fence.into(),
+                ..SendWr::new(WrOpcode::CompareAndSwap {
+                    remote,
+                    compare: 6,
+                    swap: 7,
                 })
             };
-            post_transfer(&mut *qp.sq.ring, &write, &[segment(4)])?;
-            post_transfer(&mut *qp.sq.ring, &swap, &[segment(8)])?;
+            qp.sq.post_wr(write, &[sge(4)])?;
+            qp.sq.post_wr(swap, &[sge(8)])?;
 
             assert!(qp.sends.has(3, 0, &[0x109, 0x83]));
             assert!(qp
@@ -79,16 +83,29 @@ mod suite {
     }
 
     #[test]
+    fn inline_bytes_are_one_segment() -> Result {
+        for mode in BOTH {
+            let mut qp = Qp::small(mode)?;
+            qp.sq.post(&[0x77; 13], &[], |_| {})?;
+            assert!(qp.sends.has(3, 0, &[0x10a, 0x86]));
+            assert!(qp.sends.has(0, 16, &[0x8000_000d, 0x7777_7777]));
+            assert_eq!(qp.sends.word(0, 20), 0x7700_0000);
+            assert_eq!(qp.sq.post(&[0x77; 29], &[], |_| {}), Err(EINVAL));
+        }
+        Ok(())
+    }
+
+    #[test]
     fn memfree_datagrams() -> Result {
         let mut qp = Qp::small(Kind::MemFree)?;
-        let checksummed = |send: &mut UdSend<'_>| send.offload = Offload::Checksum;
-        qp.sq.post(&[], &[segment(4), segment(9)], checksummed)?;
+        let checksummed = |wr: &mut SendWr<'_>| wr.flags |= SendFlag::IpCsum;
+        qp.sq.post(&[], &[sge(4), sge(9)], checksummed)?;
         assert!(qp.sends.has(0, 0, &[0x180, 0, 0x39, 0]));
         assert!(qp.sends.has(0, 4, &[0x0001_0203, 0x0405_0607]));
         assert!(qp.sends.has(0, 11, &[0x1c1d_1e1f, 0x34, 0xb1b, 0, 0]));
         assert!(qp.sends.has(0, 16, &[4, KEY, 1, 0x4000, 9, KEY, 1, 0x9000]));
         assert!(qp.sends.has(3, 0, &[0x10a, 0x86]));
-        qp.sq.post(&[], &[segment(4)], with_every_option)?;
+        qp.sq.post(&[], &[sge(4)], with_every_option)?;
         assert!(qp.sends.has(0, 0, &[0x18b, 0xc5]));
         assert!(qp.sends.has(1, 2, &[0x03, 0x0102_0304]));
 
@@ -107,7 +124,7 @@ mod suite {
         for (mode, doorbell) in [(Kind::Tavor, 0x10a), (Kind::MemFree, 0x0100_000a)] {
             let mut qp = Qp::small(mode)?;
             qp.send(1)?;
-            assert_eq!(qp.sq.post(&[], &[segment(1); 3], |_| {}), Err(EINVAL));
+            assert_eq!(qp.sq.post(&[], &[sge(1); 3], |_| {}), Err(EINVAL));
             assert_eq!(qp.sends.word(0, 1), 0);
             qp.sq.ring.ring_doorbell();
             assert_eq!(qp.send_doorbell(), [doorbell, 0x4_0804]);
@@ -117,7 +134,7 @@ mod suite {
 
     #[test]
     fn a_memfree_doorbell_announces_255_sends_at_most() -> Result {
-        let mut qp = Qp::new(Kind::MemFree, QpKind::Datagram, [(1024, 1), (1, 1)])?;
+        let mut qp = Qp::new(Kind::MemFree, QpType::Ud, [(1024, 1), (1, 1)])?;
         qp.send(255)?;
         assert_eq!(qp.send_doorbell(), SILENT);
         qp.send(1)?;
@@ -147,7 +164,7 @@ mod suite {
 
     #[test]
     fn a_tavor_doorbell_announces_any_number_of_sends() -> Result {
-        let mut qp = Qp::new(Kind::Tavor, QpKind::Datagram, [(1024, 1), (1, 1)])?;
+        let mut qp = Qp::new(Kind::Tavor, QpType::Ud, [(1024, 1), (1, 1)])?;
         qp.send(600)?;
         assert_eq!(qp.send_doorbell(), SILENT);
         assert!((0..599).all(|slot| qp.sends.has(slot, 0, &[0x10a + slot * 0x80, 4])));
@@ -159,10 +176,7 @@ mod suite {
     #[test]
     fn tavor_receives() -> Result {
         let mut qp = Qp::small(Kind::Tavor)?;
-        post_receives(
-            &mut *qp.rq,
-            &[&[segment(1), segment(2)], &[segment(3)], &[]],
-        );
+        post_receives(&mut *qp.rq, &[&[sge(1), sge(2)], &[sge(3)], &[]]);
         assert!(qp.recvs.has(3, 0, &[0x01, 0x83]));
         assert!(qp.recvs.has(0, 0, &[0x41, 0x82, 0, 0]));
         assert!(qp.recvs.has(0, 4, &[1, KEY, 1, 0x1000, 2, KEY, 1, 0x2000]));
@@ -176,7 +190,7 @@ mod suite {
 
     #[test]
     fn a_tavor_doorbell_announces_256_receives_at_most() -> Result {
-        let mut qp = Qp::new(Kind::Tavor, QpKind::Datagram, [(1, 1), (1024, 1)])?;
+        let mut qp = Qp::new(Kind::Tavor, QpType::Ud, [(1, 1), (1024, 1)])?;
         qp.receive(255);
         assert_eq!(qp.recv_doorbell(), SILENT);
         qp.receive(1);
@@ -194,10 +208,7 @@ mod suite {
     fn memfree_receives() -> Result {
         const END: [u32; 4] = [0, 0x100, 0, 0];
         let mut qp = Qp::small(Kind::MemFree)?;
-        post_receives(
-            &mut *qp.rq,
-            &[&[segment(1), segment(2)], &[segment(3)], &[]],
-        );
+        post_receives(&mut *qp.rq, &[&[sge(1), sge(2)], &[sge(3)], &[]]);
         qp.rq.ring_doorbell();
         assert!(qp.recvs.has(0, 0, &[0x40, 4, 0, 0]) && qp.recvs.has(3, 0, &[0, 4, 0, 0]));
         assert!(qp.recvs.has(0, 4, &[1, KEY, 1, 0x1000, 2, KEY, 1, 0x2000]));
@@ -226,7 +237,7 @@ mod suite {
             qp.send(1)?;
             qp.sq.ring.ring_doorbell();
             assert_eq!(qp.send_doorbell(), [doorbell, 0x4_0804]);
-            post_receives(&mut *qp.rq, &[&[segment(7)]]);
+            post_receives(&mut *qp.rq, &[&[sge(7)]]);
             assert!(qp.recvs.has(0, 4, &[7, KEY]));
         }
         Ok(())
@@ -235,11 +246,12 @@ mod suite {
     #[test]
     fn a_directed_route_packet() -> Result {
         for mode in BOTH {
-            let mut qp = Qp::new(mode, QpKind::SubnetManagement(PORT), [(4, 1), (4, 1)])?;
-            let headers = Slots::new(&qp.parts.memory, qp.parts.geometry.headers)?;
+            let mut qp = Qp::new(mode, QpType::Smi(PORT), [(4, 1), (4, 1)])?;
+            let headers = Slots::new(&qp.parts.memory, qp.parts.layout.headers)?;
             qp.sq.to = AhAttr::local(PORT, Lid::PERMISSIVE, ServiceLevel::default());
+            qp.sq.remote_qpn = Qpn::SMI;
             for (slot, psn) in [(0, 0xff_ffff), (1, 0)] {
-                (qp.sq).post(&[], &[segment(256)], |send| send.remote_qpn = Qpn::SMI)?;
+                qp.sq.post(&[], &[sge(256)], |_| {})?;
                 assert!(qp.sends.has(slot, 2, &[0x3_0008, 0xffff_0000]));
                 assert!(qp.sends.has(slot, 4, &[28, KEY, 0, 0x200 + slot * 0x80]));
                 assert!(qp
@@ -256,12 +268,10 @@ mod suite {
     #[test]
     fn a_global_packet_with_immediate_data_and_the_qps_own_key() -> Result {
         for mode in BOTH {
-            let mut qp = Qp::new(mode, QpKind::GeneralServices(PORT), [(4, 1), (4, 1)])?;
-            let headers = Slots::new(&qp.parts.memory, qp.parts.geometry.headers)?;
-            qp.sq.post(&[], &[segment(255)], |send| {
-                with_every_option(send);
-                send.qkey = Qkey::GSI;
-            })?;
+            let mut qp = Qp::new(mode, QpType::Gsi(PORT), [(4, 1), (4, 1)])?;
+            let headers = Slots::new(&qp.parts.memory, qp.parts.layout.headers)?;
+            qp.sq.remote_qkey = Qkey::GSI;
+            qp.sq.post(&[], &[sge(255)], with_every_option)?;
             assert!(qp.sends.has(3, 0, &[0x10b, 0xc4]));
             assert!(qp.sends.has(0, 2, &[0x300, 0x0007_0000, 72, KEY, 0, 0x200]));
             assert!(headers.has(0, 0, &[0x0033_0007, 0x0053_0001, 0x6ab1_2345, 0x011c_1b09]));

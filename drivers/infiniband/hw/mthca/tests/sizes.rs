@@ -5,10 +5,10 @@
 use super::LIMITS;
 use crate::{
     profile::{OwnLimits, Profile, Setup},
-    qp::geometry::{max_segments, Geometry},
+    qp::layout::{max_sge, QpLayout},
 };
 use core::ops::Range;
-use ib_core::verbs::QpKind;
+use ib_core::verbs::QpType;
 use ib_mellanox::{
     layout::{bytes_of, Layout},
     limits::Limits,
@@ -57,7 +57,7 @@ mod suite {
 
     #[test]
     fn receives_come_first_and_sends_are_aligned() -> Result {
-        let geometry = Geometry::new(&LIMITS, &spec(QpKind::Datagram, [(100, 18), (1, 1)]))?;
+        let geometry = QpLayout::new(&LIMITS, &spec(QpType::Ud, [(100, 18), (1, 1)]))?;
         assert_eq!(parts(geometry.recv), (0, 2, 64));
         assert_eq!(parts(geometry.send), (512, 128, 512));
         assert_eq!(geometry.memory_len(), 129 * 512);
@@ -66,12 +66,12 @@ mod suite {
 
     #[test]
     fn requests_beyond_the_cards_size_are_refused() -> Result {
-        let with = |kind, send, recv| Geometry::new(&LIMITS, &spec(kind, [(1, send), (1, recv)]));
-        let special = QpKind::GeneralServices(PortNum::FIRST);
-        assert_eq!(max_segments(&LIMITS), 59);
-        assert_eq!(with(QpKind::Datagram, 59, 59)?.send_len, 1008);
-        assert_eq!(with(QpKind::Datagram, 60, 1).err(), Some(EINVAL));
-        assert_eq!(with(QpKind::Datagram, 1, 60).err(), Some(EINVAL));
+        let with = |kind, send, recv| QpLayout::new(&LIMITS, &spec(kind, [(1, send), (1, recv)]));
+        let special = QpType::Gsi(PortNum::FIRST);
+        assert_eq!(max_sge(&LIMITS), 59);
+        assert_eq!(with(QpType::Ud, 59, 59)?.send_len, 1008);
+        assert_eq!(with(QpType::Ud, 60, 1).err(), Some(EINVAL));
+        assert_eq!(with(QpType::Ud, 1, 60).err(), Some(EINVAL));
         assert_eq!(with(special, 57, 1)?.send_len, 960);
         assert_eq!(with(special, 58, 1).err(), Some(EINVAL));
         Ok(())

@@ -5,12 +5,12 @@
 use super::{eviction::Limits, Context};
 use crate::{
     header::{service_id, CmData},
-    receive::connected::{Chain, Inlet},
+    receive::connected::{Chain, SrqReceiver},
 };
 use ib_cm::{CmId, Event, Incoming, Listener, QpParam, Request, TransportType};
 use ib_core::{
     sa::PathRecord,
-    verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
+    verbs::{OwnedQp, QpAttr, QpCap, QpInitAttr, QpState, QpType, RemoteAccess},
 };
 use ib_wire::{Lid, Pkey};
 use kernel::{prelude::*, time::Delta};
@@ -31,7 +31,7 @@ pub(super) struct Acceptor {
     /// The oldest is first.
     connections: KVVec<Connection>,
     /// Its buffers are large, so it is made for the first connection.
-    inlet: Option<Inlet>,
+    receiver: Option<SrqReceiver>,
     limits: Limits,
     pkey: Pkey,
     mtu: u32,
@@ -39,7 +39,7 @@ pub(super) struct Acceptor {
 
 #[doc(alias = "ipoib_cm_rx")]
 struct Connection {
-    qp: Qp<KBox<SendBuffer>, Chain>,
+    qp: OwnedQp<SendBuffer, Chain>,
     cm_id: CmId,
     /// Where its request came from. The GID in a request is whatever its sender has written.
     peer: Lid,
@@ -54,7 +54,7 @@ impl Acceptor {
         Ok(Self {
             listener,
             connections: KVVec::new(),
-            inlet: None,
+            receiver: None,
             limits: Limits {
                 of_peer: MAX_CONNECTIONS_OF_PORT,
                 // Answering each peer takes as many QPs again.
@@ -74,9 +74,9 @@ impl Acceptor {
             }
         }
         let moderation = shared.admin_state.lock().moderation;
-        self.inlet
+        self.receiver
             .as_mut()
-            .map_or(Ok(()), |inlet| inlet.moderate(moderation))
+            .map_or(Ok(()), |receiver| receiver.moderate(moderation))
     }
 
     fn accept(&mut self, Context { shared, .. }: &Context, incoming: Incoming) -> Result {
@@ -98,33 +98,34 @@ impl Acceptor {
         }
         self.make_room_for(peer)?;
         self.connections.reserve(1, GFP_KERNEL)?;
-        let inlet = match &mut self.inlet {
-            Some(inlet) => inlet,
-            none => none.insert(Inlet::new(shared)?),
+        let receiver = match &mut self.receiver {
+            Some(receiver) => receiver,
+            none => none.insert(SrqReceiver::new(shared)?),
         };
         let transport = &shared.transport;
-        let qp = Qp::new(QpConfig {
-            kind: QpKind::Reliable,
-            mr: &transport.mr,
-            send_cq: &transport.send_cq,
-            recv_cq: &inlet.cq,
-            send: QueueSize {
-                depth: 1,
-                segments: 1,
-            },
-            recv: Receives::Shared(&inlet.srq),
-            options: Default::default(),
-        })?;
+        let cap = QpCap {
+            max_send_wr: 1,
+            max_send_sge: 1,
+            ..QpCap::default()
+        };
+        let init = QpInitAttr::new(QpType::Rc, cap);
+        let qp = OwnedQp::new(
+            &transport.pd,
+            &transport.send_cq,
+            &receiver.cq,
+            Some(&receiver.srq),
+            &init,
+        )?;
         let init = cm_id.init_qp_attr(QpState::Init)?;
-        qp.modify(&QpChange {
+        qp.modify(&QpAttr {
             access: Some(RemoteAccess::default()),
             ..init
         })?;
         // It sends nothing, but Mellanox firmware is known to flush only a QP that has reached RTS.
-        for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
+        for state in [QpState::Rtr, QpState::Rts] {
             qp.modify(&cm_id.init_qp_attr(state)?)?;
         }
-        inlet.silence.end(qp.number());
+        receiver.silence.end(qp.number());
         let qp_param = QpParam {
             qpn: qp.number(),
             srq: true,
@@ -150,20 +151,24 @@ impl Acceptor {
     }
 
     pub(super) fn sweep(&mut self) {
-        self.inlet.iter().for_each(|inlet| inlet.silence.age());
-        self.close_if(|connection, inlet| {
-            inlet.silence.of(connection.qp.number()) > MAX_IDLE_SWEEPS
+        self.receiver
+            .iter()
+            .for_each(|receiver| receiver.silence.age());
+        self.close_if(|connection, receiver| {
+            receiver.silence.of(connection.qp.number()) > MAX_IDLE_SWEEPS
         });
     }
 
-    fn close_if(&mut self, is_over: impl Fn(&mut Connection, &Inlet) -> bool) {
-        let Some(inlet) = &self.inlet else { return };
+    fn close_if(&mut self, is_over: impl Fn(&mut Connection, &SrqReceiver) -> bool) {
+        let Some(receiver) = &self.receiver else {
+            return;
+        };
         self.connections.retain(|connection| {
-            let is_over = is_over(connection, inlet);
+            let is_over = is_over(connection, receiver);
             if is_over {
                 // A card that fails here leaves the SRQ a buffer short at worst.
                 let _ = connection.qp.drain(DRAIN_TIMEOUT, || {});
-                let _ = connection.qp.reset(drop, |chain| inlet.take_back(chain));
+                let _ = connection.qp.reset(drop, |chain| receiver.take_back(chain));
             }
             !is_over
         });

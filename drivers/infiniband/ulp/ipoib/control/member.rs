@@ -15,7 +15,7 @@ use crate::{
 };
 use ib_core::{
     sa::GroupParams,
-    verbs::{QpChange, QpState},
+    verbs::{QpAttr, QpState},
 };
 use ib_wire::{Gid, Mtu};
 use kernel::prelude::*;
@@ -71,11 +71,8 @@ impl Member {
         };
 
         let mut outcome = polled;
-        if shared.transport.qp.state() == QpState::SendQueueError {
-            let resumed = shared
-                .transport
-                .qp
-                .modify(&QpChange::to(QpState::ReadyToSend));
+        if shared.transport.qp.state() == QpState::Sqe {
+            let resumed = shared.transport.qp.modify(&QpAttr::to(QpState::Rts));
             if resumed.is_err() {
                 shared.raise(&shared.alarms.stuck);
             }
@@ -140,9 +137,9 @@ impl Member {
             pkey, broadcast, ..
         } = self.identity;
         let GroupParams { qkey, mtu, .. } = params;
-        let change = QpChange {
+        let change = QpAttr {
             qkey: Some(qkey),
-            ..QpChange::to(QpState::ReadyToSend)
+            ..QpAttr::to(QpState::Rts)
         };
         if let Err(error) = context.shared.transport.qp.modify(&change) {
             context.shared.raise(&context.shared.alarms.stuck);

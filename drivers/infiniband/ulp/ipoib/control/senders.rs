@@ -20,7 +20,7 @@ use crate::{
 use ib_cm::{CmId, Event, QpParam, RejReason, Rep, ReqParam, TransportType};
 use ib_core::{
     sa::{PathQuery, PathRecord},
-    verbs::{Qp, QpChange, QpConfig, QpKind, QpState, QueueSize, Receives, RemoteAccess},
+    verbs::{QpAttr, QpCap, QpInitAttr, QpState, QpType, RemoteAccess},
 };
 use ib_wire::Retries;
 use kernel::{prelude::*, sync::Arc};
@@ -259,18 +259,19 @@ impl Sender {
 impl Connection {
     fn connect(context: &Context, (_, qpn): Peer, path: &PathRecord, mtu: u32) -> Result<Self> {
         let (shared, transport) = (&context.shared, &context.shared.transport);
-        let qp = Qp::new(QpConfig {
-            kind: QpKind::Reliable,
-            mr: &transport.mr,
-            send_cq: &transport.send_cq,
-            recv_cq: &transport.recv_cq,
-            send: transport.send,
-            recv: Receives::Own(QueueSize {
-                depth: 1,
-                segments: 1,
-            }),
-            options: Default::default(),
-        })?;
+        let cap = QpCap {
+            max_recv_wr: 1,
+            max_inline_data: 0,
+            ..transport.cap
+        };
+        let init = QpInitAttr::new(QpType::Rc, cap);
+        let qp = SendQp::new(
+            &transport.pd,
+            &transport.send_cq,
+            &transport.recv_cq,
+            None,
+            &init,
+        )?;
         let qp = Arc::new(qp, GFP_KERNEL)?;
         let param = ReqParam {
             service_id: service_id(qpn),
@@ -308,7 +309,7 @@ impl Connection {
                 _ => return Err(ConnectFailure::Unreachable),
             }
         }
-        let is_broken = self.mtu.is_some() && self.qp.state() != QpState::ReadyToSend;
+        let is_broken = self.mtu.is_some() && self.qp.state() != QpState::Rts;
         (!is_broken)
             .then_some(())
             .ok_or(ConnectFailure::Unreachable)
@@ -317,11 +318,11 @@ impl Connection {
     fn on_rep(&mut self, rep: &Rep) -> Result {
         let mtu = CmData::mtu(&rep.private_data.0).ok_or(EINVAL)?;
         let init = self.cm_id.init_qp_attr(QpState::Init)?;
-        self.qp.modify(&QpChange {
+        self.qp.modify(&QpAttr {
             access: Some(RemoteAccess::default()),
             ..init
         })?;
-        for state in [QpState::ReadyToReceive, QpState::ReadyToSend] {
+        for state in [QpState::Rtr, QpState::Rts] {
             self.qp.modify(&self.cm_id.init_qp_attr(state)?)?;
         }
         self.cm_id.send_rtu()?;

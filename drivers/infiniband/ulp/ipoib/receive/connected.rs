@@ -3,7 +3,7 @@
 //! The receive path for connections, all of which take their buffers from one SRQ.
 
 use super::{
-    landing::{self, Landing},
+    poll::{self, RxBuffer},
     silence::Silence,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 use ib_core::{
     device::CqModeration,
-    verbs::{Cq, Notify, QueueSize, Srq, Status},
+    verbs::{Notify, OwnedCq, OwnedSrq, SrqAttr, WcOpcode, WcStatus},
 };
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::Tagged;
@@ -26,37 +26,47 @@ use kernel_ext::net::{
 /// How many buffers are away from the card at most. An empty SRQ costs a peer its connection.
 const BATCH: usize = 4;
 
-pub(crate) type Chain = Landing<RecvChain>;
+pub(crate) type Chain = RxBuffer<RecvChain>;
 
 /// Where messages come in. Fields drop in order.
-pub(crate) struct Inlet {
+pub(crate) struct SrqReceiver {
     _poller: Napi<Receiver>,
-    pub(crate) srq: Srq<Chain>,
-    pub(crate) cq: Cq<Chain>,
+    pub(crate) srq: OwnedSrq<Chain>,
+    pub(crate) cq: OwnedCq<Chain>,
     pub(crate) silence: Arc<Silence>,
     moderation: CqModeration,
 }
 
-impl Inlet {
+impl SrqReceiver {
     /// Fills an SRQ, and starts polling. Sleeps.
     pub(crate) fn new(shared: &Arc<Shared>) -> Result<Self> {
-        let (device, transport, slot) = (shared.device(), &shared.transport, Slot::new()?);
-        let (depth, segments) = (transport.recv_depth, transport.pages_of_message());
+        let device = shared.device();
+        let transport = &shared.transport;
+        let slot = Slot::new()?;
+        let depth = transport.recv_depth;
+        let pages = transport.pages_of_message();
         let on_received = Arc::new(StartPolling(slot.scheduler()), GFP_KERNEL)?;
-        let cq = Cq::new(device, depth, shared.port.index() as u32, on_received)?;
+        let cq = OwnedCq::new(device, depth, shared.port.index() as u32, on_received)?;
         cq.set_user(C_NAME);
-        let srq = Srq::new(&transport.mr, QueueSize { depth, segments })?;
+        let srq = OwnedSrq::new(
+            &transport.pd,
+            SrqAttr {
+                max_wr: depth,
+                max_sge: pages,
+            },
+            None,
+        )?;
         let mut ring = Ring {
-            pool: ChainPool::new(&shared.netdev, depth * segments)?,
+            pool: ChainPool::new(&shared.netdev, depth * pages)?,
             unposted: KVec::with_capacity(depth as usize, GFP_KERNEL)?,
         };
         for _ in 0..depth {
             ring.unposted.push(
-                landing::new(ring.pool.allocate(segments as usize)?)?,
+                poll::new_buffer(ring.pool.allocate(pages as usize)?)?,
                 GFP_KERNEL,
             )?;
         }
-        srq.post(&mut ring.unposted)?;
+        srq.post_recv(&mut ring.unposted)?;
         let silence = Silence::new()?;
         let receiver = Receiver {
             shared: shared.clone(),
@@ -84,10 +94,10 @@ impl Inlet {
     }
 
     /// Posts a buffer that a QP has left behind. Sleeps.
-    pub(crate) fn take_back(&self, chain: Chain) {
+    pub(crate) fn take_back(&self, chain: KBox<Chain>) {
         let mut one = KVec::new();
         if one.push(chain, GFP_KERNEL).is_ok() {
-            let _ = self.srq.post(&mut one);
+            let _ = self.srq.post_recv(&mut one);
         }
     }
 }
@@ -95,13 +105,13 @@ impl Inlet {
 struct Ring {
     pool: ChainPool,
     /// Has room for every buffer.
-    unposted: KVec<Chain>,
+    unposted: KVec<KBox<Chain>>,
 }
 
 struct Receiver {
     shared: Arc<Shared>,
-    srq: Srq<Chain>,
-    cq: Cq<Chain>,
+    srq: OwnedSrq<Chain>,
+    cq: OwnedCq<Chain>,
     silence: Arc<Silence>,
 }
 
@@ -109,11 +119,14 @@ impl Receiver {
     /// Leaves the buffer fit to be posted again.
     #[inline]
     fn take(&self, pool: &mut ChainPool, napi: &napi::Context, arrival: &mut Chain) {
-        let Tagged { buffer, tag: work } = &mut **arrival;
-        let (counters, len) = (&self.shared.received_on_connections, work.len as usize);
-        match (work.status, buffer.head()) {
-            (Status::Success, &[high, low, ..]) if len >= WIRE_LEN && !work.is_write => {
-                self.silence.end(work.qpn);
+        let Tagged { buffer, tag: wc } = arrival;
+        let counters = &self.shared.received_on_connections;
+        let len = wc.byte_len as usize;
+        match (wc.status, buffer.head()) {
+            (WcStatus::Success, &[high, low, ..])
+                if len >= WIRE_LEN && wc.opcode == WcOpcode::Recv =>
+            {
+                self.silence.end(wc.qpn);
                 let protocol = u16::from_be_bytes([high, low]);
                 match pool.deliver(napi, buffer, len, ADDRESS_LEN as u8, protocol) {
                     Ok(()) => {
@@ -123,7 +136,7 @@ impl Receiver {
                     Err(_) => counters.dropped.add(1),
                 }
             }
-            (Status::Flushed, _) => counters.dropped.add(1),
+            (WcStatus::Flushed, _) => counters.dropped.add(1),
             _ => counters.errors.add(1),
         }
     }
@@ -135,11 +148,11 @@ impl napi::Poll for Receiver {
 
     fn poll(&self, ring: &mut Ring, napi: &napi::Context, budget: usize) -> usize {
         let Ring { pool, unposted } = ring;
-        landing::poll(&self.cq, unposted, budget, BATCH, |unposted, first| {
+        poll::in_batches(&self.cq, unposted, budget, BATCH, |unposted, first| {
             for arrival in &mut unposted[first..] {
                 self.take(pool, napi, arrival);
             }
-            if !unposted.is_empty() && self.srq.post(unposted).is_err() {
+            if !unposted.is_empty() && self.srq.post_recv(unposted).is_err() {
                 self.shared.raise(&self.shared.alarms.stuck);
             }
         })

@@ -42,8 +42,8 @@ fn admit(buffer: &mut [u8], len: u32, source_qpn: Qpn, has_grh: bool) -> Verdict
         broadcast: broadcast_group(Pkey::DEFAULT),
     };
     let work = WorkCompletion {
-        len,
-        source_qpn,
+        byte_len: len,
+        src_qp: source_qpn,
         has_grh,
         ..Default::default()
     };

@@ -11,7 +11,7 @@ use crate::{
 };
 use core::{mem, ops::Range};
 use ib_core::verbs::{
-    Ah, Doorbell, Offload, Operation, Rejected, Status, Transfer, UdSend, WorkCompletion,
+    Ah, Doorbell, Rejected, SendFlag, SendFlags, SendWr, WcStatus, WorkCompletion, WrOpcode,
 };
 use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
@@ -26,7 +26,7 @@ const SIGNAL_PERIOD: usize = 16;
 /// How many packets may wait for their senders to be told that they are too long.
 const MAX_TOO_LONG: usize = 1024;
 
-type Posting = Result<u32, Rejected<KBox<SendBuffer>>>;
+type Posting = Result<u32, Rejected<SendBuffer>>;
 
 /// There is a buffer for each slot of a send queue. The connections share them with the datagram
 /// QP, so no queue is ever full while one is free.
@@ -54,7 +54,7 @@ pub(super) struct Ring {
 
 impl Ring {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Self> {
-        let depth = shared.transport.send.depth as usize;
+        let depth = shared.transport.cap.max_send_wr as usize;
         let mut free = KVec::with_capacity(depth, GFP_KERNEL)?;
         for _ in 0..depth {
             let buffer = SendBuffer::new(shared.device().parent());
@@ -102,7 +102,7 @@ impl Ring {
     }
 
     /// Gives the card a packet that starts with its link header as a datagram, or drops it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn post(
         &mut self,
         queue: &LockedQueue,
@@ -111,57 +111,65 @@ impl Ring {
         (ah, qpn): (&Ah, Qpn),
         doorbell: Doorbell,
     ) {
-        let bytes = skb.total_len().wrapping_sub(ADDRESS_LEN);
-        let mut send = UdSend::new(ah, qpn, link.qkey);
-        let outcome =
-            if bytes <= self.shared.transport.inline_len as usize && skb.segmentation().is_none() {
-                self.post_inline(queue, skb, &mut send, doorbell)
-            } else {
-                self.post_mapped(skb, link, &mut send, doorbell)
-            };
+        let bytes = skb.total_len() - ADDRESS_LEN;
+        let wr = SendWr::ud(ah, qpn, link.qkey);
+        let outcome = if bytes <= self.shared.transport.cap.max_inline_data as usize
+            && skb.segmentation().is_none()
+        {
+            self.post_inline(queue, skb, wr, doorbell)
+        } else {
+            self.post_mapped(skb, link, wr, doorbell)
+        };
         if outcome.is_ok() {
             self.owes_doorbell = doorbell == Doorbell::Later;
         }
         self.count(bytes, outcome);
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_inline(
         &mut self,
         queue: &LockedQueue,
         skb: SkBuff,
-        send: &mut UdSend<'_>,
+        mut wr: SendWr<'_>,
         doorbell: Doorbell,
     ) -> Result {
         let number = self.inline_sends.wrapping_add(1);
-        send.signalled = number % SIGNAL_PERIOD == 0;
-        if skb.needs_checksum() {
-            send.offload = Offload::Checksum;
+        if number % SIGNAL_PERIOD != 0 {
+            wr.flags = SendFlags::empty();
         }
-        let bytes = (skb.bytes_from(ADDRESS_LEN, &mut self.scratch)).ok_or(EFAULT)?;
-        let token = self.free.pop().ok_or(ENOBUFS)?;
-        let posting = (self.shared.transport.qp).post_inline(send, bytes, token, doorbell);
+        if skb.needs_checksum() {
+            wr.flags |= SendFlag::IpCsum;
+        }
+        let inline_data = skb
+            .bytes_from(ADDRESS_LEN, &mut self.scratch)
+            .ok_or(EFAULT)?;
+        let empty = self.free.pop().ok_or(ENOBUFS)?;
+        let posting =
+            self.shared
+                .transport
+                .qp
+                .post_send(SendWr { inline_data, ..wr }, empty, doorbell);
         self.note(posting)?;
         self.inline_sends = number;
         queue.consume(skb);
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_mapped(
         &mut self,
         skb: SkBuff,
         link: &Link,
-        send: &mut UdSend<'_>,
+        mut wr: SendWr<'_>,
         doorbell: Doorbell,
     ) -> Result {
-        let header;
-        (send.offload, header) = match plan_offload(&skb, link) {
-            Ok(plan) => plan,
+        let header = match plan_offload(&skb, link, &mut wr) {
+            Ok(header) => header,
             Err(error) => return Err(self.give_up(skb, link, error)),
         };
         let (buffer, is_awaited) = self.load(skb, header)?;
-        let posting = self.shared.transport.qp.post_send(send, buffer, doorbell);
+        let posting = self.shared.transport.qp.post_send(wr, buffer, doorbell);
         self.note_loaded(posting, is_awaited)
     }
 
@@ -196,13 +204,12 @@ impl Ring {
     }
 
     /// Gives the card such a packet as a message on the connection of `qp`, or drops it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn post_connected(&mut self, skb: SkBuff, qp: &SendQp) {
-        let bytes = skb.total_len().wrapping_sub(ADDRESS_LEN);
+        let bytes = skb.total_len() - ADDRESS_LEN;
         let outcome = match self.load(skb, ADDRESS_LEN..ADDRESS_LEN) {
             Ok((buffer, is_awaited)) => {
-                let posting =
-                    qp.post_message(&Transfer::new(Operation::SEND), buffer, Doorbell::Now);
+                let posting = qp.post_send(SendWr::new(WrOpcode::SEND), buffer, Doorbell::Now);
                 self.note_loaded(posting, is_awaited)
             }
             Err(error) => Err(error),
@@ -210,7 +217,7 @@ impl Ring {
         self.count(bytes, outcome);
     }
 
-    #[inline(always)]
+    #[inline]
     fn count(&self, bytes: usize, outcome: Result) {
         let counters = &self.shared.sent;
         match outcome {
@@ -227,10 +234,10 @@ impl Ring {
     }
 
     /// Puts a packet into a buffer, and says whether a program waits for its end.
-    #[inline(always)]
+    #[inline]
     fn load(&mut self, mut skb: SkBuff, header: Range<usize>) -> Result<(KBox<SendBuffer>, bool)> {
         let transport = &self.shared.transport;
-        if skb.fragment_count() >= transport.send.segments as usize {
+        if skb.fragment_count() >= transport.cap.max_send_sge as usize {
             skb.linearize()?;
         }
         // Reaping is lazy, so no socket may wait for it.
@@ -246,24 +253,24 @@ impl Ring {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn note_loaded(&mut self, posting: Posting, is_awaited: bool) -> Result {
         self.note(posting)?;
-        self.loaded = self.loaded.wrapping_add(1);
-        self.awaited = self.awaited.wrapping_add(is_awaited.into());
+        self.loaded += 1;
+        self.awaited += usize::from(is_awaited);
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn note(&mut self, posting: Posting) -> Result {
         posting.map_err(|rejected| self.take_back(rejected))?;
-        self.posted_since_reaping = self.posted_since_reaping.wrapping_add(1);
+        self.posted_since_reaping += 1;
         self.has_fresh_sends = true;
         Ok(())
     }
 
     #[cold]
-    fn take_back(&mut self, Rejected { error, mut payload }: Rejected<KBox<SendBuffer>>) -> Error {
+    fn take_back(&mut self, Rejected { error, mut payload }: Rejected<SendBuffer>) -> Error {
         drop(payload.unload());
         let _ = self.free.push_within_capacity(payload);
         error
@@ -286,11 +293,12 @@ impl Ring {
     /// Frees the packets that have been sent.
     pub(super) fn reap(&mut self, queue: &LockedQueue) {
         self.posted_since_reaping = 0;
-        let (older, mut failures) = (self.free.len(), Failures::default());
+        let older = self.free.len();
+        let mut failures = Failures::default();
         let cq = &self.shared.transport.send_cq;
-        cq.poll_map(&mut self.free, usize::MAX, |buffer, work| {
-            if work.status != Status::Success {
-                failures.add(work);
+        cq.poll_map(&mut self.free, usize::MAX, |buffer, wc| {
+            if wc.status != WcStatus::Success {
+                failures.add(wc);
             }
             buffer
         });
@@ -316,7 +324,7 @@ impl Ring {
             if self.awaited > 0 && skb.is_zero_copy() {
                 self.awaited -= 1;
             }
-            self.loaded = self.loaded.wrapping_sub(1);
+            self.loaded -= 1;
             queue.consume(skb);
         }
         // A clone's owner may have copied the lent memory, which changes the packet's flag.
@@ -333,15 +341,19 @@ impl Ring {
             return;
         };
         if !is_peers_doing(status) {
-            (self.shared).warn(fmt!("a send failed: {status:?}, vendor code {code:#x}"));
+            self.shared
+                .warn(fmt!("a send failed: {status:?}, vendor code {code:#x}"));
         }
         self.shared.control.schedule();
     }
 }
 
 /// That is how a connection ends whose peer has gone, or is swamped.
-fn is_peers_doing(status: Status) -> bool {
-    matches!(status, Status::RetriesExceeded | Status::RnrRetriesExceeded)
+fn is_peers_doing(status: WcStatus) -> bool {
+    matches!(
+        status,
+        WcStatus::RetriesExceeded | WcStatus::RnrRetriesExceeded
+    )
 }
 
 /// The sends that one poll has found to have failed.
@@ -349,35 +361,40 @@ fn is_peers_doing(status: Status) -> bool {
 struct Failures {
     count: usize,
     /// The gravest status but a flush, with the vendor's code.
-    cause: Option<(Status, u8)>,
+    cause: Option<(WcStatus, u8)>,
 }
 
 impl Failures {
     #[cold]
-    fn add(&mut self, work: &WorkCompletion) {
+    fn add(&mut self, wc: &WorkCompletion) {
         self.count += 1;
         let is_graver = self.cause.is_none_or(|(status, _)| is_peers_doing(status));
-        if work.status != Status::Flushed && is_graver {
-            self.cause = Some((work.status, work.vendor_error));
+        if wc.status != WcStatus::Flushed && is_graver {
+            self.cause = Some((wc.status, wc.vendor_err));
         }
     }
 }
 
-/// What the card is to do to a packet, and the bytes that it repeats for that. Fails with
-/// `EMSGSIZE` if a datagram would exceed the link's MTU, which would stop the QP.
+/// Says in `wr` what the card is to do to a packet, and returns the bytes that it repeats for that.
+/// Fails with `EMSGSIZE` if a datagram would exceed the link's MTU, which would stop the QP.
 #[inline]
-fn plan_offload(skb: &SkBuff, link: &Link) -> Result<(Offload, Range<usize>)> {
-    let (offload, header_end, len) = match skb.segmentation() {
+fn plan_offload(skb: &SkBuff, link: &Link, wr: &mut SendWr<'_>) -> Result<Range<usize>> {
+    let (header_end, len) = match skb.segmentation() {
         Some(cut) if cut.headers_len <= ADDRESS_LEN => return Err(EINVAL),
         Some(cut) => {
-            let len = cut.headers_len.saturating_add(cut.mss.into());
-            (Offload::Segment { mss: cut.mss }, cut.headers_len, len)
+            wr.opcode = WrOpcode::Lso { mss: cut.mss };
+            (
+                cut.headers_len,
+                cut.headers_len.saturating_add(cut.mss.into()),
+            )
         }
-        None if skb.needs_checksum() => (Offload::Checksum, ADDRESS_LEN, skb.total_len()),
-        None => (Offload::None, ADDRESS_LEN, skb.total_len()),
+        None => (ADDRESS_LEN, skb.total_len()),
     };
     if len > ADDRESS_LEN + link.mtu.bytes() as usize {
         return Err(EMSGSIZE);
     }
-    Ok((offload, ADDRESS_LEN..header_end))
+    if skb.needs_checksum() {
+        wr.flags |= SendFlag::IpCsum;
+    }
+    Ok(ADDRESS_LEN..header_end)
 }

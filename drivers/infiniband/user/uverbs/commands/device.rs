@@ -13,17 +13,17 @@ use rdma_uapi::user_verbs::{
 };
 
 /// A file has one context, so a second request is `EINVAL`.
-pub(super) fn get_context(file: &Uverbs, call: Call<NewContext>) -> Result {
+pub(super) fn get_context(file: &Uverbs, mut call: Call<NewContext>) -> Result {
     if file.session().is_ok() {
         return Err(EINVAL);
     }
-    let (session, reply) = Session::new(&file.node)?;
+    let session = Session::new(&file.node, &mut call.udata)?;
     let events = events::file::for_context(&session.events)?;
     let answer = NewContext {
         async_fd: events.descriptor(),
-        num_comp_vectors: session.device().attr().completion_vectors,
+        num_comp_vectors: session.device().attr().num_comp_vectors,
     };
-    call.answer_with(answer, &reply)?;
+    call.answer(answer)?;
     if !file.session.populate(session) {
         return Err(EINVAL);
     }
@@ -36,7 +36,8 @@ pub(crate) fn user_attr(device: &Device) -> Result<&UserAttr> {
 }
 
 fn describe(device: &Device) -> Result<DeviceInfo> {
-    let (attr, user) = (device.attr(), user_attr(device)?);
+    let attr = device.attr();
+    let user = user_attr(device)?;
     Ok(DeviceInfo {
         fw_ver: user.firmware_version,
         node_guid: attr.node_guid.0.to_be(),
@@ -47,25 +48,25 @@ fn describe(device: &Device) -> Result<DeviceInfo> {
         vendor_part_id: user.part_id,
         hw_ver: attr.hardware_revision,
         max_qp: user.max_qps,
-        max_qp_wr: user.max_queue_depth,
+        max_qp_wr: user.max_qp_wr,
         device_cap_flags: user.abilities,
-        max_sge: attr.max_send_segments.min(attr.max_recv_segments),
-        max_sge_rd: user.max_read_segments,
+        max_sge: attr.max_send_sge.min(attr.max_recv_sge),
+        max_sge_rd: user.max_sge_rd,
         max_cq: user.max_cqs,
-        max_cqe: attr.max_cq_entries,
+        max_cqe: attr.max_cqe,
         max_mr: user.max_mrs,
         max_pd: user.max_pds,
-        max_qp_rd_atom: attr.max_peer_reads.into(),
-        max_res_rd_atom: user.max_qps.saturating_mul(attr.max_peer_reads.into()),
-        max_qp_init_rd_atom: attr.max_reads.into(),
+        max_qp_rd_atom: attr.max_qp_rd_atom.into(),
+        max_res_rd_atom: user.max_qps.saturating_mul(attr.max_qp_rd_atom.into()),
+        max_qp_init_rd_atom: attr.max_qp_init_rd_atom.into(),
         atomic_cap: attr.features.atomics.into(),
         max_mcast_grp: user.max_groups,
         max_mcast_qp_attach: user.max_group_members,
         max_total_mcast_qp_attach: user.max_groups.saturating_mul(user.max_group_members),
         max_ah: user.max_ahs,
         max_srq: user.max_srqs,
-        max_srq_wr: user.max_srq.depth,
-        max_srq_sge: user.max_srq.segments,
+        max_srq_wr: user.max_srq_wr,
+        max_srq_sge: user.max_srq_sge,
         max_pkeys: device
             .ports()
             .next()

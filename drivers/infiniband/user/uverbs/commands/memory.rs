@@ -4,21 +4,17 @@
 
 use super::qp::attr;
 use crate::{call::Call, session::Session};
-use ib_core::verbs::{
-    user::{Access, Extent, Mr, Pd},
-    Ah, RemoteAccess,
-};
-use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, prelude::*, sync::Arc};
+use ib_core::verbs::{Access, Mr, RemoteAccess, UserRegion};
+use kernel::prelude::*;
 use rdma_uapi::user_verbs::{access, rereg, CreateAh, Keys, NewMr, QpDest, RegMr, ReregMr, Word};
 
-pub(super) fn alloc_pd(session: &Session, (): (), call: Call<Word>) -> Result {
-    let (vacancy, (pd, reply)) = (session.objects.vacancy()?, Pd::new(&session.context)?);
-    let value = vacancy.fill(Arc::new(pd, GFP_KERNEL)?);
-    call.answer_with(Word { value }, &reply)
+pub(super) fn alloc_pd(session: &Session, (): (), mut call: Call<Word>) -> Result {
+    let value = session.alloc_pd(&mut call.udata)?;
+    call.answer(Word { value })
 }
 
 pub(super) fn dealloc_pd(session: &Session, handle: Word, _: Call<()>) -> Result {
-    session.objects.take(handle.value, Pd::is_in_use).map(drop)
+    session.dealloc_pd(handle.value)
 }
 
 /// The flags that ask for nothing that these cards could do otherwise.
@@ -40,94 +36,64 @@ fn rights(flags: u32) -> Result<Access> {
     })
 }
 
-fn extent(request: &RegMr) -> Result<Extent> {
-    Extent::new(request.start, request.length, request.hca_va)
+fn region(cmd: &RegMr) -> Result<UserRegion> {
+    UserRegion::new(cmd.start, cmd.length, cmd.hca_va)
 }
 
 fn keys(mr: &Mr) -> Keys {
     Keys {
-        lkey: mr.key(),
-        rkey: mr.key(),
+        lkey: mr.lkey(),
+        rkey: mr.rkey(),
     }
 }
 
-pub(super) fn reg_mr(session: &Session, request: RegMr, call: Call<NewMr>) -> Result {
-    let (access, extent) = (rights(request.access_flags)?, extent(&request)?);
-    let (pd, vacancy) = (
-        session.objects.get::<Pd>(request.pd_handle)?,
-        session.objects.vacancy()?,
-    );
-    let mr = Mr::new(&pd, extent, access)?;
+pub(super) fn reg_mr(session: &Session, cmd: RegMr, mut call: Call<NewMr>) -> Result {
+    let access = rights(cmd.access_flags)?;
+    let (mr_handle, mr) = session.reg_mr(cmd.pd_handle, region(&cmd)?, access, &mut call.udata)?;
     call.answer(NewMr {
         keys: keys(&mr),
-        mr_handle: vacancy.fill(mr),
+        mr_handle,
     })
 }
 
-pub(super) fn rereg_mr(session: &Session, request: ReregMr, call: Call<Keys>) -> Result {
-    let ReregMr {
-        mr_handle,
-        flags,
-        new,
-    } = request;
-    if flags == 0 {
+pub(super) fn rereg_mr(session: &Session, cmd: ReregMr, call: Call<Keys>) -> Result {
+    if cmd.flags == 0 {
         return Err(EINVAL);
     }
-    if flags & !(rereg::TRANSLATION | rereg::PD | rereg::ACCESS) != 0 {
+    if cmd.flags & !(rereg::TRANSLATION | rereg::PD | rereg::ACCESS) != 0 {
         return Err(EOPNOTSUPP);
     }
-    let (mr, changes) = (session.objects.get::<Mr>(mr_handle)?, |flag: u32| {
-        flags & flag != 0
-    });
-    let pd = changes(rereg::PD)
-        .then(|| session.objects.get::<Pd>(new.pd_handle))
-        .transpose()?;
-    mr.change(
-        pd.as_deref(),
-        changes(rereg::TRANSLATION)
-            .then(|| extent(&new))
-            .transpose()?,
-        changes(rereg::ACCESS)
-            .then(|| rights(new.access_flags))
-            .transpose()?,
-    )?;
+    let changes = |flag: u32| cmd.flags & flag != 0;
+    let pd = changes(rereg::PD).then_some(cmd.new.pd_handle);
+    let region = changes(rereg::TRANSLATION).then(|| region(&cmd.new));
+    let access = changes(rereg::ACCESS).then(|| rights(cmd.new.access_flags));
+    let mr = session.rereg_mr(cmd.mr_handle, pd, region.transpose()?, access.transpose()?)?;
     call.answer(keys(&mr))
 }
 
 pub(super) fn dereg_mr(session: &Session, handle: Word, _: Call<()>) -> Result {
-    session
-        .objects
-        .take::<Mr>(handle.value, |_| false)?
-        .destroy();
-    Ok(())
+    session.dereg_mr(handle.value)
 }
 
-pub(super) fn create_ah(session: &Session, request: CreateAh, call: Call<Word>) -> Result {
+pub(super) fn create_ah(session: &Session, cmd: CreateAh, call: Call<Word>) -> Result {
     let destination = attr::path(&QpDest {
-        dgid: request.dgid,
-        flow_label: request.flow_label,
-        dlid: request.dlid,
+        dgid: cmd.dgid,
+        flow_label: cmd.flow_label,
+        dlid: cmd.dlid,
         reserved: 0,
-        sgid_index: request.sgid_index,
-        hop_limit: request.hop_limit,
-        traffic_class: request.traffic_class,
-        sl: request.sl,
-        src_path_bits: request.src_path_bits,
-        static_rate: request.static_rate,
-        is_global: request.is_global,
-        port_num: request.port_num,
+        sgid_index: cmd.sgid_index,
+        hop_limit: cmd.hop_limit,
+        traffic_class: cmd.traffic_class,
+        sl: cmd.sl,
+        src_path_bits: cmd.src_path_bits,
+        static_rate: cmd.static_rate,
+        is_global: cmd.is_global,
+        port_num: cmd.port_num,
     })?;
-    let (pd, vacancy) = (
-        session.objects.get::<Pd>(request.pd_handle)?,
-        session.objects.vacancy()?,
-    );
-    let value = vacancy.fill(Arc::new(pd.create_ah(&destination)?, GFP_KERNEL_ACCOUNT)?);
+    let value = session.create_ah(cmd.pd_handle, &destination)?;
     call.answer(Word { value })
 }
 
 pub(super) fn destroy_ah(session: &Session, handle: Word, _: Call<()>) -> Result {
-    session
-        .objects
-        .take::<Ah>(handle.value, |_| false)
-        .map(drop)
+    session.destroy_ah(handle.value)
 }

@@ -2,115 +2,74 @@
 
 //! The commands about SRQs.
 
-use super::{cq, xrc::DomainUse};
-use crate::{call::Call, events::ObjectSource, session::Session};
-use ib_core::verbs::{
-    user::{Pd, Srq},
-    QueueSize,
-};
-use kernel::{prelude::*, sync::Arc};
+use crate::{call::Call, ops::srq::SrqRequest, session::Session};
+use ib_core::verbs::SrqAttr;
+use kernel::prelude::*;
 use rdma_uapi::user_verbs::{
-    event, srq, CreateSrq, CreateXsrq, ModifySrq, NewSrq, SrqInfo, Subject, Word,
+    srq, CreateSrq, CreateXsrq, ModifySrq, NewSrq, SrqInfo, Subject, Word,
 };
 
-pub(crate) struct SrqHandle {
-    srq: Arc<Srq>,
-    events: Arc<ObjectSource>,
-    _domain: Option<DomainUse>,
-}
-
-/// The SRQ that `handle` names.
-pub(super) fn find(session: &Session, handle: u32) -> Result<Arc<Srq>> {
-    Ok(session.objects.get::<SrqHandle>(handle)?.srq.clone())
-}
-
-pub(super) fn create(session: &Session, request: CreateSrq, call: Call<NewSrq>) -> Result {
-    let request = CreateXsrq {
-        user_handle: request.user_handle,
+pub(super) fn create(session: &Session, cmd: CreateSrq, call: Call<NewSrq>) -> Result {
+    let cmd = CreateXsrq {
+        user_handle: cmd.user_handle,
         srq_type: srq::BASIC,
-        pd_handle: request.pd_handle,
-        max_wr: request.max_wr,
-        max_sge: request.max_sge,
+        pd_handle: cmd.pd_handle,
+        max_wr: cmd.max_wr,
+        max_sge: cmd.max_sge,
         ..CreateXsrq::default()
     };
-    create_of_any_kind(session, request, call)
+    create_of_any_type(session, cmd, call)
 }
 
-/// The limit of the request does not count: only [`modify`] arms an SRQ.
-pub(super) fn create_of_any_kind(
+/// The limit of the command does not count: only [`modify`] arms an SRQ.
+pub(super) fn create_of_any_type(
     session: &Session,
-    request: CreateXsrq,
-    call: Call<NewSrq>,
+    cmd: CreateXsrq,
+    mut call: Call<NewSrq>,
 ) -> Result {
-    let (domain, cq) = match request.srq_type {
-        srq::BASIC => None,
-        srq::XRC => Some((
-            DomainUse::new(session, request.xrcd_handle)?,
-            cq::find(session, request.cq_handle)?,
-        )),
-        _ => return Err(EOPNOTSUPP),
-    }
-    .unzip();
-    let (pd, vacancy) = (
-        session.objects.get::<Pd>(request.pd_handle)?,
-        session.objects.vacancy()?,
-    );
-    let events = session
-        .events
-        .object(request.user_handle, event::SRQ_ERROR)?;
-    let size = QueueSize {
-        depth: request.max_wr,
-        segments: request.max_sge,
+    let request = SrqRequest {
+        user_handle: cmd.user_handle,
+        pd: cmd.pd_handle,
+        attr: SrqAttr {
+            max_wr: cmd.max_wr,
+            max_sge: cmd.max_sge,
+        },
+        xrc: match cmd.srq_type {
+            srq::BASIC => None,
+            srq::XRC => Some((cmd.xrcd_handle, cmd.cq_handle)),
+            _ => return Err(EOPNOTSUPP),
+        },
     };
-    let xrc = domain.as_ref().map(DomainUse::domain).zip(cq.as_ref());
-    let (srq, reply) = Srq::new(&pd, size, xrc, &call.private)?;
-    srq.listen(events.clone());
-    let (size, srqn) = (srq.size(), srq.number());
-    let srq_handle = vacancy.fill(Arc::new(
-        SrqHandle {
-            srq,
-            events,
-            _domain: domain,
-        },
-        GFP_KERNEL,
-    )?);
-    call.answer_with(
-        NewSrq {
-            srq_handle,
-            max_wr: size.depth,
-            max_sge: size.segments,
-            srqn,
-        },
-        &reply,
-    )
+    let (srq_handle, srq) = session.create_srq(request, &mut call.udata)?;
+    call.answer(NewSrq {
+        srq_handle,
+        max_wr: srq.attr().max_wr,
+        max_sge: srq.attr().max_sge,
+        srqn: srq.number(),
+    })
 }
 
 /// No SRQ can be resized.
-pub(super) fn modify(session: &Session, request: ModifySrq, _: Call<()>) -> Result {
-    let srq = find(session, request.srq_handle)?;
-    match request.attr_mask {
+pub(super) fn modify(session: &Session, cmd: ModifySrq, _: Call<()>) -> Result {
+    let srq = session.srq(cmd.srq_handle)?;
+    match cmd.attr_mask {
         0 => Ok(()),
-        srq::LIMIT => srq.set_limit(request.srq_limit),
+        srq::LIMIT => srq.set_limit(cmd.srq_limit),
         _ => Err(EINVAL),
     }
 }
 
-pub(super) fn query(session: &Session, request: Subject, call: Call<SrqInfo>) -> Result {
-    let srq = find(session, request.handle)?;
-    let QueueSize { depth, segments } = srq.size();
+pub(super) fn query(session: &Session, cmd: Subject, call: Call<SrqInfo>) -> Result {
+    let srq = session.srq(cmd.handle)?;
     call.answer(SrqInfo {
-        max_wr: depth,
-        max_sge: segments,
+        max_wr: srq.attr().max_wr,
+        max_sge: srq.attr().max_sge,
         srq_limit: srq.limit()?,
         reserved: 0,
     })
 }
 
-pub(super) fn destroy(session: &Session, request: Subject, call: Call<Word>) -> Result {
-    let handle = session
-        .objects
-        .take(request.handle, |handle: &SrqHandle| handle.srq.is_in_use())?;
-    let value = handle.events.source.close();
-    drop(handle);
+pub(super) fn destroy(session: &Session, cmd: Subject, call: Call<Word>) -> Result {
+    let value = session.destroy_srq(cmd.handle)?;
     call.answer(Word { value })
 }

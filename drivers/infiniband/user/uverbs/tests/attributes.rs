@@ -2,8 +2,8 @@
 
 //! A QP's attributes, there and back.
 
-use crate::commands::qp::attr::{change, describe};
-use ib_core::verbs::{QpChange, QpKind, QpState, QpStatus};
+use crate::commands::qp::attr::{decode, encode};
+use ib_core::verbs::{self, QpState, QpStatus, QpType};
 use kernel::prelude::*;
 use rdma_uapi::user_verbs::{qp_attr::*, ModifyQp, QpAttr, QpDest};
 
@@ -55,8 +55,8 @@ fn request(attr_mask: u32) -> ModifyQp {
     }
 }
 
-fn convert(request: &ModifyQp, kind: QpKind) -> Result<QpChange> {
-    change(request, kind, QpState::ReadyToSend)
+fn convert(request: &ModifyQp, qp_type: QpType) -> Result<verbs::QpAttr> {
+    decode(request, qp_type, QpState::Rts)
 }
 
 #[kunit_tests(ironband_uverbs_attributes)]
@@ -65,11 +65,11 @@ mod tests {
 
     #[test]
     fn a_query_gives_back_what_was_set() -> Result {
-        let asked = request(PLAIN & !SIZES);
-        let settings = convert(&asked, QpKind::Reliable)?;
-        let told = describe(&QpStatus {
-            settings,
-            is_draining: false,
+        let asked = request(STANDARD_BITS & !CAP);
+        let settings = convert(&asked, QpType::Rc)?;
+        let told = encode(&QpStatus {
+            attr: settings,
+            sq_draining: false,
         });
         assert_eq!(told.attr.as_bytes(), asked.attr.as_bytes());
         assert_eq!(
@@ -81,16 +81,16 @@ mod tests {
 
     #[test]
     fn only_what_the_mask_names_counts() {
-        let unchanged = Ok(QpChange::to(QpState::ReadyToSend));
-        assert_eq!(convert(&request(0), QpKind::Reliable), unchanged);
+        let unchanged = Ok(verbs::QpAttr::to(QpState::Rts));
+        assert_eq!(convert(&request(0), QpType::Rc), unchanged);
         assert_eq!(
-            convert(&request(RNR_TIMER | MAX_PEER_READS), QpKind::XrcInitiator),
+            convert(&request(MIN_RNR_TIMER | MAX_DEST_RD_ATOMIC), QpType::XrcIni),
             unchanged
         );
         assert_eq!(
             convert(
-                &request(RETRIES | RNR_RETRIES | MAX_READS),
-                QpKind::XrcTarget
+                &request(RETRY_CNT | RNR_RETRY | MAX_QP_RD_ATOMIC),
+                QpType::XrcTgt
             ),
             unchanged
         );
@@ -105,12 +105,12 @@ mod tests {
             |bad| bad.attr.port_num = 0,
             |bad| bad.attr.alt_port_num = 1,
             |bad| bad.dest.static_rate = 200,
-            |bad| bad.attr_mask |= SIZES,
+            |bad| bad.attr_mask |= CAP,
         ];
         for spoil in spoilers {
-            let mut bad = request(PLAIN & !SIZES);
+            let mut bad = request(STANDARD_BITS & !CAP);
             spoil(&mut bad);
-            assert_eq!(convert(&bad, QpKind::Reliable), Err(EINVAL));
+            assert_eq!(convert(&bad, QpType::Rc), Err(EINVAL));
         }
     }
 }

@@ -20,7 +20,7 @@ fn header(in_words: u16, out_words: u16) -> Header {
 
 /// The provider's share of a plain command of 24 bytes that has a response of 8.
 fn plain(in_words: u16, out_words: u16, left: usize) -> Result<Sizes> {
-    Ok(Parts::plain(&header(in_words, out_words), left, sizes(24, 8))?.private)
+    Ok(Parts::plain(&header(in_words, out_words), left, sizes(24, 8))?.udata)
 }
 
 /// An extended one of at least 16 bytes each way, to which the provider adds a word.
@@ -53,14 +53,14 @@ mod tests {
     #[test]
     fn a_command_without_a_response_has_no_address_and_no_room() -> Result {
         let parts = Parts::plain(&header(3, 100), 4, sizes(4, 0))?;
-        assert_eq!(parts.private, sizes(0, 0));
+        assert_eq!(parts.udata, sizes(0, 0));
         Ok(())
     }
 
     #[test]
     fn an_extended_command_says_its_own_sizes() {
-        let (common, private) = (sizes(24, 40), sizes(8, 0));
-        assert_eq!(extended(3, 5, 0x1000, 32), Ok(Parts { common, private }));
+        let (common, udata) = (sizes(24, 40), sizes(8, 0));
+        assert_eq!(extended(3, 5, 0x1000, 32), Ok(Parts { common, udata }));
         assert!(extended(2, 0, 0, 24).is_ok());
     }
 

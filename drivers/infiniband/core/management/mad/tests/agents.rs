@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     device::LinkLayer,
     testing::{Census, MAX_DEPTH},
-    verbs::Status,
+    verbs::WcStatus,
 };
 
 fn changed(mut config: AgentConfig, change: impl FnOnce(&mut Filter)) -> AgentConfig {
@@ -159,7 +159,7 @@ mod suite {
     fn receiving_goes_on_after_a_receive_has_failed() -> Result {
         let subnet = Subnet::new()?;
         let failed = WorkCompletion {
-            status: Status::LocalProtection,
+            status: WcStatus::LocalProtection,
             ..WorkCompletion::default()
         };
         assert!(subnet.card.deliver(PORT, Qpn::GSI, failed, &[]));

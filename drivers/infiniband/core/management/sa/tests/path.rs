@@ -66,9 +66,9 @@ mod suite {
             let route = address.grh.map(|grh| (grh.dgid, grh.sgid_index));
             assert_eq!(route, (hop_limit > 0).then_some((PEER, 1)));
 
-            let change = path.to_qp_change(card.device().port(PORT)?)?;
+            let change = path.to_qp_attr(card.device().port(PORT)?)?;
             assert_eq!(
-                (change.path, change.mtu),
+                (change.ah_attr, change.path_mtu),
                 (Some(address), Some(Mtu::Bytes2048))
             );
             assert_eq!((change.pkey_index, path.ack_timeout().get()), (Some(0), 20));

@@ -7,22 +7,22 @@ use crate::{
     cq::ring::{CqDoorbell, CqParts},
     eq::ring::EqDoorbell,
     qp::{
-        link::{Link, Slots, NEEDS_DOORBELL},
         send::{self, Chain, SendMode},
-        QpParts, Rings,
+        wqe::{NextSeg, WqeRing, NEEDS_DOORBELL},
+        QpParts,
     },
 };
 use ib_core::{
-    driver::{AddressVector, RecvRing},
-    verbs::Notify,
+    driver::{QpRings, RecvRing},
+    verbs::{Notify, UdDest},
 };
 use ib_mellanox::{
     cq,
     qp::{
-        recv::ReceiveRing,
-        work::{Destination, Unit, END_OF_LIST},
+        recv::RecvQueue,
+        wqe::{DatagramSeg, INVALID_LKEY, UNIT},
     },
-    ring::{copy_into, Be32, Be64, Record, Ring},
+    ring::{Be32, Be64, Record, Ring},
 };
 use kernel::prelude::*;
 use kernel_ext::{dma::write_barrier, pci::Mmio};
@@ -73,13 +73,16 @@ impl CqDoorbell for Cq {
         let request = (cq.number << 8) | CQ_ARM | (arming.sequence << 3) | arming.command;
         self.arm
             .set((u64::from(position) << 32) | u64::from(request));
-        (cq.uar).write_pair::<{ cq::DOORBELL }>(arming.word() | cq.number, position);
+        cq.uar
+            .write_pair::<{ cq::DOORBELL }>(arming.word() | cq.number, position);
     }
 }
 
 pub(crate) fn cq_doorbell(arm: &DbRecord, position: &DbRecord) -> Result<impl CqDoorbell> {
-    let (arm, position) = (arm.cells()?, position.cells()?);
-    Ok(Cq { arm, position })
+    Ok(Cq {
+        arm: arm.cells()?,
+        position: position.cells()?,
+    })
 }
 
 struct Sends(Record<Be32>);
@@ -88,14 +91,13 @@ impl SendMode for Sends {
     const MAX_CHAIN: Option<u32> = Some(255);
 
     #[inline]
-    fn write_vector(destination: &Destination, vector: &AddressVector, _key: u32) {
-        // The two are of one size.
-        let _ = copy_into(&destination.vector, 0, &vector.0);
+    fn write_av(seg: &DatagramSeg, dest: &UdDest<'_>, _lkey: u32) -> Option<()> {
+        seg.copy_av(dest)
     }
 
     /// The card counts requests, so a stale link does no harm.
     #[inline]
-    fn end_chain_at(_link: &Link, _is_first: bool) -> u32 {
+    fn end_chain_at(_link: &NextSeg, _is_first: bool) -> u32 {
         NEEDS_DOORBELL
     }
 
@@ -112,25 +114,30 @@ impl SendMode for Sends {
     }
 }
 
-/// Gives every slot a fixed size and link, and ends its list wherever a request may end.
-fn receive_ring(parts: &QpParts, record: &DbRecord) -> Result<ReceiveRing> {
-    let (memory, shape) = (&parts.memory, parts.geometry.recv);
-    let slots = Slots::new(memory, shape, shape.stride)?;
-    slots.link_in_a_circle(0, (parts.geometry.recv_len / size_of::<Unit>()) as u32);
+/// Gives every WQE a fixed size and link, and ends its list wherever a request may end.
+fn receive_ring(parts: &QpParts, record: &DbRecord) -> Result<RecvQueue> {
+    let memory = &parts.memory;
+    let shape = parts.layout.recv;
+    let wqes = WqeRing::new(memory, shape, shape.stride)?;
+    wqes.link_in_a_circle(0, (parts.layout.recv_len / UNIT) as u32);
     for slot in 0..shape.entries {
-        (slots.request(slot).1.iter()).for_each(|unit| unit.key.set(END_OF_LIST));
+        wqes.request(slot)
+            .1
+            .iter()
+            .for_each(|seg| seg.lkey.set(INVALID_LKEY));
     }
-    let used = size_of::<Link>()..size_of::<Link>() + parts.geometry.recv_list_len;
+    let used = size_of::<NextSeg>()..size_of::<NextSeg>() + parts.layout.recv_list_len;
     let lists = Ring::new(memory, shape, used)?;
-    Ok(ReceiveRing::new(lists, record.cells()?, parts.key))
+    Ok(RecvQueue::new(lists, record.cells()?))
 }
 
-pub(crate) fn qp_rings(parts: &QpParts, send: &DbRecord, recv: &DbRecord) -> Result<Rings> {
-    let mut rings = Rings {
+pub(crate) fn qp_rings(parts: &QpParts, send: &DbRecord, recv: &DbRecord) -> Result<QpRings> {
+    let mut rings = QpRings {
         send: send::ring(parts, Sends(send.cells()?))?,
+        sq_wqe_cnt: parts.layout.send.entries,
         recv: None,
     };
-    if parts.geometry.recv.entries > 0 {
+    if parts.layout.recv.entries > 0 {
         rings.recv = Some(KBox::new(receive_ring(parts, recv)?, GFP_KERNEL)? as KBox<dyn RecvRing>);
     }
     Ok(rings)

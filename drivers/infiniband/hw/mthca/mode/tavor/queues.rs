@@ -4,29 +4,27 @@
 
 #![allow(unsafe_code)]
 
-use super::vectors::address_in;
 use crate::{
     cq::ring::{CqDoorbell, CqParts},
     eq::ring::EqDoorbell,
     qp::{
-        link::{Link, Slots, NEEDS_DOORBELL, RECV_LINK_TAG},
         send::{self, Chain, SendMode},
-        QpParts, Rings,
+        wqe::{NextSeg, WqeRing, NEEDS_DOORBELL, RECV_LINK_TAG},
+        QpParts,
     },
 };
 use ib_core::{
-    driver::{AddressVector, RecvRing},
-    verbs::Notify,
+    driver::{QpRings, RecvRing},
+    verbs::{Notify, Sge, UdDest},
 };
 use ib_mellanox::{
     cq, flag,
-    qp::work::{Destination, Unit},
+    qp::wqe::{DataSeg, DatagramSeg},
     ring::{view, Ring, Shape},
-    srq::Announcer,
+    srq::SrqDoorbell,
     Uar,
 };
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::Segment;
 
 const RECV_DOORBELL: usize = 0x18;
 const EQ_DOORBELL: usize = 0x28;
@@ -51,7 +49,8 @@ struct Eq {
 
 impl Eq {
     fn ring(&self, command: u32, operand: u32) {
-        (self.uar).write_pair::<EQ_DOORBELL>(command | self.number, operand);
+        self.uar
+            .write_pair::<EQ_DOORBELL>(command | self.number, operand);
     }
 }
 
@@ -61,7 +60,7 @@ impl EqDoorbell for Eq {
     }
 
     fn publish(&self, position: u32, entries: u32, arms: bool) {
-        self.ring(EQ_SET_POSITION, position & entries.wrapping_sub(1));
+        self.ring(EQ_SET_POSITION, position & (entries - 1));
         if arms {
             self.ring(EQ_ARM, 0);
         }
@@ -81,7 +80,8 @@ impl CqDoorbell for Cq {
 
     #[inline]
     fn publish(&self, cq: &CqParts, _position: u32, count: u32) {
-        (cq.uar).write_pair::<{ cq::DOORBELL }>(CQ_ADVANCE | cq.number, count.wrapping_sub(1));
+        cq.uar
+            .write_pair::<{ cq::DOORBELL }>(CQ_ADVANCE | cq.number, count - 1);
     }
 
     #[inline]
@@ -90,7 +90,8 @@ impl CqDoorbell for Cq {
             Notify::Next => CQ_ARM_NEXT,
             Notify::Solicited => CQ_ARM_SOLICITED,
         };
-        (cq.uar).write_pair::<{ cq::DOORBELL }>(command | cq.number, CURRENT_POSITION);
+        cq.uar
+            .write_pair::<{ cq::DOORBELL }>(command | cq.number, CURRENT_POSITION);
     }
 }
 
@@ -99,17 +100,18 @@ struct Sends;
 impl SendMode for Sends {
     const MAX_CHAIN: Option<u32> = None;
 
-    /// The QP's region is of the handle's domain, and covers the card's memory too.
+    /// The QP's DMA key is of the handle's domain, and covers the card's memory too.
     #[inline]
-    fn write_vector(destination: &Destination, vector: &AddressVector, key: u32) {
-        destination.vector[0].set(key.into());
-        destination.vector[1].set(address_in(vector));
+    fn write_av(seg: &DatagramSeg, dest: &UdDest<'_>, lkey: u32) -> Option<()> {
+        seg.av[0].set(lkey.into());
+        seg.av[1].set(u64::from_ne_bytes(*dest.ah.av().first_chunk()?));
+        Some(())
     }
 
     /// The card follows links until one is empty, and stops before a request that it is owed a
     /// doorbell for.
     #[inline]
-    fn end_chain_at(link: &Link, is_first: bool) -> u32 {
+    fn end_chain_at(link: &NextSeg, is_first: bool) -> u32 {
         link.next.set(0);
         link.size.set(0);
         flag(is_first, NEEDS_DOORBELL)
@@ -146,7 +148,7 @@ impl RecvDoorbell {
         if self.waiting == 0 {
             self.first = request;
         }
-        self.waiting = self.waiting.wrapping_add(1);
+        self.waiting += 1;
         if self.waiting == MAX_RECV_CHAIN {
             self.ring();
         }
@@ -179,14 +181,14 @@ impl SharedReceives {
     }
 }
 
-impl Announcer for SharedReceives {
-    fn add(&mut self, ring: &Ring<Unit>, slot: u32) {
-        let previous = core::mem::replace(&mut self.previous, slot);
-        view::<Link, _>(ring.first(slot)).size.set(0);
-        view::<Link, _>(ring.first(previous))
+impl SrqDoorbell for SharedReceives {
+    fn add(&mut self, ring: &Ring<DataSeg>, index: u32) {
+        let previous = core::mem::replace(&mut self.previous, index);
+        view::<NextSeg, _>(ring.first(index)).size.set(0);
+        view::<NextSeg, _>(ring.first(previous))
             .size
             .set(NEEDS_DOORBELL);
-        self.doorbell.add(slot << self.log_stride);
+        self.doorbell.add(index << self.log_stride);
     }
 
     fn ring_doorbell(&mut self) {
@@ -195,27 +197,24 @@ impl Announcer for SharedReceives {
 }
 
 struct Receives {
-    slots: Slots,
-    posted: u32,
-    key: u32,
+    wqes: WqeRing,
+    head: u32,
     doorbell: RecvDoorbell,
 }
 
 impl RecvRing for Receives {
-    unsafe fn post(&mut self, requests: &[&[Segment]]) {
-        for &segments in requests {
-            let (link, units) = self.slots.request(self.posted);
-            link.size.set(NEEDS_DOORBELL);
-            for (unit, &segment) in units.iter().zip(segments) {
-                unit.write(self.key, segment);
-            }
-            let size = (segments.len() as u32).wrapping_add(1);
-            let previous = self.slots.link(self.posted.wrapping_sub(1));
-            previous.size.set(NEEDS_DOORBELL | size);
+    unsafe fn post_recv(&mut self, sg_list: &[Sge]) {
+        let (link, segs) = self.wqes.request(self.head);
+        link.size.set(NEEDS_DOORBELL);
+        segs.iter()
+            .zip(sg_list)
+            .for_each(|(seg, sge)| seg.write(sge));
+        let size = (1 + sg_list.len()) as u32;
+        let previous = self.wqes.link(self.head.wrapping_sub(1));
+        previous.size.set(NEEDS_DOORBELL | size);
 
-            self.doorbell.add(self.slots.address(self.posted) | size);
-            self.posted = self.posted.wrapping_add(1);
-        }
+        self.doorbell.add(self.wqes.address(self.head) | size);
+        self.head = self.head.wrapping_add(1);
     }
 
     fn ring_doorbell(&mut self) {
@@ -223,27 +222,28 @@ impl RecvRing for Receives {
     }
 
     fn reset(&mut self) {
-        (self.posted, self.doorbell.waiting) = (0, 0);
+        self.head = 0;
+        self.doorbell.waiting = 0;
     }
 }
 
 fn receive_ring(parts: &QpParts) -> Result<KBox<dyn RecvRing>> {
-    let geometry = &parts.geometry;
-    let slots = Slots::new(&parts.memory, geometry.recv, geometry.recv_len)?;
-    slots.link_in_a_circle(RECV_LINK_TAG, 0);
+    let layout = &parts.layout;
+    let wqes = WqeRing::new(&parts.memory, layout.recv, layout.recv_len)?;
+    wqes.link_in_a_circle(RECV_LINK_TAG, 0);
     let receives = Receives {
-        slots,
-        posted: 0,
-        key: parts.key,
+        wqes,
+        head: 0,
         doorbell: RecvDoorbell::new(parts.qp_word(), &parts.uar),
     };
     Ok(KBox::new(receives, GFP_KERNEL)?)
 }
 
-pub(crate) fn qp_rings(parts: &QpParts) -> Result<Rings> {
-    let receives = parts.geometry.recv.entries > 0;
-    Ok(Rings {
+pub(crate) fn qp_rings(parts: &QpParts) -> Result<QpRings> {
+    let receives = parts.layout.recv.entries > 0;
+    Ok(QpRings {
         send: send::ring(parts, Sends)?,
+        sq_wqe_cnt: parts.layout.send.entries,
         recv: receives.then(|| receive_ring(parts)).transpose()?,
     })
 }

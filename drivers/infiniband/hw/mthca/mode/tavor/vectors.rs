@@ -5,10 +5,7 @@
 //! Its own memory is the nearer. They go to the host's if that is hidden or full.
 
 use crate::profile::VECTOR_SIZE;
-use ib_core::{
-    driver::{AddressVector, NewAh},
-    verbs::AhAttr,
-};
+use ib_core::{driver::NewAh, verbs::AhAttr};
 use ib_mellanox::{ah::handle, icm::Extent, layout::Layout};
 use kernel::{
     alloc::Flags,
@@ -52,11 +49,11 @@ impl Table {
     }
 
     /// `None` means that the table is full.
-    pub(crate) fn store(self: &Arc<Self>, vector: &AddressVector) -> Option<Slot> {
+    pub(crate) fn store(self: &Arc<Self>, vector: &[u8; VECTOR_SIZE]) -> Option<Slot> {
         let index = self.free.lock().pop()?;
         let table = self.clone();
         let slot = Slot { table, index };
-        for (at, word) in (index as usize * WORDS..).zip(<[u64; WORDS]>::decode(&vector.0)) {
+        for (at, word) in (index as usize * WORDS..).zip(<[u64; WORDS]>::decode(vector)) {
             self.window.write(at, word).ok()?;
         }
         Some(slot)
@@ -80,19 +77,6 @@ impl Drop for Slot {
     }
 }
 
-/// What a send is given of the vector at `address`.
-pub(crate) fn pointer_to(address: u64) -> AddressVector {
-    let mut pointer = AddressVector([0; VECTOR_SIZE]);
-    address.encode_at(&mut pointer.0, 0);
-    pointer
-}
-
-/// Undoes [`pointer_to`].
-#[inline]
-pub(super) fn address_in(pointer: &AddressVector) -> u64 {
-    u64::decode(&pointer.0)
-}
-
 pub(super) struct Vectors {
     card: Option<Arc<Table>>,
     host: Arc<Pool<VECTOR_SIZE>>,
@@ -112,16 +96,17 @@ impl Vectors {
         Ok(Self { card, host })
     }
 
+    /// A send is given only the address of the vector.
     pub(super) fn create_ah(
         &self,
         attr: AhAttr,
-        vector: &AddressVector,
+        vector: &[u8; VECTOR_SIZE],
         flags: Flags,
     ) -> Result<NewAh> {
         if let Some(slot) = self.card.as_ref().and_then(|table| table.store(vector)) {
-            return handle(attr, pointer_to(slot.address()), slot, flags);
+            return handle(attr, &slot.address().to_ne_bytes(), slot, flags);
         }
-        let block = self.host.store(&vector.0, flags)?;
-        handle(attr, pointer_to(block.address()), block, flags)
+        let block = self.host.store(vector, flags)?;
+        handle(attr, &block.address().to_ne_bytes(), block, flags)
     }
 }
