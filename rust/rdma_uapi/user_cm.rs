@@ -120,14 +120,14 @@ structs! {
     }
 
     /// `DESTROY_ID`, `LEAVE_MCAST`, `MIGRATE_ID`, `INIT_QP_ATTR` and the queries.
-    struct Question[16] {
+    struct IdQuery[16] {
         response: u64,
         id: u32,
         argument: u32,
     }
 
     /// `RESOLVE_ROUTE`, `LISTEN` and `NOTIFY`.
-    struct Order[8] {
+    struct IdCommand[8] {
         id: u32,
         argument: u32,
     }

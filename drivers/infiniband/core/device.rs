@@ -83,20 +83,22 @@ impl Device {
             ports.push(Port::new(number, &*description.ops)?, GFP_KERNEL)?;
         }
         let device = try_pin_init!(Self {
-                    name <- new_spinlock_irq!((identity.name, identity.is_renamed), "ib_core::name"),
-        index: identity.index, netns: identity.netns, account: identity.account,
-                    parent: description.parent.into(),
-                    attr: description.attr,
-                    ports,
-                    ops <- SrcuRevocable::new(description.ops),
-                    node_description <- new_mutex!(description.node_description),
-                    listeners <- event::Listeners::new(),
-                    events: description.events,
-                    objects <- objects::Objects::new(),
-                    address_handles <- crate::verbs::AhTable::new(),
-                    releases,
-                    attachments: Attachments::new()?,
-                });
+            name <- new_spinlock_irq!((identity.name, identity.is_renamed), "ib_core::name"),
+            index: identity.index,
+            netns: identity.netns,
+            account: identity.account,
+            parent: description.parent.into(),
+            attr: description.attr,
+            ports,
+            ops <- SrcuRevocable::new(description.ops),
+            node_description <- new_mutex!(description.node_description),
+            listeners <- event::Listeners::new(),
+            events: description.events,
+            objects <- objects::Objects::new(),
+            address_handles <- crate::verbs::AhTable::new(),
+            releases,
+            attachments: Attachments::new()?,
+        });
         Arc::pin_init(device, GFP_KERNEL)
     }
 

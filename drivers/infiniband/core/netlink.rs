@@ -194,12 +194,15 @@ fn get_devices(
 
 fn describe_device(device: &Device, out: &mut Writer<'_>) -> Result {
     let device_attr = device.attr();
-    let abilities = device_attr.user.as_ref().map_or(0, |user| user.abilities);
+    let device_cap_flags = device_attr
+        .user
+        .as_ref()
+        .map_or(0, |user| user.device_cap_flags);
     out.put(attr::PORT_INDEX, u32::from(device.last_port()))?;
-    out.put(attr::CAP_FLAGS, u64::from(abilities))?;
+    out.put(attr::CAP_FLAGS, u64::from(device_cap_flags))?;
     out.put_text(attr::FW_VERSION, &device_attr.firmware_version)?;
     out.put(attr::NODE_GUID, device_attr.node_guid.0)?;
-    out.put(attr::SYS_IMAGE_GUID, device_attr.system_image_guid.0)?;
+    out.put(attr::SYS_IMAGE_GUID, device_attr.sys_image_guid.0)?;
     out.put(attr::DEV_NODE_TYPE, NODE_TYPE_CA)?;
     out.put(attr::DEV_DIM, false)?;
     out.put(attr::NAME_ASSIGN_TYPE, device.is_renamed())?;

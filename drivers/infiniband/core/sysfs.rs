@@ -46,10 +46,10 @@ fn attributes(device: &Arc<Device>) -> Result<Directory> {
     let mut top = new_directory!();
     top.constant(fmt!("node_type"), fmt!("1: CA"))?;
     top.constant(fmt!("node_guid"), fmt!("{}", Shown(attr.node_guid)))?;
-    let system = Shown(attr.system_image_guid);
+    let system = Shown(attr.sys_image_guid);
     top.constant(fmt!("sys_image_guid"), fmt!("{}", system))?;
     top.constant(fmt!("fw_ver"), fmt!("{}", &*attr.firmware_version))?;
-    top.constant(fmt!("hw_rev"), fmt!("{:x}", attr.hardware_revision))?;
+    top.constant(fmt!("hw_rev"), fmt!("{:x}", attr.hw_ver))?;
     top.constant(fmt!("hca_type"), fmt!("{}", &*attr.hca_type))?;
     top.constant(fmt!("board_id"), fmt!("{}", &*attr.board_id))?;
 

@@ -147,11 +147,11 @@ impl TestDevice {
             attr: DeviceAttr {
                 user: None,
                 node_guid: Guid(0x100),
-                system_image_guid: Guid(0x100),
+                sys_image_guid: Guid(0x100),
                 firmware_version: text("1.0.0")?,
                 hca_type: text("test")?,
                 board_id: text("test")?,
-                hardware_revision: 0,
+                hw_ver: 0,
                 max_qp_wr: options.max_depth,
                 max_send_sge: 32,
                 max_inline_data: 16,

@@ -56,12 +56,12 @@ impl UserRange {
 }
 
 /// Pages that count against a program's `RLIMIT_MEMLOCK` until this is dropped.
-struct Allowance {
+struct LockedVm {
     mm: ARef<Mm>,
     pages: i64,
 }
 
-impl Allowance {
+impl LockedVm {
     fn take(pages: usize) -> Result<Self> {
         // SAFETY: It has no preconditions.
         if !unsafe { bindings::can_do_mlock() } {
@@ -85,7 +85,7 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for LockedVm {
     fn drop(&mut self) {
         self.add(-self.pages);
     }
@@ -106,7 +106,7 @@ pub struct Pinned {
     pub(super) runs: LargeVec<Run>,
     range: UserRange,
     is_writable: bool,
-    _allowance: Allowance,
+    _locked_vm: LockedVm,
 }
 
 // SAFETY: Any thread may unpin a page.
@@ -124,7 +124,7 @@ impl Pinned {
         let mut left = range.pages();
         // INVARIANT: There are no runs yet.
         let mut this = Self {
-            _allowance: Allowance::take(left)?,
+            _locked_vm: LockedVm::take(left)?,
             runs: LargeVec::new(),
             range,
             is_writable,

@@ -22,7 +22,7 @@ unsafe impl Send for Completion {}
 unsafe impl Sync for Completion {}
 
 impl Completion {
-    /// Creates one that has not been signalled.
+    /// Creates one that has not been signaled.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             raw <- Opaque::ffi_init(|raw: *mut bindings::completion| {

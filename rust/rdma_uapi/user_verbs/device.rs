@@ -5,18 +5,18 @@
 use super::Extension;
 
 /// What a device can do.
-pub mod ability {
+pub mod device_cap {
     numbers! { u32:
-        BAD_PKEY_COUNTER = 1 << 1,
-        BAD_QKEY_COUNTER = 1 << 2,
-        RAW_MULTICAST = 1 << 3,
-        PATH_MIGRATION = 1 << 4,
-        CHANGE_PORT = 1 << 5,
-        ADDRESS_PORT_CHECK = 1 << 6,
+        BAD_PKEY_CNTR = 1 << 1,
+        BAD_QKEY_CNTR = 1 << 2,
+        RAW_MULTI = 1 << 3,
+        AUTO_PATH_MIG = 1 << 4,
+        CHANGE_PHY_PORT = 1 << 5,
+        UD_AV_PORT_ENFORCE = 1 << 6,
         PORT_ACTIVE_EVENT = 1 << 10,
-        SYSTEM_IMAGE_GUID = 1 << 11,
-        RNR_NAK = 1 << 12,
-        DATAGRAM_CHECKSUM = 1 << 18,
+        SYS_IMAGE_GUID = 1 << 11,
+        RC_RNR_NAK_GEN = 1 << 12,
+        UD_IP_CSUM = 1 << 18,
         XRC = 1 << 20,
     }
 }

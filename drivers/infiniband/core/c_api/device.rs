@@ -71,9 +71,9 @@ fn describe(device: &Device) -> c::ib_device {
         // CAST: A `kernel::device::Device` is a transparent wrapper of a `struct device`.
         dma_device: ptr::from_ref(device.parent()).cast_mut().cast(),
         attrs: c::ib_device_attr {
-            sys_image_guid: attr.system_image_guid.0.to_be(),
+            sys_image_guid: attr.sys_image_guid.0.to_be(),
             device_cap_flags: checksums.into(),
-            hw_ver: attr.hardware_revision,
+            hw_ver: attr.hw_ver,
             max_qp_wr: int(attr.max_qp_wr),
             max_send_sge: int(attr.max_send_sge.min(MAX_SGE)),
             max_recv_sge: int(attr.max_recv_sge.min(MAX_SGE)),

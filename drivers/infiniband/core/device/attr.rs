@@ -14,7 +14,7 @@ pub struct DeviceAttr {
     /// The node's GUID.
     pub node_guid: Guid,
     /// The GUID that all nodes of one system share.
-    pub system_image_guid: Guid,
+    pub sys_image_guid: Guid,
     /// The firmware's version as people read it, such as `2.42.5000`.
     pub firmware_version: CString,
     /// The chip's name, such as `MT4099`.
@@ -22,7 +22,7 @@ pub struct DeviceAttr {
     /// The board's name.
     pub board_id: CString,
     /// The chip's revision.
-    pub hardware_revision: u32,
+    pub hw_ver: u32,
     /// The most requests that one queue of a QP can hold.
     pub max_qp_wr: u32,
     /// The most SGEs in one send.
@@ -73,22 +73,22 @@ pub struct UserAttr {
     pub vendor_id: u32,
     /// The maker's number for the chip.
     pub part_id: u32,
-    /// The bits of [`rdma_uapi::user_verbs::ability`].
-    pub abilities: u32,
+    /// The bits of [`rdma_uapi::user_verbs::device_cap`].
+    pub device_cap_flags: u32,
     /// A bit for each size of page that a region can have.
-    pub page_sizes: u64,
+    pub page_size_cap: u64,
     /// The most protection domains.
-    pub max_pds: u32,
+    pub max_pd: u32,
     /// The most regions.
-    pub max_mrs: u32,
+    pub max_mr: u32,
     /// The most address handles, or 0 if it does not say.
-    pub max_ahs: u32,
+    pub max_ah: u32,
     /// The most CQs.
-    pub max_cqs: u32,
+    pub max_cq: u32,
     /// The most QPs.
-    pub max_qps: u32,
+    pub max_qp: u32,
     /// The most SRQs.
-    pub max_srqs: u32,
+    pub max_srq: u32,
     /// The most requests in one queue of a QP.
     pub max_qp_wr: u32,
     /// The most SGEs in a read.
@@ -98,11 +98,11 @@ pub struct UserAttr {
     /// The most SGEs in one of them.
     pub max_srq_sge: u32,
     /// The most multicast groups.
-    pub max_groups: u32,
+    pub max_mcast_grp: u32,
     /// The most QPs in one of them.
-    pub max_group_members: u32,
+    pub max_mcast_qp_attach: u32,
     /// The longest message in bytes.
-    pub max_message: u32,
+    pub max_msg_sz: u32,
     /// It acknowledges within 4.096 µs times two to this power.
     pub ack_delay: u8,
 }

@@ -63,11 +63,11 @@ impl Kind {
     fn limit_on(&self, device: &Device) -> u32 {
         let limits = device.attr().user.as_ref();
         limits.map_or(0, |limits| match self.command {
-            command::RES_PD_GET => limits.max_pds,
-            command::RES_CQ_GET => limits.max_cqs,
-            command::RES_QP_GET => limits.max_qps,
-            command::RES_MR_GET => limits.max_mrs,
-            command::RES_SRQ_GET => limits.max_srqs,
+            command::RES_PD_GET => limits.max_pd,
+            command::RES_CQ_GET => limits.max_cq,
+            command::RES_QP_GET => limits.max_qp,
+            command::RES_MR_GET => limits.max_mr,
+            command::RES_SRQ_GET => limits.max_srq,
             _ => 0,
         })
     }

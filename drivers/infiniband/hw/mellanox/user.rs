@@ -9,25 +9,24 @@ use ib_core::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::{mm::PinnedMapping, pci::Function};
-use rdma_uapi::user_verbs::ability;
+use rdma_uapi::user_verbs::device_cap;
 
-/// The abilities that some cards have, and their bits of [`Limits::features`].
-const OPTIONAL_ABILITIES: [(u32, u64); 5] = [
-    (ability::DATAGRAM_CHECKSUM, Limits::IPOIB_CHECKSUM),
-    (ability::BAD_PKEY_COUNTER, 1 << 8),
-    (ability::BAD_QKEY_COUNTER, 1 << 9),
-    (ability::PATH_MIGRATION, 1 << 17),
-    (ability::ADDRESS_PORT_CHECK, 1 << 20),
+/// The capabilities that some cards have, and their bits of [`Limits::features`].
+const OPTIONAL_CAPS: [(u32, u64); 5] = [
+    (device_cap::UD_IP_CSUM, Limits::IPOIB_CHECKSUM),
+    (device_cap::BAD_PKEY_CNTR, 1 << 8),
+    (device_cap::BAD_QKEY_CNTR, 1 << 9),
+    (device_cap::AUTO_PATH_MIG, 1 << 17),
+    (device_cap::UD_AV_PORT_ENFORCE, 1 << 20),
 ];
 
 /// What programs are told, as far as it is alike. The rest is zero.
 pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> UserAttr {
-    let mandatory = ability::CHANGE_PORT
-        | ability::PORT_ACTIVE_EVENT
-        | ability::SYSTEM_IMAGE_GUID
-        | ability::RNR_NAK;
-    let add =
-        |all, &(ability, feature): &(u32, u64)| all | flag(limits.features & feature != 0, ability);
+    let mandatory = device_cap::CHANGE_PHY_PORT
+        | device_cap::PORT_ACTIVE_EVENT
+        | device_cap::SYS_IMAGE_GUID
+        | device_cap::RC_RNR_NAK_GEN;
+    let add = |all, &(cap, feature): &(u32, u64)| all | flag(limits.features & feature != 0, cap);
     UserAttr {
         driver_id: 0,
         abi_version: 0,
@@ -36,21 +35,21 @@ pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> Us
             | u64::from(firmware.subminor),
         vendor_id: node.vendor_id,
         part_id: node.part_id.into(),
-        abilities: OPTIONAL_ABILITIES.iter().fold(mandatory, add),
-        page_sizes: (u32::MAX << limits.log_min_page).into(),
-        max_pds: 0,
-        max_mrs: 0,
-        max_ahs: 0,
-        max_cqs: 0,
-        max_qps: 0,
-        max_srqs: 0,
+        device_cap_flags: OPTIONAL_CAPS.iter().fold(mandatory, add),
+        page_size_cap: (u32::MAX << limits.log_min_page).into(),
+        max_pd: 0,
+        max_mr: 0,
+        max_ah: 0,
+        max_cq: 0,
+        max_qp: 0,
+        max_srq: 0,
         max_qp_wr: 0,
         max_sge_rd: 0,
         max_srq_wr: 0,
         max_srq_sge: 0,
-        max_groups: groups.entries,
-        max_group_members: multicast::max_members(groups) as u32,
-        max_message: 0,
+        max_mcast_grp: groups.entries,
+        max_mcast_qp_attach: multicast::max_members(groups) as u32,
+        max_msg_sz: 0,
         ack_delay: limits.ack_delay & 0x1f,
     }
 }

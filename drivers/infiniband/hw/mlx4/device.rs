@@ -69,11 +69,11 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
     let (caps, chip) = (&hca.caps, hca.commands.function().pci().device_id());
     Ok(DeviceAttr {
         node_guid: node.guid,
-        system_image_guid: node.system_image_guid,
+        sys_image_guid: node.sys_image_guid,
         firmware_version: hca.firmware.info.version()?,
         hca_type: CString::try_from_fmt(fmt!("MT{chip}"))?,
         board_id: CString::try_from(&*hca.adapter.board_id)?,
-        hardware_revision: node.revision,
+        hw_ver: node.revision,
         max_qp_wr: layout::max_qp_wr(caps),
         max_send_sge: layout::max_sge(caps),
         max_inline_data: layout::max_inline_data(caps),

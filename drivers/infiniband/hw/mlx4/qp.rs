@@ -24,7 +24,7 @@ pub(crate) mod context;
 pub(crate) mod layout;
 pub(crate) mod send;
 
-use context::{Fixed, Poster};
+use context::{Fixed, QpOwner};
 use layout::QpLayout;
 use send::{MlxTransport, SendQueue};
 
@@ -33,7 +33,7 @@ pub(crate) const XRC_TARGET: u32 = 1 << 23;
 
 /// A QP's queues, in the kernel's memory or in a program's.
 struct Queues {
-    poster: Poster,
+    owner: QpOwner,
     /// The send queue, and the receive queue.
     shapes: [Shape; 2],
     mtt: Translation,
@@ -74,7 +74,7 @@ impl Queues {
             recv = Some(KBox::new(RecvQueue::new(ring, record), GFP_KERNEL)?);
         }
         Ok(Self {
-            poster: Poster::Kernel,
+            owner: QpOwner::Kernel,
             shapes: [layout.send, layout.recv],
             mtt: hca.context.icm.mtt.translate(&memory)?,
             record: record_address,
@@ -95,7 +95,7 @@ impl Queues {
         let user_db = has_rq.then(|| user::map_db(hca, &mut user, request.queue));
         let user_db = user_db.transpose()?;
         Ok(Self {
-            poster: Poster::Program {
+            owner: QpOwner::Program {
                 uar: user::uar_index(&user)?,
                 prefetches: request.sq_no_prefetch == 0,
             },
@@ -153,11 +153,11 @@ pub(crate) fn create(
         Some(user) => Queues::of_program(hca, spec, user)?,
     };
 
-    let context = context::common(&hca.caps, spec, number, queues.poster, queues.shapes);
+    let context = context::common(&hca.caps, spec, number, queues.owner, queues.shapes);
     let held = Held {
         fixed: Fixed {
             qp_type,
-            poster: queues.poster,
+            owner: queues.owner,
             pd: spec.pd,
             xrc_domain: spec.xrcd.unwrap_or(0),
             record: queues.record,

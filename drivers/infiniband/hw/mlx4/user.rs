@@ -27,7 +27,7 @@ use kernel::{
     sync::Arc,
 };
 use kernel_ext::mm::{Caching, IoPage, PinnedMapping};
-use rdma_uapi::{mlx4 as abi, user_verbs::ability};
+use rdma_uapi::{mlx4 as abi, user_verbs::device_cap};
 
 pub(crate) mod layout;
 
@@ -49,18 +49,18 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
             abi::PLAIN_ABI_VERSION
         },
         part_id: hca.commands.function().pci().device_id().into(),
-        abilities: common.abilities | flag(caps.has(Feature::Xrc), ability::XRC),
-        max_pds: profile::PDS - caps.reserved_pds(),
-        max_mrs: profile::MPTS - caps.reserved_mpts(),
-        max_ahs: i32::MAX as u32,
-        max_cqs: profile::CQS - caps.reserved_cqs(),
-        max_qps: profile::QPS - hca::first_qp(caps),
-        max_srqs: profile::SRQS - caps.reserved_srqs(),
+        device_cap_flags: common.device_cap_flags | flag(caps.has(Feature::Xrc), device_cap::XRC),
+        max_pd: profile::PDS - caps.reserved_pds(),
+        max_mr: profile::MPTS - caps.reserved_mpts(),
+        max_ah: i32::MAX as u32,
+        max_cq: profile::CQS - caps.reserved_cqs(),
+        max_qp: profile::QPS - hca::first_qp(caps),
+        max_srq: profile::SRQS - caps.reserved_srqs(),
         max_qp_wr: qp::layout::max_qp_wr(caps),
         max_sge_rd: MAX_SGE_RD,
         max_srq_wr: caps.max_srq_wr(),
         max_srq_sge: caps.max_rq_sg.saturating_sub(1).into(),
-        max_message: 1 << caps.log_message(),
+        max_msg_sz: 1 << caps.log_message(),
         ..common
     }
 }

@@ -2,7 +2,7 @@
 
 //! Address vectors, which are the same in both modes but for the static rate.
 
-use crate::mode::Throttle;
+use crate::mode::StaticRate;
 use ib_core::verbs::AhAttr;
 use ib_mellanox::ah::Vector;
 use ib_wire::Rate;
@@ -22,14 +22,14 @@ fn rate_of(mbps: u32) -> Rate {
 }
 
 /// How to send to `attr` from a port of `mbps`, where `slow_down` knows the mode's codes.
-pub(crate) fn throttle(
+pub(crate) fn static_rate(
     attr: &AhAttr,
     mbps: u32,
-    slow_down: impl FnOnce(u32, u32) -> Throttle,
-) -> Throttle {
+    slow_down: impl FnOnce(u32, u32) -> StaticRate,
+) -> StaticRate {
     match attr.static_rate.mbps() {
         Some(wanted) if wanted < mbps => slow_down(wanted, mbps),
-        _ => Throttle { code: 0, mbps },
+        _ => StaticRate { code: 0, mbps },
     }
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn encode(
     attr: &AhAttr,
     pd: u32,
     gid_table_len: u16,
-    rate: Throttle,
+    rate: StaticRate,
 ) -> Result<([u8; 32], AhAttr)> {
     let mut vector = Vector::new(pd, attr, MAX_MESSAGE | rate.code);
     match attr.grh {

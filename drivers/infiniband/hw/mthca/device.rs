@@ -62,11 +62,11 @@ impl Device {
         let (hca, limits) = (&self.hca, self.limits());
         Ok(DeviceAttr {
             node_guid: node.guid,
-            system_image_guid: node.system_image_guid,
+            sys_image_guid: node.sys_image_guid,
             firmware_version: hca.mode.basics().firmware.version()?,
             hca_type: CString::try_from_fmt(fmt!("{}", hca.chip.name))?,
             board_id: CString::try_from(&*hca.adapter.board_id)?,
-            hardware_revision: hca.mode.revision(&hca.adapter, node),
+            hw_ver: hca.mode.revision(&hca.adapter, node),
             max_qp_wr: limits.max_wqes() - 1,
             max_send_sge: layout::max_sge(limits),
             max_inline_data: layout::max_inline_data(limits),
@@ -142,7 +142,7 @@ impl DeviceOps for Device {
     }
 
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {
-        let (av, kept) = ah::encode(attr, pd, self.limits().gids(), self.hca.throttle(attr))?;
+        let (av, kept) = ah::encode(attr, pd, self.limits().gids(), self.hca.static_rate(attr))?;
         self.hca.mode.create_ah(kept, &av, flags)
     }
 

@@ -6,7 +6,7 @@ use crate::{
     ah,
     chip::Chip,
     eq::{ring::EventRing, Eqs, InfiniHostEvents, ASYNC_EQ},
-    mode::{Mode, Throttle},
+    mode::{Mode, StaticRate},
     mr::Regions,
     params, profile,
     qp::table::QpTable,
@@ -144,9 +144,11 @@ impl Hca {
     }
 
     /// How to keep to the static rate of `attr`. Any context.
-    pub(crate) fn throttle(&self, attr: &AhAttr) -> Throttle {
+    pub(crate) fn static_rate(&self, attr: &AhAttr) -> StaticRate {
         let port = self.port_rates.get(attr.port.index());
         let mbps = port.map_or(0, |rate| rate.load(Relaxed));
-        ah::throttle(attr, mbps, |wanted, port| self.mode.throttle(wanted, port))
+        ah::static_rate(attr, mbps, |wanted, port| {
+            self.mode.static_rate(wanted, port)
+        })
     }
 }

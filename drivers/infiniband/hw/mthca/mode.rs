@@ -42,7 +42,7 @@ pub(crate) trait Mode: Send + Sync {
     fn key(&self, index: u32) -> Key;
 
     /// How to send at `wanted` Mb/s on a `port` that is faster. Any context.
-    fn throttle(&self, wanted: u32, port: u32) -> Throttle;
+    fn static_rate(&self, wanted: u32, port: u32) -> StaticRate;
 
     /// Makes a handle for `av`, which reads back as `attr`. Any context.
     fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh>;
@@ -107,7 +107,7 @@ pub(crate) struct Key {
 
 /// A static rate.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Throttle {
+pub(crate) struct StaticRate {
     /// What an address vector says.
     pub(crate) code: u8,
     /// What that comes to.

@@ -78,7 +78,7 @@ impl Resources for Held {
         _: QpState,
         attr: &QpAttr,
     ) -> Result {
-        let rate = |path: &_| self.hca.throttle(path).code;
+        let rate = |path: &_| self.hca.static_rate(path).code;
         self.fixed.complete(to, saved.port, attr, rate);
         Ok(())
     }

@@ -30,11 +30,11 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
     UserAttr {
         driver_id: abi::DRIVER_ID,
         abi_version: abi::ABI_VERSION,
-        max_pds: profile::PDS - limits.reserved_pds(),
-        max_mrs: tables.mpt.entries - limits.reserved_mpts(),
-        max_cqs: basics.cqs(),
-        max_qps: tables.qp.entries - limits.reserved_qps(),
-        max_srqs: tables.srq.entries.saturating_sub(limits.reserved_srqs()),
+        max_pd: profile::PDS - limits.reserved_pds(),
+        max_mr: tables.mpt.entries - limits.reserved_mpts(),
+        max_cq: basics.cqs(),
+        max_qp: tables.qp.entries - limits.reserved_qps(),
+        max_srq: tables.srq.entries.saturating_sub(limits.reserved_srqs()),
         max_qp_wr: mode.usable_depth(limits.max_wqes()),
         max_sge_rd: qp::layout::max_sge(limits),
         max_srq_wr: flag(
@@ -42,7 +42,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
             mode.usable_depth(limits.max_srq_wr() + 1),
         ),
         max_srq_sge: layout::max_srq_sge(limits),
-        max_message: 1 << 31,
+        max_msg_sz: 1 << 31,
         ..common
     }
 }

@@ -15,8 +15,8 @@ use kernel_ext::{
 };
 
 pub(crate) mod connected;
+pub(crate) mod idle;
 mod poll;
-pub(crate) mod silence;
 
 pub(crate) use poll::RxBuffer;
 

@@ -25,7 +25,7 @@ pub(crate) mod destinations;
 mod ring;
 pub(crate) mod routes;
 
-use connected::{Connected, Way};
+use connected::{Connected, PeerRoute};
 use destinations::Verdict;
 use ring::Ring;
 use routes::{Class, Routes};
@@ -140,7 +140,7 @@ impl Transmitter {
             return None;
         }
         match self.connected.routes.recent((gid, qpn)) {
-            Some(Way::Connection(route)) if to.offers_connections() && route.takes(&skb) => {
+            Some(PeerRoute::Connection(route)) if to.offers_connections() && route.takes(&skb) => {
                 self.ring.post_connected(skb, &route.qp);
                 None
             }

@@ -12,7 +12,7 @@ use core::mem::offset_of;
 use ib_core::verbs::QpType;
 use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, fs::LocalFile, prelude::*, sync::Arc};
 use rdma_cm::{Id, PortSpace};
-use rdma_uapi::user_cm::{command::*, event, CreateId, EventInfo, Question, WriteEvent};
+use rdma_uapi::user_cm::{command::*, event, CreateId, EventInfo, IdQuery, WriteEvent};
 
 mod address;
 mod connection;
@@ -91,7 +91,7 @@ fn create_id(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
 }
 
 fn destroy_id(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let request: Question = cmd.request()?;
+    let request: IdQuery = cmd.request()?;
     cmd.respond(request.response, WORD, || {
         Ok(channel.remove(request.id)?.events_reported)
     })
@@ -99,7 +99,7 @@ fn destroy_id(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
 
 /// Takes an ID from the file with the descriptor that is given.
 fn migrate_id(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Question {
+    let IdQuery {
         response,
         id,
         argument: descriptor,

@@ -33,7 +33,7 @@ const IDLE: u64 = 1 << 63;
 
 /// What a source has had.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct EventCounts {
     element: u64,
     unread: [u32; KINDS],
     /// When the last of each kind came, so that the last one read tells how things stand.
@@ -42,7 +42,7 @@ struct Tally {
 }
 
 struct Entry {
-    tally: Tally,
+    counts: EventCounts,
     /// Where its [`Source`] finds it. Written under the queue's lock.
     key: Arc<Atomic<u64>>,
 }
@@ -70,7 +70,7 @@ impl State {
         };
         entry.key.store(new, Relaxed);
         let moved = Entry {
-            tally: entry.tally,
+            counts: entry.counts,
             key: entry.key.clone(),
         };
         if let Some(node) = self.sources.remove_node(&old) {
@@ -87,14 +87,14 @@ impl State {
     }
 
     fn pop(&mut self) -> Option<AsyncEvent> {
-        let (&key, Entry { tally, .. }) = self.sources.iter_mut().next()?;
-        let waiting = (0..KINDS).filter(|&kind| tally.unread[kind] > 0);
-        let kind = waiting.min_by_key(|&kind| tally.times[kind])?;
-        tally.unread[kind] -= 1;
-        tally.read = tally.read.wrapping_add(1);
+        let (&key, Entry { counts, .. }) = self.sources.iter_mut().next()?;
+        let waiting = (0..KINDS).filter(|&kind| counts.unread[kind] > 0);
+        let kind = waiting.min_by_key(|&kind| counts.times[kind])?;
+        counts.unread[kind] -= 1;
+        counts.read = counts.read.wrapping_add(1);
         let (element, idle) = (
-            tally.element,
-            if tally.unread == [0; KINDS] { IDLE } else { 0 },
+            counts.element,
+            if counts.unread == [0; KINDS] { IDLE } else { 0 },
         );
         self.requeue(key, idle);
         Some(AsyncEvent {
@@ -129,9 +129,9 @@ impl Queue {
         let first = self.state.lock().tick() | IDLE;
         let key = Arc::new(Atomic::new(first), GFP_KERNEL)?;
         let entry = Entry {
-            tally: Tally {
+            counts: EventCounts {
                 element,
-                ..Tally::default()
+                ..EventCounts::default()
             },
             key: key.clone(),
         };
@@ -200,10 +200,10 @@ impl Source {
     pub(crate) fn raise(&self, kind: u8) {
         let (mut state, kind) = (self.queue.state.lock(), usize::from(kind));
         let (key, now) = (self.key.load(Relaxed), state.tick());
-        let Some(Entry { tally, .. }) = state.sources.get_mut(&key) else {
+        let Some(Entry { counts, .. }) = state.sources.get_mut(&key) else {
             return;
         };
-        (tally.unread[kind], tally.times[kind]) = (tally.unread[kind].saturating_add(1), now);
+        (counts.unread[kind], counts.times[kind]) = (counts.unread[kind].saturating_add(1), now);
         if key & IDLE != 0 {
             state.requeue(key, 0);
         }
@@ -217,7 +217,7 @@ impl Source {
         let mut state = self.queue.state.lock();
         let entry = state.sources.remove(&self.key.load(Relaxed));
         drop(state);
-        entry.map_or(0, |entry| entry.tally.read)
+        entry.map_or(0, |entry| entry.counts.read)
     }
 }
 

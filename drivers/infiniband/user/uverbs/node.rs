@@ -53,11 +53,11 @@ impl Node {
     }
 
     /// Tells `member` of events until the result is dropped.
-    pub(crate) fn enrol(self: &Arc<Self>, member: Arc<dyn Member>) -> Result<Enrolment> {
+    pub(crate) fn join(self: &Arc<Self>, member: Arc<dyn Member>) -> Result<Membership> {
         let mut members = self.members.lock();
         self.check_present()?;
         members.try_create_and_insert(Arc::as_ptr(&member).addr(), member.clone(), GFP_KERNEL)?;
-        Ok(Enrolment {
+        Ok(Membership {
             node: self.clone(),
             member,
         })
@@ -80,13 +80,13 @@ impl EventListener for Node {
     }
 }
 
-pub(crate) struct Enrolment {
+pub(crate) struct Membership {
     node: Arc<Node>,
     /// This reference keeps the member from being dropped under the lock.
     member: Arc<dyn Member>,
 }
 
-impl Drop for Enrolment {
+impl Drop for Membership {
     fn drop(&mut self) {
         self.node
             .members

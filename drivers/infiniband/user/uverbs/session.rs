@@ -4,7 +4,7 @@
 
 use crate::{
     events::{Queue, Source},
-    node::{Enrolment, Member, Node},
+    node::{Member, Membership, Node},
     objects::Objects,
 };
 use ib_core::{
@@ -19,7 +19,7 @@ use rdma_uapi::user_verbs::event;
 /// Fields drop in order.
 pub(crate) struct Session {
     pub(crate) objects: Objects,
-    _enrolment: Enrolment,
+    _membership: Membership,
     pub(crate) context: Ucontext,
     /// The events of the device, and of every object.
     pub(crate) events: Arc<Queue>,
@@ -44,7 +44,7 @@ impl Session {
         };
         Ok(Self {
             objects: Objects::new(device)?,
-            _enrolment: node.enrol(Arc::new(watcher, GFP_KERNEL)?)?,
+            _membership: node.join(Arc::new(watcher, GFP_KERNEL)?)?,
             context,
             events,
             node: node.clone(),

@@ -181,7 +181,7 @@ static void a_bad_send_ends_a_chain(struct kunit *test)
 	}
 }
 
-static void only_signalled_sends_complete(struct kunit *test)
+static void only_signaled_sends_complete(struct kunit *test)
 {
 	struct bench *b = bench_new(test, false);
 	struct endpoint *ep = &b->ep;
@@ -297,7 +297,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(a_full_queue_ends_a_chain),
 	KUNIT_CASE(a_bad_list_ends_a_chain),
 	KUNIT_CASE(a_bad_send_ends_a_chain),
-	KUNIT_CASE(only_signalled_sends_complete),
+	KUNIT_CASE(only_signaled_sends_complete),
 	KUNIT_CASE(failures_complete_unasked),
 	KUNIT_CASE(a_qp_takes_its_completions_with_it),
 	KUNIT_CASE(arming_calls_the_handler_once),

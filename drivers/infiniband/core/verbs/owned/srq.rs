@@ -89,7 +89,7 @@ impl<R> Drop for Inner<R> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant no QP is left, and this is a lent `R` that the SRQ has just
         // given up.
-        self.srq
-            .destroy(|wr_id| drop(unsafe { reclaim::<R>(wr_id) }));
+        let free = |wr_id| drop(unsafe { reclaim::<R>(wr_id) });
+        self.srq.destroy(free);
     }
 }

@@ -104,7 +104,7 @@ mod suite {
     }
 
     #[test]
-    fn unsignalled_sends_come_back_with_a_later_one() -> Result {
+    fn unsignaled_sends_come_back_with_a_later_one() -> Result {
         let bench = Bench::new()?;
         let ah = bench.ah()?;
         let mut quiet = bench.request(&ah);

@@ -14,11 +14,11 @@ fn busy() -> Result<Bench> {
     let ah = bench.ah()?;
     bench.send(&ah, 0)?;
     bench.card.set_faults(STALLED);
-    let unsignalled = SendWr {
+    let unsignaled = SendWr {
         flags: SendFlags::empty(),
         ..bench.request(&ah)
     };
-    bench.post(&unsignalled, 1, Doorbell::Now)?;
+    bench.post(&unsignaled, 1, Doorbell::Now)?;
     bench.post(&bench.request(&ah), 2, Doorbell::Later)?;
     bench.qp.post_recv(&mut bench.receives(10..12)?)?;
     Ok(bench)

@@ -22,7 +22,7 @@ const HAS_EXTENDED_SPEEDS: u32 = 1 << 14;
 
 layout! {
     struct NodeInfo[64] {
-        4 => system_image_guid: u64,
+        4 => sys_image_guid: u64,
         12 => node_guid: u64,
         30 => part_id: u16,
         32 => revision: u32,
@@ -59,7 +59,7 @@ pub struct Node {
     /// The node's GUID.
     pub guid: Guid,
     /// The GUID of the system that the node is part of.
-    pub system_image_guid: Guid,
+    pub sys_image_guid: Guid,
     /// The OUI of the node's maker.
     pub vendor_id: u32,
     /// The maker's number for the chip.
@@ -103,7 +103,7 @@ impl Agent<'_> {
         let info: NodeInfo = self.get(NODE_INFO, 0)?.ok_or(EIO)?;
         Ok(Node {
             guid: Guid(info.node_guid),
-            system_image_guid: Guid(info.system_image_guid),
+            sys_image_guid: Guid(info.sys_image_guid),
             vendor_id: info.port_and_vendor & 0xff_ffff,
             part_id: info.part_id,
             revision: info.revision,

@@ -55,7 +55,7 @@ layout! {
 
 /// Who posts on a QP.
 #[derive(Clone, Copy)]
-pub(crate) enum Poster {
+pub(crate) enum QpOwner {
     Kernel,
     /// A program, which must not name memory by bus addresses.
     Program {
@@ -69,14 +69,14 @@ pub(crate) fn common(
     caps: &Caps,
     spec: &QpSpec,
     number: Qpn,
-    poster: Poster,
+    owner: QpOwner,
     [send, recv]: [Shape; 2],
 ) -> Context {
     let segmented = caps.log_max_gso();
     let segmented = segmented.filter(|_| spec.init.ipoib_ud_lso);
-    let (uar, privileges, prefetches) = match poster {
-        Poster::Kernel => (KERNEL_UAR, FAST_REGISTRATION, true),
-        Poster::Program { uar, prefetches } => (uar, 0, prefetches),
+    let (uar, privileges, prefetches) = match owner {
+        QpOwner::Kernel => (KERNEL_UAR, FAST_REGISTRATION, true),
+        QpOwner::Program { uar, prefetches } => (uar, 0, prefetches),
     };
     let of_datagrams = |log_message| (Mtu::Bytes4096.code() << 5) | log_message;
     Context {
@@ -110,7 +110,7 @@ fn path(attr: Option<&AhAttr>, ack_timeout: Option<AckTimeout>, caps: &Caps) -> 
 /// What stays the same for all of a QP's life.
 pub(crate) struct Fixed {
     pub(crate) qp_type: QpType,
-    pub(crate) poster: Poster,
+    pub(crate) owner: QpOwner,
     pub(crate) pd: u32,
     pub(crate) xrc_domain: u32,
     pub(crate) record: u64,
@@ -134,7 +134,7 @@ impl Fixed {
         };
         match (from, attr.state) {
             (QpState::Reset, QpState::Init) => {
-                own.key_flags = flag(matches!(self.poster, Poster::Kernel), RESERVED_KEY);
+                own.key_flags = flag(matches!(self.owner, QpOwner::Kernel), RESERVED_KEY);
                 (own.record, own.pages) = (self.record, self.pages);
                 own.xrc_domain = self.xrc_domain;
             }

@@ -2,7 +2,7 @@
 
 //! Mem-free mode: the card's firmware and tables lie in the host's memory.
 
-use super::{supported_rate, tavor::SysDis, Basics, KeepAlive, Key, Mode, Object, Throttle};
+use super::{supported_rate, tavor::SysDis, Basics, KeepAlive, Key, Mode, Object, StaticRate};
 use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
@@ -166,7 +166,7 @@ impl MemFree {
 }
 
 /// The card divides the port's rate by a power of two, of at most 8.
-pub(crate) fn throttle(wanted: u32, port: u32, supported: u16) -> Throttle {
+pub(crate) fn static_rate(wanted: u32, port: u32, supported: u16) -> StaticRate {
     let needed = (0..3)
         .find(|halvings| port >> halvings <= wanted)
         .unwrap_or(3);
@@ -176,7 +176,7 @@ pub(crate) fn throttle(wanted: u32, port: u32, supported: u16) -> Throttle {
         (OLD_RATES, 1) => 2_500,
         _ => port >> HALVINGS[usize::from(code)],
     };
-    Throttle { code, mbps }
+    StaticRate { code, mbps }
 }
 
 impl Mode for MemFree {
@@ -200,8 +200,8 @@ impl Mode for MemFree {
         self.variant.key(index)
     }
 
-    fn throttle(&self, wanted: u32, port: u32) -> Throttle {
-        throttle(wanted, port, self.basics.limits.rates)
+    fn static_rate(&self, wanted: u32, port: u32) -> StaticRate {
+        static_rate(wanted, port, self.basics.limits.rates)
     }
 
     fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh> {

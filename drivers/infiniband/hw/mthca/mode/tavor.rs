@@ -2,7 +2,7 @@
 
 //! Tavor mode: the card's tables lie in its own memory (DDR), which the host may or may not see.
 
-use super::{supported_rate, Basics, KeepAlive, Key, Mode, Object, Throttle};
+use super::{supported_rate, Basics, KeepAlive, Key, Mode, Object, StaticRate};
 use crate::{
     cq::{ring::CqRings, CqContext},
     eq::{ring::EqDoorbell, EqContext},
@@ -138,13 +138,13 @@ fn window(function: &Arc<Function>, table: Extent, memory: &Range<u64>) -> Resul
 }
 
 /// The card has a code for each of a few rates, and sends at full speed for any other.
-pub(crate) fn throttle(wanted: u32, port: u32, supported: u16) -> Throttle {
+pub(crate) fn static_rate(wanted: u32, port: u32, supported: u16) -> StaticRate {
     let code = (1..).zip(RATES).find(|&(_, mbps)| mbps == wanted);
     let code = supported_rate(code.map_or(0, |(code, _)| code), supported);
     let mbps = code
         .checked_sub(1)
         .map_or(port, |at| RATES[usize::from(at)]);
-    Throttle { code, mbps }
+    StaticRate { code, mbps }
 }
 
 impl Mode for Tavor {
@@ -171,8 +171,8 @@ impl Mode for Tavor {
         }
     }
 
-    fn throttle(&self, wanted: u32, port: u32) -> Throttle {
-        throttle(wanted, port, self.basics.limits.rates)
+    fn static_rate(&self, wanted: u32, port: u32) -> StaticRate {
+        static_rate(wanted, port, self.basics.limits.rates)
     }
 
     fn create_ah(&self, attr: AhAttr, av: &[u8; 32], flags: Flags) -> Result<NewAh> {

@@ -3,11 +3,11 @@
 //! Address vectors, static rates and keys.
 
 use crate::{
-    ah::{encode, throttle},
+    ah::{encode, static_rate},
     mode::{
         memfree::{self, Variant},
         tavor::{self, vectors::Table},
-        Key, Throttle,
+        Key, StaticRate,
     },
 };
 use ib_core::verbs::AhAttr;
@@ -20,8 +20,8 @@ const VECTORS: u32 = 1 << 15;
 
 /// On a 4x DDR port with 32 GIDs.
 fn memfree_vector(attr: &AhAttr) -> Result<([u8; 32], AhAttr)> {
-    let slow_down = |wanted, port| memfree::throttle(wanted, port, 0xf);
-    encode(attr, 0x1234, 32, throttle(attr, 20_000, slow_down))
+    let slow_down = |wanted, port| memfree::static_rate(wanted, port, 0xf);
+    encode(attr, 0x1234, 32, static_rate(attr, 20_000, slow_down))
 }
 
 fn words(attr: &AhAttr) -> Result<[u32; 8]> {
@@ -91,7 +91,7 @@ mod suite {
 
     #[test]
     fn each_mode_has_its_own_codes_for_rates() {
-        let rate = |code, mbps| Throttle { code, mbps };
+        let rate = |code, mbps| StaticRate { code, mbps };
         for (wanted, supported, in_tavor, in_memfree) in [
             (2_500, 0xf, rate(1, 2_500), rate(2, 2_500)),
             (5_000, 0xf, rate(3, 5_000), rate(1, 5_000)),
@@ -99,8 +99,8 @@ mod suite {
             (14_000, 0xf, rate(0, 20_000), rate(3, 10_000)),
             (10_000, 0x3, rate(1, 2_500), rate(1, 2_500)),
         ] {
-            assert_eq!(tavor::throttle(wanted, 20_000, supported), in_tavor);
-            assert_eq!(memfree::throttle(wanted, 20_000, supported), in_memfree);
+            assert_eq!(tavor::static_rate(wanted, 20_000, supported), in_tavor);
+            assert_eq!(memfree::static_rate(wanted, 20_000, supported), in_memfree);
         }
     }
 

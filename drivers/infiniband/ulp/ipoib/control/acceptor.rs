@@ -58,7 +58,7 @@ impl Acceptor {
             limits: Limits {
                 of_peer: MAX_CONNECTIONS_OF_PORT,
                 // Answering each peer takes as many QPs again.
-                total: card.map_or(usize::MAX, |card| card.max_qps as usize / 2),
+                total: card.map_or(usize::MAX, |card| card.max_qp as usize / 2),
             },
             pkey,
             mtu,
@@ -125,7 +125,7 @@ impl Acceptor {
         for state in [QpState::Rtr, QpState::Rts] {
             qp.modify(&cm_id.init_qp_attr(state)?)?;
         }
-        receiver.silence.end(qp.number());
+        receiver.idle.end(qp.number());
         let qp_param = QpParam {
             qpn: qp.number(),
             srq: true,
@@ -153,9 +153,9 @@ impl Acceptor {
     pub(super) fn sweep(&mut self) {
         self.receiver
             .iter()
-            .for_each(|receiver| receiver.silence.age());
+            .for_each(|receiver| receiver.idle.age());
         self.close_if(|connection, receiver| {
-            receiver.silence.of(connection.qp.number()) > MAX_IDLE_SWEEPS
+            receiver.idle.of(connection.qp.number()) > MAX_IDLE_SWEEPS
         });
     }
 

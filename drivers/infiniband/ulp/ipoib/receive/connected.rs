@@ -3,8 +3,8 @@
 //! The receive path for connections, all of which take their buffers from one SRQ.
 
 use super::{
+    idle::IdleTracker,
     poll::{self, RxBuffer},
-    silence::Silence,
 };
 use crate::{
     header::{ADDRESS_LEN, WIRE_LEN},
@@ -33,7 +33,7 @@ pub(crate) struct SrqReceiver {
     _poller: Napi<Receiver>,
     pub(crate) srq: OwnedSrq<Chain>,
     pub(crate) cq: OwnedCq<Chain>,
-    pub(crate) silence: Arc<Silence>,
+    pub(crate) idle: Arc<IdleTracker>,
     moderation: CqModeration,
 }
 
@@ -67,12 +67,12 @@ impl SrqReceiver {
             )?;
         }
         srq.post_recv(&mut ring.unposted)?;
-        let silence = Silence::new()?;
+        let idle = IdleTracker::new()?;
         let receiver = Receiver {
             shared: shared.clone(),
             srq: srq.clone(),
             cq: cq.clone(),
-            silence: silence.clone(),
+            idle: idle.clone(),
         };
         let mut poller = Napi::new(slot, shared.netdev.clone(), receiver, ring)?;
         poller.enable();
@@ -80,7 +80,7 @@ impl SrqReceiver {
             _poller: poller,
             srq,
             cq,
-            silence,
+            idle,
             moderation: CqModeration::default(),
         })
     }
@@ -112,7 +112,7 @@ struct Receiver {
     shared: Arc<Shared>,
     srq: OwnedSrq<Chain>,
     cq: OwnedCq<Chain>,
-    silence: Arc<Silence>,
+    idle: Arc<IdleTracker>,
 }
 
 impl Receiver {
@@ -126,7 +126,7 @@ impl Receiver {
             (WcStatus::Success, &[high, low, ..])
                 if len >= WIRE_LEN && wc.opcode == WcOpcode::Recv =>
             {
-                self.silence.end(wc.qpn);
+                self.idle.end(wc.qpn);
                 let protocol = u16::from_be_bytes([high, low]);
                 match pool.deliver(napi, buffer, len, ADDRESS_LEN as u8, protocol) {
                     Ok(()) => {

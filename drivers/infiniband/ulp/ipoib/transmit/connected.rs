@@ -29,7 +29,7 @@ impl Route {
 
 /// How packets reach a peer that offers connections.
 #[derive(Clone)]
-pub(crate) enum Way {
+pub(crate) enum PeerRoute {
     Connection(Route),
     /// It could not be connected to. A sender keeps a lower path MTU for ten minutes, so it is told
     /// of one only if the failure `is_lasting`.
@@ -41,7 +41,7 @@ pub(crate) enum Way {
 /// The transmitter's state for connected mode.
 #[derive(Default)]
 pub(crate) struct Connected {
-    pub(crate) routes: Destinations<Peer, Way>,
+    pub(crate) routes: Destinations<Peer, PeerRoute>,
 }
 
 /// Such a packet was made before the mode changed, and no connection offloads.
@@ -80,17 +80,19 @@ impl Transmitter {
             None => self.connected.routes.look_up(*peer, skb, self.shared.now()),
         };
         match verdict {
-            Verdict::Send(Way::Connection(route), skb) if exceeds(&skb, route.mtu) => {
+            Verdict::Send(PeerRoute::Connection(route), skb) if exceeds(&skb, route.mtu) => {
                 self.ring.refuse(skb, route.mtu)
             }
-            Verdict::Send(Way::Connection(route), skb) => self.ring.post_connected(skb, &route.qp),
+            Verdict::Send(PeerRoute::Connection(route), skb) => {
+                self.ring.post_connected(skb, &route.qp)
+            }
             Verdict::Send(_, skb) if !exceeds(&skb, datagram_mtu) => {
                 self.send_datagram(queue, skb, link, peer, Doorbell::Later);
             }
-            Verdict::Send(Way::Datagrams { is_lasting: true }, skb) => {
+            Verdict::Send(PeerRoute::Datagrams { is_lasting: true }, skb) => {
                 self.ring.refuse(skb, datagram_mtu)
             }
-            Verdict::Send(Way::Datagrams { is_lasting: false }, skb) => {
+            Verdict::Send(PeerRoute::Datagrams { is_lasting: false }, skb) => {
                 self.await_next_try(peer, skb)
             }
             Verdict::Dropped => self.shared.sent.dropped.add(1),
@@ -122,7 +124,9 @@ impl Transmitter {
 
     /// Sends to `peer` over `route` from now on, and first what has waited.
     pub(crate) fn connect(&mut self, queue: &LockedQueue, peer: Peer, route: Route) {
-        self.connected.routes.resolve(peer, Way::Connection(route));
+        self.connected
+            .routes
+            .resolve(peer, PeerRoute::Connection(route));
         self.make_progress(queue);
     }
 
@@ -130,7 +134,7 @@ impl Transmitter {
     pub(crate) fn fall_back(&mut self, queue: &LockedQueue, peer: Peer, is_lasting: bool) {
         self.connected
             .routes
-            .resolve(peer, Way::Datagrams { is_lasting });
+            .resolve(peer, PeerRoute::Datagrams { is_lasting });
         self.connected
             .routes
             .fail(peer, Failure::Unanswered, self.shared.now());

@@ -86,7 +86,7 @@ pub(super) fn resolve_ib_service(channel: &Arc<Channel>, cmd: &mut Command) -> R
 }
 
 pub(super) fn resolve_route(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let request: Order = cmd.request()?;
+    let request: IdCommand = cmd.request()?;
     let timeout = Delta::from_millis(request.argument.into());
     start(channel, request.id, |id| id.resolve_route(timeout))
 }
@@ -173,7 +173,7 @@ pub(super) fn join_multicast(channel: &Arc<Channel>, cmd: &mut Command) -> Resul
 
 /// Works after the device has gone too, so that a program can clean up.
 pub(super) fn leave_multicast(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Question {
+    let IdQuery {
         response,
         id: group,
         ..

@@ -12,7 +12,7 @@ use kernel::{
 };
 
 use rdma_uapi::{
-    user_cm::{Accept, ConnParam, Connect, Ece, Order, PrivateData, Reject},
+    user_cm::{Accept, ConnParam, Connect, Ece, IdCommand, PrivateData, Reject},
     user_verbs::event::ESTABLISHED,
 };
 
@@ -43,7 +43,7 @@ fn conn_param(given: &ConnParam, ece: Ece) -> rdma_cm::ConnParam<'_> {
 }
 
 pub(super) fn listen(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Order {
+    let IdCommand {
         id,
         argument: backlog,
     } = cmd.request()?;
@@ -107,7 +107,7 @@ pub(super) fn disconnect(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
 }
 
 pub(super) fn notify(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Order {
+    let IdCommand {
         id,
         argument: event,
     } = cmd.request()?;

@@ -24,7 +24,7 @@ fn write<T: Default + FromBytes + IntoBytes>(address: Option<Address>) -> T {
 }
 
 pub(super) fn query_route(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Question { response, id, .. } = cmd.request()?;
+    let IdQuery { response, id, .. } = cmd.request()?;
     let least = offset_of!(RouteInfo, ibdev_index);
     cmd.respond(response, least, || {
         with(channel, id, |state| Ok(describe_route(&state.cm_id)))
@@ -58,7 +58,7 @@ fn describe_route(id: &Id) -> RouteInfo {
 }
 
 pub(super) fn query(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Question {
+    let IdQuery {
         response,
         id,
         argument,
@@ -160,7 +160,7 @@ fn describe_path(id: &Id) -> PathInfo {
 }
 
 pub(super) fn init_qp_attr(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
-    let Question {
+    let IdQuery {
         response,
         id,
         argument,

@@ -3,7 +3,7 @@
 //! The files from which a program reads events.
 
 use super::Queue;
-use crate::node::{Enrolment, Member, Node};
+use crate::node::{Member, Membership, Node};
 use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
     prelude::*,
@@ -18,7 +18,7 @@ static FILES: FileKind<EventFile> = FileKind::new(c"[infinibandevent]");
 struct EventFile {
     queue: Arc<Queue>,
     /// Only a completion channel has this. The other kind goes on waiting once its device has gone.
-    channel: Option<Enrolment>,
+    channel: Option<Membership>,
 }
 
 impl Member for Queue {
@@ -41,7 +41,7 @@ pub(crate) fn for_context(queue: &Arc<Queue>) -> Result<NewFile> {
 /// Makes a completion channel.
 pub(crate) fn new_channel(node: &Arc<Node>) -> Result<NewFile> {
     let queue = Queue::new()?;
-    let (signals, channel) = (queue.signals.clone(), Some(node.enrol(queue.clone())?));
+    let (signals, channel) = (queue.signals.clone(), Some(node.join(queue.clone())?));
     FILES.create(EventFile { queue, channel }, &signals)
 }
 

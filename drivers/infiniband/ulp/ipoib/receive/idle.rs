@@ -14,11 +14,11 @@ use kernel::{
 const SLOTS: usize = 4096;
 
 /// Counts sweeps. QPs that share a slot keep each other alive, so none is ever ended too soon.
-pub(crate) struct Silence {
+pub(crate) struct IdleTracker {
     slots: [Atomic<u32>; SLOTS],
 }
 
-impl Silence {
+impl IdleTracker {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let slots = pin_init::init_array_from_fn(|_| Atomic::new(0));
         Arc::init(init!(Self { slots <- slots }), GFP_KERNEL)
