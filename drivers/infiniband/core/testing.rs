@@ -154,6 +154,7 @@ impl TestDevice {
                 hw_ver: 0,
                 max_qp_wr: options.max_depth,
                 max_send_sge: 32,
+                max_sge_rd: 0,
                 max_inline_data: 16,
                 max_recv_sge: rings::MAX_RECV_SGE as u32,
                 max_cqe: options.max_depth,

@@ -11,9 +11,10 @@
 //! An object holds whatever it was made from, and is destroyed by dropping it. That sleeps, except
 //! for an [`Ah`].
 //!
-//! Lock order: the device's list of objects, the mutex of a QP, an SRQ or an MR, a CQ's mutex, its
-//! spinlock, the spinlock of one work queue, and the device's table of address handles. Posting
-//! takes only the last two. A program's memory is pinned under no lock.
+//! Lock order: a QP's `modifying`, the device's list of objects, the mutex of a QP, an SRQ or an
+//! MR, a CQ's mutex, its spinlock, the spinlock of one work queue, and last the device's table of
+//! address handles or a port's cache. Posting takes none before that of its work queue. A
+//! program's memory is pinned under no lock.
 
 use crate::device::Device;
 use kernel::prelude::*;

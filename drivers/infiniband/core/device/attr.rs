@@ -27,6 +27,8 @@ pub struct DeviceAttr {
     pub max_qp_wr: u32,
     /// The most SGEs in one send.
     pub max_send_sge: u32,
+    /// The most SGEs of an RDMA read.
+    pub max_sge_rd: u32,
     /// The most bytes of inline data in one send of the kernel's.
     pub max_inline_data: u32,
     /// The most SGEs in one receive.
@@ -91,8 +93,6 @@ pub struct UserAttr {
     pub max_srq: u32,
     /// The most requests in one queue of a QP.
     pub max_qp_wr: u32,
-    /// The most SGEs in a read.
-    pub max_sge_rd: u32,
     /// The most receives in one SRQ.
     pub max_srq_wr: u32,
     /// The most SGEs in one of them.
@@ -112,6 +112,8 @@ pub struct UserAttr {
 pub struct Features {
     /// It computes and checks IP, TCP and UDP checksums of IPoIB datagrams.
     pub checksum_offload: bool,
+    /// It also computes them for inline data.
+    pub inline_checksums: bool,
     /// It cuts a TCP send into datagrams.
     pub segmentation_offload: bool,
     /// It can keep a QP's own multicast from coming back to it.

@@ -53,7 +53,11 @@ pub enum Notify {
 /// A completion queue. Clones name the same one.
 #[doc(alias = "ib_cq")]
 #[derive(Clone)]
-pub struct Cq(Arc<Listed<Inner>>);
+pub struct Cq {
+    inner: Arc<Listed<Inner>>,
+    /// Whether its `wr_id`s stand for payloads, which only an `OwnedCq` may poll.
+    pub(super) is_owned: bool,
+}
 
 #[pin_data]
 struct Inner {
@@ -165,14 +169,24 @@ impl Cq {
             });
             Listed::new(device, inner)
         })?;
-        Ok(Self(Arc::new(inner, GFP_KERNEL)?))
+        Ok(Self {
+            inner: Arc::new(inner, GFP_KERNEL)?,
+            is_owned: false,
+        })
     }
 
     /// Fills the start of `wcs` with completions, and returns how many. Any context.
     ///
-    /// Fails with `ENODEV` once the device has gone, and for a program's CQ.
+    /// Fails with `ENODEV` once the device has gone, and for a program's CQ. Fails with `EPERM`
+    /// for the CQ inside an [`OwnedCq`](super::OwnedCq).
     #[doc(alias = "ib_poll_cq", alias = "poll_cq")]
     pub fn poll(&self, wcs: &mut [WorkCompletion]) -> Result<usize> {
+        require(
+            self.device(),
+            !self.is_owned,
+            EPERM,
+            "the CQ is an owned one",
+        )?;
         let limit = wcs.len();
         let mut wcs = wcs.iter_mut();
         self.poll_with(limit, false, |wc| wcs.next().map_or((), |to| *to = *wc))
@@ -224,7 +238,7 @@ impl Cq {
         let max = self.device().attr().max_cq_moderation.ok_or(EOPNOTSUPP)?;
         let fits = moderation.count <= max.count && moderation.period_us <= max.period_us;
         require(self.device(), fits, EINVAL, "too much CQ moderation")?;
-        let driver = &mut *self.0.driver.lock();
+        let driver = &mut *self.inner.driver.lock();
         driver.as_mut().ok_or(ENODEV)?.moderate(moderation)
     }
 
@@ -234,7 +248,7 @@ impl Cq {
     #[doc(alias = "ib_resize_cq")]
     pub fn resize(&self, cqe: u32) -> Result {
         check_cqe(self.device(), cqe)?;
-        let driver = &mut *self.0.driver.lock();
+        let driver = &mut *self.inner.driver.lock();
         let driver = driver.as_mut().ok_or(ENODEV)?;
         self.consumer().begin_resize(cqe)?;
         let mut resized = driver.resize(cqe, None);
@@ -242,7 +256,7 @@ impl Cq {
         let (old_ring, owes_event) = self.consumer().end_resize(new);
         drop(old_ring);
         if owes_event {
-            self.0.handler.on_completion();
+            self.inner.handler.on_completion();
         }
         resized.map(drop)
     }
@@ -251,77 +265,77 @@ impl Cq {
     pub fn resize_user(&self, cqe: u32, udata: &mut Udata) -> Result {
         check_cqe(self.device(), cqe)?;
         let queue = Some(QueueSpec::ResizedCq(cqe));
-        let context = self.0.context.as_ref();
+        let context = self.inner.context.as_ref();
         call_driver(self.device(), context, Some(udata), queue, |_, user| {
-            let driver = &mut *self.0.driver.lock();
+            let driver = &mut *self.inner.driver.lock();
             driver.as_mut().ok_or(ENODEV)?.resize(cqe, user).map(drop)
         })
     }
 
     /// How many completions the CQ holds. Sleeps.
     pub fn cqe(&self) -> Result<u32> {
-        self.0.cqe()
+        self.inner.cqe()
     }
 
     /// Whether a QP or an SRQ completes on the CQ.
     pub fn is_in_use(&self) -> bool {
-        self.0.usecnt.load(Relaxed) > 0
+        self.inner.usecnt.load(Relaxed) > 0
     }
 
     /// Names the module that `rdma resource` shows for the CQ. Sleeps.
     pub fn set_user(&self, name: &CStr) {
-        self.0.set_user(name);
+        self.inner.set_user(name);
     }
 
     /// The CQ's asynchronous events.
     pub fn events(&self) -> &ObjectEvents {
-        &self.0.events
+        &self.inner.events
     }
 
     /// The CQ's device.
     pub fn device(&self) -> &Arc<Device> {
-        self.0.device()
+        self.inner.device()
     }
 
     /// Destroys the driver's CQ, which must not be in use, and waits for the handler. Sleeps.
     pub(crate) fn destroy(&self) {
-        self.0.revoke();
+        self.inner.revoke();
     }
 
     pub(super) fn number(&self) -> u32 {
-        self.0.number
+        self.inner.number
     }
 
     /// Fails with `EINVAL` unless the queues of `pd` can complete here.
     pub(super) fn check_serves(&self, pd: &Pd) -> Result {
         let is_own =
-            Arc::ptr_eq(self.device(), pd.device()) && self.0.context.as_ref() == pd.context();
+            Arc::ptr_eq(self.device(), pd.device()) && self.inner.context.as_ref() == pd.context();
         require(pd.device(), is_own, EINVAL, "the CQ is another owner's")
     }
 
     /// Lets polls flush the work queues that a failed card has left, and tells the handler. Sleeps.
     pub(super) fn announce_abandoned(&self) {
-        let _no_revocation = self.0.driver.lock();
+        let _no_revocation = self.inner.driver.lock();
         if self.consumer().note_abandoned() {
-            let _as_in_an_interrupt = self.0.handler_context.lock();
-            self.0.handler.on_completion();
+            let _as_in_an_interrupt = self.inner.handler_context.lock();
+            self.inner.handler.on_completion();
         }
     }
 
     /// Runs `action` with every CQE in sight, which those of a resize's new ring are not. Sleeps.
     pub(super) fn with_all_cqes<V>(&self, action: impl FnOnce(&mut Consumer) -> V) -> V {
-        let _no_resize = self.0.driver.lock();
+        let _no_resize = self.inner.driver.lock();
         action(&mut self.consumer())
     }
 
     #[inline]
     pub(super) fn consumer(&self) -> SpinLockIrqGuard<'_, Consumer> {
-        self.0.consumer.lock()
+        self.inner.consumer.lock()
     }
 }
 
 impl Parent for Cq {
     fn usecnt(&self) -> &Atomic<usize> {
-        &self.0.usecnt
+        &self.inner.usecnt
     }
 }

@@ -119,6 +119,8 @@ struct State {
     len: u64,
     access: Access,
     pd: Held<Pd>,
+    /// Counts the changes, since memory is pinned for one with the lock released.
+    generation: u64,
 }
 
 impl Revoke for Inner {
@@ -199,6 +201,7 @@ impl Mr {
                         len: memory.size(),
                         access,
                         pd: Held::new(pd),
+                        generation: 0,
                     },
                     "ib_core::mr"
                 ),
@@ -224,7 +227,8 @@ impl Mr {
 
     /// Changes what is given of a program's region, and keeps the keys.
     ///
-    /// Fails with `EACCES` if memory that the caller cannot write would become writable.
+    /// Fails with `EACCES` if memory that the caller cannot write would become writable, and with
+    /// `EBUSY` if another thread has changed the region meanwhile.
     #[doc(alias = "rereg_user_mr")]
     pub fn rereg_user(
         &self,
@@ -238,6 +242,7 @@ impl Mr {
         let access = access.unwrap_or(old.access);
         let is_own = pd.is_none_or(|pd| pd.context() == old.pd.context());
         let mut pd = Held::new(pd.unwrap_or(&old.pd));
+        let generation = old.generation;
         drop(old);
 
         require(pd.device(), is_own, EINVAL, "the PD is another context's")?;
@@ -257,6 +262,10 @@ impl Mr {
             access,
         };
         let mut state = self.0.state.lock();
+        if state.generation != generation {
+            return Err(EBUSY);
+        }
+        state.generation += 1;
         state.driver.as_mut().ok_or(ENODEV)?.rereg(&spec)?;
         state.len = spec.memory.size();
         state.iova = iova;

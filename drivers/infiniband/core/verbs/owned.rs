@@ -9,7 +9,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Pd, RecvChain, RecvWr, Sge};
+use super::{require, Pd, RecvChain, RecvWr, Sge};
 use core::{mem::MaybeUninit, ptr, slice};
 use kernel::prelude::*;
 use kernel_ext::dma::{Mapped, Sink};
@@ -30,6 +30,11 @@ pub const MAX_PAYLOAD_SEGMENTS: usize = 32;
 type SgeArray = [MaybeUninit<Sge>; MAX_PAYLOAD_SEGMENTS];
 
 const NO_SGES: SgeArray = [MaybeUninit::uninit(); MAX_PAYLOAD_SEGMENTS];
+
+fn check_sges(pd: &Pd, max_sge: u32) -> Result {
+    let fits = max_sge as usize <= MAX_PAYLOAD_SEGMENTS;
+    require(pd.device(), fits, EINVAL, "too many SGEs for a payload")
+}
 
 /// Readies `payload` for the card, and describes it in `sges`. Fails with `EINVAL` unless it is
 /// mapped for the device of the kernel's domain `pd`.

@@ -3,8 +3,8 @@
 //! Queue pairs.
 
 use super::{
-    parent::Held, ucontext::call_driver, wq::WorkQueues, Cq, Doorbell, Pd, RecvChain, SendChain,
-    Srq, Udata, XrcDomain,
+    parent::Held, require, ucontext::call_driver, wq::WorkQueues, Cq, Doorbell, Pd, RecvChain,
+    SendChain, Srq, Udata, XrcDomain,
 };
 use crate::{
     device::{
@@ -31,7 +31,11 @@ pub use state::QpState;
 ///
 /// Dropping it resets it, and forgets the requests that were still posted.
 #[doc(alias = "ib_qp")]
-pub struct Qp(Listed<Inner>);
+pub struct Qp {
+    inner: Listed<Inner>,
+    /// Whether its `wr_id`s stand for payloads, which only its `OwnedQp` may take back.
+    pub(super) is_owned: bool,
+}
 
 impl Qp {
     /// Creates a QP in the reset state, for the kernel or with a program's `udata`. Its CQs may be
@@ -107,8 +111,11 @@ impl Qp {
                 init: QpInitAttr { cap, ..*init },
                 parents,
             });
-            let this = Self(Listed::new(device, inner)?);
-            this.0.join_cqs().map(|()| this)
+            let this = Self {
+                inner: Listed::new(device, inner)?,
+                is_owned: false,
+            };
+            this.inner.join_cqs().map(|()| this)
         })
     }
 
@@ -140,47 +147,47 @@ impl Qp {
 
     #[inline]
     fn queues(&self) -> Result<&WorkQueues> {
-        self.0.queues.as_deref().ok_or(EOPNOTSUPP)
+        self.inner.queues.as_deref().ok_or(EOPNOTSUPP)
     }
 
     /// The number that the QP's completions carry, and that peers send to unless it is QP0 or QP1.
     #[doc(alias = "qp_num")]
     #[inline]
     pub fn number(&self) -> Qpn {
-        self.0.number
+        self.inner.number
     }
 
     /// The QP's device.
     #[inline]
     pub fn device(&self) -> &Arc<Device> {
-        self.0.device()
+        self.inner.device()
     }
 
     /// The QP's protection domain.
     #[inline]
     pub fn pd(&self) -> &Pd {
-        &self.0.parents.pd
+        &self.inner.parents.pd
     }
 
     /// What the QP was created as, with the sizes that it has got.
     pub fn init_attr(&self) -> &QpInitAttr {
-        &self.0.init
+        &self.inner.init
     }
 
     /// The state, as far as verbs and the kernel's polls have shown it.
     pub fn state(&self) -> QpState {
-        self.0.state()
+        self.inner.state()
     }
 
     /// Asks the card for the state, which [`Self::state`] then shows too.
     #[doc(alias = "ib_query_qp")]
     pub fn query(&self) -> Result<QpStatus> {
-        self.0.query()
+        self.inner.query()
     }
 
     /// The QP's asynchronous events since its last reset.
     pub fn events(&self) -> &ObjectEvents {
-        &self.0.events
+        &self.inner.events
     }
 
     /// Moves to another state, or changes attributes. A move to reset forgets the posted requests.
@@ -191,13 +198,13 @@ impl Qp {
         if *attr == QpAttr::to(QpState::Reset) {
             return self.reset(drop, drop);
         }
-        self.0.modify(attr)
+        self.inner.modify(attr)
     }
 
     /// Takes a datagram QP from the reset state to RTS.
     pub fn make_ready(&self, port: PortNum, pkey_index: u16, qkey: Qkey) -> Result {
         self.modify(&QpAttr {
-            port: (self.0.init.qp_type.special_port() != Some(port)).then_some(port),
+            port: (self.inner.init.qp_type.special_port() != Some(port)).then_some(port),
             pkey_index: Some(pkey_index),
             qkey: Some(qkey),
             ..QpAttr::to(QpState::Init)
@@ -211,22 +218,38 @@ impl Qp {
 
     /// Moves to the reset state, and hands back the `wr_id` of each request that has not been
     /// polled. The closures must neither modify nor reset this QP.
+    ///
+    /// Fails with `EPERM` for the QP inside an [`OwnedQp`](super::OwnedQp).
     pub fn reset(&self, unsent: impl FnMut(u64), unfilled: impl FnMut(u64)) -> Result {
-        let _modifying = self.0.modifying.lock();
-        self.0.stop(&mut self.0.control.lock())?;
-        self.0.events.clear();
-        if let Some(queues) = &self.0.queues {
+        require(
+            self.device(),
+            !self.is_owned,
+            EPERM,
+            "the QP is an owned one",
+        )?;
+        self.reset_as_owner(unsent, unfilled)
+    }
+
+    pub(super) fn reset_as_owner(
+        &self,
+        unsent: impl FnMut(u64),
+        unfilled: impl FnMut(u64),
+    ) -> Result {
+        let _modifying = self.inner.modifying.lock();
+        self.inner.stop(&mut self.inner.control.lock())?;
+        self.inner.events.clear();
+        if let Some(queues) = &self.inner.queues {
             queues.empty(unsent, unfilled);
         }
         Ok(())
     }
 
     /// Stops the QP for good, whoever else holds it, and hands back `wr_id`s as a reset does. If
-    /// the card cannot be stopped, it keeps them.
+    /// the card cannot be stopped, or they are an [`OwnedQp`](super::OwnedQp)'s, it keeps them.
     #[doc(alias = "ib_destroy_qp")]
     pub fn destroy(&self, unsent: impl FnMut(u64), unfilled: impl FnMut(u64)) {
-        self.0.revoke();
-        if let Some(queues) = &self.0.queues {
+        self.inner.revoke();
+        if let Some(queues) = self.inner.queues.as_ref().filter(|_| !self.is_owned) {
             queues.empty(unsent, unfilled);
         }
     }
@@ -239,28 +262,28 @@ impl Qp {
     /// then hands back what is left, which after a success is only unsignaled sends.
     #[doc(alias = "ib_drain_qp")]
     pub fn drain(&self, timeout: Delta, poll: impl FnMut()) -> Result {
-        self.0.drain(self.queues()?, timeout, poll)
+        self.inner.drain(self.queues()?, timeout, poll)
     }
 
     /// Receives a multicast group until it is detached or the QP is dropped. Attaching twice is
     /// the same as once.
     #[doc(alias = "ib_attach_mcast")]
     pub fn attach_multicast(&self, group: Gid, lid: Lid) -> Result {
-        let Control { driver, groups, .. } = &mut *self.0.control.lock();
+        let Control { driver, groups, .. } = &mut *self.inner.control.lock();
         let driver = driver.as_mut().ok_or(ENODEV)?;
-        groups.attach(&mut **driver, self.0.init.qp_type, group, lid)
+        groups.attach(&mut **driver, self.inner.init.qp_type, group, lid)
     }
 
     /// Stops receiving a multicast group, or fails with `EINVAL` if it is not attached.
     #[doc(alias = "ib_detach_mcast")]
     pub fn detach_multicast(&self, group: Gid) -> Result {
-        let Control { driver, groups, .. } = &mut *self.0.control.lock();
+        let Control { driver, groups, .. } = &mut *self.inner.control.lock();
         groups.detach(&mut **driver.as_mut().ok_or(ENODEV)?, group)
     }
 
     /// Whether the QP receives a multicast group.
     pub fn is_attached(&self) -> bool {
-        !self.0.control.lock().groups.is_empty()
+        !self.inner.control.lock().groups.is_empty()
     }
 }
 

@@ -87,6 +87,11 @@ impl WorkQueues {
         Arc::pin_init(this, GFP_KERNEL)
     }
 
+    /// Unlike the QP's number, this is not given to another as soon as the card has let go.
+    fn id(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
     /// Lets the queues take the requests that `state` allows.
     pub(super) fn admit(&self, state: QpState) {
         self.sq.lock().state.admit(state.takes_sends());
@@ -103,7 +108,7 @@ impl WorkQueues {
     pub(super) fn empty(&self, unsent: impl FnMut(u64), mut unfilled: impl FnMut(u64)) {
         core::iter::from_fn(|| self.sq.lock().take_back()).for_each(unsent);
         core::iter::from_fn(|| self.rq.lock().wr_ids.pop()).for_each(&mut unfilled);
-        core::iter::from_fn(|| self.srq.as_ref()?.take_orphan(self.qpn)).for_each(unfilled);
+        core::iter::from_fn(|| self.srq.as_ref()?.take_orphan(self)).for_each(unfilled);
         self.sq.lock().rewind();
         self.rq.lock().rewind();
     }

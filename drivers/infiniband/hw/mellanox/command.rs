@@ -41,7 +41,7 @@ pub struct Request<'a> {
     in_modifier: u32,
     op_modifier: u8,
     has_unread_reply: bool,
-    is_management: bool,
+    pub(crate) is_management: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,11 +97,11 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Lets the command use the slot that is kept for management datagrams. A subnet manager drops
-    /// a node that answers late, so these must not wait behind what programs ask for.
-    pub(crate) const fn for_management(self) -> Self {
+    /// Says whether the command may use the slot that is kept for received MADs. A subnet manager
+    /// drops a node that answers late, so those must not wait behind what programs ask for.
+    pub(crate) const fn management(self, is_management: bool) -> Self {
         Self {
-            is_management: true,
+            is_management,
             ..self
         }
     }

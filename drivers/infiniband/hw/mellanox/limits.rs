@@ -206,9 +206,9 @@ impl Limits {
         self.features & SRQS != 0
     }
 
-    /// The most receives in an SRQ, of whose slots one stays free.
+    /// The most receives in an SRQ, of whose WQEs one stays free. Their indices have 16 bits.
     pub fn max_srq_wr(&self) -> u32 {
-        crate::flag(self.has_srqs(), (1 << self.log_srq_size.min(15)) - 1)
+        crate::flag(self.has_srqs(), (1 << self.log_srq_size.min(16)) - 1)
     }
 
     /// The most reads and atomic operations that a QP can have under way.

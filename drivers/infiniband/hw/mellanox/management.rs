@@ -58,7 +58,7 @@ commands! {
         |this| Request::mailbox(&this.input)
             .in_modifier((u32::from(this.source.0) << 16) | u32::from(this.port))
             .op_modifier(this.flags)
-            .for_management();
+            .management(this.flags == HAS_WC);
 }
 
 fn is_for_firmware(family: Family, header: &Header) -> bool {
@@ -193,4 +193,30 @@ impl Management {
 pub fn sl2vl_set_by(request: &Mad, reply: &Mad) -> Option<u64> {
     let has_set = is_smp(request, Method::SET, SL_TO_VL_TABLE) && Smp::of(reply).has_succeeded();
     has_set.then(|| u64::decode(&Smp::of(request).data))
+}
+
+#[cfg(ironband_kunit)]
+#[kunit_tests(ironband_mellanox_management)]
+mod tests {
+    use super::*;
+    use ib_core::verbs::WorkCompletion;
+
+    #[test]
+    fn only_a_received_mad_may_use_the_reserved_slot() {
+        let header = Header::new(Class::SM_LID_ROUTED, 1, Method::GET, NODE_DESCRIPTION);
+        let wc = WorkCompletion::default();
+        let may_use_it = |received| {
+            let request = MadRequest {
+                port: PortNum::FIRST,
+                mad: &header.to_mad(),
+                received,
+                grh: None,
+            };
+            let command = MadIfc::new(Family::ConnectX, &request, &header);
+            command.request().is_management
+        };
+        assert!(may_use_it(Some(&wc)));
+        assert!(!may_use_it(None));
+        assert!(!MadIfc::local(1).request().is_management);
+    }
 }

@@ -44,7 +44,6 @@ pub fn attr(limits: &Limits, groups: Extent, firmware: &Info, node: &Node) -> Us
         max_qp: 0,
         max_srq: 0,
         max_qp_wr: 0,
-        max_sge_rd: 0,
         max_srq_wr: 0,
         max_srq_sge: 0,
         max_mcast_grp: groups.entries,

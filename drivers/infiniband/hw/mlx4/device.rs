@@ -65,6 +65,9 @@ pub(crate) fn register(
     })
 }
 
+/// A read must fit in 512 bytes.
+const MAX_SGE_RD: u32 = 30;
+
 fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
     let (caps, chip) = (&hca.caps, hca.commands.function().pci().device_id());
     Ok(DeviceAttr {
@@ -76,6 +79,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         hw_ver: node.revision,
         max_qp_wr: layout::max_qp_wr(caps),
         max_send_sge: layout::max_sge(caps),
+        max_sge_rd: MAX_SGE_RD,
         max_inline_data: layout::max_inline_data(caps),
         max_recv_sge: layout::max_sge(caps),
         max_cqe: caps.max_cqes() - 1,
@@ -86,6 +90,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         max_cq_moderation: Some(cq::MAX_MODERATION),
         features: Features {
             checksum_offload: caps.has_checksums(),
+            inline_checksums: true,
             segmentation_offload: caps.log_max_gso().is_some()
                 && caps.has(Feature::LargeLsoHeaders)
                 && node.revision != REVISION_A0,

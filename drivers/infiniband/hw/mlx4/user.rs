@@ -35,9 +35,6 @@ pub(crate) mod layout;
 const UAR_PGOFF: usize = 0;
 const BLUEFLAME_PGOFF: usize = 1;
 
-/// A read must fit in 512 bytes.
-const MAX_SGE_RD: u32 = 30;
-
 pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
     let caps = &hca.caps;
     let common = user::attr(caps, hca.context.multicast, &hca.firmware.info, node);
@@ -57,7 +54,6 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
         max_qp: profile::QPS - hca::first_qp(caps),
         max_srq: profile::SRQS - caps.reserved_srqs(),
         max_qp_wr: qp::layout::max_qp_wr(caps),
-        max_sge_rd: MAX_SGE_RD,
         max_srq_wr: caps.max_srq_wr(),
         max_srq_sge: caps.max_rq_sg.saturating_sub(1).into(),
         max_msg_sz: 1 << caps.log_message(),

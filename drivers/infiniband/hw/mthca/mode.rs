@@ -81,8 +81,11 @@ pub(crate) trait Mode: Send + Sync {
     /// How many entries a program's queue has for at least `wanted` requests.
     fn round_depth(&self, wanted: u32) -> u32;
 
-    /// The most requests in a program's queue that has room for `entries`.
+    /// The most requests in a queue that has room for `entries`.
     fn usable_depth(&self, entries: u32) -> u32;
+
+    /// The most SGEs of a request in a program's SRQ.
+    fn max_srq_sge(&self) -> u32;
 }
 
 /// What is kept for a queue until the card has given that back.

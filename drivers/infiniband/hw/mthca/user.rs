@@ -36,12 +36,11 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
         max_qp: tables.qp.entries - limits.reserved_qps(),
         max_srq: tables.srq.entries.saturating_sub(limits.reserved_srqs()),
         max_qp_wr: mode.usable_depth(limits.max_wqes()),
-        max_sge_rd: qp::layout::max_sge(limits),
         max_srq_wr: flag(
             limits.has_srqs(),
             mode.usable_depth(limits.max_srq_wr() + 1),
         ),
-        max_srq_sge: layout::max_srq_sge(limits),
+        max_srq_sge: mode.max_srq_sge(),
         max_msg_sz: 1 << 31,
         ..common
     }

@@ -11,7 +11,10 @@ use crate::{
 };
 use ib_core::{
     device::{CqModeration, Device},
-    verbs::{CompletionHandler, Cq, OwnedCq, OwnedQp, Pd, QpCap, QpInitAttr, QpType},
+    verbs::{
+        CompletionHandler, Cq, OwnedCq, OwnedQp, Pd, QpCap, QpInitAttr, QpType,
+        MAX_PAYLOAD_SEGMENTS,
+    },
 };
 use ib_wire::{Gid, PortNum};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -19,6 +22,13 @@ use kernel_ext::net::{napi::Scheduler, Features, RecvBuffer, RecvChain, SendBuff
 
 /// A datagram up to this long is cheaper to copy than to map, if the card takes it so.
 pub(crate) const MAX_INLINE_LEN: usize = 120;
+
+/// A packet of more fragments is made linear.
+const MAX_SEND_SGE: u32 = if SendBuffer::MAX_SEGMENTS < MAX_PAYLOAD_SEGMENTS {
+    SendBuffer::MAX_SEGMENTS as u32
+} else {
+    MAX_PAYLOAD_SEGMENTS as u32
+};
 
 /// A QP that sends. That of a connection receives nothing.
 pub(crate) type SendQp = OwnedQp<SendBuffer, RxBuffer<RecvBuffer>>;
@@ -57,12 +67,15 @@ impl Transport {
         on_received: Scheduler,
     ) -> Result<Self> {
         let attr = device.attr();
+        // Most short packets are TCP's acknowledgements, which would lose their checksum offload.
+        let can_inline = attr.features.inline_checksums || !attr.features.checksum_offload;
+        let max_inline_data = if can_inline { attr.max_inline_data } else { 0 };
         let cap = QpCap {
             max_send_wr: params::send_depth(),
             max_recv_wr: params::recv_depth() + SPARE_BUFFERS,
-            max_send_sge: attr.max_send_sge.min(SendBuffer::MAX_SEGMENTS as u32),
+            max_send_sge: attr.max_send_sge.min(MAX_SEND_SGE),
             max_recv_sge: 1,
-            max_inline_data: attr.max_inline_data.min(MAX_INLINE_LEN as u32),
+            max_inline_data: max_inline_data.min(MAX_INLINE_LEN as u32),
         };
 
         // Receives take most interrupts, so the ports of a card spread those first.

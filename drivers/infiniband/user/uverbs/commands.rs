@@ -12,7 +12,7 @@ use kernel::prelude::*;
 use rdma_uapi::user_verbs::{command::*, *};
 
 mod cq;
-pub(crate) mod device;
+mod device;
 mod memory;
 pub(crate) mod qp;
 mod srq;

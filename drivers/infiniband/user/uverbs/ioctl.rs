@@ -7,8 +7,9 @@
 
 use crate::{
     call::{read_whole, Buffers, Command, Frame, Sizes},
-    commands::{self, device},
+    commands,
     file::Uverbs,
+    ops::device,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, uaccess::UserSlice};
 use rdma_uapi::user_verbs::ioctl::{
@@ -82,7 +83,7 @@ fn invoke_write(file: &Uverbs, attributes: Attributes) -> Result {
 fn query_port(file: &Uverbs, attributes: Attributes) -> Result {
     let [port, response] = attributes.pick([QUERY_PORT_PORT_NUM, QUERY_PORT_RESP])?;
     let response = response.cleared_output(size_of::<ExtendedPortInfo>())?;
-    let legacy_resp = device::describe_port(file.live_session()?, port.constant()?)?;
+    let legacy_resp = device::query_port(file.live_session()?, port.constant()?)?;
     let info = ExtendedPortInfo {
         legacy_resp,
         active_speed_ex: legacy_resp.active_speed.into(),

@@ -234,11 +234,12 @@ impl Consumer {
 
     /// Removes the CQEs of a QP that has been reset. Its SRQ keeps their requests for it.
     pub(in crate::verbs) fn clean_qp(&mut self, qpn: Qpn) {
-        let srq = self.receivers.get(&qpn).and_then(|qp| qp.srq.clone());
+        let qp = self.receivers.get(&qpn).cloned();
+        let shared = qp.as_ref().and_then(|qp| Some((qp, qp.srq.as_ref()?)));
         self.clean(|cqe| {
             let is_stale = belongs_to(qpn, cqe);
-            if let Some(srq) = srq.as_ref().filter(|_| is_stale && cqe.opcode.is_recv()) {
-                srq.orphan(cqe);
+            if let Some((qp, srq)) = shared.filter(|_| is_stale && cqe.opcode.is_recv()) {
+                srq.orphan(qp, cqe);
             }
             is_stale
         });

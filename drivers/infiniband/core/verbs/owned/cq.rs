@@ -35,11 +35,10 @@ impl<T: Mapped> OwnedCq<T> {
         comp_vector: u32,
         handler: Arc<dyn CompletionHandler>,
     ) -> Result<Self> {
+        let mut cq = Cq::new(device, cqe, comp_vector, handler)?;
+        cq.is_owned = true;
         // INVARIANT: No queue completes on a new CQ.
-        Ok(Self(
-            Cq::new(device, cqe, comp_vector, handler)?,
-            PhantomData,
-        ))
+        Ok(Self(cq, PhantomData))
     }
 
     /// Appends up to `limit` finished requests to `batch`, as far as its capacity goes, and returns
@@ -83,7 +82,7 @@ impl<T> Clone for OwnedCq<T> {
     }
 }
 
-/// For arming, moderating and resizing. A raw poll would leak the payloads.
+/// For arming, moderating and resizing.
 impl<T> Deref for OwnedCq<T> {
     type Target = Cq;
 

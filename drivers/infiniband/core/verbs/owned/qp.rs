@@ -2,7 +2,9 @@
 
 //! A QP that holds the payloads that are posted on it.
 
-use super::{lend, post_buffers, reclaim, sg_list, wr_id_of, OwnedCq, OwnedSrq, NO_SGES};
+use super::{
+    check_sges, lend, post_buffers, reclaim, sg_list, wr_id_of, OwnedCq, OwnedSrq, NO_SGES,
+};
 use crate::verbs::{Doorbell, Pd, Qp, QpAttr, QpInitAttr, QpState, SendChain, SendWr, WcOpcode};
 use core::{marker::PhantomData, ops::Deref};
 use kernel::prelude::*;
@@ -47,9 +49,12 @@ impl<S: Mapped, R: Mapped> OwnedQp<S, R> {
         srq: Option<&OwnedSrq<R>>,
         init: &QpInitAttr,
     ) -> Result<Self> {
+        check_sges(pd, init.cap.max_send_sge.max(init.cap.max_recv_sge))?;
+        let mut qp = Qp::new(pd, send_cq, recv_cq, srq.map(OwnedSrq::raw), init, None)?;
+        qp.is_owned = true;
         // INVARIANT: The QP's own queues are empty, and its CQs and its SRQ have the right types.
         Ok(Self {
-            qp: Qp::new(pd, send_cq, recv_cq, srq.map(OwnedSrq::raw), init, None)?,
+            qp,
             _srq: srq.cloned(),
             _sends: PhantomData,
         })
@@ -71,7 +76,7 @@ impl<S: Mapped, R: Mapped> OwnedQp<S, R> {
         mut unsent: impl FnMut(KBox<S>),
         mut unfilled: impl FnMut(KBox<R>),
     ) -> Result {
-        self.qp.reset(
+        self.qp.reset_as_owner(
             // SAFETY: By the type invariant this is a lent `S`, which the queue has just given up.
             |wr_id| unsent(unsafe { reclaim(wr_id) }),
             // SAFETY: The same holds for an `R`.
@@ -145,7 +150,7 @@ impl<S: Mapped, R: Sink> OwnedQp<S, R> {
     }
 }
 
-/// For the verbs that involve no payload. A raw reset would leak those that are posted.
+/// For the verbs that involve no payload.
 impl<S: Mapped, R: Mapped> Deref for OwnedQp<S, R> {
     type Target = Qp;
 
@@ -157,6 +162,7 @@ impl<S: Mapped, R: Mapped> Deref for OwnedQp<S, R> {
 
 impl<S: Mapped, R: Mapped> Drop for OwnedQp<S, R> {
     fn drop(&mut self) {
+        self.qp.is_owned = false;
         self.qp.destroy(
             // SAFETY: By the type invariant this is a lent `S`, which the queue has just given up.
             |wr_id| drop(unsafe { reclaim::<S>(wr_id) }),

@@ -11,6 +11,7 @@ pub struct RemoteMr<B> {
     // Dropped before the buffer.
     mr: Mr,
     buffer: B,
+    start: RemoteAddress,
 }
 
 impl<B: Source + Sink> RemoteMr<B> {
@@ -28,15 +29,16 @@ impl<B: Source + Sink> RemoteMr<B> {
         // SAFETY: The card may read and write the segment, whose owner is out of reach until the
         // region has been dropped or deregistered.
         let mr = unsafe { Mr::reg_phys(pd, memory, access) }?;
-        Ok(Self { mr, buffer })
+        let start = RemoteAddress {
+            addr: mr.iova(),
+            rkey: mr.rkey(),
+        };
+        Ok(Self { mr, buffer, start })
     }
 
-    /// How a peer names the first byte. Sleeps.
+    /// How a peer names the first byte.
     pub fn start(&self) -> RemoteAddress {
-        RemoteAddress {
-            addr: self.mr.iova(),
-            rkey: self.mr.rkey(),
-        }
+        self.start
     }
 
     /// Shuts the peers out, and returns the buffer as they have left it.

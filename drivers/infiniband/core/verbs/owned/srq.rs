@@ -2,7 +2,7 @@
 
 //! An SRQ that holds the payloads that are posted on it.
 
-use super::{post_buffers, reclaim, OwnedCq};
+use super::{check_sges, post_buffers, reclaim, OwnedCq};
 use crate::{
     device::ObjectEvents,
     verbs::{Pd, Srq, SrqAttr, XrcDomain},
@@ -30,6 +30,7 @@ struct Inner<R> {
 impl<R: Mapped> OwnedSrq<R> {
     /// As [`Srq::new`], for the kernel.
     pub fn new(pd: &Pd, attr: SrqAttr, xrc: Option<(&XrcDomain, &OwnedCq<R>)>) -> Result<Self> {
+        check_sges(pd, attr.max_sge)?;
         // INVARIANT: The SRQ is empty, and no QP uses it.
         let inner = Inner {
             srq: Srq::new(pd, attr, xrc.map(|(domain, cq)| (domain, &**cq)), None)?,

@@ -123,6 +123,42 @@ mod suite {
     }
 
     #[test]
+    fn inline_data_gets_a_checksum_only_where_the_device_says_so() -> Result {
+        for (inline_checksums, expected) in [(false, Err(EINVAL)), (true, Ok(DEPTH - 1))] {
+            let mut options = Options::default();
+            options.features.checksum_offload = true;
+            options.features.inline_checksums = inline_checksums;
+            let bench = Bench::with(options)?;
+            let ah = bench.ah()?;
+            let wr = SendWr {
+                flags: SendFlag::IpCsum.into(),
+                inline_data: b"four",
+                ..bench.request(&ah)
+            };
+            assert_eq!(bench.post(&wr, 1, Doorbell::Now), expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn no_raw_verb_loses_a_payload() -> Result {
+        let bench = Bench::new()?;
+        bench.post(&bench.request(&bench.ah()?), 7, Doorbell::Now)?;
+        let (qp, cq): (&Qp, &Cq) = (&bench.qp, &bench.cq);
+        assert_eq!(
+            cq.clone().poll(&mut [WorkCompletion::default()]),
+            Err(EPERM)
+        );
+        assert_eq!(qp.reset(drop, drop), Err(EPERM));
+        assert_eq!(qp.modify(&QpAttr::to(QpState::Reset)), Err(EPERM));
+        qp.destroy(drop, drop);
+        assert_eq!((qp.send_room(), bench.drops.get()), (0, 0));
+        drop(bench.qp);
+        assert_eq!(bench.drops.get(), 1);
+        Ok(())
+    }
+
+    #[test]
     fn safe_code_cannot_choose_a_wr_id_or_an_sge() -> Result {
         let bench = Bench::new()?;
         let ah = bench.ah()?;

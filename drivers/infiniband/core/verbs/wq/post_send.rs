@@ -41,7 +41,7 @@ impl<'a> SendChain<'a> {
     /// How many more requests the queue takes.
     #[inline]
     pub fn room(&self) -> u32 {
-        self.sq.wqes.room()
+        self.sq.ring.as_ref().map_or(0, |_| self.sq.wqes.room())
     }
 
     /// Writes `wr` into the next WQE. The queue holds its address handle for as long as needed.
@@ -116,7 +116,10 @@ impl<'a> SendChain<'a> {
         match (&wr.dest, self.qp.qp_type, wr.opcode) {
             (SendDest::Ud(dest), _, _) if dest.ah.pd() != Some(self.pd) => false,
             (SendDest::Ud(_), QpType::Ud, WrOpcode::Send { .. }) => {
-                !wants_csum || self.pd.device().attr().features.checksum_offload
+                let features = &self.pd.device().attr().features;
+                let can_csum = features.checksum_offload
+                    && (features.inline_checksums || wr.inline_data.is_empty());
+                !wants_csum || can_csum
             }
             (SendDest::Ud(_), QpType::Ud, WrOpcode::Lso { mss }) => self.qp.has_lso && mss > 0,
             (_, _, WrOpcode::Lso { .. }) => false,
@@ -139,6 +142,9 @@ impl<'a> SendChain<'a> {
             (WrOpcode::Lso { .. }, headers) => headers > 0,
             (WrOpcode::CompareAndSwap { .. } | WrOpcode::FetchAndAdd { .. }, 0) => {
                 matches!(wr.sg_list, [only] if only.length as usize == ATOMIC_LEN)
+            }
+            (WrOpcode::RdmaRead { .. }, 0) => {
+                wr.sg_list.len() <= self.pd.device().attr().max_sge_rd as usize
             }
             (_, 0) => true,
             (WrOpcode::Send { .. } | WrOpcode::RdmaWrite { .. }, len) => {

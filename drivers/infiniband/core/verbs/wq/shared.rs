@@ -2,12 +2,11 @@
 
 //! The queue of a kernel SRQ, whose WQEs complete in any order.
 
-use super::complete_run;
+use super::{complete_run, WorkQueues};
 use crate::{
     driver::SrqRing,
     verbs::{cq::WcSink, SrqAttr, WorkCompletion},
 };
-use ib_wire::Qpn;
 use kernel::{
     new_spinlock_irq,
     prelude::*,
@@ -26,8 +25,9 @@ pub(super) struct SharedWqes {
     pub(super) ring: Option<KBox<dyn SrqRing>>,
     /// By the index of their WQEs.
     pub(super) wr_ids: KVVec<Option<u64>>,
-    /// The requests whose CQEs went with a QP's reset. It has the capacity for all.
-    orphans: KVVec<(Qpn, u64)>,
+    /// The requests whose CQEs went with a QP's reset, by the [`WorkQueues::id`] of that QP. It has
+    /// the capacity for all.
+    orphans: KVVec<(usize, u64)>,
     pub(super) room: u32,
     /// Whether a QP could not be reset, and may still write to what is posted.
     is_condemned: bool,
@@ -65,7 +65,7 @@ impl SharedQueue {
         self.wqes.lock().room
     }
 
-    /// As [`WorkQueues::complete_recvs`](super::WorkQueues::complete_recvs).
+    /// As [`WorkQueues::complete_recvs`].
     #[inline(never)]
     pub(in crate::verbs) fn complete(
         &self,
@@ -80,17 +80,17 @@ impl SharedQueue {
     }
 
     /// Keeps the request of a CQE that nobody will poll, until its QP hands it back.
-    pub(in crate::verbs) fn orphan(&self, cqe: &WorkCompletion) {
+    pub(in crate::verbs) fn orphan(&self, of: &WorkQueues, cqe: &WorkCompletion) {
         let mut wqes = self.wqes.lock();
         if let Some(wr_id) = wqes.take(cqe) {
             // It counts against the depth until it is taken, so there is a place for it.
-            let _ = wqes.orphans.push_within_capacity((cqe.qpn, wr_id));
+            let _ = wqes.orphans.push_within_capacity((of.id(), wr_id));
         }
     }
 
-    pub(super) fn take_orphan(&self, of: Qpn) -> Option<u64> {
+    pub(super) fn take_orphan(&self, of: &WorkQueues) -> Option<u64> {
         let mut wqes = self.wqes.lock();
-        let index = wqes.orphans.iter().rposition(|&(qpn, _)| qpn == of)?;
+        let index = wqes.orphans.iter().rposition(|&(id, _)| id == of.id())?;
         let (_, wr_id) = wqes.orphans.remove(index).ok()?;
         wqes.room += 1;
         Some(wr_id)

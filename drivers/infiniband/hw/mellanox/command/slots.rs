@@ -159,7 +159,7 @@ impl SlotGuard<'_> {
 /// A card's slots, and whether the commands in them end with events.
 ///
 /// While commands are polled for, they all run in the reserved slot, and so one at a time. With
-/// events that slot is kept for management datagrams, unless it is the only one.
+/// events that slot is kept for received MADs, unless it is the only one.
 ///
 /// Lock order: the reserved slot, then one of the pool.
 pub(super) struct Slots {

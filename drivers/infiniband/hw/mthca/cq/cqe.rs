@@ -60,7 +60,6 @@ impl Cqe {
         self.direction.get() & IS_SEND != 0
     }
 
-    #[doc(alias = "mthca_poll_one")]
     #[inline]
     pub(super) fn decode_recv(&self, opcode: u8, has_checksums: bool) -> WorkCompletion {
         let source = self.source_qpn.get();

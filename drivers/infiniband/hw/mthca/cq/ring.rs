@@ -180,6 +180,7 @@ fn report_failure(
 // all later reads behind that. A CQE is handed back as it is reported, unless the card has said
 // by its count of doorbells that it has given up the next request too.
 unsafe impl<D: CqDoorbell> CqRing for CompletionRing<D> {
+    #[doc(alias = "mthca_poll_one")]
     fn poll(&mut self, wcs: &mut [WorkCompletion]) -> usize {
         let mut position = self.cons_index;
         let mut count = 0;

@@ -280,4 +280,8 @@ impl Mode for MemFree {
     fn usable_depth(&self, entries: u32) -> u32 {
         entries
     }
+
+    fn max_srq_sge(&self) -> u32 {
+        crate::qp::layout::max_sge(&self.basics.limits)
+    }
 }

@@ -236,4 +236,8 @@ impl Mode for Tavor {
     fn usable_depth(&self, entries: u32) -> u32 {
         entries - 1
     }
+
+    fn max_srq_sge(&self) -> u32 {
+        crate::user::layout::max_tavor_srq_sge(&self.basics.limits)
+    }
 }

@@ -20,8 +20,8 @@ fn stride_for(len: usize) -> usize {
     len.next_power_of_two().max(MIN_STRIDE)
 }
 
-/// The card reads the whole of an SRQ's WQE.
-pub(crate) fn max_srq_sge(limits: &Limits) -> u32 {
+/// In Tavor mode the card reads the whole of an SRQ's WQE, which must fit in a descriptor.
+pub(crate) fn max_tavor_srq_sge(limits: &Limits) -> u32 {
     let stride = 1usize << max_wqe_len(limits).max(NEXT_SEG).ilog2();
     max_sge(limits).min(((stride - NEXT_SEG) / UNIT) as u32)
 }
