@@ -61,7 +61,8 @@ fn post_a_bare_address(qp: &Pair, wr: SendWr<'_>) {
 }
 
 fn forge_a_wr_id(qp: &Pair, wr: &SendWr<'_>) -> Result {
-    qp.send_chain(Doorbell::Now)?.post_send(wr) // E0133
+    let _ = qp.send_chain(Doorbell::Now)?.post_send(wr); // E0133
+    Ok(())
 }
 
 fn complete_on_a_cq_of_another_type(pd: &Pd, cq: &OwnedCq<Outgoing>, init: &QpInitAttr) {

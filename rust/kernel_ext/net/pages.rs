@@ -62,7 +62,7 @@ impl Pages {
     /// # Safety
     ///
     /// Nobody else may be taking a page from this pool.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn take(&self, may_sleep: bool) -> Result<Page> {
         // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
         allocate(may_sleep, |flags| unsafe {
@@ -75,7 +75,7 @@ impl Pages {
     /// # Safety
     ///
     /// As for [`Self::take`].
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn take_fragment(&self, len: u32, may_sleep: bool) -> Result<(Page, u32)> {
         let mut offset = 0;
         // SAFETY: The pool is valid, and the caller is the only one to allocate from it.
@@ -90,7 +90,7 @@ impl Pages {
     /// # Safety
     ///
     /// As for [`Self::take`].
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn take_mapped(&self, may_sleep: bool) -> Result<(Page, DmaAddress)> {
         // SAFETY: By the caller's promise. The page is then ours, and of a pool that maps.
         unsafe {
@@ -139,7 +139,7 @@ impl Pages {
 }
 
 /// Swap over the network needs its packets most when memory has run out, so it gets the reserves.
-#[inline(always)]
+#[inline]
 fn allocate(may_sleep: bool, mut attempt: impl FnMut(u32) -> *mut bindings::page) -> Result<Page> {
     let flags = if may_sleep {
         GFP_SLEEP

@@ -92,7 +92,7 @@ impl RecvPool {
     }
 
     /// Moves `place` to a new page, and forgets the one that it was in. Fails without a change.
-    #[inline(always)]
+    #[inline]
     fn renew(&mut self, place: &mut Place, may_sleep: bool) -> Result {
         // SAFETY: Only we allocate from the pool, and `self` is borrowed mutably.
         let (page, start) = unsafe {
@@ -132,7 +132,7 @@ impl RecvPool {
     }
 
     /// Makes an empty skb of the page of `buffer`, which is of this pool and gets another.
-    #[inline(always)]
+    #[inline]
     fn build_around(&mut self, _napi: &napi::Context, buffer: &mut RecvBuffer) -> Result<RawSkb> {
         let full = buffer.place.page;
         self.renew(&mut buffer.place, false)?;
@@ -184,7 +184,7 @@ impl RecvPool {
 }
 
 /// Makes an skb that counts as empty, with `bytes` at [`REALIGNMENT`] in its room.
-#[inline(always)]
+#[inline]
 fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<RawSkb> {
     let room = REALIGNMENT.wrapping_add(bytes.len());
     // SAFETY: `napi` is being polled here.

@@ -60,7 +60,7 @@ impl SendBuffer {
     ///
     /// Fails with `EINVAL` unless `header` lies in the packet's head, with `EBUSY` unless the
     /// buffer is empty, and with `ENODEV` if the device had no driver. The packet is then dropped.
-    #[inline(always)]
+    #[inline]
     pub fn load(&mut self, skb: SkBuff, header: Range<usize>) -> Result {
         if self.skb.is_some() {
             return Err(EBUSY);
@@ -72,7 +72,7 @@ impl SendBuffer {
         self.map(mapped_from).inspect_err(|_| self.discard())
     }
 
-    #[inline(always)]
+    #[inline]
     fn map(&mut self, start: usize) -> Result {
         self.lease.as_ref().ok_or(ENODEV)?;
         let device = raw(&self.device);

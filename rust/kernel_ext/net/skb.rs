@@ -111,7 +111,7 @@ impl SkBuff {
 
     /// The bytes from `start` on. If they are not all in the head they are copied to `scratch`.
     /// `None` means that they do not fit there, or cannot be read.
-    #[inline(always)]
+    #[inline]
     pub fn bytes_from<'a>(&'a self, start: usize, scratch: &'a mut [u8]) -> Option<&'a [u8]> {
         if self.head().len() == self.total_len() {
             return self.head().get(start..);

@@ -126,12 +126,14 @@ impl Pd {
     }
 
     /// The domain's device.
+    #[inline]
     pub fn device(&self) -> &Arc<Device> {
         self.0.inner.device()
     }
 
     /// The key with which an [`Sge`](super::Sge) names memory by its DMA address. No peer can use
     /// it, and a program's domain has none.
+    #[inline]
     pub fn local_dma_lkey(&self) -> Option<u32> {
         self.0.inner.local_dma_lkey
     }

@@ -141,8 +141,7 @@ impl Qp {
 
     /// How many more requests the kernel's send queue takes. Any context.
     pub fn send_room(&self) -> u32 {
-        self.send_chain(Doorbell::Later)
-            .map_or(0, |chain| chain.room())
+        self.queues().map_or(0, WorkQueues::send_room)
     }
 
     #[inline]

@@ -151,7 +151,9 @@ impl WorkQueues {
             return srq.complete(cqes, self.qp_context, sink);
         }
         let wr_ids = &mut self.rq.lock().wr_ids;
-        complete_run(cqes, self.qp_context, sink, |_| wr_ids.pop())
+        complete_run(cqes, self.qp_context, sink, |cqe| {
+            cqe.xrc_srqn.is_none().then(|| wr_ids.pop())?
+        })
     }
 
     pub(super) fn flush_sends(&self, sink: &mut WcSink<impl FnMut(&WorkCompletion)>) {
@@ -182,6 +184,11 @@ impl WorkQueues {
         }
     }
 
+    pub(super) fn send_room(&self) -> u32 {
+        let sq = self.sq.lock();
+        sq.ring.as_ref().map_or(0, |_| sq.wqes.room())
+    }
+
     /// Starts a chain of sends on a QP of `pd`.
     #[inline]
     pub(super) fn send_chain<'a>(&'a self, pd: &'a Pd, doorbell: Doorbell) -> SendChain<'a> {
@@ -189,7 +196,7 @@ impl WorkQueues {
     }
 }
 
-/// Completes the receives of `cqes` that are of the same queue as the first, while `take_wr_id`
+/// Completes the receives of `cqes` that are of the same QP as the first, while `take_wr_id`
 /// finds their WQEs and `sink` has room. Returns how many.
 #[inline]
 fn complete_run(
@@ -198,10 +205,10 @@ fn complete_run(
     sink: &mut WcSink<impl FnMut(&WorkCompletion)>,
     mut take_wr_id: impl FnMut(&WorkCompletion) -> Option<u64>,
 ) -> usize {
-    let WorkCompletion { qpn, xrc_srqn, .. } = cqes[0];
-    let room = sink.room();
-    for cqe in cqes.iter_mut().take(room) {
-        let is_own = cqe.qpn == qpn && cqe.xrc_srqn == xrc_srqn && cqe.opcode.is_recv();
+    let (qpn, room) = (cqes[0].qpn, sink.room());
+    let len = room.min(cqes.len());
+    for cqe in &mut cqes[..len] {
+        let is_own = cqe.qpn == qpn && cqe.opcode.is_recv();
         let Some(wr_id) = is_own.then(|| take_wr_id(cqe)).flatten() else {
             break;
         };

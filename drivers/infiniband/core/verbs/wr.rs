@@ -183,7 +183,7 @@ impl<'a> SendWr<'a> {
         });
         Self {
             dest,
-            ..Self::new(WrOpcode::SEND)
+            ..Self::new(WrOpcode::Send { imm_data: None })
         }
     }
 }

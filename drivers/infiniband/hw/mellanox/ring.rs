@@ -194,7 +194,8 @@ impl Shape {
 pub struct Ring<U> {
     entries: KVVec<NonNull<U>>,
     mask: u32,
-    units: usize,
+    /// The narrow type spares the sums of WQE sizes their overflow checks.
+    units: u16,
     _memory: Arc<QueueMemory>,
 }
 
@@ -220,7 +221,7 @@ impl<U: Cells> Ring<U> {
         Ok(Self {
             entries,
             mask: shape.entries - 1,
-            units,
+            units: units.try_into()?,
             _memory: memory.clone(),
         })
     }
@@ -254,7 +255,7 @@ impl<U: Cells> Ring<U> {
     #[inline]
     pub fn units(&self, counter: u32) -> &[U] {
         // SAFETY: They are valid by the type invariant, and made of cells.
-        unsafe { slice::from_raw_parts(self.pointer(counter).as_ptr(), self.units) }
+        unsafe { slice::from_raw_parts(self.pointer(counter).as_ptr(), self.units.into()) }
     }
 
     /// Those behind the first.

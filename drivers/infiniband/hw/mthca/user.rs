@@ -2,7 +2,7 @@
 
 //! A program's share of the card: a page of doorbells, and queues in regions of the program's.
 
-use crate::{hca::Hca, profile, qp};
+use crate::{hca::Hca, profile};
 use core::any::Any;
 use ib_core::{
     device::UserAttr,

@@ -115,6 +115,7 @@ impl Transmitter {
     }
 
     /// Sends plain data that goes where the last packets went, and returns any other packet.
+    /// [`Self::send`] would do the same, for 43 more instructions.
     #[inline(always)]
     fn send_like_the_last(
         &mut self,

@@ -72,9 +72,9 @@ fn queue_sizes(bed @ Bed { subject, .. }: Bed) -> Result<()> {
     ))?;
     modules::reload(subject)?;
     check::equal("the sizes", parameters()?, "64\n3000")?;
-    // Each queue of QP0 and QP1 has a CQ.
+    // Each queue of QP0 and QP1 has a CQ, which the card rounds up to one less than a power of two.
     let cqs = subject.sh("exec rdma resource show cq")?;
-    for size in [" cqe 64 ", " cqe 3000 "] {
+    for size in [" cqe 127 ", " cqe 4095 "] {
         check::equal(
             size,
             cqs.matches(size).count(),

@@ -42,7 +42,7 @@ impl<F: FnMut(&WorkCompletion)> WcSink<F> {
     }
 
     /// Delivers a completion, for which the caller has found room.
-    #[inline]
+    #[inline(always)]
     pub(in crate::verbs) fn put(&mut self, wc: &WorkCompletion) {
         self.room -= 1;
         (self.take)(wc);

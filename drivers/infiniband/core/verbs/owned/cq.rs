@@ -60,18 +60,23 @@ impl<T: Mapped> OwnedCq<T> {
         mut map: impl FnMut(KBox<T>, &WorkCompletion) -> U,
     ) -> usize {
         let limit = limit.min(batch.capacity() - batch.len());
-        let take = |wc: &WorkCompletion| {
-            // SAFETY: By the type invariant this is a lent `T`, whose request has just completed.
-            let mut payload = unsafe { reclaim::<T>(wc.wr_id) };
-            if wc.opcode.is_recv() {
-                payload.sync_for_cpu(wc.byte_len as usize);
-            } else if wc.opcode.fetches() {
-                payload.sync_for_cpu(usize::MAX);
-            }
-            let _ = batch.push_within_capacity(map(payload, wc));
-        };
+        let polled = self.0.poll_with(
+            limit,
+            true,
+            #[inline(always)]
+            |wc| {
+                // SAFETY: By the type invariant this is a lent `T`, which has just completed.
+                let mut payload = unsafe { reclaim::<T>(wc.wr_id) };
+                if wc.opcode.is_recv() {
+                    payload.sync_for_cpu(wc.byte_len as usize);
+                } else if wc.opcode.fetches() {
+                    payload.sync_for_cpu(usize::MAX);
+                }
+                let _ = batch.push_within_capacity(map(payload, wc));
+            },
+        );
         // A CQ that has gone has no requests left.
-        self.0.poll_with(limit, true, take).unwrap_or(0)
+        polled.unwrap_or(0)
     }
 }
 

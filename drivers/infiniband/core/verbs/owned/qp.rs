@@ -91,7 +91,7 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
     /// The request's `wr_id`, its `sg_list` and the headers of an LSO are those of `payload`. But
     /// if `wr` has `inline_data`, that is sent instead, and `payload` only stands for it until it
     /// comes back. A read or an atomic operation needs a payload that the card may write.
-    #[inline]
+    #[inline(always)]
     pub fn post_send(
         &self,
         wr: SendWr<'_>,
@@ -111,7 +111,7 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
     }
 
     /// On success the caller must lend `payload` before it drops the chain.
-    #[inline]
+    #[inline(always)]
     fn write_wqe(
         &self,
         wr: SendWr<'_>,
@@ -122,16 +122,22 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
             return Err(EINVAL);
         }
         let mut sges = NO_SGES;
-        let mut wr = SendWr {
-            wr_id: wr_id_of(payload),
-            sg_list: &[],
+        let wr_id = wr_id_of(payload);
+        let (sg_list, inline_data) = match wr.inline_data {
+            [] => (
+                sg_list(&mut **payload, self.qp.pd(), &mut sges)?,
+                payload.header(),
+            ),
+            bytes => (&[][..], bytes),
+        };
+        let mut chain = self.qp.send_chain(doorbell)?;
+        // Made only now, or the compiler would assume that taking the lock has changed it.
+        let wr = SendWr {
+            wr_id,
+            sg_list,
+            inline_data,
             ..wr
         };
-        if wr.inline_data.is_empty() {
-            wr.sg_list = sg_list(&mut **payload, self.qp.pd(), &mut sges)?;
-            wr.inline_data = payload.header();
-        }
-        let mut chain = self.qp.send_chain(doorbell)?;
         // SAFETY: The card may read a `Source`, and write one that is a `Sink`. Its owner is lent
         // before a poll can take the queue's lock, and the CQ expects an `S`.
         unsafe { chain.post_send(&wr) }?;

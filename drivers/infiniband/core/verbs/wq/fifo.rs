@@ -36,7 +36,12 @@ impl<T: Default + Clone> Fifo<T> {
 
     #[inline]
     pub(in crate::verbs) fn room(&self) -> u32 {
-        self.depth - self.len()
+        self.depth.saturating_sub(self.len())
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.len() == self.depth
     }
 
     /// Whether an item that was pushed before the head reached `end` is left.
@@ -63,6 +68,24 @@ impl<T: Default + Clone> Fifo<T> {
         let item = mem::take(&mut self.slots[(self.tail & self.mask) as usize]);
         self.tail = self.tail.wrapping_add(1);
         Some(item)
+    }
+
+    /// Removes up to `count` of the oldest items, and shows each to `take`.
+    #[inline]
+    pub(super) fn pop_many(&mut self, count: u32, mut take: impl FnMut(&T))
+    where
+        T: Copy,
+    {
+        let (first, count) = (self.tail, count.min(self.len()));
+        self.tail = first.wrapping_add(count);
+        let (wrapped, ahead) = self.slots.split_at((first & self.mask) as usize);
+        let before_end = ahead.len().min(count as usize);
+        for part in [
+            &ahead[..before_end],
+            &wrapped[..count as usize - before_end],
+        ] {
+            part.iter().for_each(&mut take);
+        }
     }
 
     /// Forgets the items, and counts from 0 again.

@@ -56,13 +56,13 @@ impl<'a> RecvChain<'a> {
     /// been polled or its `wr_id` handed back. If it can complete on an
     /// [`OwnedCq`](crate::verbs::OwnedCq), the `wr_id` must be what that expects.
     #[doc(alias = "ib_post_recv", alias = "ib_post_srq_recv")]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_recv(&mut self, wr: &RecvWr<'_>) -> Result {
         if wr.sg_list.len() > self.max_sge as usize {
             return Err(EINVAL);
         }
         match &mut self.queue {
-            Queue::Own(rq) if rq.wr_ids.room() > 0 => {
+            Queue::Own(rq) if !rq.wr_ids.is_full() => {
                 // SAFETY: The list fits and the queue has room. Our caller answers for the SGEs.
                 unsafe { rq.ring.as_mut().ok_or(ENODEV)?.post_recv(wr.sg_list) };
                 rq.wr_ids.push(wr.wr_id);

@@ -75,35 +75,34 @@ impl SendQueue {
         qp_context: usize,
         sink: &mut WcSink<impl FnMut(&WorkCompletion)>,
     ) -> bool {
-        let mut earlier = (cqe.wr_id as u32).wrapping_sub(self.wqes.tail) & self.index_mask;
+        let earlier = (cqe.wr_id as u32).wrapping_sub(self.wqes.tail) & self.index_mask;
         if earlier >= self.wqes.len() {
             return false;
         }
-        while sink.room() > 0 {
-            let SendWqe { wr_id, opcode } = self.wqes.pop().unwrap_or_default();
-            let wc = WorkCompletion {
-                wr_id,
-                opcode,
-                qpn: cqe.qpn,
-                qp_context,
-                ..WorkCompletion::default()
-            };
-            if earlier == 0 {
-                self.note_status(cqe.status);
-                sink.put(&WorkCompletion {
-                    status: cqe.status,
-                    vendor_err: cqe.vendor_err,
-                    ..wc
-                });
-                return true;
-            }
-            // A send that fails has a CQE whether it was signaled or not, so this one succeeded.
-            if sink.wants_unsignaled {
-                sink.put(&wc);
-            }
-            earlier -= 1;
+        let success = |SendWqe { wr_id, opcode }| WorkCompletion {
+            wr_id,
+            opcode,
+            qpn: cqe.qpn,
+            qp_context,
+            ..WorkCompletion::default()
+        };
+        // A send that fails has a CQE whether it was signaled or not, so these have succeeded.
+        if sink.wants_unsignaled {
+            let count = sink.room().min(earlier as usize) as u32;
+            self.wqes.pop_many(count, |&wqe| sink.put(&success(wqe)));
+        } else if sink.room() > 0 {
+            self.wqes.pop_many(earlier, |_| {});
         }
-        false
+        let Some(wqe) = (sink.room() > 0).then(|| self.wqes.pop()).flatten() else {
+            return false;
+        };
+        self.note_status(cqe.status);
+        sink.put(&WorkCompletion {
+            status: cqe.status,
+            vendor_err: cqe.vendor_err,
+            ..success(wqe)
+        });
+        true
     }
 
     #[inline]

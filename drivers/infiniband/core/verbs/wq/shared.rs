@@ -74,7 +74,10 @@ impl SharedQueue {
         sink: &mut WcSink<impl FnMut(&WorkCompletion)>,
     ) -> usize {
         let wqes = &mut *self.wqes.lock();
-        let used = complete_run(cqes, qp_context, sink, |cqe| wqes.take(cqe));
+        let xrc_srqn = cqes[0].xrc_srqn;
+        let used = complete_run(cqes, qp_context, sink, |cqe| {
+            (cqe.xrc_srqn == xrc_srqn).then(|| wqes.take(cqe))?
+        });
         wqes.room += used as u32;
         used
     }

@@ -8,7 +8,7 @@ use crate::{
     cells, flag,
     ring::{copy_into, view, Be32, Be64},
 };
-use ib_core::verbs::{QpType, SendDest, SendFlag, SendWr, Sge, UdDest, WrOpcode};
+use ib_core::verbs::{QpType, SendDest, SendFlag, SendFlags, SendWr, Sge, UdDest, WrOpcode};
 use kernel_ext::dma::write_barrier;
 
 const OPCODE_RDMA_WRITE: u32 = 0x08;
@@ -107,7 +107,7 @@ impl DatagramSeg {
 }
 
 /// Writes a send's `sg_list`, and returns its size in units. `None` means that it does not fit.
-#[inline]
+#[inline(always)]
 pub fn write_gather_list(segs: &[DataSeg], sg_list: &[Sge]) -> Option<usize> {
     for (seg, sge) in segs.get(..sg_list.len())?.iter().zip(sg_list).rev() {
         seg.write(sge);
@@ -118,30 +118,30 @@ pub fn write_gather_list(segs: &[DataSeg], sg_list: &[Sge]) -> Option<usize> {
 /// Writes a receive's `sg_list`, and ends it if it is shorter than `segs`.
 #[inline]
 pub fn write_scatter_list(segs: &[DataSeg], sg_list: &[Sge]) {
-    let end = Sge {
-        lkey: INVALID_LKEY,
-        ..Sge::default()
-    };
-    let mut segs = segs.iter();
-    sg_list
-        .iter()
-        .zip(&mut segs)
-        .for_each(|(sge, seg)| seg.write(sge));
-    segs.next().inspect(|seg| seg.write(&end));
+    for (seg, sge) in segs.iter().zip(sg_list) {
+        seg.write(sge);
+    }
+    if let Some(end) = segs.get(sg_list.len()) {
+        end.write(&Sge {
+            lkey: INVALID_LKEY,
+            ..Sge::default()
+        });
+    }
 }
 
 /// How many units `len` bytes take behind the word that describes them.
 #[inline]
 pub const fn inline_units(len: usize) -> usize {
-    (INLINE_HEADER + len).div_ceil(UNIT)
+    (INLINE_HEADER - 1 + len) / UNIT + 1
 }
 
 /// Writes `bytes`, and then `header` before them. `None` means that they do not fit.
 #[inline]
 pub fn write_behind(segs: &[DataSeg], header: u32, bytes: &[u8]) -> Option<()> {
+    let first = segs.first()?;
     copy_into(segs, INLINE_HEADER, bytes)?;
     write_barrier();
-    segs.first()?.byte_count.set(header);
+    first.byte_count.set(header);
     Some(())
 }
 
@@ -196,7 +196,7 @@ pub struct Ctrl {
 
 impl Ctrl {
     /// For the WQE of `wr`, which has `body_units` behind its first.
-    #[inline]
+    #[inline(always)]
     pub fn new(wr: &SendWr<'_>, body_units: usize) -> Self {
         let (opcode, imm_data) = match wr.opcode {
             WrOpcode::Send { imm_data } => (OPCODE_SEND, imm_data),
@@ -211,13 +211,27 @@ impl Ctrl {
             _ => 0,
         };
         let has_checksums = wr.flags.contains(SendFlag::IpCsum) || opcode == OPCODE_LSO;
+        let plain = Self {
+            opcode,
+            flags: flag(has_checksums, CHECKSUMS) | (srqn << 8),
+            imm: 0,
+            size: (1 + body_units) as u32,
+        };
+        if imm_data.is_none() && !wr.flags.contains_any(SendFlag::Solicited | SendFlag::Fence) {
+            return plain;
+        }
+        plain.with_options(wr.flags, imm_data)
+    }
+
+    /// Adds what few requests have.
+    #[cold]
+    #[inline]
+    fn with_options(self, flags: SendFlags, imm_data: Option<[u8; 4]>) -> Self {
         Self {
-            opcode: opcode | flag(imm_data.is_some(), WITH_IMM),
-            flags: flag(wr.flags.contains(SendFlag::Solicited), SOLICITED)
-                | flag(has_checksums, CHECKSUMS)
-                | (srqn << 8),
+            opcode: self.opcode | flag(imm_data.is_some(), WITH_IMM),
+            flags: self.flags | flag(flags.contains(SendFlag::Solicited), SOLICITED),
             imm: imm_data.map_or(0, u32::from_be_bytes),
-            size: (1 + body_units) as u32 | flag(wr.flags.contains(SendFlag::Fence), FENCE),
+            size: self.size | flag(flags.contains(SendFlag::Fence), FENCE),
         }
     }
 }

@@ -51,7 +51,7 @@ cells! {
 impl Cqe {
     /// Decodes a CQE whose last byte is `opcode`.
     #[doc(alias = "mlx4_ib_poll_one")]
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(&self, opcode: u8, wc: &mut WorkCompletion) {
         let qpn = Qpn::from_low_bits(self.qpn.get());
         let named = WorkCompletion {

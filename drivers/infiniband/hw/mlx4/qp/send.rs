@@ -12,7 +12,7 @@ use super::layout::{headroom, QpLayout, PREFETCH_CHUNK};
 use crate::port::Sl2Vl;
 use ib_core::{
     driver::SendRing,
-    verbs::{SendDest, SendFlag, SendWr, WrOpcode},
+    verbs::{SendDest, SendFlag, SendWr, UdDest, WrOpcode},
 };
 use ib_mellanox::{
     cells, flag,
@@ -56,7 +56,10 @@ pub(crate) struct SendQueue {
     ring: Ring<DataSeg>,
     head: u32,
     headroom: u32,
-    sq_sig_all: bool,
+    /// The bytes of a WQE that would be left for inline data if that started at its first unit.
+    inline_capacity: u16,
+    /// The flags that every WQE has.
+    sq_signal_bits: u32,
     mlx: Option<MlxTransport>,
     doorbell: u32,
     uar: Arc<Uar>,
@@ -71,11 +74,13 @@ impl SendQueue {
         mlx: Option<MlxTransport>,
         uar: &Arc<Uar>,
     ) -> Result<Self> {
+        let inline_headers = layout.send_len.div_ceil(PREFETCH_CHUNK) * INLINE_HEADER;
         let mut this = Self {
             ring: Ring::new(memory, layout.send, 0..layout.send_len)?,
             head: 0,
             headroom: headroom(layout.send.stride),
-            sq_sig_all,
+            inline_capacity: (layout.send_len - inline_headers).try_into()?,
+            sq_signal_bits: flag(sq_sig_all, CQ_UPDATE),
             mlx,
             doorbell: number.get() << 8,
             uar: uar.clone(),
@@ -102,35 +107,66 @@ impl SendQueue {
         }
     }
 
-    /// Writes all of the next WQE but its control segment. `None` means that the request does not
-    /// fit. What has been written by then lies in the first chunk, and so does no harm.
+    /// Writes the datagram segment of the next WQE, and returns what follows. It lies in the first
+    /// chunk, and so does no harm if the request then does not fit.
     #[inline]
-    fn write_body(&self, wr: &SendWr<'_>) -> Option<Ctrl> {
-        let body = self.ring.rest(self.head);
-        let before = match &wr.dest {
-            SendDest::Ud(dest) => {
-                let (datagram, _) = overlay::<DatagramSeg, _>(body)?;
-                datagram.copy_av(dest)?;
-                datagram.write_qp(dest);
-                DatagramSeg::UNITS
-            }
-            _ => wqe::write_remote_segs(body, &wr.opcode)?,
-        };
-        let segs = body.get(before..)?;
-        let data = match (wr.opcode, wr.inline_data) {
-            (WrOpcode::Lso { mss }, _) => return write_lso(segs, wr, mss),
-            (_, []) => wqe::write_gather_list(segs, wr.sg_list)?,
-            (_, bytes) => write_inline(segs, 1 + before, bytes)?,
-        };
-        Some(Ctrl::new(wr, before + data))
+    fn write_datagram_seg(&self, dest: &UdDest<'_>) -> Option<&[DataSeg]> {
+        let (datagram, rest) = overlay::<DatagramSeg, _>(self.ring.rest(self.head))?;
+        datagram.copy_av(dest)?;
+        datagram.write_qp(dest);
+        Some(rest)
     }
 
-    /// The same for QP0 and QP1, whose WQEs carry the packet's headers inline.
-    #[cold]
-    fn write_mlx_body(&self, mlx: &MlxTransport, wr: &SendWr<'_>) -> Option<Ctrl> {
-        let SendDest::Ud(dest) = &wr.dest else {
-            return None;
+    /// Writes the SGEs or the inline data of `wr` into `segs`, which follow `before` units of the
+    /// body of their WQE, and returns the size of that body. It writes nothing that does not fit.
+    #[inline(always)]
+    fn write_data(&self, segs: &[DataSeg], before: usize, wr: &SendWr<'_>) -> Option<usize> {
+        let start = 1 + before;
+        let lost = start * UNIT - start / UNITS_PER_CHUNK * INLINE_HEADER;
+        let data = match wr.inline_data {
+            [] => wqe::write_gather_list(segs, wr.sg_list)?,
+            bytes if bytes.len() + lost > self.inline_capacity.into() => return None,
+            bytes => write_inline(segs, start, bytes)?,
         };
+        Some(before + data)
+    }
+
+    /// Like the three that follow, this gives `None` if the request does not fit.
+    #[inline]
+    fn post_ud(&mut self, wr: &SendWr<'_>, dest: &UdDest<'_>) -> Option<()> {
+        let segs = self.write_datagram_seg(dest)?;
+        let units = self.write_data(segs, DatagramSeg::UNITS, wr)?;
+        self.publish(wr, Ctrl::new(wr, units));
+        Some(())
+    }
+
+    /// An LSO has the header to repeat before its SGEs.
+    #[inline(never)]
+    fn post_lso(&mut self, wr: &SendWr<'_>, dest: &UdDest<'_>, mss: u16) -> Option<()> {
+        let segs = self.write_datagram_seg(dest)?;
+        let header = wr.inline_data;
+        let header_units = wqe::inline_units(header.len());
+        let data = wqe::write_gather_list(segs.get(header_units..)?, wr.sg_list)?;
+        wqe::write_behind(segs, (u32::from(mss) << 16) | header.len() as u32, header)?;
+        let mut ctrl = Ctrl::new(wr, DatagramSeg::UNITS + header_units + data);
+        ctrl.opcode |= flag(header_units > UNITS_PER_CHUNK, LARGE_LSO_HEADER);
+        self.publish(wr, ctrl);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn post_connected(&mut self, wr: &SendWr<'_>) -> Option<()> {
+        let body = self.ring.rest(self.head);
+        let before = wqe::write_remote_segs(body, &wr.opcode)?;
+        let units = self.write_data(body.get(before..)?, before, wr)?;
+        self.publish(wr, Ctrl::new(wr, units));
+        Some(())
+    }
+
+    /// The WQEs of QP0 and QP1 carry the packet's headers inline.
+    #[cold]
+    fn post_mlx(&mut self, wr: &SendWr<'_>, dest: &UdDest<'_>) -> Option<()> {
+        let mlx = self.mlx.as_ref()?;
         let attr = dest.ah.attr();
         let header = mlx
             .qp
@@ -143,15 +179,18 @@ impl SendQueue {
         write_inline(&body[body.len() - 1..], body.len(), &ICRC)?;
         wqe::write_gather_list(&body[header_units..], wr.sg_list)?;
         write_inline(body, 1, bytes)?;
-        Some(header.ctrl(wr, body.len()))
+        self.publish(wr, header.ctrl(wr, body.len()));
+        Some(())
     }
 
     /// Hands the next WQE to the card.
-    #[inline]
-    fn publish(&mut self, ctrl: Ctrl, is_signaled: bool) {
+    #[inline(always)]
+    fn publish(&mut self, wr: &SendWr<'_>, ctrl: Ctrl) {
+        let is_signaled = wr.flags.contains(SendFlag::Signaled);
         let seg = self.ctrl_seg(self.head);
         seg.fence_size.set(ctrl.size);
-        seg.flags.set(ctrl.flags | flag(is_signaled, CQ_UPDATE));
+        seg.flags
+            .set(ctrl.flags | self.sq_signal_bits | flag(is_signaled, CQ_UPDATE));
         seg.imm.set(ctrl.imm);
         self.stamp(self.head.wrapping_add(self.headroom));
         write_barrier();
@@ -164,13 +203,14 @@ impl SendQueue {
 impl SendRing for SendQueue {
     #[doc(alias = "mlx4_ib_post_send")]
     unsafe fn post_send(&mut self, wr: &SendWr<'_>) -> Result {
-        let ctrl = match &self.mlx {
-            None => self.write_body(wr),
-            Some(mlx) => self.write_mlx_body(mlx, wr),
-        };
-        let is_signaled = wr.flags.contains(SendFlag::Signaled) | self.sq_sig_all;
-        self.publish(ctrl.ok_or(EINVAL)?, is_signaled);
-        Ok(())
+        match (&wr.dest, wr.opcode) {
+            (SendDest::Ud(dest), _) if self.mlx.is_some() => self.post_mlx(wr, dest),
+            (SendDest::Ud(dest), WrOpcode::Send { .. }) => self.post_ud(wr, dest),
+            (SendDest::Ud(dest), WrOpcode::Lso { mss }) => self.post_lso(wr, dest, mss),
+            (SendDest::Ud(_), _) => None,
+            _ => self.post_connected(wr),
+        }
+        .ok_or(EINVAL)
     }
 
     fn ring_doorbell(&mut self) {
@@ -187,18 +227,6 @@ impl SendRing for SendQueue {
             self.stamp(index);
         }
     }
-}
-
-/// Writes what follows the datagram segment of an LSO: the header to repeat, and the SGEs.
-#[inline]
-fn write_lso(segs: &[DataSeg], wr: &SendWr<'_>, mss: u16) -> Option<Ctrl> {
-    let header = wr.inline_data;
-    let header_units = wqe::inline_units(header.len());
-    let data = wqe::write_gather_list(segs.get(header_units..)?, wr.sg_list)?;
-    wqe::write_behind(segs, (u32::from(mss) << 16) | header.len() as u32, header)?;
-    let mut ctrl = Ctrl::new(wr, DatagramSeg::UNITS + header_units + data);
-    ctrl.opcode |= flag(header_units > UNITS_PER_CHUNK, LARGE_LSO_HEADER);
-    Some(ctrl)
 }
 
 /// How many bytes an inline segment has room for that starts at unit `start` of its WQE. None may
@@ -218,18 +246,17 @@ pub(super) const fn inline_units(start: usize, len: usize) -> usize {
 }
 
 /// Writes `bytes` into `segs`, which begin at unit `start` of their WQE, and returns how many units
-/// that took. `None` means that they do not fit, and that nothing was written.
-#[inline]
+/// that took. `None` means that they do not fit.
+#[inline(always)]
 fn write_inline(segs: &[DataSeg], start: usize, mut bytes: &[u8]) -> Option<usize> {
-    let units = inline_units(start, bytes.len());
-    let mut segs = segs.get(..units)?;
-    let mut room = inline_room(start);
-    while let Some((part, rest @ [_, ..])) = bytes.split_at_checked(room) {
-        wqe::write_behind(segs, INLINE | room as u32, part)?;
-        segs = segs.get(wqe::inline_units(room)..)?;
-        bytes = rest;
-        room = INLINE_PER_CHUNK;
+    let (mut room, mut free, mut units) = (inline_room(start), segs, 0u8);
+    while bytes.len() > room {
+        let (part, later) = bytes.split_at(room);
+        let (chunk, behind) = free.split_at_checked(wqe::inline_units(room))?;
+        wqe::write_behind(chunk, INLINE | room as u32, part)?;
+        units += chunk.len() as u8;
+        (bytes, free, room) = (later, behind, INLINE_PER_CHUNK);
     }
-    wqe::write_behind(segs, INLINE | bytes.len() as u32, bytes)?;
-    Some(units)
+    wqe::write_behind(free, INLINE | bytes.len() as u32, bytes)?;
+    Some(usize::from(units) + wqe::inline_units(bytes.len()))
 }

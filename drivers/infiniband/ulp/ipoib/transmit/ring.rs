@@ -17,11 +17,11 @@ use ib_wire::Qpn;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
 
-/// How many sends are posted between two looks at the CQ.
-const REAP_BATCH: usize = 16;
+/// How many sends are posted between two looks at the CQ: a quarter of the smallest ring.
+const REAP_BATCH: usize = 32;
 
 /// How many inline sends share a completion.
-const SIGNAL_PERIOD: usize = 16;
+const SIGNAL_PERIOD: u8 = 32;
 
 /// How many packets may wait for their senders to be told that they are too long.
 const MAX_TOO_LONG: usize = 1024;
@@ -40,7 +40,8 @@ pub(super) struct Ring {
     posted_since_reaping: usize,
     /// Whether a send may be too new for the timer to have seen it fail.
     has_fresh_sends: bool,
-    inline_sends: usize,
+    /// The inline sends since the last signaled one.
+    unsignaled: u8,
     /// How many of the card's buffers hold a packet.
     loaded: usize,
     /// How many of those a program waits for.
@@ -66,7 +67,7 @@ impl Ring {
             free,
             posted_since_reaping: 0,
             has_fresh_sends: false,
-            inline_sends: 0,
+            unsignaled: 0,
             loaded: 0,
             awaited: 0,
             owes_doorbell: false,
@@ -102,23 +103,22 @@ impl Ring {
     }
 
     /// Gives the card a packet that starts with its link header as a datagram, or drops it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
         &mut self,
         queue: &LockedQueue,
         skb: SkBuff,
         link: &Link,
-        (ah, qpn): (&Ah, Qpn),
+        to: (&Ah, Qpn),
         doorbell: Doorbell,
     ) {
         let bytes = skb.total_len() - ADDRESS_LEN;
-        let wr = SendWr::ud(ah, qpn, link.qkey);
         let outcome = if bytes <= self.shared.transport.cap.max_inline_data as usize
             && skb.segmentation().is_none()
         {
-            self.post_inline(queue, skb, wr, doorbell)
+            self.post_inline(queue, skb, link, to, doorbell)
         } else {
-            self.post_mapped(skb, link, wr, doorbell)
+            self.post_mapped(skb, link, to, doorbell)
         };
         if outcome.is_ok() {
             self.owes_doorbell = doorbell == Doorbell::Later;
@@ -126,44 +126,46 @@ impl Ring {
         self.count(bytes, outcome);
     }
 
-    #[inline]
+    #[inline(never)]
     fn post_inline(
         &mut self,
         queue: &LockedQueue,
         skb: SkBuff,
-        mut wr: SendWr<'_>,
+        link: &Link,
+        (ah, qpn): (&Ah, Qpn),
         doorbell: Doorbell,
     ) -> Result {
-        let number = self.inline_sends.wrapping_add(1);
-        if number % SIGNAL_PERIOD != 0 {
+        let needs_checksum = skb.needs_checksum();
+        let Some(inline_data @ [_, ..]) = skb.bytes_from(ADDRESS_LEN, &mut self.scratch) else {
+            return Err(EFAULT);
+        };
+        let empty = self.free.pop().ok_or(ENOBUFS)?;
+        let mut wr = SendWr {
+            inline_data,
+            ..SendWr::ud(ah, qpn, link.qkey)
+        };
+        if self.unsignaled != SIGNAL_PERIOD - 1 {
             wr.flags = SendFlags::empty();
         }
-        if skb.needs_checksum() {
+        if needs_checksum {
             wr.flags |= SendFlag::IpCsum;
         }
-        let inline_data = skb
-            .bytes_from(ADDRESS_LEN, &mut self.scratch)
-            .ok_or(EFAULT)?;
-        let empty = self.free.pop().ok_or(ENOBUFS)?;
-        let posting =
-            self.shared
-                .transport
-                .qp
-                .post_send(SendWr { inline_data, ..wr }, empty, doorbell);
+        let posting = self.shared.transport.qp.post_send(wr, empty, doorbell);
         self.note(posting)?;
-        self.inline_sends = number;
+        self.unsignaled = (self.unsignaled + 1) % SIGNAL_PERIOD;
         queue.consume(skb);
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn post_mapped(
         &mut self,
         skb: SkBuff,
         link: &Link,
-        mut wr: SendWr<'_>,
+        (ah, qpn): (&Ah, Qpn),
         doorbell: Doorbell,
     ) -> Result {
+        let mut wr = SendWr::ud(ah, qpn, link.qkey);
         let header = match plan_offload(&skb, link, &mut wr) {
             Ok(header) => header,
             Err(error) => return Err(self.give_up(skb, link, error)),
@@ -204,7 +206,7 @@ impl Ring {
     }
 
     /// Gives the card such a packet as a message on the connection of `qp`, or drops it.
-    #[inline]
+    #[inline(never)]
     pub(super) fn post_connected(&mut self, skb: SkBuff, qp: &SendQp) {
         let bytes = skb.total_len() - ADDRESS_LEN;
         let outcome = match self.load(skb, ADDRESS_LEN..ADDRESS_LEN) {
@@ -234,7 +236,7 @@ impl Ring {
     }
 
     /// Puts a packet into a buffer, and says whether a program waits for its end.
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, mut skb: SkBuff, header: Range<usize>) -> Result<(KBox<SendBuffer>, bool)> {
         let transport = &self.shared.transport;
         if skb.fragment_count() >= transport.cap.max_send_sge as usize {
@@ -318,7 +320,7 @@ impl Ring {
     }
 
     /// Frees the packets of the buffers that have just come back.
-    #[inline]
+    #[inline(always)]
     fn unload_from(&mut self, queue: &LockedQueue, first: usize) {
         for skb in self.free[first..].iter_mut().filter_map(|it| it.unload()) {
             if self.awaited > 0 && skb.is_zero_copy() {

@@ -13,8 +13,10 @@ use crate::system::{Bed, guest};
 const GROUPS: u32 = 17_000;
 
 /// An answer must come before idle destinations are forgotten, which would make room anyway.
+const SOON: Duration = Duration::from_secs(40);
+
 fn answers_soon(from: Node, address: &str) -> Result<()> {
-    wait_within(Duration::from_secs(40), "an answer", || {
+    wait_within(SOON, "an answer", || {
         from.sh(&format!("exec ping -c1 -W5 {address}")).map(drop)
     })
 }
@@ -43,8 +45,12 @@ pub fn many_groups(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
     // The C driver joins groups in turn, so these would wait for all of the user's.
     if subject.stack == Stack::Rust {
         answers_soon(subject, &peer.ipv6())?;
-        subject.sh("echo after | socat -u - UDP4-DATAGRAM:239.1.2.7:5007,so-bindtodevice=ib0")?;
-        guest::wait_for_file(peer, "/tmp/heard", "after")?;
+        // The SM answers a join before it has programmed the switch.
+        wait_within(SOON, "a datagram", || {
+            subject
+                .sh("echo after | socat -u - UDP4-DATAGRAM:239.1.2.7:5007,so-bindtodevice=ib0")?;
+            peer.sh("exec grep after /tmp/heard")
+        })?;
     }
 
     forget_peers()?;
