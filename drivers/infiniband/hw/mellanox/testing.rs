@@ -200,6 +200,13 @@ impl Poster {
         self.post_wr(wr, sg_list)
     }
 
+    /// Posts `count` empty datagrams with one address handle.
+    pub fn post_empty(&mut self, count: u32) -> Result {
+        let ah = Ah::with_av(&self.pd, &self.to, &self.av)?;
+        let wr = SendWr::ud(&ah, self.remote_qpn, self.remote_qkey);
+        (0..count).try_for_each(|_| self.post_wr(wr, &[]))
+    }
+
     /// Posts any request.
     pub fn post_wr(&mut self, wr: SendWr<'_>, sg_list: &[Sge]) -> Result {
         // SAFETY: No card reads the ring, and one that is overfull only overwrites its WQEs.

@@ -118,7 +118,7 @@ impl Qp {
 
     /// Posts sends without a payload, and rings no doorbell.
     fn send(&mut self, count: u32) -> Result {
-        (0..count).try_for_each(|_| self.sq.post(&[], &[], |_| {}))
+        self.sq.post_empty(count)
     }
 
     /// Posts receives of one segment, and rings no doorbell.
