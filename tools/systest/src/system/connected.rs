@@ -167,6 +167,9 @@ fn queue_sizes(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
 
 /// The end that has asked for a connection ends it within two minutes.
 fn idle(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+    // This ends those of a peer that has vanished in an earlier test, which would stay for longer.
+    subject.sh("ip link set ib0 down")?;
+    guest::configure(subject)?;
     set_mode(subject, "connected")?;
     guest::wait_for_answer(subject, &peer.ipv4(), LONGEST_PING)?;
     check::equal("the connections", connections(subject)?, 1)?;
