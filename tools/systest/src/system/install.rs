@@ -60,10 +60,15 @@ fn refusals() -> Result<()> {
     // But not for a port that is in use, or that is Ethernet in spite of that option.
     const CARD: &str = "/sys/bus/pci/devices/0000:00:01.0";
     for setting in [
+        // The model cannot serve mlx4_en, so a dummy stands in for the port's interface.
         format!(
-            "modprobe mlx4_en; ip address add 198.51.100.1/24 dev $(ls {CARD}/net | grep -v ib)"
+            "ip link add en0 type dummy; ip address add 198.51.100.1/24 dev en0
+            mount -t tmpfs none {CARD}/net; mkdir {CARD}/net/en0; echo 1 >{CARD}/net/en0/dev_port"
         ),
-        format!("rmmod mlx4_en mlx4_ib mlx4_core; modprobe mlx4_core; echo eth >{CARD}/mlx4_port2"),
+        format!(
+            "umount {CARD}/net; ip link del en0; modprobe -r mlx4_en mlx4_ib; modprobe mlx4_core
+            echo eth >{CARD}/mlx4_port2"
+        ),
     ] {
         with_ethernet.sh(&setting)?;
         is_refused(with_ethernet, "port 2 of 0000:00:01.0 is an Ethernet port")?;

@@ -80,6 +80,14 @@ pub fn udaddy(server: Node, client: Node) -> Result<()> {
     Ok(())
 }
 
+fn gbps(node: Node) -> Result<u32> {
+    let rate = node.card.rate;
+    Ok(rate
+        .split_once(' ')
+        .map_or(rate, |(gbps, _)| gbps)
+        .parse()?)
+}
+
 fn mckey(receiver: Node, sender: Node) -> Result<()> {
     let four = [receiver, sender].map(|node| node.ipv4());
     let six = [receiver, sender].map(|node| node.ipv6());
@@ -104,12 +112,16 @@ fn mckey(receiver: Node, sender: Node) -> Result<()> {
             })
         };
         let send = format!("{} -s {sender_options}", command(sender_address));
-        for output in verbs::meet(
-            (receiver, &command(receiver_address)),
-            has_joined,
-            (sender, &send),
-        )? {
-            check::contains(&output, "data transfers complete")?;
+        let receive = command(receiver_address);
+        if gbps(sender)? < gbps(receiver)? {
+            // A new group gets the rate of its first member, which shuts a slower port out.
+            let _receiver = receiver.daemon(&receive)?;
+            has_joined()?;
+            check::contains(&sender.sh(&send)?, "MULTICAST_ERROR, error: -22")?;
+        } else {
+            for output in verbs::meet((receiver, &receive), has_joined, (sender, &send))? {
+                check::contains(&output, "data transfers complete")?;
+            }
         }
         wait_for("the leave", || {
             check::lacks(&sender.sh("exec saquery -g")?, mgid)
