@@ -9,16 +9,34 @@ use kernel::ioctl::_IOWR;
 /// Its number. The argument is a [`Header`] and then the attributes, for 32-bit programs too.
 pub const VERBS: u32 = _IOWR::<Header>(IOCTL_MAGIC, 1);
 
-/// The object whose methods are about the device as a whole.
-pub const DEVICE: u16 = 0;
+/// The kinds of object. The methods of `DEVICE` are about the device as a whole.
+pub mod object {
+    numbers! { u16:
+        DEVICE = 0,
+        PD = 1,
+        CQ = 3,
+        QP = 4,
+        SRQ = 5,
+        AH = 6,
+        MR = 7,
+        XRCD = 10,
+    }
+}
 
-/// The methods of [`DEVICE`].
+/// The methods, each of which has a meaning only for its object.
 pub mod method {
     numbers! { u16:
         INVOKE_WRITE = 0,
         QUERY_PORT = 2,
         QUERY_GID_TABLE = 5,
         QUERY_GID_ENTRY = 6,
+        PD_DESTROY = 0,
+        CQ_DESTROY = 1,
+        QP_DESTROY = 1,
+        SRQ_DESTROY = 1,
+        AH_DESTROY = 0,
+        MR_DESTROY = 1,
+        XRCD_DESTROY = 0,
     }
 }
 
@@ -30,6 +48,8 @@ pub mod attr {
         WRITE_CMD = 2,
         UHW_IN = 0x1000,
         UHW_OUT = 0x1001,
+        DESTROY_HANDLE = 0,
+        DESTROY_RESP = 1,
         QUERY_PORT_PORT_NUM = 0,
         QUERY_PORT_RESP = 1,
         QUERY_GID_TABLE_ENTRY_SIZE = 0,

@@ -164,6 +164,39 @@ static void queries(void)
 	EQUAL(query_gids(32, 33), EINVAL);
 }
 
+static int destroy_cq(uint64_t handle, uint16_t handle_len, uint16_t len)
+{
+	begin(UVERBS_METHOD_CQ_DESTROY)->header.object_id = UVERBS_OBJECT_CQ;
+	add(UVERBS_ATTR_DESTROY_CQ_HANDLE, handle_len, handle);
+	add(UVERBS_ATTR_DESTROY_CQ_RESP, len, (uintptr_t)low->response);
+	return submit();
+}
+
+/* A provider that cleans up after a failure must leave its cause in errno. */
+static void destroy(void)
+{
+	struct ibv_pd *other = MADE(ibv_alloc_pd(context));
+	struct ibv_mr *mr = new_region(1);
+	struct ibv_cq *cq = new_cq(NULL);
+	struct ibv_srq *srq = new_srq();
+	struct ibv_qp *qp = new_qp(IBV_QPT_RC, cq, srq);
+
+	errno = EDOM;
+	DONE(ibv_destroy_qp(qp));
+	DONE(ibv_destroy_srq(srq));
+	DONE(ibv_destroy_cq(cq));
+	DONE(ibv_dereg_mr(mr));
+	DONE(ibv_dealloc_pd(other));
+	EQUAL(errno, EDOM);
+
+	cq = new_cq(NULL);
+	EQUAL(destroy_cq(cq->handle, 8, 8), EINVAL);
+	EQUAL(destroy_cq(cq->handle, 0, 4), EINVAL);
+	DONE(destroy_cq(cq->handle, 0, 8));
+	EQUAL(low->response[0] | low->response[1], 0);
+	EQUAL(destroy_cq(cq->handle, 0, 8), ENOENT);
+}
+
 /* The kernel takes this way in for a 32-bit program's, and must ignore the upper half. */
 static void narrow(void)
 {
@@ -185,6 +218,7 @@ int main(int, char **argv)
 		{ "header", header },
 		{ "attributes", attributes },
 		{ "queries", queries },
+		{ "destroy", destroy },
 		{ "32-bit", narrow },
 	};
 

@@ -13,10 +13,11 @@ use crate::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*, uaccess::UserSlice};
 use rdma_uapi::user_verbs::ioctl::{
-    self as abi, attr::*, method, ExtendedPortInfo, GidEntry, Header,
+    self as abi, attr::*, method, object, ExtendedPortInfo, GidEntry, Header,
 };
 
 mod attributes;
+mod destroy;
 
 use attributes::{Attribute, Attributes};
 
@@ -33,10 +34,17 @@ pub(crate) fn run(file: &Uverbs, argument: UserPtr) -> Result {
         return Err(EINVAL);
     }
     let method = match (header.object_id, header.method_id) {
-        (abi::DEVICE, method::INVOKE_WRITE) => invoke_write,
-        (abi::DEVICE, method::QUERY_PORT) => query_port,
-        (abi::DEVICE, method::QUERY_GID_TABLE) => query_gid_table,
-        (abi::DEVICE, method::QUERY_GID_ENTRY) => query_gid_entry,
+        (object::DEVICE, method::INVOKE_WRITE) => invoke_write,
+        (object::DEVICE, method::QUERY_PORT) => query_port,
+        (object::DEVICE, method::QUERY_GID_TABLE) => query_gid_table,
+        (object::DEVICE, method::QUERY_GID_ENTRY) => query_gid_entry,
+        (object::PD, method::PD_DESTROY) => destroy::pd,
+        (object::CQ, method::CQ_DESTROY) => destroy::cq,
+        (object::QP, method::QP_DESTROY) => destroy::qp,
+        (object::SRQ, method::SRQ_DESTROY) => destroy::srq,
+        (object::AH, method::AH_DESTROY) => destroy::ah,
+        (object::MR, method::MR_DESTROY) => destroy::mr,
+        (object::XRCD, method::XRCD_DESTROY) => destroy::xrcd,
         _ => return Err(EPROTONOSUPPORT),
     };
     let first = argument.wrapping_byte_add(size_of::<Header>());

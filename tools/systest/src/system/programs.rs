@@ -43,7 +43,7 @@ pub const STUCK: &[Test] = &[("user-stuck", stuck)];
 const COMMANDS: &str =
     "framing handles address-handles moderation create-flags queue-memory doorbells";
 
-pub const IOCTLS: &str = "header attributes queries";
+pub const IOCTLS: &str = "header attributes queries destroy";
 
 /// Runs cases of a program of `tools/systest/guest` on the subject.
 pub fn cases(Bed { lab, subject, .. }: Bed, program: &str, names: &str) -> Result<()> {

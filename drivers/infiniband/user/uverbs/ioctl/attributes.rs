@@ -54,6 +54,14 @@ impl Attribute {
         }
     }
 
+    /// Fails with `EINVAL` unless it could name an object.
+    pub(super) fn handle(self) -> Result<u32> {
+        match self.0 {
+            Some((raw, _)) if raw.len == 0 => raw.data.try_into().map_err(|_| EINVAL),
+            _ => Err(EINVAL),
+        }
+    }
+
     /// Fails with `EINVAL` unless it is left out, or is a word of flags with none set.
     pub(super) fn check_no_flags(self) -> Result {
         let is_clear = |raw: abi::Attribute| match raw.len {
