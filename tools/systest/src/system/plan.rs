@@ -294,11 +294,10 @@ fn every_combination() -> Vec<Group> {
 }
 
 fn under_stress() -> Vec<Group> {
-    let tests = &[
+    let tests: &[&[Test]] = &[
         traffic::PINGS,
         recovery::TESTS,
         administration::UNBIND,
-        c_api::TESTS,
         kernel_verbs::LOOPBACK,
         verbs::SHORT,
         connected::SHORT,
@@ -312,10 +311,11 @@ fn under_stress() -> Vec<Group> {
         modules::UNBIND,
         modules::RELOAD,
     ];
+    let with_c_api = &[&[c_api::TESTS], tests].concat();
     vec![
-        group(DEBUG, [(Rust, "cx2"), (Rust, "cx3")], tests),
-        group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], tests),
-        group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], tests),
+        group(DEBUG, [(Rust, "cx2"), (Rust, "cx3")], with_c_api),
+        group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], with_c_api),
+        group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], with_c_api),
         group(DEBUG_SMP, [(C, "cx3"), (Rust, "cx2")], tests),
         group(
             DEBUG_SMP,

@@ -55,6 +55,9 @@ fn pci_error(bed @ Bed { lab, subject, .. }: Bed, error: u32, severity: &str) ->
     let request = [[0, 1, 0, 0], error.to_le_bytes(), [0; 4]];
     fs::write(lab.share().join("pci-error"), request.as_flattened())?;
     survive(bed, || {
+        // The model cannot see the error. It must know of a failure, since on either stack
+        // doorbells go on ringing while the driver resets the card.
+        subject.fault("hang-commands")?;
         let script = "dmesg --clear; modprobe aer_inject
             dd if=/share/pci-error of=/dev/aer_inject bs=32 conv=sync status=none";
         subject.sh(script)?;
