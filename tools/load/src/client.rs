@@ -3,7 +3,7 @@
 //! The sending end.
 
 use std::{
-    io::{Read, Write},
+    io::{self, Read, Write},
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream, UdpSocket},
     panic::resume_unwind,
@@ -14,27 +14,42 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
-use crate::{Datagram, FIRST, WANTS_ANSWER};
+use crate::{Datagram, FIRST, WANTS_ANSWER, checked};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Sends `mib` MiB, and waits until the server has read them.
-pub fn stream(server: SocketAddr, mib: u32) -> Result<()> {
+/// Has `write` send `sent` bytes, and waits until the server has read them.
+fn send(
+    server: SocketAddr,
+    sent: u64,
+    write: impl FnOnce(&mut TcpStream) -> io::Result<()>,
+) -> Result<()> {
     let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    let block = vec![0x5a; 1 << 20];
-    for _ in 0..mib {
-        stream.write_all(&block)?;
-    }
+    write(&mut stream)?;
     stream.shutdown(Shutdown::Write)?;
     let mut answer = [0; 8];
     stream
         .read_exact(&mut answer)
         .context("the stream was not confirmed")?;
-    let (sent, received) = (u64::from(mib) << 20, u64::from_be_bytes(answer));
-    ensure!(received == sent, "{received} of {sent} bytes arrived");
+    let received = u64::from_be_bytes(answer);
+    ensure!(received == sent, "{received} of {sent} bytes arrived whole");
     Ok(())
+}
+
+pub fn checked(server: SocketAddr, bytes: u32) -> Result<()> {
+    send(server, bytes.into(), |stream| {
+        checked::write(stream, bytes as usize)
+    })
+}
+
+/// Sends `mib` MiB that cost nothing to make.
+pub fn stream(server: SocketAddr, mib: u32) -> Result<()> {
+    let block = vec![0x5a; 1 << 20];
+    send(server, u64::from(mib) << 20, |stream| {
+        (0..mib).try_for_each(|_| stream.write_all(&block))
+    })
 }
 
 /// The same over four connections at once.

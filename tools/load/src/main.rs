@@ -2,6 +2,7 @@
 
 //! Counted traffic between guests. The receiver confirms every workload, and loss is an error.
 
+mod checked;
 mod client;
 mod ping;
 mod server;
@@ -20,6 +21,7 @@ const USAGE: &str = "\
 Usage: ironband-load serve                 answers the workloads below
        ironband-load tcp ADDRESS MIB       sends one stream
        ironband-load streams ADDRESS MIB   sends that much over four
+       ironband-load checked ADDRESS BYTES sends a stream whose every byte is checked
        ironband-load udp ADDRESS COUNT     sends 64-byte datagrams, a window at a time
        ironband-load burst ADDRESS COUNT   sends them 32 to a call
        ironband-load paced ADDRESS COUNT   sends them at 1600 a second
@@ -30,6 +32,7 @@ Usage: ironband-load serve                 answers the workloads below
 and `echo` adds those of its median round trip and of the 99th percentile.";
 
 const PORT: u16 = 47000;
+const CHECKED_PORT: u16 = 47001;
 
 /// The payload of every datagram. The first byte holds flags; an answer starts with the number of
 /// datagrams that have come since the last one marked [`FIRST`].
@@ -66,6 +69,7 @@ fn run(order: &str) -> Result<()> {
     match workload {
         "tcp" => client::stream(server, count)?,
         "streams" => client::streams(server, count)?,
+        "checked" => client::checked(SocketAddr::new(server.ip(), CHECKED_PORT), count)?,
         "udp" => drop(datagrams(UDP)?),
         "burst" => drop(datagrams(BURST)?),
         "blind-udp" => drop(datagrams(Pace {

@@ -10,28 +10,38 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{Datagram, FIRST, PORT, WANTS_ANSWER};
+use crate::{CHECKED_PORT, Datagram, FIRST, PORT, WANTS_ANSWER, checked};
 
 /// Serves IPv4 and IPv6. It prints a line once it listens.
 pub fn serve() -> Result<()> {
-    let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT))?;
+    serve_streams(PORT, count_bytes)?;
+    serve_streams(CHECKED_PORT, checked::read)?;
     let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT))?;
     println!("ready");
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            // The client reports a stream that breaks.
-            thread::spawn(move || count_bytes(stream));
-        }
-    });
     count_datagrams(&socket)
 }
 
-fn count_bytes(mut stream: TcpStream) -> io::Result<()> {
+/// Answers each stream with the number that `count` makes of it.
+fn serve_streams(port: u16, count: fn(&mut TcpStream) -> io::Result<u64>) -> Result<()> {
+    let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))?;
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            // The client reports a stream that breaks.
+            thread::spawn(move || {
+                let total = count(&mut stream)?;
+                stream.write_all(&total.to_be_bytes())
+            });
+        }
+    });
+    Ok(())
+}
+
+fn count_bytes(stream: &mut TcpStream) -> io::Result<u64> {
     let mut buffer = vec![0; 1 << 17];
     let mut total = 0u64;
     loop {
         match stream.read(&mut buffer)? {
-            0 => return stream.write_all(&total.to_be_bytes()),
+            0 => return Ok(total),
             length => total += length as u64,
         }
     }

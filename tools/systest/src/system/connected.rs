@@ -65,7 +65,7 @@ fn both_connected(bed: Bed) -> Result<()> {
             guest::ping(from, &to.ipv4(), &format!("-M do -s {size}"))?;
         }
         guest::ping(from, &to.ipv6(), "-M do -s 65472")?;
-        traffic::transfer(bed.lab, from, to, 20_000_000)?;
+        traffic::transfer(from, to, 20_000_000)?;
         guest::load(from, to, "udp", 1024)?;
     }
     set_modes(bed, "datagram")
@@ -76,7 +76,7 @@ fn one_connected(bed: Bed) -> Result<()> {
     for (from, to) in bed.both_ways() {
         set_mode(from, "connected")?;
         guest::wait_for_answer(from, &to.ipv4(), LONGEST_PING)?;
-        traffic::transfer(bed.lab, from, to, 1_000_000)?;
+        traffic::transfer(from, to, 1_000_000)?;
         set_mode(from, "datagram")?;
     }
     guest::wait_for_traffic(bed)

@@ -59,15 +59,15 @@ impl Offloads {
 
 /// What a transfer in each direction used on the subject. The peer checks every checksum in
 /// software meanwhile.
-fn used(Bed { lab, subject, peer }: Bed) -> Result<Offloads> {
+fn used(Bed { subject, peer, .. }: Bed) -> Result<Offloads> {
     Offloads::default().set(peer)?;
     let start = subject.stats()?;
-    traffic::transfer(lab, subject, peer, 4_000_000)?;
+    traffic::transfer(subject, peer, 4_000_000)?;
     let sent = subject.stats()?;
     Offloads::offered_by(peer).set(peer)?;
 
     let handed_up_before = net_counter(subject, "IpInReceives")?;
-    traffic::transfer(lab, peer, subject, 4_000_000)?;
+    traffic::transfer(peer, subject, 4_000_000)?;
     let handed_up = net_counter(subject, "IpInReceives")? - handed_up_before;
     for node in [subject, peer] {
         check::equal("TcpInCsumErrors", net_counter(node, "TcpInCsumErrors")?, 0)?;

@@ -2,10 +2,8 @@
 
 //! IP traffic, in both directions.
 
-use std::process::Command;
-
 use anyhow::Result;
-use ironband_harness::{Lab, Node, PATIENCE, Process, run, wait_for};
+use ironband_harness::{LOAD, Node, wait_for};
 
 use super::{Bed, Test, guest};
 use crate::check;
@@ -136,30 +134,11 @@ fn udp_bursts(bed: Bed) -> Result<()> {
 fn tcp_100mb(bed: Bed) -> Result<()> {
     bed.both_ways()
         .into_iter()
-        .try_for_each(|(from, to)| transfer(bed.lab, from, to, 100_000_000))
+        .try_for_each(|(from, to)| transfer(from, to, 100_000_000))
 }
 
-/// Sends random bytes over TCP, and compares the checksums at the two ends. The host makes and
-/// sums the files, which an emulated CPU would take longer over than over the transfer.
-pub fn transfer(lab: &Lab, from: Node, to: Node, bytes: u64) -> Result<()> {
-    let on_host = |script: &str| {
-        run(
-            Command::new("sh")
-                .args(["-ec", script])
-                .current_dir(lab.share()),
-            PATIENCE,
-        )?
-        .success()
-    };
-    let sent = on_host(&format!(
-        "head -c {bytes} /dev/urandom >sent; sha256sum <sent"
-    ))?;
-    let socat = "exec socat -b 262144 -u";
-    let receive = format!("{socat} TCP4-LISTEN:5005,reuseaddr CREATE:/share/received");
-    let receiver = Process::start(&mut to.command(&receive))?;
-    guest::wait_for_listener(to, 5005)?;
-    from.sh(&format!("{socat} OPEN:/share/sent TCP4:{}:5005", to.ipv4()))?;
-    receiver.finish(PATIENCE)?.success()?;
-    let received = on_host("sha256sum <received; rm sent received")?;
-    check::equal("the checksum of what arrived", received, sent)
+/// Sends random bytes over TCP. The receiver checks each one.
+pub fn transfer(from: Node, to: Node, bytes: u32) -> Result<()> {
+    from.sh(&format!("exec {LOAD} checked {} {bytes}", to.ipv4()))
+        .map(drop)
 }

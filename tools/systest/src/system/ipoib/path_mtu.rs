@@ -34,7 +34,7 @@ fn learns(node: Node, address: &str) -> Result<()> {
     has_learnt(node, address)
 }
 
-pub fn of_route(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
+pub fn of_route(Bed { subject, peer, .. }: Bed) -> Result<()> {
     for address in [peer.ipv4(), peer.ipv6()] {
         subject.sh(&format!("ip route add {address} dev ib0 mtu 4092"))?;
         learns(subject, &address)?;
@@ -48,7 +48,7 @@ pub fn of_route(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         // The C driver lets the card cut segments that are too long.
         if offload == "off" || subject.stack == Stack::Rust {
             forget_mtus(subject)?;
-            traffic::transfer(bed.lab, subject, peer, 1_000_000)?;
+            traffic::transfer(subject, peer, 1_000_000)?;
             has_learnt(subject, &peer.ipv4())?;
         }
     }
