@@ -235,7 +235,9 @@ impl Group {
     fn boot(&self) -> Result<Lab> {
         let mut lab = Lab::new("test")?;
         let seed = self.seed.to_string();
-        lab.up(&[self.options, &["--seed", &seed]].concat(), &self.nodes)?;
+        // Retpolines are slow to emulate. The tests that share no lab keep them.
+        let common = ["--seed", &seed, "--append", "mitigations=off"];
+        lab.up(&[self.options, &common].concat(), &self.nodes)?;
         lab.nodes().iter().try_for_each(Node::start_load_server)?;
         Ok(lab)
     }

@@ -24,6 +24,11 @@ const STOCK: Setup = ("", &[]);
 const SMP: Setup = ("smp/", &["--cpus", "2"]);
 const DEBUG: Setup = ("debug/", &["--kernel", "debug"]);
 const DEBUG_SMP: Setup = ("debug/", &["--kernel", "debug", "--cpus", "2"]);
+/// For a C peer, which the debug kernel would only slow down.
+const DEBUG_SMP_SUBJECT: Setup = (
+    "debug/",
+    &["--kernel", "debug", "--cpus", "2", "--stock", "a"],
+);
 const BOUNCED: Setup = ("swiotlb/", &["--append", "swiotlb=force"]);
 const IOMMU: Setup = ("iommu/", &["--iommu"]);
 const NO_MSI: Setup = ("intx/", &["--append", "pci=nomsi"]);
@@ -316,9 +321,9 @@ fn under_stress() -> Vec<Group> {
         group(DEBUG, [(Rust, "cx2"), (Rust, "cx3")], with_c_api),
         group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], with_c_api),
         group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], with_c_api),
-        group(DEBUG_SMP, [(C, "cx3"), (Rust, "cx2")], tests),
+        group(DEBUG_SMP_SUBJECT, [(C, "cx3"), (Rust, "cx2")], tests),
         group(
-            DEBUG_SMP,
+            DEBUG_SMP_SUBJECT,
             [(C, "cx3"), (Rust, "cx3")],
             &[cm::TESTS, devices::TESTS],
         ),
