@@ -23,6 +23,7 @@ pub struct Stats {
     pub lost_packets: u64,
     pub resent_packets: u64,
     pub starved_packets: u64,
+    pub starved_drops: u64,
     pub doorbells: u64,
     pub blueflame_sends: u64,
     pub interrupts: u64,

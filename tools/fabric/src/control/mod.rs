@@ -52,6 +52,8 @@ pub struct Stats {
     pub rx_dropped: u64,
     /// UD and UC packets that found no receive request, and that a real card would have dropped.
     pub starved_packets: u64,
+    /// The datagrams that were dropped for that reason alone.
+    pub starved_drops: u64,
     /// Writes to the doorbell pages: sends, and the arming of CQs and EQs.
     pub doorbells: u64,
     /// The part of `doorbells` that announced sends.

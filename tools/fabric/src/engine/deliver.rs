@@ -109,6 +109,7 @@ impl Hca {
             return Ok(false);
         }
         let Some(taken) = self.take_request(host, index, None)? else {
+            host.stats.starved_drops += 1;
             return Ok(false);
         };
 

@@ -17,7 +17,8 @@ fn a_datagram_that_waits_is_counted_once() {
     let payload = rig.receive(b);
     rig.pass(Duration::from_millis(100));
     assert_eq!(&rig.peek(payload), b"late");
-    assert_eq!(rig.stats().starved_packets, 1);
+    let stats = rig.stats();
+    assert_eq!((stats.starved_packets, stats.starved_drops), (1, 0));
 }
 
 #[test]
@@ -25,7 +26,8 @@ fn a_datagram_that_waits_in_vain_is_counted_once() {
     let Subnet { rig, a, b, .. } = &mut Subnet::cx3();
     (0..3).for_each(|_| rig.send(a, b, b"lost"));
     rig.pass(Duration::from_secs(1));
-    assert_eq!(rig.stats().starved_packets, 3);
+    let stats = rig.stats();
+    assert_eq!((stats.starved_packets, stats.starved_drops), (3, 3));
 }
 
 #[test]

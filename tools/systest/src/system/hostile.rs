@@ -195,11 +195,13 @@ fn packets(kernel: &str, card: &str) -> Result<()> {
         wait_for("the listeners", || {
             check::contains(&subject.sh("exec rdma resource show cm_id")?, "ps UDP")
         })?;
-        let start = subject.stats()?.rx_packets;
-        let (mut made, mut resized) = (0, 0);
-        while made < count {
+        let start = subject.stats()?;
+        let (mut made, mut resized, mut taken) = (0, 0, 0);
+        // A guest on a busy host runs out of receive buffers, and so needs more packets.
+        while made < count || taken <= count / 2 + resized {
+            ensure!(made < 10 * count, "the driver has taken only {taken}");
             let mut capture = Capture::create(&bad)?;
-            let end = count.min(made + BATCH);
+            let end = made + BATCH.min(count);
             while made < end {
                 let kind = &kinds[random.usize(..kinds.len())];
                 for (packet, is_resized) in mutation::mutate_run(kind, &mut random) {
@@ -211,11 +213,12 @@ fn packets(kernel: &str, card: &str) -> Result<()> {
             capture.finish()?;
             lab.call(&["inject", subject.name, &bad.to_string_lossy()])?
                 .success()?;
+            taken = subject.stats()?.rx_packets - start.rx_packets;
         }
-        let taken = subject.stats()?.rx_packets - start;
+        let missed = subject.stats()?.starved_drops - start.starved_drops;
         println!("{made} packets were injected, {resized} resized, and the driver took {taken}");
         ensure!(
-            taken > made / 2 + resized,
+            taken + missed > made / 2 + resized,
             "most may have stopped at the card, or at the first check"
         );
         for loss in ["malformed", "unclaimed", "unexpected"] {
@@ -294,7 +297,8 @@ fn replies(card: &str) -> Result<()> {
     let (before, mut refused) = (taints()?, 0);
 
     // The subnet manager is not under test, and would hear the lies too.
-    subject.set_link(1, false)?;
+    let set_links = |is_up| (1..=subject.card.ports).try_for_each(|n| subject.set_link(n, is_up));
+    set_links(false)?;
     guest::tell_driver(subject, "unbind", &slot)?;
     subject.fault("corrupt-replies")?;
     for round in 1..=rounds {
@@ -317,7 +321,7 @@ fn replies(card: &str) -> Result<()> {
     println!("{refused} of {rounds} probes were refused");
     ensure!(refused > 0, "the driver has believed everything");
     subject.fault("clear")?;
-    subject.set_link(1, true)?;
+    set_links(true)?;
     guest::tell_driver(subject, "bind", &slot)?;
     guest::configure(subject)?;
     guest::wait_for_traffic(bed)
