@@ -21,6 +21,11 @@ void kext_net_passive_dec(struct net *net)
 		net_ns_type_operations.drop_ns(&net->ns);
 }
 
+struct net *kext_get_net_ns_by_fd(int fd)
+{
+	return get_net_ns_by_fd(fd);
+}
+
 struct net *kext_maybe_get_net(struct net *net)
 {
 	return maybe_get_net(net);

@@ -14,7 +14,7 @@ impl Namespace {
     /// The one that the caller's file descriptor `fd` stands for.
     pub fn from_fd(fd: u32) -> Result<Self> {
         // SAFETY: It takes any number. INVARIANT: It returns a reference.
-        from_err_ptr(unsafe { bindings::get_net_ns_by_fd(fd as c_int) }).map(Self)
+        from_err_ptr(unsafe { bindings::kext_get_net_ns_by_fd(fd as c_int) }).map(Self)
     }
 
     /// Whether the caller has `capability` in the user namespace that owns it.
