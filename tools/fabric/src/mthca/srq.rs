@@ -69,7 +69,7 @@ fn mem_free(
 ) -> Checked<Srq> {
     let (log_size, log_stride) = (context[0] & 0xf, (context[12] >> 5) + 4);
     require!(
-        (1..=LOG_MAX_WQES + 1).contains(&log_size) && (6..=9).contains(&log_stride),
+        log_size <= LOG_MAX_WQES + 1 && (6..=9).contains(&log_stride),
         QueueGeometry,
         "an SRQ of 2^{log_size} entries of 2^{log_stride} bytes"
     );
