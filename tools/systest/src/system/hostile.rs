@@ -11,7 +11,7 @@ use ironband_harness::{Lab, Node, NodeSpec, Stack, wait_for};
 use super::{
     Bed, LoneTest, connected, guest, modules,
     mutation::{self, Sample},
-    rdma_cm, settings,
+    rdma_cm, recovery, settings,
 };
 use crate::check;
 
@@ -185,7 +185,9 @@ fn packets(kernel: &str, card: &str) -> Result<()> {
         card,
         &["--kernel", kernel, "--pcap", &good.to_string_lossy()],
     )?;
-    let bed @ Bed { subject, .. } = bed(&lab);
+    let bed @ Bed { subject, peer, .. } = bed(&lab);
+    // The flood crowds out the SMPs of a sweep, whereupon OpenSM retrains the link.
+    recovery::replace_sm(bed, peer, "--sweep 0")?;
     converse(bed)?;
     let kinds = samples(&good, guest::lid(subject, 1)?)?;
     guest::share_program(&lab, "listeners")?;
