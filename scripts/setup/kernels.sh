@@ -13,6 +13,7 @@ in_root=$checkout/scripts/in-root
 # KASAN and kmemleak record a stack at every allocation, which is half of the debug kernel's work.
 # The code that walks the stack touches no driver's memory, so KASAN need not check it too.
 unchecked_unwinder=(KASAN_SANITIZE_{unwind_frame,stacktrace,extable,tree_lookup}.o=n)
+unwinder_header=$checkout/scripts/setup/unwinder.h
 
 unpack_source() {
 	# What is left out is a third of the tree, and neither kernel builds it.
@@ -50,7 +51,9 @@ make_debug_kernel() {
 		! grep ^CONFIG_ "$wanted" | grep -vxFf "$config" || die "Kconfig dropped the above."
 		touch "$kernel/.configured"
 	fi
-	kbuild "${unchecked_unwinder[@]}" bzImage modules
+	cp "$unwinder_header" "$kernel"
+	kbuild "${unchecked_unwinder[@]}" CFLAGS_unwind_frame.o="-include $kernel/unwinder.h" \
+		bzImage modules
 	kbuild modules_install INSTALL_MOD_PATH="$kernel"
 	cp "$kernel/build/arch/x86/boot/bzImage" "$kernel/vmlinuz"
 	cp "$kernel/build/include/config/kernel.release" "$kernel/release"
@@ -82,7 +85,8 @@ need_kernel() {
 		;;
 	debug)
 		kernel=$cache/debug-$({ echo "$source $compilers ${unchecked_unwinder[*]}" &&
-			grep CONFIG_ "$checkout/scripts/setup/debug.config"; } | digest)
+			grep CONFIG_ "$checkout/scripts/setup/debug.config" &&
+			cat "$unwinder_header"; } | digest)
 		toolchain=(LLVM=1)
 		step "$kernel" "Building the debug kernel (about 20 minutes on 2 cores)" \
 			make_debug_kernel
