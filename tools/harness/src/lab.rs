@@ -153,14 +153,11 @@ impl Lab {
         command
     }
 
-    /// Runs `scripts/lab exec` without the script, which costs twenty times as much as its program.
-    pub(crate) fn exec(&self, node: &str, argv: &[&str]) -> Result<Output> {
+    /// Like [`Self::call`] for a lab that is up, but without the script, which costs twenty times
+    /// as much as its program.
+    pub(crate) fn ask(&self, args: &[&str]) -> Result<Output> {
         let mut command = Command::new(&self.program);
-        command
-            .args(["exec", node])
-            .args(argv)
-            .env("LAB", &self.name);
-        run(&mut command, COMMAND_LIMIT)
+        run(command.args(args).env("LAB", &self.name), COMMAND_LIMIT)
     }
 
     /// Runs `scripts/lab` with `args`.

@@ -80,7 +80,7 @@ impl<'lab> Node<'lab> {
 
     /// Runs a script that may fail.
     pub fn attempt(&self, script: &str) -> Result<Output> {
-        let output = self.lab.exec(self.name, &["sh", "-ec", script])?;
+        let output = self.lab.ask(&["exec", self.name, "sh", "-ec", script])?;
         ensure!(output.code != Some(LAB_FAILED), "{output}");
         Ok(output)
     }
@@ -142,7 +142,7 @@ impl<'lab> Node<'lab> {
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        let json = self.lab.call(&["stats", self.name])?.success()?;
+        let json = self.lab.ask(&["stats", self.name])?.success()?;
         serde_json::from_str(&json).with_context(|| format!("lab stats printed {json}"))
     }
 
@@ -152,7 +152,7 @@ impl<'lab> Node<'lab> {
             let (address, count) = line.split_once(' ')?;
             Some((u64::from_str_radix(address, 16).ok()?, count.parse().ok()?))
         };
-        let lines = self.lab.call(&["profile", self.name])?.success()?;
+        let lines = self.lab.ask(&["profile", self.name])?.success()?;
         lines
             .lines()
             .map(|line| block(line).with_context(|| format!("lab profile printed {line:?}")))
@@ -163,7 +163,7 @@ impl<'lab> Node<'lab> {
     pub fn set_link(&self, port: u8, up: bool) -> Result<()> {
         let state = if up { "up" } else { "down" };
         self.lab
-            .call(&["link", self.name, &port.to_string(), state])?
+            .ask(&["link", self.name, &port.to_string(), state])?
             .success()?;
         Ok(())
     }
@@ -171,14 +171,14 @@ impl<'lab> Node<'lab> {
     /// Runs `lab fault`.
     pub fn fault(&self, kind: &str) -> Result<()> {
         self.lab
-            .call(&["fault", self.name, kind])?
+            .ask(&["fault", self.name, kind])?
             .success()
             .map(drop)
     }
 
     /// The end of the kernel's log, which outlives the guest.
     pub fn log_tail(&self) -> Result<String> {
-        let log = self.lab.call(&["log", self.name])?.success()?;
+        let log = self.lab.ask(&["log", self.name])?.success()?;
         let lines: Vec<_> = log.lines().filter(|line| line.starts_with('[')).collect();
         Ok(lines[lines.len().saturating_sub(20)..].join("\n"))
     }
