@@ -30,6 +30,10 @@ const CACHE_LINE: usize = 64;
 /// A packet up to this long is copied, so that its socket is not charged for a page.
 const MAX_COPIED: usize = 256;
 
+/// About what a busy TCP socket holds, and hands back at once when its reader catches up. A page
+/// that the pool cannot keep is unmapped and freed, and the next one mapped and zeroed.
+const MIN_SPARE_BYTES: usize = 8 << 20;
+
 type RawSkb = *mut bindings::sk_buff;
 
 /// Whom a packet was addressed to.
@@ -71,9 +75,9 @@ pub struct RecvPool {
 }
 
 impl RecvPool {
-    /// Creates a pool of buffers of `len` bytes, which keeps up to `spares` pages for reuse.
-    /// `network_offset` is where the network header will be in a buffer.
-    pub fn new(device: &super::Device, len: u16, network_offset: u8, spares: u32) -> Result<Self> {
+    /// Creates a pool of buffers of `len` bytes, for a ring of `depth`. `network_offset` is where
+    /// the network header will be in a buffer.
+    pub fn new(device: &super::Device, len: u16, network_offset: u8, depth: u32) -> Result<Self> {
         if len == 0 {
             return Err(EINVAL);
         }
@@ -82,6 +86,7 @@ impl RecvPool {
         let needed = (offset + usize::from(len) + TAILROOM).next_multiple_of(CACHE_LINE);
         let page_size = needed.next_power_of_two().max(PAGE_SIZE);
         let size = if SHARES_PAGES { needed } else { page_size };
+        let spares = depth.max((MIN_SPARE_BYTES / page_size).try_into()?);
         // INVARIANT: `needed` includes the headroom and the tailroom, and `size` is no less.
         Ok(Self {
             pages: Pages::new(device, (page_size / PAGE_SIZE).trailing_zeros(), spares)?,
