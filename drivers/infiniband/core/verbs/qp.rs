@@ -101,7 +101,8 @@ impl Qp {
         call_driver(device, pd.context(), udata, queue, |driver, user| {
             let NewQp { ops, cap, rings } = driver.create_qp(&spec, user)?;
             let number = ops.number();
-            let queues = rings.map(|rings| WorkQueues::new(&spec, number, rings, shared));
+            let features = &device.attr().features;
+            let queues = rings.map(|rings| WorkQueues::new(&spec, features, number, rings, shared));
             let inner = try_pin_init!(Inner {
                 control <- new_mutex!(Control::new(ops), "ib_core::qp"),
                 modifying <- new_mutex!((), "ib_core::qp_modifying"),

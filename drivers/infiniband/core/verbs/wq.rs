@@ -7,7 +7,10 @@
 //! queue. No CQE can make it leave twice, which is what the owned queues rest on.
 
 use super::{cq::WcSink, Pd, QpCap, QpState, QpType, WcOpcode, WcStatus, WorkCompletion};
-use crate::driver::{QpRings, QpSpec};
+use crate::{
+    device::Features,
+    driver::{QpRings, QpSpec},
+};
 use ib_wire::Qpn;
 use kernel::{
     new_spinlock_irq,
@@ -63,11 +66,14 @@ pub(super) struct WorkQueues {
     qp_type: QpType,
     cap: QpCap,
     has_lso: bool,
+    has_csum: bool,
+    has_inline_csum: bool,
 }
 
 impl WorkQueues {
     pub(super) fn new(
         spec: &QpSpec,
+        features: &Features,
         qpn: Qpn,
         rings: QpRings,
         srq: Option<Arc<SharedQueue>>,
@@ -83,6 +89,8 @@ impl WorkQueues {
             qp_type: spec.init.qp_type,
             cap: spec.init.cap,
             has_lso: spec.init.ipoib_ud_lso,
+            has_csum: features.checksum_offload,
+            has_inline_csum: features.checksum_offload && features.inline_checksums,
         });
         Arc::pin_init(this, GFP_KERNEL)
     }

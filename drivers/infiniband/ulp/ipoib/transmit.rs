@@ -82,9 +82,11 @@ impl Transmit for Transmitter {
         if let Some(skb) = self.send_like_the_last(queue, skb, doorbell) {
             self.send(queue, skb, doorbell);
         }
-        if !more {
-            self.ring.settle_doorbell();
+        // The rest is done once for a burst, unless a full ring is about to cut that short.
+        if more && !self.ring.is_full() {
+            return;
         }
+        self.ring.settle_doorbell();
         if self.ring.is_due_for_reaping() {
             self.ring.reap(queue);
         }

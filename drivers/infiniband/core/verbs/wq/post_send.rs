@@ -86,7 +86,7 @@ impl<'a> SendChain<'a> {
             wr_id,
             opcode: opcode.into(),
         });
-        if flags.contains(SendFlag::Signaled) || sq.sq_sig_all {
+        if flags.contains(SendFlag::Signaled) {
             sq.signaled_end = sq.wqes.head;
         }
         sq.owes_doorbell = true;
@@ -125,12 +125,10 @@ impl<'a> SendChain<'a> {
         let wants_csum = wr.flags.contains(SendFlag::IpCsum);
         match (&wr.dest, self.qp.qp_type, wr.opcode) {
             (SendDest::Ud(dest), _, _) if dest.ah.pd() != Some(self.pd) => false,
-            (SendDest::Ud(_), QpType::Ud, WrOpcode::Send { .. }) => {
-                let features = || &self.pd.device().attr().features;
-                !wants_csum
-                    || (features().checksum_offload
-                        && (features().inline_checksums || wr.inline_data.is_empty()))
-            }
+            (SendDest::Ud(_), QpType::Ud, WrOpcode::Send { .. }) => match wr.inline_data {
+                [] => !wants_csum || self.qp.has_csum,
+                _ => !wants_csum || self.qp.has_inline_csum,
+            },
             (SendDest::Ud(_), QpType::Ud, WrOpcode::Lso { mss }) => self.qp.has_lso && mss > 0,
             (_, _, WrOpcode::Lso { .. }) => false,
             _ if wants_csum => false,

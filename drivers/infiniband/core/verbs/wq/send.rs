@@ -26,8 +26,8 @@ pub(in crate::verbs) struct SendQueue {
     /// The bits of a CQE's WQE index that count.
     index_mask: u32,
     pub(super) owes_doorbell: bool,
-    pub(super) sq_sig_all: bool,
-    /// The number of the WQE behind the newest signaled one.
+    sq_sig_all: bool,
+    /// The number of the WQE behind the newest one that asked to be signaled.
     pub(super) signaled_end: u32,
     /// Whether a send has failed, which stops the card's send queue.
     pub(in crate::verbs) has_failed: bool,
@@ -126,7 +126,7 @@ impl SendQueue {
     /// Whether a signaled send has yet to be polled. This tells the card of any that wait.
     pub(in crate::verbs) fn awaits_completion(&mut self) -> bool {
         self.ring_doorbell();
-        self.wqes.has_any_before(self.signaled_end)
+        self.wqes.has_any_before(self.signaled_end) || (self.sq_sig_all && self.wqes.len() > 0)
     }
 
     /// Takes back the oldest send of a QP that has been reset.

@@ -20,8 +20,12 @@ use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
 /// How many sends are posted between two looks at the CQ: a quarter of the smallest ring.
 const REAP_BATCH: usize = 32;
 
-/// How many inline sends share a completion.
-const SIGNAL_PERIOD: u8 = 32;
+/// How many inline sends go unsignaled before the end of a burst is signaled. Those behind the last
+/// signaled one keep their slots, so a signal within a burst would leave the next a smaller ring.
+const UNSIGNALED: u8 = 15;
+
+/// The same within a long burst: under half of the smallest ring, at which a stopped queue wakes.
+const MAX_UNSIGNALED: u8 = 47;
 
 /// How many packets may wait for their senders to be told that they are too long.
 const MAX_TOO_LONG: usize = 1024;
@@ -144,7 +148,13 @@ impl Ring {
             inline_data,
             ..SendWr::ud(ah, qpn, link.qkey)
         };
-        if self.unsignaled != SIGNAL_PERIOD - 1 {
+        let limit = match doorbell {
+            Doorbell::Now => UNSIGNALED,
+            Doorbell::Later => MAX_UNSIGNALED,
+        };
+        let mut unsignaled = 0;
+        if self.unsignaled < limit {
+            unsignaled = self.unsignaled + 1;
             wr.flags = SendFlags::empty();
         }
         if needs_checksum {
@@ -152,7 +162,7 @@ impl Ring {
         }
         let posting = self.shared.transport.qp.post_send(wr, empty, doorbell);
         self.note(posting)?;
-        self.unsignaled = (self.unsignaled + 1) % SIGNAL_PERIOD;
+        self.unsignaled = unsignaled;
         queue.consume(skb);
         Ok(())
     }
