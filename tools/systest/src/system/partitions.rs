@@ -95,7 +95,12 @@ fn partitions(bed @ Bed { subject, peer, .. }: Bed) -> Result<()> {
         "ip neigh add {} lladdr {target} dev ib0.8002",
         address(subject)
     ))?;
-    for mode in ["datagram", "connected"] {
+    // The C driver accepts a connection from any partition of its port.
+    let modes: &[_] = match subject.stack {
+        Stack::C => &["datagram"],
+        _ => &["datagram", "connected"],
+    };
+    for mode in modes {
         peer.sh(&format!("echo {mode} >/sys/class/net/ib0.8002/mode"))?;
         peer.attempt(&format!("ping -c3 -i0.2 -W1 -s 2000 {}", address(subject)))?
             .failure()?;
