@@ -78,6 +78,13 @@ impl Fabric {
         }
     }
 
+    /// Makes each firmware command of every card take at least `time`.
+    pub fn set_command_time(&mut self, time: Duration) {
+        for slot in &mut self.slots {
+            slot.card.host().command_time = time;
+        }
+    }
+
     /// The card of the node at `index`, ready for an access at `now`.
     pub fn card(&mut self, index: usize, now: Instant) -> &mut dyn Card {
         let card = self.slots[index].card.as_mut();

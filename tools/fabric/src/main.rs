@@ -2,7 +2,7 @@
 
 //! The fabric's command line.
 
-use std::{path::PathBuf, process::ExitCode, thread};
+use std::{path::PathBuf, process::ExitCode, thread, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, Parser};
@@ -45,6 +45,9 @@ enum Command {
         /// Drop a datagram that finds no receive request at once, as a real card does
         #[arg(long)]
         drop_unposted: bool,
+        /// Make each firmware command take at least this long
+        #[arg(long, value_name = "MICROSECONDS", default_value_t = 0)]
+        command_time: u32,
         /// CARD is cx3, cx2, tavor, tavor-hidden, arbel or sinai. On the first two, add
         /// ",port2=eth" to set a port to Ethernet; on cx3, ",port2=auto" makes it sense its type
         #[arg(required = true, value_name = "NAME=CARD")]
@@ -128,6 +131,7 @@ fn run() -> Result<ExitCode> {
             seed,
             hosts,
             drop_unposted,
+            command_time,
             nodes,
         } => {
             serve_until_signalled(&Options {
@@ -137,6 +141,7 @@ fn run() -> Result<ExitCode> {
                 nodes,
                 hosts,
                 drop_unposted,
+                command_time: Duration::from_micros(command_time.into()),
             })?;
         }
         Command::Link {

@@ -29,6 +29,7 @@ pub struct Stats {
     pub interrupts: u64,
     pub msix_interrupts: u64,
     pub intx_interrupts: u64,
+    pub delayed_events: u64,
     pub lso_sends: u64,
     pub checksum_sends: u64,
     pub commands: u64,

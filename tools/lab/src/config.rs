@@ -201,6 +201,10 @@ pub struct Config {
     #[arg(long)]
     #[serde(default)]
     pub drop_unposted: bool,
+    /// Make each firmware command take at least this long
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 0)]
+    #[serde(default)]
+    pub command_time: u32,
     /// Leave the lab running if it fails to come up
     #[arg(long)]
     pub keep: bool,

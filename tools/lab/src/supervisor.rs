@@ -149,6 +149,9 @@ fn start_fabric(lab: &Lab, config: &Config) -> Result<Owned> {
     if config.drop_unposted {
         command.arg("--drop-unposted");
     }
+    command
+        .arg("--command-time")
+        .arg(config.command_time.to_string());
     command.arg("--hosts").arg(config.hosts.to_string());
     for node in &config.nodes {
         command.arg(format!("{}={}", node.name, node.card));

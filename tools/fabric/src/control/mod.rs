@@ -66,6 +66,8 @@ pub struct Stats {
     pub msix_interrupts: u64,
     /// The part of `interrupts` that were assertions of INTx.
     pub intx_interrupts: u64,
+    /// Completion events that waited for the end of their moderation period.
+    pub delayed_events: u64,
     /// Sends that the card cut into segments.
     pub lso_sends: u64,
     /// Packets for which the card computed a TCP or UDP checksum.

@@ -263,7 +263,9 @@ impl Cqs {
             else {
                 return false;
             };
+            let is_delayed = cq.notifier.is_delaying();
             if cq.notifier.fire(host.now) {
+                host.stats.delayed_events += u64::from(is_delayed);
                 eqs.post(host, cq.eqn, Event::Completion { cqn });
                 if let (None, Some(eq)) = (cq.records, eqs.queues.get(&cq.eqn)) {
                     self.held.insert(cqn, eq.ring.producer);

@@ -219,8 +219,8 @@ impl Hcr {
         } else {
             0
         };
-        self.outstanding
-            .push((host.now + Duration::from_micros(delay), command));
+        let due = host.now + host.command_time + Duration::from_micros(delay);
+        self.outstanding.push((due, command));
         host.stats.commands += 1;
         self.count(host);
         Ok(())

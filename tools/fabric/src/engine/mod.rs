@@ -93,6 +93,8 @@ pub struct Host {
     pub ailments: Ailments,
     /// How long a data packet may wait for a receive request, holding back those behind it.
     pub patience: Duration,
+    /// How long a firmware command takes at least.
+    pub command_time: Duration,
 }
 
 impl Host {
@@ -109,6 +111,7 @@ impl Host {
             config_read_at: now,
             ailments: Ailments::default(),
             patience: receive::PATIENCE,
+            command_time: Duration::ZERO,
         }
     }
 

@@ -93,18 +93,20 @@ impl Notifier {
         }
     }
 
+    /// Whether an event would have to wait for the end of the moderation period.
+    pub fn is_delaying(&self) -> bool {
+        let Moderation { count, period } = self.moderation;
+        !period.is_zero()
+            && self
+                .armed
+                .as_ref()
+                .is_some_and(|armed| armed.waiting < count.into())
+    }
+
     /// When the event is due, if no more completions come.
     pub fn deadline(&self) -> Option<Instant> {
-        let armed = self.armed.as_ref()?;
-        let enough = armed.waiting >= self.moderation.count.into();
-        Some(
-            armed.since?
-                + if enough {
-                    Duration::ZERO
-                } else {
-                    self.moderation.period
-                },
-        )
+        let delay = self.is_delaying().then_some(self.moderation.period);
+        Some(self.armed.as_ref()?.since? + delay.unwrap_or_default())
     }
 
     /// Whether to raise the event now. If so, the queue is no longer armed.

@@ -18,7 +18,7 @@ use std::{
     path::PathBuf,
     sync::{Arc, Condvar, Mutex, MutexGuard, mpsc},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -40,6 +40,8 @@ pub struct Options {
     pub hosts: u16,
     /// Whether a packet that finds no receive request is dropped at once.
     pub drop_unposted: bool,
+    /// How long a firmware command takes at least.
+    pub command_time: Duration,
 }
 
 struct State {
@@ -144,6 +146,7 @@ pub fn serve(options: &Options, ready: impl FnOnce()) -> Result<()> {
     if options.drop_unposted {
         fabric.drop_unposted();
     }
+    fabric.set_command_time(options.command_time);
     let mut sockets = Sockets::default();
     fs::create_dir_all(&options.dir)
         .with_context(|| format!("cannot create {}", options.dir.display()))?;

@@ -90,6 +90,7 @@ fn moderation_delays_the_event_until_the_count_or_the_period() {
     assert_eq!(subnet.rig.event_kinds(), NONE);
     subnet.rig.wait(Duration::from_micros(1));
     assert_eq!(subnet.rig.event_kinds(), [COMPLETION]);
+    assert_eq!(subnet.rig.stats().delayed_events, 1);
 }
 
 #[test]

@@ -80,6 +80,17 @@ fn a_held_creation_is_overtaken_and_ends_later() {
 }
 
 #[test]
+fn commands_take_the_time_that_was_asked_for() {
+    let Subnet { rig, .. } = &mut Subnet::cx3();
+    rig.fabric.set_command_time(Duration::from_millis(5));
+    rig.post(EVENT | u32::from(NOP), 0, 0, 1);
+    rig.wait(Duration::from_micros(4_999));
+    assert_eq!(rig.stats().outstanding_commands, 1);
+    rig.wait(Duration::from_millis(1));
+    assert_eq!(rig.stats().outstanding_commands, 0);
+}
+
+#[test]
 fn stalled_sends_wait_and_are_not_lost() {
     let Subnet { rig, a, b, .. } = &mut Subnet::new("cx3", 0);
     let payload = rig.receive(b);

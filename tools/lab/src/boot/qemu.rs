@@ -108,8 +108,12 @@ fn machine_options(config: &Config, name: &str) -> Result<Vec<(&'static str, Str
         add("-accel", "kvm");
     }
     add("-accel", "tcg");
-    // Wide vectors are slow to emulate. RDRAND seeds the kernel's generator at once.
-    add("-cpu", "qemu64,+rdrand,+smep,+smap");
+    // Wide vectors are slow to emulate. RDRAND seeds the kernel's generator at once. Its CRCs use
+    // PCLMULQDQ as on any real CPU, and take the two older extensions for granted with it.
+    add(
+        "-cpu",
+        "qemu64,+rdrand,+smep,+smap,+pclmulqdq,+ssse3,+sse4.1",
+    );
     add("-smp", &config.cpus.to_string());
     // The fabric maps the guest's memory.
     let memory = config.memory;
