@@ -1,24 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
- * Creates and destroys verbs objects. For each line "KIND COUNT" that it reads,
- * it does so COUNT times and prints the microseconds that this has taken. The
- * kinds "qps" and "groups" are kept instead, until a line "release COUNT".
+ * Takes orders to create and destroy verbs objects. The kinds "qps" and "groups"
+ * are kept instead, until "release".
  */
 
-#include <err.h>
+#include "orders.h"
 #include <stdint.h>
-#include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <sys/mman.h>
-#include <infiniband/verbs.h>
 
 #define REGION_LEN (64L << 20)
 #define HUGE_PAGE (2L << 20)
-#define MAX_KEPT 10000
 #define FIRST_GROUP 0xef010000
 
 static struct ibv_pd *pd;
@@ -28,14 +22,7 @@ static struct ibv_qp *kept_qps[MAX_KEPT];
 static int qp_count;
 static int member = -1;
 
-static void *made(void *object, const char *what)
-{
-	if (!object || object == MAP_FAILED)
-		err(1, "cannot get %s", what);
-	return object;
-}
-
-/* The memory is there beforehand, so that no round pays for page faults. */
+/* The memory stays, so that only a warm-up pays for page faults. */
 static char *new_memory(int advice)
 {
 	char *area = made(mmap(NULL, REGION_LEN + HUGE_PAGE, PROT_READ | PROT_WRITE,
@@ -49,14 +36,9 @@ static char *new_memory(int advice)
 
 static struct ibv_qp *new_qp(unsigned int depth)
 {
-	struct ibv_qp_init_attr shape = {
-		.qp_type = IBV_QPT_RC,
-		.send_cq = cq,
-		.recv_cq = cq,
-		.cap = { depth, depth, 1, 1, 0 },
-	};
+	struct ibv_qp_init_attr attr = rc_qp_attr(cq, depth);
 
-	return made(ibv_create_qp(pd, &shape), "a QP");
+	return made(ibv_create_qp(pd, &attr), "a QP");
 }
 
 static void destroy_qp(struct ibv_qp *qp)
@@ -94,20 +76,33 @@ static void release(void)
 	member = -1;
 }
 
-static void churn_region(char *memory)
+static void churn_region(char **memory, int advice)
 {
-	struct ibv_mr *mr = ibv_reg_mr(pd, memory, REGION_LEN, IBV_ACCESS_LOCAL_WRITE);
+	struct ibv_mr *mr;
 
+	if (!*memory)
+		*memory = new_memory(advice);
+	mr = ibv_reg_mr(pd, *memory, REGION_LEN, IBV_ACCESS_LOCAL_WRITE);
 	if (ibv_dereg_mr(made(mr, "a region")))
 		errx(1, "cannot deregister a region");
 }
 
-static long microseconds(void)
+static void step(const char *kind, int number)
 {
-	struct timespec now;
+	static char *huge, *small;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+	if (!strcmp(kind, "qp"))
+		destroy_qp(new_qp(128));
+	else if (!strcmp(kind, "qps"))
+		keep_qp();
+	else if (!strcmp(kind, "groups"))
+		keep_group(number);
+	else if (!strcmp(kind, "release"))
+		release();
+	else if (!strcmp(kind, "huge"))
+		churn_region(&huge, MADV_HUGEPAGE);
+	else
+		churn_region(&small, MADV_NOHUGEPAGE);
 }
 
 int main(void)
@@ -115,29 +110,9 @@ int main(void)
 	struct ibv_device **devices = made(ibv_get_device_list(NULL), "the devices");
 	struct ibv_device *card = made(devices[0], "a card");
 	struct ibv_context *context = made(ibv_open_device(card), "a context");
-	char *huge = new_memory(MADV_HUGEPAGE), *small = new_memory(MADV_NOHUGEPAGE);
-	char kind[16];
-	int count;
 
 	pd = made(ibv_alloc_pd(context), "a PD");
 	cq = made(ibv_create_cq(context, 256, NULL, NULL, 0), "a CQ");
-	setlinebuf(stdout);
-	while (scanf("%15s %d", kind, &count) == 2) {
-		long start = microseconds();
-
-		while (count-- > 0) {
-			if (!strcmp(kind, "qp"))
-				destroy_qp(new_qp(128));
-			else if (!strcmp(kind, "qps"))
-				keep_qp();
-			else if (!strcmp(kind, "groups"))
-				keep_group(count + 1);
-			else if (!strcmp(kind, "release"))
-				release();
-			else
-				churn_region(strcmp(kind, "huge") ? small : huge);
-		}
-		printf("%ld\n", microseconds() - start);
-	}
+	obey(step);
 	return 0;
 }

@@ -5,10 +5,10 @@
 use std::{collections::BTreeMap, fmt};
 
 use anyhow::Result;
-use ironband_harness::{MODULES, Symbols};
+use ironband_harness::{MODULES, Node, Symbols};
 use rustc_demangle::demangle;
 
-use crate::{station::Station, workload::Workload};
+use crate::{side::Side, workload::Workload};
 
 /// A function with less than this share of the instructions is not listed.
 const SMALLEST_SHARE: f64 = 0.002;
@@ -28,28 +28,36 @@ struct Function {
 pub struct Profile(Vec<Function>);
 
 impl Profile {
+    /// Takes one for each node whose costs count.
     pub fn take<'lab>(
-        station: &mut Station<'lab>,
-        peer: &mut Station<'lab>,
+        side: &mut Side<'lab>,
         workload: &Workload,
         rounds: u32,
-    ) -> Result<Self> {
-        let node = station.node;
-        let symbols = Symbols::of(node)?;
-        station.warm_up(peer, workload)?;
-        let before = node.profile()?;
+    ) -> Result<Vec<(Node<'lab>, Self)>> {
+        side.warm_up(workload)?;
+        let nodes = side.counted(workload);
+        let mut totals = vec![Blocks::new(); nodes.len()];
         for _ in 0..rounds {
-            station.exchange(peer, workload, workload.units)?;
+            side.set_up_round(workload)?;
+            let before = nodes
+                .iter()
+                .map(Node::profile)
+                .collect::<Result<Vec<_>>>()?;
+            side.run(workload, workload.units)?;
+            for ((node, before), total) in nodes.iter().zip(before).zip(&mut totals) {
+                add_growth(total, &before, &node.profile()?);
+            }
         }
         let units = f64::from(rounds) * f64::from(workload.units);
-        Ok(Self::between(&before, &node.profile()?, &symbols, units))
+        let profile = |(node, total)| Ok((node, Self::of(&total, &Symbols::of(node)?, units)));
+        nodes.into_iter().zip(totals).map(profile).collect()
     }
 
-    fn between(before: &Blocks, after: &Blocks, symbols: &Symbols, units: f64) -> Self {
+    fn of(blocks: &Blocks, symbols: &Symbols, units: f64) -> Self {
         let mut totals = BTreeMap::new();
-        for (address, count) in after {
+        for (address, count) in blocks {
             let function = (symbols.function_at(*address), MODULES.contains(address));
-            *totals.entry(function).or_insert(0) += count - before.get(address).unwrap_or(&0);
+            *totals.entry(function).or_insert(0) += count;
         }
         let mut functions: Vec<_> = totals
             .into_iter()
@@ -62,6 +70,12 @@ impl Profile {
             .collect();
         functions.sort_by(|a, b| b.instructions.total_cmp(&a.instructions));
         Self(functions)
+    }
+}
+
+fn add_growth(total: &mut Blocks, before: &Blocks, after: &Blocks) {
+    for (&address, count) in after {
+        *total.entry(address).or_insert(0) += count - before.get(&address).unwrap_or(&0);
     }
 }
 
@@ -103,13 +117,15 @@ mod tests {
         let (idle, send, poll) = (0xffff_ffff_8100_00ff, 0xffff_ffff_8100_0100, MODULES.start);
         let before = Blocks::from([(idle, 900), (send, 50)]);
         let after = Blocks::from([(idle, 900), (send, 60), (send + 8, 30), (poll, 70)]);
+        let mut blocks = Blocks::new();
+        add_growth(&mut blocks, &before, &after);
         let function = |name: &str, is_in_module, instructions| Function {
             name: name.into(),
             is_in_module,
             instructions,
         };
         assert_eq!(
-            Profile::between(&before, &after, &symbols.unwrap(), 10.0).0,
+            Profile::of(&blocks, &symbols.unwrap(), 10.0).0,
             [
                 function("ipoib::poll", true, 7.0),
                 function("send", false, 4.0)

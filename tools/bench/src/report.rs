@@ -6,9 +6,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{station::Sample, workload::Workload};
+use crate::{sample::Sample, workload::Workload};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     pub kernel: String,
     pub card: String,
@@ -17,7 +17,10 @@ pub struct Report {
     pub witness: bool,
     /// Each stack has had a peer of its own kind.
     pub pairs: bool,
-    pub empty_round_instructions: u64,
+    pub init_on_alloc: bool,
+    /// The microseconds that each firmware command has taken at least.
+    pub command_time: u32,
+    pub empty_round_instructions: f64,
     pub workloads: Vec<Comparison>,
     /// For the card and one interface.
     pub memory_kib: Option<Pair>,
@@ -27,10 +30,12 @@ pub struct Report {
 pub struct Comparison {
     workload: &'static str,
     unit: &'static str,
-    kernel_instructions: Pair,
-    module_instructions: Pair,
-    doorbells: Pair,
-    interrupts: Pair,
+    kernel_instructions: Option<Pair>,
+    /// The peer's part of those.
+    peer_instructions: Option<Pair>,
+    module_instructions: Option<Pair>,
+    doorbells: Option<Pair>,
+    interrupts: Option<Pair>,
     starved_packets: Option<Pair>,
     rate: Pair,
     floor: Option<Pair>,
@@ -69,14 +74,17 @@ impl Comparison {
         Self {
             workload: workload.name,
             unit: workload.unit,
-            kernel_instructions: pair(|sample| sample.kernel_instructions),
-            module_instructions: pair(|sample| sample.module_instructions),
-            doorbells: pair(|sample| sample.doorbells),
-            interrupts: pair(|sample| sample.interrupts),
+            kernel_instructions: if_measured(|sample| Some(sample.total()?.kernel_instructions)),
+            peer_instructions: if_measured(|sample| Some(sample.peer?.kernel_instructions)),
+            module_instructions: if_measured(|sample| Some(sample.total()?.module_instructions)),
+            doorbells: if_measured(|sample| Some(sample.total()?.doorbells)),
+            interrupts: if_measured(|sample| Some(sample.total()?.interrupts)),
             starved_packets: if_measured(|sample| sample.starved),
             rate: pair(|sample| sample.rate),
             floor: if_measured(|sample| sample.floor),
-            above_floor: if_measured(|sample| Some(sample.kernel_instructions - sample.floor?)),
+            above_floor: if_measured(|sample| {
+                Some(sample.subject?.kernel_instructions - sample.floor?)
+            }),
             median_us: if_measured(|sample| Some(sample.round_trip?.median)),
             percentile_99_us: if_measured(|sample| Some(sample.round_trip?.percentile_99)),
             memory_kib: if_measured(|sample| sample.kib),
@@ -143,51 +151,61 @@ impl fmt::Display for Pair {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let contender = if self.witness { "C again" } else { "Rust" };
-        writeln!(
-            f,
-            "Linux {}, card {}: medians of {} rounds, ± median absolute deviation",
-            self.kernel, self.card, self.rounds
-        )?;
-        let mut table = |title: &str, rows: &[(&str, Option<&Pair>)]| {
-            writeln!(f, "\n{title:<34}{:>5}{contender:>20}{:>15}", "C", "ratio")?;
-            rows.iter().try_for_each(|(label, pair)| {
-                pair.map_or(Ok(()), |pair| writeln!(f, "  {label:<26}{pair}"))
-            })
+        let Self { workload, unit, .. } = self;
+        let rate = format!("rate, {unit}/s");
+        let rows = [
+            ("kernel instructions", self.kernel_instructions.as_ref()),
+            ("  of those, the peer's", self.peer_instructions.as_ref()),
+            ("  sends to a dummy", self.floor.as_ref()),
+            ("  the sender's above that", self.above_floor.as_ref()),
+            ("module instructions", self.module_instructions.as_ref()),
+            ("doorbells", self.doorbells.as_ref()),
+            ("interrupts", self.interrupts.as_ref()),
+            ("starved packets", self.starved_packets.as_ref()),
+            (&rate, Some(&self.rate)),
+            ("median time, µs", self.median_us.as_ref()),
+            ("99th percentile, µs", self.percentile_99_us.as_ref()),
+            ("kernel memory, KiB", self.memory_kib.as_ref()),
+        ];
+        f.write_str(&table(&format!("{workload}, per {unit}"), &rows))
+    }
+}
+
+/// Leaves out the rows that have not been measured.
+pub fn table(title: &str, rows: &[(&str, Option<&Pair>)]) -> String {
+    let head = format!("\n{title:<38}{:>1}{:>20}{:>15}\n", "C", "Rust", "ratio");
+    let line = |&(label, pair): &(&str, Option<&Pair>)| Some(format!("  {label:<26}{}\n", pair?));
+    head + &String::from_iter(rows.iter().filter_map(line))
+}
+
+impl Report {
+    /// What goes above the tables.
+    pub fn preamble(&self) -> String {
+        let Self {
+            kernel,
+            card,
+            rounds,
+            empty_round_instructions: overhead,
+            ..
+        } = self;
+        let init_on_alloc = u8::from(self.init_on_alloc);
+        let peer = if self.pairs {
+            "its own kind"
+        } else {
+            "a C peer"
         };
-        for comparison in &self.workloads {
-            table(
-                &format!("{}, per {}", comparison.workload, comparison.unit),
-                &[
-                    ("kernel instructions", Some(&comparison.kernel_instructions)),
-                    ("  on a dummy interface", comparison.floor.as_ref()),
-                    ("  above that floor", comparison.above_floor.as_ref()),
-                    ("module instructions", Some(&comparison.module_instructions)),
-                    ("doorbells", Some(&comparison.doorbells)),
-                    ("interrupts", Some(&comparison.interrupts)),
-                    ("starved packets", comparison.starved_packets.as_ref()),
-                    (
-                        &format!("rate, {}/s", comparison.unit),
-                        Some(&comparison.rate),
-                    ),
-                    ("median time, µs", comparison.median_us.as_ref()),
-                    ("99th percentile, µs", comparison.percentile_99_us.as_ref()),
-                    ("kernel memory, KiB", comparison.memory_kib.as_ref()),
-                ],
-            )?;
-        }
-        if let Some(memory) = &self.memory_kib {
-            table(
-                "a card and one interface",
-                &[("kernel memory, KiB", Some(memory))],
-            )?;
-        }
-        let overhead = self.empty_round_instructions;
-        writeln!(
-            f,
-            "\nA round without packets costs {overhead} kernel instructions in all."
+        let witness = if self.witness {
+            "\nThe column for Rust is C again."
+        } else {
+            ""
+        };
+        format!(
+            "Linux {kernel} with init_on_alloc={init_on_alloc}, card {card}, \
+            each stack against {peer}.\n\
+            Figures are medians of up to {rounds} rounds, ± the median absolute deviation.\n\
+            A round without packets costs a node {overhead:.0} kernel instructions.{witness}"
         )
     }
 }
@@ -195,7 +213,7 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::WORKLOADS;
+    use crate::{sample::Costs, workload::WORKLOADS};
 
     #[test]
     fn an_outlier_moves_neither_median_nor_spread() {
@@ -210,15 +228,27 @@ mod tests {
 
     #[test]
     fn ratios_are_rust_over_c() {
-        let sample = |cost| Sample {
-            kernel_instructions: cost,
+        let costs = |kernel_instructions| {
+            Some(Costs {
+                kernel_instructions,
+                ..Costs::default()
+            })
+        };
+        let sample = |subject, peer| Sample {
+            subject: costs(subject),
+            peer: costs(peer),
             floor: Some(40.0),
             ..Sample::default()
         };
-        let comparison = Comparison::new(&WORKLOADS[0], &[sample(200.0)], &[sample(50.0)]);
-        assert_eq!(comparison.kernel_instructions.ratio, Some(0.25));
+        let comparison = Comparison::new(
+            &WORKLOADS[0],
+            &[sample(200.0, 100.0)],
+            &[sample(50.0, 25.0)],
+        );
+        let total = comparison.kernel_instructions.unwrap();
+        assert_eq!((total.c.median, total.ratio), (300.0, Some(0.25)));
         assert_eq!(comparison.above_floor.unwrap().ratio, Some(10.0 / 160.0));
-        assert_eq!(comparison.doorbells.ratio, None);
+        assert_eq!(comparison.doorbells.unwrap().ratio, None);
         assert!(comparison.median_us.is_none());
     }
 }

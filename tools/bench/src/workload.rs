@@ -2,18 +2,60 @@
 
 //! The work that is measured.
 
-/// Who does the sending.
+/// What is done.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    /// The measured node.
-    Subject,
-    Peer,
-    /// The measured node, to light hosts.
-    ToHosts,
-    /// Nobody: a program on the measured node makes and destroys objects.
+pub enum Task {
+    /// The subject sends to its peer.
+    Send,
+    /// The peer sends to the subject.
+    Receive,
+    /// The peer sends to itself, with the subject as a router in between.
+    Forward,
+    /// The subject sends to light hosts.
+    SendToHosts,
+    /// A program on the subject makes objects, and destroys each before the next.
+    Churn(Program),
+    /// It makes all of them before it destroys any.
+    Hoard(Program),
+    /// OpenSM on the subject sweeps the subnet.
+    Sweep,
+    /// The subject loads its modules, and sets `ib0` up.
+    Load,
+}
+
+/// One of those in `guest`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Program {
     Churn,
-    /// Nobody: that program makes all of them, before it destroys any.
-    Hoard,
+    Connect,
+}
+
+/// The lab that a workload needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    Plain,
+    FourCpus,
+    /// Light hosts slow every sweep of the subnet.
+    ThousandHosts,
+}
+
+/// Whose costs count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counted {
+    Subject,
+    /// The peer's too, if it is of the subject's kind.
+    BothEnds,
+    /// Only times count, since other work runs meanwhile.
+    Nobody,
+}
+
+/// When a workload runs without having been named.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unasked {
+    Always,
+    /// It shows the end that another workload then leaves out.
+    WithCPeer,
+    Never,
 }
 
 #[derive(Clone, Copy)]
@@ -25,9 +67,13 @@ pub struct Workload {
     pub order: &'static str,
     /// In one round.
     pub units: u32,
-    pub source: Source,
+    pub task: Task,
+    pub setting: Setting,
+    pub counted: Counted,
+    pub unasked: Unasked,
     /// The mode of IPoIB that it runs in.
     pub mode: &'static str,
+    pub is_ipv6: bool,
     /// Whether both stacks are given the same fixed interrupt moderation.
     pub is_moderated: bool,
     /// The order that sends the same and expects no answer, which a `dummy` interface can take.
@@ -41,16 +87,29 @@ impl Workload {
             unit,
             order,
             units,
-            source: Source::Subject,
+            task: Task::Send,
+            setting: Setting::Plain,
+            counted: Counted::BothEnds,
+            unasked: Unasked::Always,
             mode: "datagram",
+            is_ipv6: false,
             is_moderated: false,
             floor: None,
         }
     }
 
-    /// Those of scale are slow, or slow the others.
-    pub fn runs_unasked(&self) -> bool {
-        !matches!(self.source, Source::ToHosts | Source::Hoard)
+    /// A round of these takes many seconds.
+    pub fn is_slow(&self) -> bool {
+        matches!(self.task, Task::Hoard(_) | Task::Sweep | Task::Load)
+    }
+
+    /// How many programs share the units.
+    pub fn processes(&self) -> u32 {
+        if self.setting == Setting::FourCpus {
+            4
+        } else {
+            1
+        }
     }
 
     const fn tcp(name: &'static str, order: &'static str) -> Self {
@@ -61,13 +120,49 @@ impl Workload {
         Self::new(name, order, 16384, "packet")
     }
 
-    const fn by(self, source: Source) -> Self {
-        Self { source, ..self }
+    const fn connections(name: &'static str, order: &'static str, units: u32) -> Self {
+        Self::new(name, order, units, "connection")
+    }
+
+    const fn doing(self, task: Task) -> Self {
+        Self { task, ..self }
+    }
+
+    /// The peer's costs do not count.
+    const fn alone(self, task: Task) -> Self {
+        self.doing(task).counting(Counted::Subject)
+    }
+
+    const fn counting(self, counted: Counted) -> Self {
+        Self { counted, ..self }
+    }
+
+    const fn unasked(self, unasked: Unasked) -> Self {
+        Self { unasked, ..self }
+    }
+
+    const fn sender(self) -> Self {
+        self.alone(Task::Send).unasked(Unasked::Never)
+    }
+
+    const fn receiver(self) -> Self {
+        self.alone(Task::Receive).unasked(Unasked::WithCPeer)
+    }
+
+    const fn with(self, setting: Setting) -> Self {
+        Self { setting, ..self }
     }
 
     const fn connected(self) -> Self {
         Self {
             mode: "connected",
+            ..self
+        }
+    }
+
+    const fn ipv6(self) -> Self {
+        Self {
+            is_ipv6: true,
             ..self
         }
     }
@@ -87,35 +182,58 @@ impl Workload {
     }
 }
 
+/// Those of a setting run in this order. `load` ends what the others have set up.
+#[rustfmt::skip]
 pub const WORKLOADS: &[Workload] = {
-    use Source::{Churn, Hoard, Peer, ToHosts};
+    use {Setting::*, Unasked::Never, Workload as W};
+    const CHURN: Task = Task::Churn(Program::Churn);
+    const HOARD: Task = Task::Hoard(Program::Churn);
+    const CONNECT: Task = Task::Churn(Program::Connect);
+    const STAY_CONNECTED: Task = Task::Hoard(Program::Connect);
+    const PING: Task = Task::SendToHosts;
     &[
-        Workload::tcp("tcp-send", "tcp"),
-        Workload::tcp("tcp-receive", "tcp").by(Peer),
-        Workload::tcp("streams-send", "streams"),
-        Workload::tcp("streams-receive", "streams").by(Peer),
-        Workload::udp("udp-send", "udp").above("blind-udp"),
-        Workload::udp("udp-burst", "burst").above("blind-burst"),
-        Workload::udp("udp-receive", "udp").by(Peer),
-        Workload::new("ping-pong", "echo", 2048, "round trip"),
-        Workload::tcp("connected-send", "tcp").connected(),
-        Workload::tcp("connected-receive", "tcp")
-            .by(Peer)
-            .connected(),
-        Workload::tcp("moderated-tcp-receive", "tcp")
-            .by(Peer)
-            .moderated(),
-        Workload::udp("moderated-udp-receive", "udp")
-            .by(Peer)
-            .moderated(),
-        Workload::new("create-qp", "qp", 256, "QP").by(Churn),
-        Workload::new("register", "small", 8, "region").by(Churn),
-        Workload::new("register-huge", "huge", 16, "region").by(Churn),
-        Workload::new("qps-1000", "qps", 1000, "QP").by(Hoard),
-        Workload::new("qps-10000", "qps", 10000, "QP").by(Hoard),
-        Workload::new("groups-20", "groups", 20, "group").by(Hoard),
-        Workload::new("groups-200", "groups", 200, "group").by(Hoard),
-        Workload::new("peers-10", "ping/10", 16000, "ping").by(ToHosts),
-        Workload::new("peers-1000", "ping/1000", 16000, "ping").by(ToHosts),
+        W::tcp("tcp", "tcp"),
+        W::tcp("tcp-send", "tcp").sender(),
+        W::tcp("tcp-receive", "tcp").receiver(),
+        W::tcp("tcp6", "tcp").ipv6(),
+        W::tcp("tcp6-send", "tcp").ipv6().sender(),
+        W::tcp("tcp6-receive", "tcp").ipv6().receiver(),
+        W::tcp("streams", "streams"),
+        W::tcp("streams-send", "streams").sender(),
+        W::tcp("streams-receive", "streams").receiver(),
+        W::udp("udp", "udp").above("blind-udp"),
+        W::udp("udp-send", "udp").above("blind-udp").sender(),
+        W::udp("udp-receive", "udp").receiver(),
+        W::udp("udp-burst", "burst"),
+        W::new("ping-pong", "echo", 2048, "round trip"),
+        W::new("ping-under-load", "loaded-echo", 100, "round trip").counting(Counted::Nobody),
+        W::tcp("connected", "tcp").connected(),
+        W::tcp("connected-send", "tcp").connected().sender(),
+        W::tcp("connected-receive", "tcp").connected().receiver(),
+        W::tcp("connected6", "tcp").connected().ipv6(),
+        W::tcp("moderated-tcp-receive", "tcp").moderated().receiver(),
+        W::udp("moderated-udp-receive", "udp").moderated().receiver(),
+        W::tcp("forward", "tcp").alone(Task::Forward),
+        W::new("create-qp", "qp", 256, "QP").alone(CHURN),
+        W::new("register", "small", 8, "region").alone(CHURN),
+        W::new("register-huge", "huge", 16, "region").alone(CHURN),
+        W::connections("connect", "connect", 64).doing(CONNECT),
+        W::connections("connections-2000", "connections", 2000).doing(STAY_CONNECTED),
+        W::new("qps-1000", "qps", 1000, "QP").alone(HOARD).unasked(Never),
+        W::new("qps-10000", "qps", 10000, "QP").alone(HOARD),
+        W::new("groups-20", "groups", 20, "group").alone(HOARD).unasked(Never),
+        W::new("groups-200", "groups", 200, "group").alone(HOARD).unasked(Never),
+        W::new("load", "", 1, "card").alone(Task::Load),
+
+        W::tcp("smp-streams", "streams").with(FourCpus),
+        W::connections("smp-connections-2000", "connections", 2000)
+            .doing(STAY_CONNECTED).with(FourCpus),
+        W::new("smp-qps-10000", "qps", 10000, "QP").alone(HOARD).with(FourCpus),
+
+        W::new("peers-10", "ping/10", 16000, "ping")
+            .alone(PING).with(ThousandHosts).unasked(Never),
+        W::new("peers-1000", "ping/1000", 16000, "ping")
+            .alone(PING).with(ThousandHosts).unasked(Never),
+        W::new("sweep", "", 1, "MAD").alone(Task::Sweep).with(ThousandHosts),
     ]
 };

@@ -7,6 +7,7 @@ use std::{
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream, UdpSocket},
     panic::resume_unwind,
+    sync::mpsc::{self, TryRecvError},
     thread,
     time::{Duration, Instant},
 };
@@ -18,16 +19,15 @@ use crate::{Datagram, FIRST, WANTS_ANSWER, checked};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Has `write` send `sent` bytes, and waits until the server has read them.
-fn send(
-    server: SocketAddr,
-    sent: u64,
-    write: impl FnOnce(&mut TcpStream) -> io::Result<()>,
-) -> Result<()> {
+/// By so many MiB a stream has filled every queue on its way.
+const FULL_SPEED_MIB: u64 = 16;
+
+/// Has `write` send and count some bytes, and waits until the server has read them.
+fn send(server: SocketAddr, write: impl FnOnce(&mut TcpStream) -> io::Result<u64>) -> Result<()> {
     let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    write(&mut stream)?;
+    let sent = write(&mut stream)?;
     stream.shutdown(Shutdown::Write)?;
     let mut answer = [0; 8];
     stream
@@ -39,20 +39,46 @@ fn send(
 }
 
 pub fn checked(server: SocketAddr, bytes: u32) -> Result<()> {
-    send(server, bytes.into(), |stream| {
-        checked::write(stream, bytes as usize)
+    send(server, |stream| {
+        checked::write(stream, bytes as usize).map(|()| bytes.into())
     })
 }
 
 /// Sends `mib` MiB that cost nothing to make.
 pub fn stream(server: SocketAddr, mib: u32) -> Result<()> {
+    stream_while(server, |sent| sent < mib.into())
+}
+
+/// Sends one MiB after another, for as long as `goes_on` says so of their count.
+fn stream_while(server: SocketAddr, mut goes_on: impl FnMut(u64) -> bool) -> Result<()> {
     let block = vec![0x5a; 1 << 20];
-    send(server, u64::from(mib) << 20, |stream| {
-        (0..mib).try_for_each(|_| stream.write_all(&block))
+    send(server, |stream| {
+        let mut sent = 0;
+        while goes_on(sent) {
+            stream.write_all(&block)?;
+            sent += 1;
+        }
+        Ok(sent << 20)
     })
 }
 
-/// The same over four connections at once.
+/// Runs `work` while a stream is at full speed.
+pub fn beside_stream<T>(server: SocketAddr, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (announce, announced) = mpsc::channel();
+    let (working, work_ends) = mpsc::channel::<()>();
+    let sender = thread::spawn(move || {
+        stream_while(server, |sent| {
+            (sent != FULL_SPEED_MIB || announce.send(()).is_ok())
+                && work_ends.try_recv() == Err(TryRecvError::Empty)
+        })
+    });
+    let outcome = announced.recv().map(|()| work());
+    drop(working);
+    sender.join().unwrap_or_else(|p| resume_unwind(p))?;
+    outcome?
+}
+
+/// Sends `mib` MiB over four connections at once.
 pub fn streams(server: SocketAddr, mib: u32) -> Result<()> {
     thread::scope(|scope| {
         let senders = [0, 1, 2, 3].map(|nth| scope.spawn(move || stream(server, (mib + nth) / 4)));

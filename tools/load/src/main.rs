@@ -26,10 +26,11 @@ Usage: ironband-load serve                 answers the workloads below
        ironband-load burst ADDRESS COUNT   sends them 32 to a call
        ironband-load paced ADDRESS COUNT   sends them at 1600 a second
        ironband-load echo ADDRESS COUNT    sends them one by one, each after the last one's answer
+       ironband-load loaded-echo ADDRESS COUNT  does so beside a stream
        ironband-load ping/N ADDRESS COUNT  pings N addresses in turn, from that one on
        ironband-load batch                 runs the workload on each line of stdin
-`blind-udp` and `blind-burst` wait for no answer. A workload prints the microseconds that it took,
-and `echo` adds those of its median round trip and of the 99th percentile.";
+`blind-udp` waits for no answer. A workload prints the microseconds that it took,
+and the echoes add those of the median round trip and of the 99th percentile.";
 
 const PORT: u16 = 47000;
 const CHECKED_PORT: u16 = 47001;
@@ -47,6 +48,10 @@ const UDP: Pace = Pace {
     period: Duration::ZERO,
 };
 const BURST: Pace = Pace { burst: 32, ..UDP };
+const ECHO: Pace = Pace {
+    window: Some(1),
+    ..UDP
+};
 
 fn main() -> Result<()> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -76,20 +81,12 @@ fn run(order: &str) -> Result<()> {
             window: None,
             ..UDP
         })?),
-        "blind-burst" => drop(datagrams(Pace {
-            window: None,
-            ..BURST
-        })?),
         "paced" => drop(datagrams(Pace {
             period: Duration::from_micros(625),
             ..UDP
         })?),
-        "echo" => {
-            round_trips = datagrams(Pace {
-                window: Some(1),
-                ..UDP
-            })?
-        }
+        "echo" => round_trips = datagrams(ECHO)?,
+        "loaded-echo" => round_trips = client::beside_stream(server, || datagrams(ECHO))?,
         _ => match workload.strip_prefix("ping/") {
             Some(peers) => ping::spread(server.ip(), peers.parse()?, count)?,
             None => bail!(USAGE),
