@@ -108,12 +108,6 @@ impl Coherent {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
         Ok(())
     }
-
-    /// Zeroes memory that the device is not using.
-    pub fn clear(&mut self) {
-        // SAFETY: By the invariant there are `len` bytes, and no reference to them exists.
-        unsafe { self.cpu.write_bytes(0, self.len) };
-    }
 }
 
 impl Drop for Coherent {

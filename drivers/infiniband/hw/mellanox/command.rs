@@ -109,8 +109,8 @@ impl<'a> Request<'a> {
 
 /// What a command returns: nothing, an [`Immediate`], or a [`Layout`] in a mailbox.
 pub trait Reply {
-    /// Whether the command needs a mailbox to write to.
-    const IS_MAILBOX: bool = false;
+    /// How much of a mailbox the command writes.
+    const MAILBOX_BYTES: usize = 0;
 
     /// Takes the reply from whichever of the two holds it.
     fn take(immediate: u64, mailbox: &[u8]) -> Self;
@@ -130,7 +130,7 @@ impl Reply for Immediate {
 }
 
 impl<T: Layout> Reply for T {
-    const IS_MAILBOX: bool = true;
+    const MAILBOX_BYTES: usize = T::LEN;
 
     fn take(_immediate: u64, mailbox: &[u8]) -> Self {
         const { assert!(T::LEN <= MAILBOX_LEN) };

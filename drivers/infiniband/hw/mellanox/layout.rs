@@ -11,6 +11,9 @@ use kernel::prelude::*;
 pub trait Encode {
     /// Writes it at the start of `bytes`, as far as they go.
     fn encode(&self, bytes: &mut [u8]);
+
+    /// How far that writes at most.
+    fn encoded_len(&self) -> usize;
 }
 
 /// The first `N` bytes of `value`, with zeros in its gaps.
@@ -31,6 +34,18 @@ pub trait Layout: Encode + Sized {
     /// Reads it from the start of `bytes`. What lies beyond them is zero.
     fn decode(bytes: &[u8]) -> Self;
 
+    /// Writes `items` one behind the other, as far as `bytes` go.
+    fn encode_all(items: &[Self], bytes: &mut [u8]) {
+        for (item, field) in items.iter().zip(bytes.chunks_mut(Self::LEN)) {
+            item.encode(field);
+        }
+    }
+
+    /// Reads `N` that lie one behind the other.
+    fn decode_all<const N: usize>(bytes: &[u8]) -> [Self; N] {
+        core::array::from_fn(|index| Self::decode_at(bytes, index * Self::LEN))
+    }
+
     /// Reads it from `offset`.
     #[inline]
     fn decode_at(bytes: &[u8], offset: usize) -> Self {
@@ -45,13 +60,17 @@ pub trait Layout: Encode + Sized {
 }
 
 macro_rules! integers {
-    ($($int:ty),*) => {$(
+    ($($int:ty { $($methods:tt)* })*) => {$(
         impl Encode for $int {
             #[inline]
             fn encode(&self, bytes: &mut [u8]) {
                 if let Some(field) = bytes.first_chunk_mut() {
                     *field = self.to_be_bytes();
                 }
+            }
+
+            fn encoded_len(&self) -> usize {
+                Self::LEN
             }
         }
 
@@ -63,27 +82,48 @@ macro_rules! integers {
             fn decode(bytes: &[u8]) -> Self {
                 bytes.first_chunk().map_or(0, |&field| Self::from_be_bytes(field))
             }
+
+            $($methods)*
         }
     )*};
 }
 
-integers!(u8, u16, u32, u64);
+integers! {
+    // A MAD would otherwise be copied byte by byte.
+    u8 {
+        fn encode_all(items: &[Self], bytes: &mut [u8]) {
+            let len = items.len().min(bytes.len());
+            bytes[..len].copy_from_slice(&items[..len]);
+        }
 
-fn encode_each<T: Layout>(items: &[T], bytes: &mut [u8]) {
-    for (item, field) in items.iter().zip(bytes.chunks_mut(T::LEN)) {
-        item.encode(field);
+        fn decode_all<const N: usize>(bytes: &[u8]) -> [Self; N] {
+            let mut items = [0; N];
+            Self::encode_all(bytes, &mut items);
+            items
+        }
     }
+    u16 {}
+    u32 {}
+    u64 {}
 }
 
 impl<T: Layout, const N: usize> Encode for [T; N] {
     fn encode(&self, bytes: &mut [u8]) {
-        encode_each(self, bytes);
+        T::encode_all(self, bytes);
+    }
+
+    fn encoded_len(&self) -> usize {
+        Self::LEN
     }
 }
 
 impl<T: Layout> Encode for KVec<T> {
     fn encode(&self, bytes: &mut [u8]) {
-        encode_each(self, bytes);
+        T::encode_all(self, bytes);
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.len() * T::LEN
     }
 }
 
@@ -92,7 +132,7 @@ impl<T: Layout, const N: usize> Layout for [T; N] {
     const ZERO: Self = [T::ZERO; N];
 
     fn decode(bytes: &[u8]) -> Self {
-        core::array::from_fn(|index| T::decode_at(bytes, index * T::LEN))
+        T::decode_all(bytes)
     }
 }
 
@@ -125,6 +165,10 @@ macro_rules! layout {
             impl Encode for $name {
                 fn encode(&self, bytes: &mut [u8]) {
                     $(self.$field.encode_at(bytes, $offset);)*
+                }
+
+                fn encoded_len(&self) -> usize {
+                    $len
                 }
             }
 

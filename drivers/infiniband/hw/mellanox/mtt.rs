@@ -48,8 +48,8 @@ pub struct Mtt {
 pub enum Location {
     /// In ICM, where the driver writes it.
     Host(Arc<Table>),
-    /// In the card's memory, where the firmware does. A few addresses are quicker to write through
-    /// the window, which a card that hides its memory does not have.
+    /// In the card's memory, where the driver writes it through the window. A card that hides its
+    /// memory has none, and its firmware does the writing.
     Card(Arc<Commands>, Extent, Option<Window>),
 }
 
@@ -162,7 +162,7 @@ impl Mtt {
                     table.write(offset, batch.as_bytes())?;
                     batch.len()
                 }
-                Location::Card(.., Some(window)) if count - done <= BATCH => {
+                Location::Card(.., Some(window)) => {
                     let first = offset as usize / ADDRESS_LEN as usize;
                     for (index, address) in (first..first + count - done).zip(&mut addresses) {
                         window.write(index, address)?;

@@ -122,11 +122,7 @@ impl Commands {
             self.stop(fmt!("{} failed: {failure}", C::NAME));
         }
         let immediate = outcome?;
-        let mailbox = if C::Reply::IS_MAILBOX {
-            slot.mailboxes.reply()
-        } else {
-            &[]
-        };
+        let mailbox = slot.mailboxes.reply(C::Reply::MAILBOX_BYTES);
         Ok(C::Reply::take(immediate, mailbox))
     }
 
@@ -213,8 +209,9 @@ impl Commands {
         request: &Request<'_>,
         wait: Wait,
     ) -> Result<u64, Failure> {
-        let has_output = C::Reply::IS_MAILBOX || request.has_unread_reply;
-        let outcome = self.post_and_wait(slot, C::OPCODE, request, has_output, wait);
+        let len = C::Reply::MAILBOX_BYTES;
+        let reply_len = (len > 0 || request.has_unread_reply).then_some(len);
+        let outcome = self.post_and_wait(slot, C::OPCODE, request, reply_len, wait);
         self.check_status(C::NAME, C::OPCODE, request, outcome)
     }
 
@@ -223,7 +220,7 @@ impl Commands {
         slot: &mut SlotGuard<'_>,
         opcode: u16,
         request: &Request<'_>,
-        has_output: bool,
+        reply_len: Option<usize>,
         wait: Wait,
     ) -> Result<Outcome, Failure> {
         let posting = Posting {
@@ -231,7 +228,7 @@ impl Commands {
             op_modifier: request.op_modifier,
             in_modifier: request.in_modifier,
             in_param: slot.mailboxes.in_param(request),
-            out_param: has_output.then(|| slot.mailboxes.out_param()),
+            out_param: reply_len.map(|len| slot.mailboxes.out_param(len)),
             token: wait.uses_event.then(|| slot.expect_event()),
         };
         {

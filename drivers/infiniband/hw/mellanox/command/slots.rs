@@ -20,6 +20,8 @@ const MAX_SLOTS: u8 = 128;
 /// The memory through which one command passes what does not fit in the HCR.
 pub(super) struct Mailboxes {
     input: Coherent,
+    /// Behind so many bytes, `input` is all zeros.
+    input_len: usize,
     output: Coherent,
     /// Where layouts are encoded and decoded, out of the card's reach.
     scratch: KVec<u8>,
@@ -30,8 +32,9 @@ impl Mailboxes {
     fn new(function: &Arc<Function>) -> Result<Self> {
         Ok(Self {
             input: Coherent::new(function, MAILBOX_LEN)?,
+            input_len: 0,
             output: Coherent::new(function, MAILBOX_LEN)?,
-            scratch: KVec::from_elem(0, MAILBOX_LEN, GFP_KERNEL)?,
+            scratch: KVec::zeroed(MAILBOX_LEN, GFP_KERNEL)?,
         })
     }
 
@@ -40,24 +43,30 @@ impl Mailboxes {
         match request.input {
             Input::Immediate(value) => value,
             Input::Mailbox(contents) => {
-                self.scratch.fill(0);
-                contents.encode(&mut self.scratch);
-                let _ = self.input.write(0, &self.scratch);
+                let len = contents.encoded_len().min(MAILBOX_LEN);
+                let stale_len = core::mem::replace(&mut self.input_len, len);
+                let bytes = &mut self.scratch[..len.max(stale_len)];
+                bytes.fill(0);
+                contents.encode(&mut bytes[..len]);
+                let _ = self.input.write(0, bytes);
                 self.input.address()
             }
         }
     }
 
-    /// Clears the output mailbox of its last reply, and returns the command's output parameter.
-    pub(super) fn out_param(&mut self) -> u64 {
-        self.output.clear();
+    /// Clears the room for a reply of `len` bytes, and returns the command's output parameter.
+    pub(super) fn out_param(&mut self, len: usize) -> u64 {
+        let zeros = &mut self.scratch[..len];
+        zeros.fill(0);
+        let _ = self.output.write(0, zeros);
         self.output.address()
     }
 
-    /// What the firmware has written to the output mailbox.
-    pub(super) fn reply(&mut self) -> &[u8] {
-        let _ = self.output.read(0, &mut self.scratch);
-        &self.scratch
+    /// The reply of `len` bytes that the firmware has written.
+    pub(super) fn reply(&mut self, len: usize) -> &[u8] {
+        let reply = &mut self.scratch[..len];
+        let _ = self.output.read(0, reply);
+        reply
     }
 }
 

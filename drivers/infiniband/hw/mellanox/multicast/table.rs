@@ -68,6 +68,10 @@ impl Encode for WriteMgm<'_> {
             raw.encode_at(bytes, MgmHeader::LEN + index * u32::LEN);
         }
     }
+
+    fn encoded_len(&self) -> usize {
+        MgmHeader::LEN + self.entry.members.len() * u32::LEN
+    }
 }
 
 /// The most QPs in one group of `table`.

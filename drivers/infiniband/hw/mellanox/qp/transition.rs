@@ -185,4 +185,8 @@ impl Encode for Transition {
         self.own.encode_at(bytes, CONTEXT_OFFSET);
         self.common.encode_at(bytes, CONTEXT_OFFSET);
     }
+
+    fn encoded_len(&self) -> usize {
+        CONTEXT_OFFSET + Context::LEN
+    }
 }
