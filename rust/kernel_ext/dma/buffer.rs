@@ -70,8 +70,8 @@ impl<D: Direction> Buffer<D> {
         let segment_len = u32::try_from(len).ok().filter(|&len| len > 0);
         let segment_len = segment_len.ok_or(EINVAL)?;
         let capacity = len.checked_next_multiple_of(CACHE_LINE).ok_or(EINVAL)?;
-        let mut bytes = KVec::with_capacity(capacity, flags)?;
-        bytes.extend_with(len, 0, flags)?;
+        let mut bytes = KVec::zeroed(capacity, flags)?;
+        bytes.truncate(len);
 
         // SAFETY: `bytes` is from kmalloc, and outlives the mapping by the type invariant.
         let mapping = unsafe { Mapping::new(&Lease::new(device)?, &mut bytes, D::RAW, flags)? };

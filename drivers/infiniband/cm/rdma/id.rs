@@ -478,6 +478,11 @@ impl Id {
                 .addresses()
                 .map(|address| address.map(|it| it.to_bytes())),
         };
+        if let (Some(dev_addr), [entry]) = (&self.dev_addr, &self.restrack[..]) {
+            if Arc::ptr_eq(entry.device(), dev_addr.device()) {
+                return entry.update(info);
+            }
+        }
         let devices = match (&self.dev_addr, &self.state) {
             (Some(dev_addr), _) => self
                 .cma

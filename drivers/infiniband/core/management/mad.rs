@@ -2,11 +2,11 @@
 
 //! Management datagrams: QP0 and QP1 of each port, shared among [`Agent`]s.
 //!
-//! Each port has one worker, which alone touches its QPs. It offers what arrives to the device's
-//! own agents first. Otherwise a response goes to the agent whose number is in its transaction id,
-//! and a request to the one whose [`Filter`] matches.
+//! An agent posts its own sends. Each port has one worker for all else, which offers what arrives
+//! to the device's own agents first. Otherwise a response goes to the agent whose number is in its
+//! transaction id, and a request to the one whose [`Filter`] matches.
 //!
-//! Lock order: an agent's handler slot, whatever its handler takes, the port's dispatcher.
+//! Lock order: an agent's handler slot, whatever its handler takes, the port's QPs, its dispatcher.
 
 use crate::{
     device::Device,
@@ -33,6 +33,7 @@ mod recv_snoop;
 mod send;
 mod send_backlog;
 mod send_pacing;
+mod send_resources;
 mod send_table;
 #[cfg(ironband_kunit)]
 pub(crate) mod tests;
@@ -58,6 +59,8 @@ pub enum SpecialQp {
 }
 
 impl SpecialQp {
+    const BOTH: [Self; 2] = [Self::Smi, Self::Gsi];
+
     /// The QP's number on the wire.
     pub const fn qpn(self) -> Qpn {
         match self {

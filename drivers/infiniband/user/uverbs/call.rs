@@ -213,7 +213,7 @@ impl<A: Plain> Call<A> {
             .read_into(&mut request.as_mut_bytes()[..known.request])?;
         let len = buffers.udata_in.len().min(MAX_UDATA);
         let mut udata = Udata {
-            input: KVec::from_elem(0, len, GFP_KERNEL)?,
+            input: KVec::zeroed(len, GFP_KERNEL)?,
             ..Udata::default()
         };
         buffers.udata_in.read_into(&mut udata.input)?;

@@ -3,8 +3,8 @@
 //! MAD agents, through which users send and receive on a port's QP0 and QP1.
 
 use super::{
-    agent_table::HandlerSlot, dispatch::Dispatcher, Destination, DropReason, Filter, MadPort,
-    Outcome, Outgoing, Received, SendId, SpecialQp, Tenant,
+    agent_table::HandlerSlot, dispatch::Dispatcher, qp::REAP_DELAY, Destination, DropReason,
+    Filter, MadPort, Outcome, Outgoing, Received, SendId, SpecialQp, Tenant,
 };
 use crate::device::Device;
 use ib_wire::{mad::Mad, PortNum};
@@ -113,7 +113,7 @@ impl Agent {
     pub fn send_once(&self, mad: &Mad, to: &Destination) -> Result {
         self.submit(to, |dispatcher| {
             let qp_type = dispatcher.agents.get(self.id).ok_or(ENODEV)?.qp_type;
-            dispatcher.sends.backlog.push(qp_type, *mad, to, None)
+            dispatcher.sends.backlog.push(qp_type, mad, to, None)
         })
     }
 
@@ -123,9 +123,17 @@ impl Agent {
         queue: impl FnOnce(&mut Dispatcher) -> Result<T>,
     ) -> Result<T> {
         self.mad_port.check(to)?;
-        let queued = queue(&mut *self.mad_port.lock_dispatcher()?)?;
-        self.mad_port.worker.schedule();
-        Ok(queued)
+        self.post(|dispatcher| match dispatcher.is_closed {
+            true => Err(ENODEV),
+            false => queue(dispatcher),
+        })
+    }
+
+    fn post<T>(&self, queue: impl FnOnce(&mut Dispatcher) -> T) -> T {
+        let outcome = self.mad_port.send_with(queue);
+        // That may have started timers, or finished other sends.
+        self.mad_port.worker.schedule_after(REAP_DELAY);
+        outcome
     }
 
     /// Forgets a send, though datagrams that are queued still leave.
@@ -133,11 +141,8 @@ impl Agent {
     /// Returns `false` if it is too late, and the handler is told of it.
     #[doc(alias = "ib_cancel_mad")]
     pub fn cancel(&self, send: SendId) -> bool {
-        let is_cancelled =
-            send.agent == self.id && self.mad_port.dispatcher.lock().sends.cancel(send);
-        // Its place may have gone to a request that was held back.
-        self.mad_port.worker.schedule();
-        is_cancelled
+        // Its place may go to a request that was held back.
+        send.agent == self.id && self.post(|dispatcher| dispatcher.sends.cancel(send))
     }
 }
 

@@ -3,7 +3,8 @@
 //! The part of a port's MAD layer that its agents share with its worker.
 
 use super::{
-    dispatch::Dispatcher, drops::DropCounters, params, worker::PortWorker, Destination, DropReason,
+    dispatch::Dispatcher, drops::DropCounters, params, qp::MadQp, send_backlog::Egress,
+    worker::PortWorker, Destination, DropReason,
 };
 use crate::device::{Attached, Device, Port};
 use ib_wire::{Lid, PortNum};
@@ -24,6 +25,9 @@ pub(crate) struct MadPort {
     pub(super) port: PortNum,
     pub(super) worker: Trigger,
     pub(crate) drops: DropCounters,
+    /// QP0 and QP1, until the worker stops.
+    #[pin]
+    pub(super) qps: Mutex<KVec<MadQp>>,
     #[pin]
     pub(super) dispatcher: Mutex<Dispatcher>,
 }
@@ -36,6 +40,26 @@ impl MadPort {
             return Err(ENODEV);
         }
         Ok(dispatcher)
+    }
+
+    /// Runs `action` on a dispatcher that knows of every send that has left, and then posts what is
+    /// queued.
+    pub(super) fn send_with<T>(&self, action: impl FnOnce(&mut Dispatcher) -> T) -> T {
+        let mut qps = self.qps.lock();
+        let mut dispatcher = self.dispatcher.lock();
+        for qp in qps.iter_mut() {
+            qp.complete_sends(&mut dispatcher.sends);
+        }
+        let outcome = action(&mut dispatcher);
+        let posted = [0, 1].map(|index| qps.get_mut(index)?.transmit(self, &mut dispatcher.sends));
+        if !dispatcher.sends.backlog.is_empty(Egress::Local) {
+            self.worker.schedule();
+        }
+        // An answer can be there within microseconds, and the worker needs both locks for it.
+        drop(dispatcher);
+        drop(qps);
+        posted.iter().flatten().for_each(|qp| qp.ring_doorbell());
+        outcome
     }
 
     /// Fails with `EINVAL` unless this port can send to `to`.
@@ -89,6 +113,7 @@ impl Running {
             port: port.number(),
             worker: trigger,
             drops: DropCounters::default(),
+            qps <- new_mutex!(KVec::new(), "ib_core::mad_qps"),
             dispatcher <- new_mutex!(Dispatcher::new(), "ib_core::mad_dispatcher"),
         });
         let mad_port = Arc::pin_init(mad_port, GFP_KERNEL)?;

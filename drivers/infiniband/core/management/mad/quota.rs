@@ -4,7 +4,10 @@
 
 use super::Tenant;
 use ib_wire::Lid;
-use kernel::{prelude::*, rbtree::RBTree};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+};
 
 /// Who is charged for something.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +21,8 @@ pub(super) enum QuotaOwner {
 pub(super) struct Quota {
     free: usize,
     held: RBTree<QuotaOwner, usize>,
+    /// Mostly one owner comes and goes with each MAD.
+    spare: Option<RBTreeNodeReservation<QuotaOwner, usize>>,
 }
 
 impl Quota {
@@ -26,6 +31,7 @@ impl Quota {
         Self {
             free: 2 * share,
             held: RBTree::new(),
+            spare: None,
         }
     }
 
@@ -36,7 +42,9 @@ impl Quota {
             Some(held) if *held + amount <= free => *held += amount,
             None if amount == 0 => {}
             None if amount <= free => {
-                self.held.try_create_and_insert(owner, amount, GFP_KERNEL)?;
+                let new = || RBTreeNodeReservation::new(GFP_KERNEL);
+                let node = self.spare.take().map_or_else(new, Ok)?;
+                self.held.insert(node.into_node(owner, amount));
             }
             _ => return Err(ENOMEM),
         }
@@ -51,7 +59,10 @@ impl Quota {
         *held -= amount;
         self.free += amount;
         if *held == 0 {
-            self.held.remove(&owner);
+            self.spare = self
+                .held
+                .remove_node(&owner)
+                .map(|it| it.into_reservation());
         }
     }
 }

@@ -4,15 +4,15 @@
 
 use super::{
     dispatch::Disposition,
-    qp::{RecvMad, BATCH},
+    qp::{Arrival, BATCH},
     recv_snoop::Snooper,
     send_backlog::Egress,
     Destination, DropReason, MadPort, SpecialQp,
 };
 use crate::{
     device::{Event, Port},
-    driver::{MadOutcome, MadRequest},
-    verbs::{AhAttr, GlobalRoute, LinkAddress, WorkCompletion},
+    driver::{MadOutcome, MadRequest, GRH_LEN},
+    verbs::{AhAttr, GlobalRoute, LinkAddress, WcStatus, WorkCompletion},
 };
 use ib_wire::{
     mad::{unsupported_response, Class, Header, Mad, Method, MAD_LEN},
@@ -21,6 +21,13 @@ use ib_wire::{
     Grh, Lid, Qpn, Rate, ServiceLevel,
 };
 use kernel::{prelude::*, sync::Arc};
+
+/// A datagram as it lies in its receive buffer.
+struct RecvMad<'a> {
+    wc: &'a WorkCompletion,
+    grh: Option<&'a [u8; GRH_LEN]>,
+    mad: &'a Mad,
+}
 
 pub(super) struct RecvPath {
     pub(super) mad_port: Arc<MadPort>,
@@ -36,8 +43,23 @@ impl RecvPath {
         }
     }
 
+    /// Takes a receive that has ended. A failure of the QP's is not for this to deal with.
     #[doc(alias = "ib_mad_recv_done")]
-    pub(super) fn on_recv(&mut self, qp_type: SpecialQp, recv: RecvMad<'_>) {
+    pub(super) fn on_completion(&mut self, qp_type: SpecialQp, Arrival { payload, wc }: &Arrival) {
+        let is_whole = wc.byte_len as usize >= GRH_LEN + MAD_LEN;
+        match (wc.status, payload.first_chunk(), payload.last_chunk()) {
+            (WcStatus::Success, Some(grh), Some(mad)) if is_whole => {
+                let grh = wc.has_grh.then_some(grh);
+                self.on_recv(qp_type, RecvMad { wc, grh, mad });
+            }
+            (WcStatus::Success | WcStatus::LocalLength, ..) => {
+                self.mad_port.count_drop(wc.slid, DropReason::Malformed)
+            }
+            _ => {}
+        }
+    }
+
+    fn on_recv(&mut self, qp_type: SpecialQp, recv: RecvMad<'_>) {
         let mut mad = *recv.mad;
         let header = *Header::of(&mad);
         let sender = recv.wc.slid;
@@ -63,7 +85,11 @@ impl RecvPath {
         let port = self.mad_port.port;
         for _ in 0..BATCH {
             let dispatcher = &self.mad_port.dispatcher;
-            let next = dispatcher.lock().sends.backlog.pop(Egress::Local);
+            let next = dispatcher
+                .lock()
+                .sends
+                .backlog
+                .pop(Egress::Local, |mad, context| (*mad, context));
             let Some((mad, context)) = next else {
                 return;
             };

@@ -19,6 +19,9 @@ const CARD_TIMEOUT: Delta = Delta::from_secs(30);
 /// The longest wait for an RMPP acknowledgement.
 const ACK_TIMEOUT: Delta = Delta::from_secs(2);
 
+/// A timeout below this would be noticeably longer if it started only when the send is reaped.
+const SHORT_TIMEOUT_MS: u32 = 200;
+
 /// The most segments of one transfer that are queued at a time, so that transfers take turns.
 const BURST: u32 = 16;
 
@@ -40,6 +43,8 @@ pub(super) struct Transaction {
     is_local: bool,
     /// Whether the agent matches the answer itself.
     is_verbatim: bool,
+    /// Whether it is a segment of a transfer that the agent runs.
+    is_agents_segment: bool,
     retries_left: u32,
     /// How many datagrams have been queued and have not left.
     queued: u32,
@@ -84,6 +89,7 @@ impl Transaction {
         Ok(Self {
             is_local: Egress::route(&mut first, agent.qp_type, &send.to)? == Egress::Local,
             is_verbatim: false,
+            is_agents_segment: !runs_rmpp && rmpp::is_active(&first),
             header,
             qp_type: agent.qp_type,
             transfer,
@@ -104,6 +110,7 @@ impl Transaction {
         Ok(Self {
             is_local: false,
             is_verbatim: true,
+            is_agents_segment: false,
             header,
             qp_type: agent.qp_type,
             transfer: None,
@@ -116,7 +123,7 @@ impl Transaction {
     /// Whether other sends may have its transaction id, as the segments do of a transfer that the
     /// agent runs.
     pub(super) fn may_share_tid(&self) -> bool {
-        self.is_verbatim || (self.transfer.is_none() && rmpp::is_active(&padded(&self.send.bytes)))
+        self.is_verbatim || self.is_agents_segment
     }
 
     /// Whether it is a request of the kind that an agent could swamp a peer with.
@@ -137,6 +144,11 @@ impl Transaction {
         self.transfer.is_some()
     }
 
+    /// Whether it must hear at once that a datagram has left: to send more, or to start a timer.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.is_transfer() || (1..SHORT_TIMEOUT_MS).contains(&self.send.timeout_ms)
+    }
+
     /// Queues what may be sent now, and fails if that leaves nothing queued.
     pub(super) fn start(&mut self, id: SendId, backlog: &mut Backlog) -> Result<Delta> {
         match self.queue(id, backlog) {
@@ -154,7 +166,7 @@ impl Transaction {
     fn queue(&mut self, id: SendId, backlog: &mut Backlog) -> Result {
         let Outgoing { to, bytes, .. } = &self.send;
         let Some(transfer) = &mut self.transfer else {
-            backlog.push(self.qp_type, padded(bytes), to, Some(id))?;
+            backlog.push(self.qp_type, bytes, to, Some(id))?;
             self.queued += 1;
             return Ok(());
         };
@@ -162,7 +174,7 @@ impl Transaction {
             let Some(segment) = transfer.next_segment(bytes) else {
                 break;
             };
-            backlog.push(self.qp_type, segment, to, Some(id))?;
+            backlog.push(self.qp_type, &segment, to, Some(id))?;
             transfer.mark_sent();
             self.queued += 1;
         }

@@ -7,7 +7,7 @@ use super::{
     Destination, SendId, SpecialQp,
 };
 use ib_wire::{
-    mad::{Class, Header, Mad},
+    mad::{padded, Class, Header, Mad},
     smp::{NextHop, Smp},
 };
 use kernel::{
@@ -95,16 +95,17 @@ impl Backlog {
     pub(super) fn push(
         &mut self,
         qp_type: SpecialQp,
-        mut mad: Mad,
+        bytes: &[u8],
         to: &Destination,
         owner: Option<SendId>,
     ) -> Result {
+        let mut mad = padded(bytes);
         let egress = Egress::route(&mut mad, qp_type, to)?;
         self.pushed += 1;
         let serial = self.pushed;
         self.requeue(
             egress,
-            mad,
+            &mad,
             SendContext {
                 to: *to,
                 owner,
@@ -115,24 +116,31 @@ impl Backlog {
 
     /// Queues a datagram of the core's own. If it cannot, it is lost as if on the wire.
     pub(super) fn reply(&mut self, mad: Mad, to: &Destination) {
-        let _ = self.push(SpecialQp::of(Header::of(&mad).class), mad, to, None);
+        let _ = self.push(SpecialQp::of(Header::of(&mad).class), &mad, to, None);
     }
 
     /// Returns a datagram that could not leave to the place that it had.
-    pub(super) fn requeue(&mut self, egress: Egress, mad: Mad, context: SendContext) -> Result {
-        let node = RBTreeNode::new(context.serial, (mad, context), GFP_KERNEL)?;
+    pub(super) fn requeue(&mut self, egress: Egress, mad: &Mad, context: SendContext) -> Result {
+        let node = RBTreeNode::new(context.serial, (*mad, context), GFP_KERNEL)?;
         let queue = self.queue(egress);
         queue.quota.charge(context.quota_owner(), 1)?;
         queue.packets.insert(node);
         Ok(())
     }
 
-    pub(super) fn pop(&mut self, egress: Egress) -> Option<(Mad, SendContext)> {
+    /// Removes the oldest datagram, and returns what `take` makes of it.
+    pub(super) fn pop<T>(
+        &mut self,
+        egress: Egress,
+        take: impl FnOnce(&Mad, SendContext) -> T,
+    ) -> Option<T> {
         let queue = self.queue(egress);
-        let (_, oldest) = queue.packets.cursor_front_mut()?.remove_current();
-        let (_, (mad, context)) = oldest.to_key_value();
+        let oldest = queue.packets.cursor_front_mut()?;
+        let (_, (mad, context)) = oldest.current();
         queue.quota.uncharge(context.quota_owner(), 1);
-        Some((mad, context))
+        let taken = take(mad, *context);
+        oldest.remove_current();
+        Some(taken)
     }
 
     pub(super) fn is_empty(&mut self, egress: Egress) -> bool {

@@ -240,6 +240,12 @@ impl SendTable {
         }
     }
 
+    /// As [`Transaction::is_urgent`].
+    pub(super) fn is_urgent(&self, owner: Option<SendId>) -> bool {
+        let entry = owner.and_then(|id| self.by_id.get(&id));
+        entry.is_some_and(|entry| entry.transaction.is_urgent())
+    }
+
     /// Notes that a datagram of `owner`'s has left, or has failed to.
     pub(super) fn on_send_done(&mut self, owner: Option<SendId>, status: Result) {
         if let Some(id) = owner {

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port's worker, which alone touches the port's QPs.
+//! A port's worker, which receives, runs the timers, and tells the agents.
 
-use super::{qp::MadQp, recv::RecvPath, send_backlog::Egress, MadPort, SpecialQp};
+use super::{
+    qp::{Arrivals, MadQp, BATCH},
+    recv::RecvPath,
+    MadPort, SpecialQp,
+};
 use crate::{device::Port, verbs::Pd};
 use kernel::{prelude::*, sync::Arc};
 
+/// The port has its QPs for as long as this lives.
 pub(super) struct PortWorker {
-    qps: KVec<MadQp>,
     recv_path: RecvPath,
+    arrivals: Arrivals,
 }
 
 impl PortWorker {
@@ -16,35 +21,56 @@ impl PortWorker {
         let pd = Pd::new(&mad_port.device)?;
         pd.set_user(c"ib_core");
         let mut qps = KVec::new();
-        for qp_type in [SpecialQp::Smi, SpecialQp::Gsi] {
+        for qp_type in SpecialQp::BOTH {
             qps.push(MadQp::new(mad_port, qp_type, &pd)?, GFP_KERNEL)?;
         }
-        let recv_path = RecvPath::new(mad_port, port);
-        Ok(Self { qps, recv_path })
+        let this = Self {
+            recv_path: RecvPath::new(mad_port, port),
+            arrivals: KVec::with_capacity(BATCH, GFP_KERNEL)?,
+        };
+        *mad_port.qps.lock() = qps;
+        Ok(this)
     }
 
     /// Does a bounded share of each kind of work, and arranges to be called again.
     pub(super) fn run(&mut self) {
-        for qp in &mut self.qps {
-            qp.complete_sends();
-            qp.receive(|qp_type, recv| self.recv_path.on_recv(qp_type, recv));
+        let mad_port = self.recv_path.mad_port.clone();
+        let mut qps = mad_port.qps.lock();
+        let mut dispatcher = mad_port.dispatcher.lock();
+        for qp in qps.iter_mut() {
+            qp.complete_sends(&mut dispatcher.sends);
+            // The timer has been of no use for what is left.
+            qp.await_sends(&mad_port);
         }
+        drop(dispatcher);
+
+        for (index, qp_type) in SpecialQp::BOTH.into_iter().enumerate() {
+            if !qps[index].poll_receives(&mut self.arrivals) {
+                continue;
+            }
+            // The handlers may send.
+            drop(qps);
+            for arrival in &self.arrivals {
+                self.recv_path.on_completion(qp_type, arrival);
+            }
+            qps = mad_port.qps.lock();
+            qps[index].post_again(&mut self.arrivals);
+        }
+        let recoveries = qps.iter_mut().filter_map(|qp| qp.recover(&mad_port)).min();
+        drop(qps);
         self.recv_path.loop_back();
 
-        let mad_port = &self.recv_path.mad_port;
-        let mut pause = mad_port.dispatcher.lock().expire();
-        for qp in &mut self.qps {
-            pause = [pause, qp.recover()].into_iter().flatten().min();
-            qp.transmit();
-            qp.arm();
-        }
+        let timeouts = mad_port.send_with(|dispatcher| dispatcher.expire());
         mad_port.report_finished();
-
-        let dispatcher = &mad_port.dispatcher;
-        if !dispatcher.lock().sends.backlog.is_empty(Egress::Local) {
-            mad_port.worker.schedule();
-        } else if let Some(pause) = pause {
+        if let Some(pause) = [recoveries, timeouts].into_iter().flatten().min() {
             mad_port.worker.schedule_after(pause);
         }
+    }
+}
+
+impl Drop for PortWorker {
+    fn drop(&mut self) {
+        let qps = core::mem::take(&mut *self.recv_path.mad_port.qps.lock());
+        drop(qps);
     }
 }

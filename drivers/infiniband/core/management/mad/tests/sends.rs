@@ -241,16 +241,16 @@ mod suite {
         let (mut backlog, mad) = (Backlog::new(8), datagram(PLAIN, Method::GET_RESPONSE, 1));
         let (flooder, other) = (get(0, 0)?.to, outgoing(Lid(10), &mad, 0)?.to);
         for _ in 0..8 {
-            backlog.push(SpecialQp::Gsi, mad, &flooder, None)?;
+            backlog.push(SpecialQp::Gsi, &mad, &flooder, None)?;
         }
-        let mut push = |to, owner| backlog.push(SpecialQp::Gsi, mad, to, owner);
+        let mut push = |to, owner| backlog.push(SpecialQp::Gsi, &mad, to, owner);
         assert_eq!(push(&flooder, None), Err(ENOMEM));
         push(&other, None)?;
         push(&flooder, Some(SendId::default()))?;
         for _ in 0..2 {
-            backlog.pop(Egress::Wire(SpecialQp::Gsi));
+            backlog.pop(Egress::Wire(SpecialQp::Gsi), |_, _| ());
         }
-        backlog.push(SpecialQp::Gsi, mad, &flooder, None)
+        backlog.push(SpecialQp::Gsi, &mad, &flooder, None)
     }
 
     #[test]
@@ -263,13 +263,9 @@ mod suite {
             ..Faults::default()
         };
         subnet.card.set_faults(faults);
-        let idle = subnet.card.census().ahs;
         for tid in 0..SENDS {
             agent.send(get(tid, 0)?)?;
         }
-        assert!(eventually(
-            || subnet.card.census().ahs == idle + MAX_DEPTH as usize
-        ));
         (faults.stall_sends, faults.fail_next_send) = (false, true);
         subnet.card.set_faults(faults);
 
@@ -278,7 +274,43 @@ mod suite {
             assert_eq!(tid_of(&subnet.next_mad()?) as u32, tid as u32);
             assert!(matches!(inbox.next_outcome()?, Outcome::Sent));
         }
-        assert_eq!(subnet.card.census().ahs, idle);
+        Ok(())
+    }
+
+    #[test]
+    fn a_few_address_handles_are_kept_for_the_next_sends() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, inbox) = subnet.agent(client(SpecialQp::Gsi))?;
+        let idle = subnet.card.census().ahs;
+        let send_to = |lid| -> Result {
+            let mut send = get(1, 0)?;
+            send.to.address = AhAttr::local(PORT, Lid(lid), ServiceLevel::default());
+            let expected = send.to.address;
+            agent.send(send)?;
+            let is_sent = matches!(inbox.next_outcome()?, Outcome::Sent);
+            (is_sent && subnet.next_sent()?.attr == expected)
+                .then_some(())
+                .ok_or(EIO)
+        };
+        [20, 21, 22, 23, 20, 24, 25]
+            .into_iter()
+            .try_for_each(send_to)?;
+        assert_eq!(subnet.card.census().ahs, idle + 4);
+        subnet.card.set_faults(Faults {
+            refuse_ah: true,
+            ..Faults::default()
+        });
+        [23, 20, 24, 25].into_iter().try_for_each(send_to)
+    }
+
+    #[test]
+    fn a_transaction_id_is_free_again_once_its_send_has_left() -> Result {
+        let subnet = Subnet::new()?;
+        let (agent, _inbox) = subnet.agent(client(SpecialQp::Gsi))?;
+        for _ in 0..2 * MAX_DEPTH {
+            agent.send(get(1, 0)?)?;
+            subnet.next_mad()?;
+        }
         Ok(())
     }
 

@@ -92,7 +92,9 @@ fn feed_from(
 }
 
 fn last_queued(backlog: &mut Backlog) -> Option<Mad> {
-    let queued = core::iter::from_fn(|| backlog.pop(Egress::Wire(SpecialQp::Gsi)));
+    let queued = core::iter::from_fn(|| {
+        backlog.pop(Egress::Wire(SpecialQp::Gsi), |mad, context| (*mad, context))
+    });
     queued.last().map(|(mad, _)| mad)
 }
 
