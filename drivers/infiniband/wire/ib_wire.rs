@@ -9,6 +9,7 @@
 mod address;
 pub mod cm;
 mod grh;
+pub mod ip;
 mod link;
 pub mod mad;
 pub mod packet;

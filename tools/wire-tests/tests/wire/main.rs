@@ -6,6 +6,7 @@ use ib_wire::mad::{Mad, MAD_LEN};
 use proptest::prelude::*;
 
 mod cm;
+mod ip;
 mod mad;
 mod rmpp;
 mod sa;

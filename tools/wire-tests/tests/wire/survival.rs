@@ -4,6 +4,7 @@
 
 use ib_wire::{
     cm::{self, Body, IpHeader, Message, PrivateData, RejReason, State, StateMachine},
+    ip::{Aggregate, Offload, Segmenter, IPV4, IPV6},
     mad::{padded, unsupported_response, Class, Header, Mad, MAD_LEN},
     rmpp::{Packet, Receiver, Sender},
     sa::{IbPathRecord, McMemberRecord},
@@ -26,6 +27,46 @@ pub fn survive(input: &[u8]) {
     }
     transfer(&steps);
     cm_protocol(&steps);
+    ip_packets(input);
+}
+
+/// Takes each half of `input` for a packet.
+pub fn ip_packets(input: &[u8]) {
+    let (first, second) = input.split_at(input.len() / 2);
+    let imm = second.first_chunk().copied().unwrap_or_default();
+    for ethertype in [IPV4, IPV6] {
+        let lone = Offload::new(ethertype, first, first.len(), 0);
+        let cut = Offload::from_imm_data(imm, ethertype, first, first.len());
+        for Offload { headers, .. } in lone.into_iter().chain(cut) {
+            assert!(headers.transport_start >= 20);
+            assert!(headers.transport_start + 8 <= headers.payload_start);
+            assert!(usize::from(headers.payload_start) <= first.len());
+        }
+        if let Some(mut segmenter) =
+            Segmenter::new(ethertype, first, first.len(), 8 + u16::from(imm[3]))
+        {
+            let headers = &first[..segmenter.offload().headers.payload_start.into()];
+            let mut is_done = false;
+            while !is_done {
+                is_done = segmenter.piece().is_last;
+                assert_eq!(
+                    segmenter.cut(&mut headers.to_vec(), Some(u32::MAX)),
+                    Some(())
+                );
+            }
+        }
+        let Some(mut aggregate) = Aggregate::start(ethertype, first, 16, u16::MAX) else {
+            continue;
+        };
+        let _ = aggregate.has_good_checksum(second, |_| u32::MAX);
+        if let Some(segment) = aggregate.next_segment(ethertype, second) {
+            let mut joined = [first, &second[aggregate.payload_start()..]].concat();
+            aggregate.push(segment);
+            let headers = aggregate.finish(&mut joined).map(|it| it.headers);
+            let parsed = Offload::new(ethertype, &joined, joined.len(), 0);
+            assert!(headers.is_some() && headers == parsed.map(|it| it.headers));
+        }
+    }
 }
 
 fn headers(mad: &Mad) {
