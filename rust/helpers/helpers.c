@@ -22,6 +22,7 @@
 #include "cgroup.c"
 #include "configfs.c"
 #include "device.c"
+#include "dim.c"
 #include "dma.c"
 #include "fs.c"
 #include "ip.c"
@@ -30,7 +31,9 @@
 #include "module.c"
 #include "net.c"
 #include "netlink.c"
+#include "page_pool.c"
 #include "ratelimit.c"
+#include "skb.c"
 #include "workqueue.c"
 
 #include "trace.c"

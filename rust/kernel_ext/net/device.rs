@@ -22,10 +22,19 @@ impl Features {
     pub const SCATTER_GATHER: Self = Self(1 << bindings::NETIF_F_SG_BIT);
     /// The device computes TCP and UDP checksums over IPv4.
     pub const TX_IPV4_CHECKSUM: Self = Self(1 << bindings::NETIF_F_IP_CSUM_BIT);
+    /// The same over IPv6, without extension headers.
+    pub const TX_IPV6_CHECKSUM: Self = Self(1 << bindings::NETIF_F_IPV6_CSUM_BIT);
     /// The device checks checksums.
     pub const RX_CHECKSUM: Self = Self(1 << bindings::NETIF_F_RXCSUM_BIT);
     /// The device cuts TCP over IPv4 into segments.
     pub const TCP_SEGMENTATION: Self = Self(1 << bindings::NETIF_F_TSO_BIT);
+    /// The same over IPv6.
+    pub const TCP6_SEGMENTATION: Self = Self(1 << bindings::NETIF_F_TSO6_BIT);
+    /// The device cuts UDP into datagrams.
+    pub const UDP_SEGMENTATION: Self = Self(1 << bindings::NETIF_F_GSO_UDP_L4_BIT);
+    /// All three kinds of segmentation.
+    pub const SEGMENTATION: Self =
+        Self(Self::TCP_SEGMENTATION.0 | Self::TCP6_SEGMENTATION.0 | Self::UDP_SEGMENTATION.0);
     /// The device reaches high memory.
     pub const HIGH_DMA: Self = Self(1 << bindings::NETIF_F_HIGHDMA_BIT);
     /// The device cannot carry VLANs.
@@ -37,8 +46,21 @@ impl Features {
     }
 
     /// These features, less `others`.
+    #[inline]
     pub const fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether all of `others` are among these.
+    #[inline]
+    pub const fn contains(self, others: Self) -> bool {
+        others.without(self).is_empty()
     }
 }
 
@@ -70,6 +92,8 @@ pub struct Config<'a, L: LinkLayer> {
     pub optional_features: Features,
     /// How long the transmit queue may stay stopped before the driver is told.
     pub transmit_timeout: Delta,
+    /// The byte queue limit falls no lower than this, unless the administrator lets it.
+    pub min_queue_limit: u32,
 }
 
 /// A network device, registered or not. Dropping it sleeps.
@@ -103,6 +127,7 @@ impl Device {
             (*raw).features = (config.fixed_features | config.optional_features).0;
             (*raw).hw_features = config.optional_features.0;
             (*raw).watchdog_timeo = timeout;
+            bindings::kext_netdev_queue_set_min_limit((*raw)._tx, config.min_queue_limit);
             let own = config.address.as_bytes();
             let broadcast = config.broadcast.as_bytes();
             // Without the lock of the address lists, which only registration initialises.

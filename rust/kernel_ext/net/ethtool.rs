@@ -7,8 +7,10 @@ use crate::bindings;
 use core::{marker::PhantomData, mem};
 use kernel::{error::from_result, prelude::*};
 
-/// `ETHTOOL_COALESCE_RX_USECS` and `ETHTOOL_COALESCE_RX_MAX_FRAMES`, which bindgen cannot read.
-const COALESCE_RX_USECS_AND_FRAMES: u32 = 0b11;
+/// Of `ETHTOOL_COALESCE_*`, which bindgen cannot read.
+const COALESCE_RX_USECS: u32 = 1 << 0;
+const COALESCE_RX_MAX_FRAMES: u32 = 1 << 1;
+const COALESCE_USE_ADAPTIVE_RX: u32 = 1 << 9;
 
 /// A line of `ethtool -S`: its name, and where its value is.
 pub type Statistic = (&'static CStr, fn(&Stats) -> u64);
@@ -20,6 +22,15 @@ pub struct Coalescing {
     pub frames: u32,
     /// `rx-usecs`.
     pub usecs: u32,
+}
+
+/// What `ethtool -C` sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CoalesceSettings {
+    /// `adaptive-rx`: whether the coalescing follows the traffic.
+    pub is_adaptive: bool,
+    /// The coalescing if it does not.
+    pub fixed: Coalescing,
 }
 
 /// What `ethtool` asks of a driver. Methods may sleep.
@@ -37,10 +48,10 @@ pub trait Operations {
     fn speed(&self) -> Result<u32>;
 
     /// The present coalescing.
-    fn coalescing(&self) -> Coalescing;
+    fn coalescing(&self) -> CoalesceSettings;
 
     /// Changes the coalescing, or nothing if it fails.
-    fn set_coalescing(&self, coalescing: Coalescing) -> Result;
+    fn set_coalescing(&self, settings: CoalesceSettings) -> Result;
 }
 
 /// Copies as much of `text` as leaves room for a terminator.
@@ -55,7 +66,9 @@ pub(super) struct EthtoolOps<T>(PhantomData<T>);
 
 impl<T: super::Operations> EthtoolOps<T> {
     pub(super) const TABLE: &'static bindings::ethtool_ops = &bindings::ethtool_ops {
-        supported_coalesce_params: COALESCE_RX_USECS_AND_FRAMES,
+        supported_coalesce_params: COALESCE_RX_USECS
+            | COALESCE_RX_MAX_FRAMES
+            | COALESCE_USE_ADAPTIVE_RX,
         get_drvinfo: Some(Self::get_drvinfo),
         get_link: Some(bindings::ethtool_op_get_link),
         get_link_ksettings: Some(Self::get_link_ksettings),
@@ -122,9 +135,10 @@ impl<T: super::Operations> EthtoolOps<T> {
         _extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
         // SAFETY: The device is ours, and `out` is ours to fill.
-        let (coalescing, out) = unsafe { (driver::<T>(device).coalescing(), &mut *out) };
-        out.rx_max_coalesced_frames = coalescing.frames;
-        out.rx_coalesce_usecs = coalescing.usecs;
+        let (settings, out) = unsafe { (driver::<T>(device).coalescing(), &mut *out) };
+        out.rx_max_coalesced_frames = settings.fixed.frames;
+        out.rx_coalesce_usecs = settings.fixed.usecs;
+        out.use_adaptive_rx_coalesce = settings.is_adaptive.into();
         0
     }
 
@@ -139,11 +153,14 @@ impl<T: super::Operations> EthtoolOps<T> {
     ) -> c_int {
         // SAFETY: The device is ours, and `wanted` is valid during the call.
         let (driver, wanted) = unsafe { (driver::<T>(device), &*wanted) };
-        let coalescing = Coalescing {
-            frames: wanted.rx_max_coalesced_frames,
-            usecs: wanted.rx_coalesce_usecs,
+        let settings = CoalesceSettings {
+            is_adaptive: wanted.use_adaptive_rx_coalesce != 0,
+            fixed: Coalescing {
+                frames: wanted.rx_max_coalesced_frames,
+                usecs: wanted.rx_coalesce_usecs,
+            },
         };
-        from_result(|| driver.set_coalescing(coalescing).map(|()| 0))
+        from_result(|| driver.set_coalescing(settings).map(|()| 0))
     }
 
     extern "C" fn get_sset_count(_device: *mut bindings::net_device, set: c_int) -> c_int {

@@ -229,3 +229,12 @@ impl Drop for Namespace {
         unsafe { bindings::kext_put_net(self.0) }
     }
 }
+
+/// The one's complement sum of `bytes`, read as words in this machine's byte order.
+#[doc(alias = "csum_partial")]
+#[inline]
+pub fn checksum(bytes: &[u8]) -> u32 {
+    let len = bytes.len().try_into().unwrap_or(c_int::MAX);
+    // SAFETY: There are at least so many bytes.
+    unsafe { bindings::csum_partial(bytes.as_ptr().cast(), len, 0) }
+}

@@ -35,6 +35,13 @@ impl Context {
     pub(super) fn as_raw(&self) -> *mut bindings::napi_struct {
         self.0.get()
     }
+
+    /// The length that packets which are joined must stay below. It is 0 while GRO is off.
+    #[inline]
+    pub fn gro_max_size(&self) -> u32 {
+        // SAFETY: The instance is valid, and so is its device.
+        unsafe { bindings::kext_napi_gro_max_size(self.as_raw()) }
+    }
 }
 
 /// # Invariants

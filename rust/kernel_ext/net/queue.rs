@@ -91,6 +91,31 @@ impl LockedQueue {
         unsafe { bindings::kext_netif_tx_wake_queue(self.0.get()) }
     }
 
+    /// Counts `bytes` that the device has been given against the byte queue limit (BQL).
+    #[doc(alias = "netdev_tx_sent_queue")]
+    #[inline]
+    pub fn charge(&self, bytes: u32) {
+        // SAFETY: The queue is valid, and its lock held.
+        unsafe { bindings::kext_netdev_tx_sent_queue(self.0.get(), bytes) }
+    }
+
+    /// Takes `bytes` off that count, or all if it has fewer.
+    #[doc(alias = "netdev_tx_completed_queue")]
+    #[inline]
+    pub fn credit(&self, bytes: u32) {
+        // SAFETY: The queue is valid, and its lock held. It is scheduled only if it was charged,
+        // and then it has had a qdisc.
+        unsafe { bindings::kext_netdev_tx_completed_queue(self.0.get(), bytes) }
+    }
+
+    /// Whether the stack holds packets back until some bytes have been credited.
+    #[inline]
+    pub fn is_over_limit(&self) -> bool {
+        // SAFETY: The queue is valid, and this bit changes only under its lock.
+        let state = unsafe { (&raw const (*self.0.get()).state).read_volatile() };
+        state & (1 << bindings::netdev_queue_state_t___QUEUE_STATE_STACK_XOFF) != 0
+    }
+
     /// Frees a packet that has been sent, into this CPU's cache.
     #[inline]
     pub fn consume(&self, skb: SkBuff) {

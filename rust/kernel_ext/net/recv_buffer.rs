@@ -2,7 +2,11 @@
 
 //! Receive buffers, whose pages go up the stack without a copy and come back still mapped.
 
-use super::{napi, pages::Pages};
+use super::{
+    napi,
+    pages::{Page, Pages},
+    Inbound, SkBuff,
+};
 use crate::{
     bindings,
     dma::{Mapped, Segment, Sink},
@@ -27,14 +31,9 @@ const SHARES_PAGES: bool = PAGE_SIZE > 8192;
 /// What the network header is aligned to.
 const CACHE_LINE: usize = 64;
 
-/// A packet up to this long is copied, so that its socket is not charged for a page.
-const MAX_COPIED: usize = 256;
-
 /// About what a busy TCP socket holds, and hands back at once when its reader catches up. A page
 /// that the pool cannot keep is unmapped and freed, and the next one mapped and zeroed.
 const MIN_SPARE_BYTES: usize = 8 << 20;
-
-type RawSkb = *mut bindings::sk_buff;
 
 /// Whom a packet was addressed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +56,7 @@ pub struct Frame {
     pub protocol: u16,
     /// Whom it was addressed to.
     pub packet_type: PacketType,
-    /// Whether the device has found its checksums right.
+    /// Whether its TCP or UDP checksum is known to be right.
     pub checksum_ok: bool,
 }
 
@@ -75,6 +74,9 @@ pub struct RecvPool {
 }
 
 impl RecvPool {
+    /// A frame up to this long is copied, so that its socket is not charged for a page.
+    pub const MAX_COPIED: usize = 256;
+
     /// Creates a pool of buffers of `len` bytes, for a ring of `depth`. `network_offset` is where
     /// the network header will be in a buffer.
     pub fn new(device: &super::Device, len: u16, network_offset: u8, depth: u32) -> Result<Self> {
@@ -112,17 +114,22 @@ impl RecvPool {
         let address = &mut place.segment.address;
         let needs_sync = &mut place.needs_sync;
         // SAFETY: The page is of this pool, and we have a part in it.
-        let page = unsafe {
+        let base = unsafe {
             bindings::kext_page_pool_locate(pool, page.as_ptr(), offset, address, needs_sync)
         };
-        place.page = page.wrapping_byte_add(start as usize);
+        place.page = page;
+        place.start = base.cast::<u8>().wrapping_add(offset as usize);
+        if SHARES_PAGES {
+            place.offset = offset;
+        }
         Ok(())
     }
 
     /// Makes a buffer. Sleeps.
     pub fn allocate(&mut self) -> Result<RecvBuffer> {
         let mut place = Place {
-            page: ptr::null_mut(),
+            page: Page::dangling(),
+            start: ptr::null_mut(),
             offset: self.offset,
             needs_sync: true,
             segment: Segment {
@@ -136,47 +143,50 @@ impl RecvPool {
         Ok(RecvBuffer { pages, place })
     }
 
-    /// Makes an empty skb of the page of `buffer`, which is of this pool and gets another.
+    /// Makes an empty skb of the page of `buffer`, which gets another.
     #[inline]
-    fn build_around(&mut self, _napi: &napi::Context, buffer: &mut RecvBuffer) -> Result<RawSkb> {
-        let full = buffer.place.page;
+    fn build_around(&mut self, _napi: &napi::Context, buffer: &mut RecvBuffer) -> Result<SkBuff> {
+        if !Arc::ptr_eq(&self.pages, &buffer.pages) {
+            return Err(EINVAL);
+        }
+        let page = buffer.place.page;
+        let part = buffer.place.start.wrapping_sub(self.offset as usize);
         self.renew(&mut buffer.place, false)?;
         // SAFETY: So many bytes of the page are ours, and softirqs are off while NAPI polls.
-        let skb = unsafe { bindings::napi_build_skb(full, self.size) };
+        let skb = unsafe { bindings::napi_build_skb(part.cast(), self.size) };
         if skb.is_null() {
             // SAFETY: The page is the pool's, and still ours.
-            unsafe { bindings::kext_page_pool_free_address(self.pages.raw, full) };
+            unsafe { self.pages.give_back(page) };
             return Err(ENOMEM);
         }
-        Ok(skb)
+        // SAFETY: The skb is new.
+        Ok(unsafe { SkBuff::from_raw(skb) })
     }
 
-    /// Passes a packet up through GRO: a short one as a copy, any other in the page of `buffer`.
+    /// Makes a packet of `frame`: of a short one as a copy, of any other in the page of `buffer`.
     ///
     /// On failure the packet is lost, but the buffer is fit for the next, so a ring never drains.
     #[inline]
-    pub fn deliver(
+    pub fn take_packet<'a>(
         &mut self,
-        napi: &napi::Context,
+        napi: &'a napi::Context,
         buffer: &mut RecvBuffer,
         frame: &Frame,
-    ) -> Result {
+    ) -> Result<Inbound<'a>> {
         let bytes = buffer.get(frame.bytes.clone()).ok_or(EINVAL)?;
         let len = bytes.len();
-        let (skb, offset) = if len <= MAX_COPIED {
+        let (skb, offset) = if len <= Self::MAX_COPIED {
             (copy_of(napi, bytes)?, REALIGNMENT as u32)
-        } else if Arc::ptr_eq(&self.pages, &buffer.pages) {
+        } else {
             let offset = self.offset.wrapping_add(frame.bytes.start as u32);
             (self.build_around(napi, buffer)?, offset)
-        } else {
-            return Err(EINVAL);
         };
-        // SAFETY: The skb is ours to give away, and has the frame at `offset`, before its tailroom.
-        // `napi` is being polled here.
-        let is_delivered = unsafe {
-            bindings::kext_page_pool_receive(
+        // SAFETY: The skb is ours, and has the frame at `offset`, before its tailroom. `napi` is
+        // being polled here.
+        let is_ready = unsafe {
+            bindings::kext_page_pool_frame(
                 napi.as_raw(),
-                skb,
+                skb.as_raw(),
                 offset,
                 len as u32,
                 frame.protocol.to_be(),
@@ -184,13 +194,43 @@ impl RecvPool {
                 frame.checksum_ok,
             )
         };
-        is_delivered.then_some(()).ok_or(ENOMEM)
+        if !is_ready {
+            return Err(ENETDOWN);
+        }
+        // INVARIANT: The skb is new, and the helper has marked it and readied it for GRO.
+        Ok(Inbound { skb, napi })
+    }
+
+    /// Adds `bytes` of `buffer` to the end of `packet`, with their page. The buffer gets another.
+    ///
+    /// Fails without a change, and with `EINVAL` if the packet has all the fragments that it can.
+    #[inline]
+    pub fn append(
+        &mut self,
+        packet: &mut Inbound<'_>,
+        buffer: &mut RecvBuffer,
+        bytes: Range<usize>,
+    ) -> Result {
+        let len = buffer.get(bytes.clone()).ok_or(EINVAL)?.len() as u32;
+        let has_room = packet.skb.fragment_count() < bindings::MAX_SKB_FRAGS as usize;
+        if !has_room || !Arc::ptr_eq(&self.pages, &buffer.pages) {
+            return Err(EINVAL);
+        }
+        let page = buffer.place.page.as_ptr();
+        let offset = buffer.place.offset.wrapping_add(bytes.start as u32);
+        self.renew(&mut buffer.place, false)?;
+        // SAFETY: The bytes lie in our part of a page that has left the buffer. The packet is ours,
+        // has room for a fragment, and is marked to give the page back to its pool.
+        unsafe {
+            bindings::kext_skb_add_rx_frag(packet.skb.as_raw(), page, offset, len, self.size)
+        };
+        Ok(())
     }
 }
 
 /// Makes an skb that counts as empty, with `bytes` at [`REALIGNMENT`] in its room.
 #[inline]
-fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<RawSkb> {
+fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<SkBuff> {
     let room = REALIGNMENT.wrapping_add(bytes.len());
     // SAFETY: `napi` is being polled here.
     let skb = unsafe { bindings::napi_alloc_skb(napi.as_raw(), room as u32) };
@@ -198,23 +238,19 @@ fn copy_of(napi: &napi::Context, bytes: &[u8]) -> Result<RawSkb> {
         return Err(ENOMEM);
     }
     // SAFETY: The skb is new, and has the room that was asked for.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data.add(REALIGNMENT), bytes.len()) };
-    Ok(skb)
+    unsafe {
+        ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data.add(REALIGNMENT), bytes.len());
+        Ok(SkBuff::from_raw(skb))
+    }
 }
 
-/// A buffer's part of a page, as the CPU and the device find it.
+/// A buffer is at `offset` in `page`, which is `start` to the CPU and `segment` to the device.
 struct Place {
-    page: *mut c_void,
+    page: Page,
+    start: *mut u8,
     offset: u32,
     needs_sync: bool,
     segment: Segment,
-}
-
-impl Place {
-    #[inline]
-    fn start(&self) -> *mut u8 {
-        self.page.cast::<u8>().wrapping_add(self.offset as usize)
-    }
 }
 
 /// Room for one packet. It must not be dropped with interrupts off.
@@ -255,7 +291,7 @@ impl Deref for RecvBuffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: By the type invariant these bytes are initialised, and ours.
-        unsafe { slice::from_raw_parts(self.place.start(), self.place.segment.len as usize) }
+        unsafe { slice::from_raw_parts(self.place.start, self.place.segment.len as usize) }
     }
 }
 
@@ -263,7 +299,7 @@ impl DerefMut for RecvBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: By the type invariant these bytes are initialised, and ours.
-        unsafe { slice::from_raw_parts_mut(self.place.start(), self.place.segment.len as usize) }
+        unsafe { slice::from_raw_parts_mut(self.place.start, self.place.segment.len as usize) }
     }
 }
 
@@ -271,11 +307,11 @@ impl Drop for RecvBuffer {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: The page is the pool's, and ours to give back.
-        unsafe { bindings::kext_page_pool_free_address(self.pages.raw, self.place.page) }
+        unsafe { self.pages.give_back(self.place.page) }
     }
 }
 
-// SAFETY: The page stays mapped while `pages` lives, and only `RecvPool::deliver` replaces it.
+// SAFETY: The page stays mapped while `pages` lives, and only its `RecvPool` replaces it.
 unsafe impl Mapped for RecvBuffer {
     #[inline]
     fn device(&self) -> &Device {

@@ -5,12 +5,13 @@
 use super::{
     napi,
     pages::{address_for_cpu, Page, Pages},
+    Inbound, SkBuff,
 };
 use crate::{
     bindings,
     dma::{Mapped, Segment, Sink},
 };
-use core::{mem, slice};
+use core::{mem, ptr, slice};
 use kernel::{device::Device, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 const MAX_PAGES: usize = RecvChain::MAX_PAGES;
@@ -51,18 +52,18 @@ impl ChainPool {
         Ok(chain)
     }
 
-    /// Passes up the first `len` bytes of `chain` as a packet for this host, behind `padding` zeros
+    /// Makes a packet for this host of the first `len` bytes of `chain`, behind `padding` zeros
     /// with which they start a link header. The chain gets other pages for those that go with it.
     ///
     /// On failure the packet is lost, but the chain is fit for the next, so a ring never drains.
-    pub fn deliver(
+    pub fn take_packet<'a>(
         &mut self,
-        napi: &napi::Context,
+        napi: &'a napi::Context,
         chain: &mut RecvChain,
         len: usize,
         padding: u8,
         protocol: u16,
-    ) -> Result {
+    ) -> Result<Inbound<'a>> {
         if !Arc::ptr_eq(&self.0, &chain.pool) || len > chain.len * PAGE_SIZE {
             return Err(EINVAL);
         }
@@ -84,8 +85,8 @@ impl ChainPool {
 
         // SAFETY: The full pages are the pool's and hold `len` bytes. It is called only if those
         // that it may take have left the chain. `napi` is being polled here.
-        let pass_up = || unsafe {
-            bindings::kext_page_pool_receive_chain(
+        let frame = || unsafe {
+            bindings::kext_page_pool_frame_chain(
                 napi.as_raw(),
                 full.as_ptr().cast(),
                 len as u32,
@@ -94,14 +95,18 @@ impl ChainPool {
                 protocol.to_be(),
             )
         };
-        if failed_at.is_some() || !pass_up() {
+        let skb = failed_at.map_or_else(frame, |_| ptr::null_mut());
+        if skb.is_null() {
             for &page in full.iter().take(failed_at.unwrap_or(given)) {
                 // SAFETY: It is the pool's, has left the chain, and has not gone to the stack.
                 unsafe { pool.give_back(page) };
             }
             return Err(ENOMEM);
         }
-        Ok(())
+        // SAFETY: The skb is new.
+        let skb = unsafe { SkBuff::from_raw(skb) };
+        // INVARIANT: The helper has marked it, and readied it for GRO.
+        Ok(Inbound { skb, napi })
     }
 }
 
@@ -145,7 +150,7 @@ impl Drop for RecvChain {
     }
 }
 
-// SAFETY: The pages stay mapped while `pool` lives, and only `ChainPool::deliver` replaces them.
+// SAFETY: The pages stay mapped while `pool` lives, and only `take_packet` replaces them.
 unsafe impl Mapped for RecvChain {
     #[inline]
     fn device(&self) -> &Device {

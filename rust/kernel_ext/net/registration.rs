@@ -39,6 +39,9 @@ pub trait Operations: ethtool::Operations + Send + Sync + Sized + 'static {
     /// Returns those of `wanted` that the device can have at present.
     fn fix_features(&self, wanted: Features) -> Features;
 
+    /// The device is about to have `features`.
+    fn set_features(&self, features: Features);
+
     /// Gives the device the address that the administrator asks for.
     fn set_address(&self, device: &Registered, address: &[u8]) -> Result;
 
@@ -232,6 +235,7 @@ impl<T: Operations> NetDeviceOps<T> {
         ndo_uninit: Some(Self::uninit),
         ndo_get_iflink: Some(Self::get_iflink),
         ndo_fix_features: Some(Self::fix_features),
+        ndo_set_features: Some(Self::set_features),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
@@ -281,6 +285,15 @@ impl<T: Operations> NetDeviceOps<T> {
         unsafe { driver::<T>(device) }
             .fix_features(Features(wanted))
             .0
+    }
+
+    /// # Safety
+    ///
+    /// Only the stack may call it, for the device of a `Registration<T>`.
+    unsafe extern "C" fn set_features(device: *mut bindings::net_device, features: u64) -> c_int {
+        // SAFETY: The device is ours.
+        unsafe { driver::<T>(device) }.set_features(Features(features));
+        0
     }
 
     /// # Safety

@@ -2,6 +2,7 @@
 
 //! Packets on their way out.
 
+use super::{Features, LockedQueue, PartialChecksum};
 use crate::bindings;
 use core::{mem::ManuallyDrop, ptr, ptr::NonNull, slice};
 use kernel::{error::to_result, prelude::*};
@@ -17,15 +18,6 @@ pub struct SkBuff(NonNull<bindings::sk_buff>);
 // SAFETY: A packet belongs to no thread.
 unsafe impl Send for SkBuff {}
 
-/// How a large TCP packet is to be cut.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segmentation {
-    /// The length of all headers, from the link's to TCP's, or 0 if they cannot be found.
-    pub headers_len: usize,
-    /// The most bytes behind each copy of them.
-    pub mss: u16,
-}
-
 impl SkBuff {
     /// # Safety
     ///
@@ -35,6 +27,11 @@ impl SkBuff {
         // INVARIANT: The caller hands over the only reference.
         // SAFETY: A valid packet is not null.
         Self(unsafe { NonNull::new_unchecked(raw) })
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&self) -> *mut bindings::sk_buff {
+        self.0.as_ptr()
     }
 
     #[inline]
@@ -129,23 +126,73 @@ impl SkBuff {
         to_result(unsafe { bindings::kext_skb_linearize(self.0.as_ptr()) })
     }
 
-    /// Whether the device is to fill in the checksum.
+    /// The offloads that the stack has left to the device.
     #[inline]
-    pub fn needs_checksum(&self) -> bool {
+    pub fn needed_features(&self) -> Features {
         // SAFETY: The packet is valid.
-        unsafe { bindings::kext_skb_needs_checksum(self.0.as_ptr()) }
+        Features(unsafe { bindings::kext_skb_needed_features(self.0.as_ptr()) })
     }
 
-    /// How the device is to cut the packet, if at all.
+    /// Whether this is the checksum that the stack has left to the device.
     #[inline]
-    pub fn segmentation(&self) -> Option<Segmentation> {
+    pub fn has_checksum(&self, checksum: PartialChecksum) -> bool {
+        let (start, is_tcp) = (checksum.start().into(), checksum.is_tcp());
+        // SAFETY: The packet is valid.
+        unsafe { bindings::kext_skb_has_checksum_at(self.0.as_ptr(), start, is_tcp) }
+    }
+
+    /// Finishes that checksum, if there is one, in a packet that is not to be cut. Any context.
+    pub fn finish_checksum(&mut self) -> Result {
+        match self.needed_features() {
+            needed if needed.is_empty() => Ok(()),
+            _ if self.mss() != 0 => Err(EINVAL),
+            // SAFETY: The packet is valid and ours alone, and its checksum is partial.
+            _ => to_result(unsafe { bindings::skb_checksum_help(self.0.as_ptr()) }),
+        }
+    }
+
+    /// The most payload in each of the segments that the device is to cut, or 0.
+    #[doc(alias = "gso_size")]
+    #[inline]
+    pub fn mss(&self) -> u16 {
         // SAFETY: The shared info is valid.
-        let mss = unsafe { (*self.shared_info()).gso_size };
-        (mss != 0).then(|| Segmentation {
-            // SAFETY: The packet is valid.
-            headers_len: unsafe { bindings::kext_skb_tcp_all_headers(self.0.as_ptr()) } as usize,
-            mss,
-        })
+        unsafe { (*self.shared_info()).gso_size }
+    }
+
+    /// The length of all headers, from the link's to TCP's, or 0 if they cannot be found.
+    #[inline]
+    pub fn tcp_headers_len(&self) -> usize {
+        // SAFETY: The packet is valid.
+        unsafe { bindings::kext_skb_tcp_all_headers(self.0.as_ptr()) as usize }
+    }
+
+    /// Cuts the packet into those segments, and adds them to `queue`. Their checksums are finished,
+    /// unless that is one of the device's `offloads`.
+    #[doc(alias = "skb_gso_segment")]
+    pub fn segment_into(
+        self,
+        locked: &LockedQueue,
+        offloads: Features,
+        queue: &mut SkbQueue,
+    ) -> Result {
+        if self.mss() == 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The packet is valid and ours, and starts with its link header. Softirqs are off.
+        let mut segment = unsafe { bindings::kext_skb_gso_segment(self.0.as_ptr(), offloads.0) };
+        if segment.is_null() {
+            return Err(ENOMEM);
+        }
+        while !segment.is_null() {
+            // SAFETY: The list is ours, and this takes its first packet off it.
+            unsafe {
+                let following = next(segment).replace(ptr::null_mut());
+                queue.push(Self::from_raw(segment));
+                segment = following;
+            }
+        }
+        locked.consume(self);
+        Ok(())
     }
 
     /// Whether a program has lent its own memory for the packet, and waits to hear of its end.
@@ -154,6 +201,14 @@ impl SkBuff {
         // SAFETY: The shared info is valid.
         let flags = unsafe { (*self.shared_info()).flags };
         u32::from(flags) & bindings::SKBFL_ZEROCOPY_ENABLE != 0
+    }
+
+    /// Whether the packet has pages of a file's or a program's, which may change at any time.
+    #[inline]
+    pub fn has_shared_fragments(&self) -> bool {
+        // SAFETY: The shared info is valid.
+        let flags = unsafe { (*self.shared_info()).flags };
+        u32::from(flags) & (bindings::SKBFL_SHARED_FRAG | bindings::SKBFL_ZEROCOPY_ENABLE) != 0
     }
 
     /// Stops charging the packet to its socket, which may then send more.

@@ -8,9 +8,7 @@ use crate::{
     header::InfiniBand,
     shared::{RecvCounters, Shared},
     transmit::Transmitter,
-    transport::moderate,
 };
-use ib_core::device::CqModeration;
 use ib_wire::Gid;
 use kernel::{
     prelude::*,
@@ -18,7 +16,7 @@ use kernel::{
 };
 use kernel_ext::net::{
     self,
-    ethtool::{self, Coalescing, Statistic},
+    ethtool::{self, CoalesceSettings, Statistic},
     link::{self, Refusal},
     Addresses, Blank, Counter, Features, Registered, Stats,
 };
@@ -101,10 +99,18 @@ impl net::Operations for Admin {
         Ok(policy.current())
     }
 
-    /// A connection offloads nothing.
     fn fix_features(&self, wanted: Features) -> Features {
-        let offloads = Features::TX_IPV4_CHECKSUM | Features::TCP_SEGMENTATION;
-        wanted.without(offloads.when(self.settings.mode() == Mode::Connected))
+        let is_connected = self.settings.mode() == Mode::Connected;
+        let has_rx_checksums = self.shared.transport.has_rx_checksums(is_connected);
+        wanted.without(Features::RX_CHECKSUM.when(!has_rx_checksums))
+    }
+
+    fn set_features(&self, features: Features) {
+        let trusts_checksums = features.contains(Features::RX_CHECKSUM);
+        self.shared
+            .trusts_checksums
+            .store(trusts_checksums, Relaxed);
+        self.settings.flush_control();
     }
 
     /// Only the GUID can change, and children follow. The link is down while the port lacks it.
@@ -202,25 +208,20 @@ impl ethtool::Operations for Admin {
         Ok(port.width.lanes() * port.speed.mbps())
     }
 
-    fn coalescing(&self) -> Coalescing {
-        let CqModeration { count, period_us } = self.shared.admin_state.lock().moderation;
-        Coalescing {
-            frames: count,
-            usecs: period_us,
-        }
+    fn coalescing(&self) -> CoalesceSettings {
+        self.shared.admin_state.lock().coalescing
     }
 
     /// The CQ outlives a close, and with it the moderation.
-    fn set_coalescing(&self, wanted: Coalescing) -> Result {
-        if wanted.frames.max(wanted.usecs) > u16::MAX.into() {
+    fn set_coalescing(&self, mut wanted: CoalesceSettings) -> Result {
+        if wanted.fixed.frames.max(wanted.fixed.usecs) > u16::MAX.into() {
             return Err(EINVAL);
         }
-        let moderation = CqModeration {
-            count: wanted.frames,
-            period_us: wanted.usecs,
-        };
-        moderate(&self.shared.transport.recv_cq, moderation)?;
-        self.shared.admin_state.lock().moderation = moderation;
+        // A script for the C driver names only these, and expects them to hold.
+        let present = self.coalescing();
+        wanted.is_adaptive &= !present.is_adaptive || wanted.fixed == present.fixed;
+        self.settings.moderator.configure(wanted)?;
+        self.shared.admin_state.lock().coalescing = wanted;
         self.shared.control.schedule();
         Ok(())
     }

@@ -17,7 +17,7 @@ use kernel::{prelude::*, sync::Arc, time::Delta};
 use kernel_ext::{
     mm::without_io,
     net::{napi::Napi, TxQueue},
-    workqueue::Trigger,
+    workqueue::{OrderedQueue, Trigger},
 };
 
 mod acceptor;
@@ -44,6 +44,8 @@ const SWEEP_PERIOD: Delta = Delta::from_secs(60);
 pub(crate) struct Context {
     shared: Arc<Shared>,
     queue: Arc<TxQueue<Transmitter>>,
+    /// The one that the worker runs on.
+    work_queue: Arc<OrderedQueue>,
 }
 
 impl Context {
@@ -105,11 +107,16 @@ impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
         queue: Arc<TxQueue<Transmitter>>,
+        work_queue: Arc<OrderedQueue>,
         receiver: Napi<Receiver>,
         publisher: Trigger,
     ) -> Self {
         Self {
-            context: Context { shared, queue },
+            context: Context {
+                shared,
+                queue,
+                work_queue,
+            },
             receiver,
             publisher,
             started: None,
@@ -245,7 +252,7 @@ impl Control {
             .transport
             .qp
             .make_ready(shared.port, pkey_index, qkey)?;
-        *self.receiver.disable() = Some(Ring::post(shared, identity.broadcast)?);
+        self.receiver.disable().ring = Some(Ring::post(shared, identity.broadcast)?);
         self.receiver.enable();
         self.started = Some(identity);
         Ok(())
@@ -261,7 +268,7 @@ impl Control {
     #[doc(alias = "ipoib_ib_dev_stop")]
     fn stop(&mut self) {
         self.started = None;
-        *self.receiver.disable() = None;
+        self.receiver.disable().ring = None;
         self.context.reset(&self.context.shared.transport.qp);
     }
 }

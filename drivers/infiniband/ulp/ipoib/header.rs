@@ -11,10 +11,10 @@ use zerocopy_derive::{Immutable, KnownLayout, Unaligned};
 
 /// Ethernet types.
 pub(crate) mod protocol {
-    pub(crate) const IPV4: u16 = 0x0800;
+    pub(crate) use ib_wire::ip::{IPV4, IPV6};
+
     pub(crate) const ARP: u16 = 0x0806;
     pub(crate) const RARP: u16 = 0x8035;
-    pub(crate) const IPV6: u16 = 0x86dd;
     pub(crate) const TIPC: u16 = 0x88ca;
 }
 
@@ -76,35 +76,48 @@ fn is_neighbour_discovery(ipv6: &[u8]) -> bool {
         && matches!(ipv6.get(ICMP_TYPE), Some(&(SOLICITATION | ADVERTISEMENT)))
 }
 
-/// The private data of a REQ and a REP in connected mode.
+/// The private data of a REQ and a REP in connected mode. RFC 4755 ends it before `extension`.
 #[doc(alias = "ipoib_cm_data")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct CmData {
+struct CmData {
     datagram_qpn: U32,
     /// The longest message that the sender receives.
     capacity: U32,
+    extension: [u8; 8],
 }
 
-impl CmData {
-    pub(crate) fn new(datagram_qpn: Qpn, mtu: u32) -> Self {
-        Self {
+/// The extension that stands for [`Terms::offloads`].
+const OFFLOADS: [u8; 8] = *b"offload1";
+
+/// What one end of a connection says to the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    /// The longest packet that it receives.
+    pub(crate) mtu: u32,
+    /// A REQ asks to send packets [unfinished](ib_wire::ip::Offload), and its REP agrees.
+    pub(crate) offloads: bool,
+}
+
+impl Terms {
+    /// Reads a peer's private data, unless that leaves no room for IP.
+    pub(crate) fn parse(private_data: &[u8]) -> Option<Self> {
+        let (data, _) = CmData::ref_from_prefix(private_data).ok()?;
+        let mtu = data.capacity.get().checked_sub(WIRE_LEN as u32)?;
+        let offloads = data.extension == OFFLOADS;
+        (mtu > 0).then_some(Self { mtu, offloads })
+    }
+
+    pub(crate) fn to_private_data<const LEN: usize>(
+        self,
+        datagram_qpn: Qpn,
+    ) -> Result<PrivateData<LEN>> {
+        let data = CmData {
             datagram_qpn: datagram_qpn.get().into(),
-            capacity: (mtu + WIRE_LEN as u32).into(),
-        }
-    }
-
-    /// The MTU that a peer's private data names, unless that leaves no room for IP.
-    pub(crate) fn mtu(private_data: &[u8]) -> Option<u32> {
-        let (data, _) = Self::ref_from_prefix(private_data).ok()?;
-        data.capacity
-            .get()
-            .checked_sub(WIRE_LEN as u32)
-            .filter(|&mtu| mtu > 0)
-    }
-
-    pub(crate) fn to_private_data<const LEN: usize>(&self) -> Result<PrivateData<LEN>> {
-        PrivateData::join(&[self.as_bytes()]).ok_or(EINVAL)
+            capacity: (self.mtu + WIRE_LEN as u32).into(),
+            extension: if self.offloads { OFFLOADS } else { [0; 8] },
+        };
+        PrivateData::join(&[data.as_bytes()]).ok_or(EINVAL)
     }
 }
 

@@ -8,7 +8,7 @@
 //! [`admin`].
 //!
 //! Lock order: RTNL, a parent's list of children, waiting for the control worker, the mutexes of
-//! [`shared::Shared`] or the verbs', the transmit queue, a CQ.
+//! [`shared::Shared`] or of a moderator, those of the verbs, the transmit queue, a CQ.
 
 #![deny(unsafe_code)]
 
@@ -32,6 +32,7 @@ mod header;
 mod interface;
 mod listing;
 mod mtu;
+mod offload;
 mod params;
 mod publish;
 mod receive;

@@ -11,7 +11,7 @@ use crate::{
     listing::Listing,
     mtu::{self, MtuPolicy},
     publish::publish,
-    receive::Receiver,
+    receive::{Moderator, Receiver, ReceiverState},
     shared::{AdminState, Shared, Status},
     transmit::{SendCompletions, Transmitter},
     transport::Transport,
@@ -28,8 +28,9 @@ use kernel::{
 use kernel_ext::{
     net::{
         self,
+        ethtool::CoalesceSettings,
         napi::{Napi, Slot},
-        Blank, Registration, Rtnl, TxQueue,
+        Blank, Features, Registration, Rtnl, TxQueue,
     },
     new_worker,
     sysfs::Directory,
@@ -37,6 +38,10 @@ use kernel_ext::{
 };
 
 const TRANSMIT_TIMEOUT: Delta = Delta::from_secs(10);
+
+/// Two of the largest packets, so that the card has the next when it has sent one. Light traffic
+/// never reaches this limit, and so needs no interrupt for its sends.
+const MIN_QUEUE_LIMIT: u32 = 128 << 10;
 
 /// What an interface is to be.
 pub(crate) struct InterfaceConfig<'a> {
@@ -104,10 +109,11 @@ impl Interface {
         reaper.start(move || reaped.with(Transmitter::on_timer))?;
 
         let events = device.subscribe(shared.clone())?;
-        Self::start_control(
+        let moderator = Self::start_control(
             &mut control,
             &shared,
             &queue,
+            &own_queue,
             recv_slot,
             publisher.trigger(),
         )?;
@@ -116,6 +122,7 @@ impl Interface {
             Settings {
                 shared: shared.clone(),
                 control,
+                moderator,
             },
             GFP_KERNEL,
         )?;
@@ -158,12 +165,22 @@ impl Interface {
         worker: &mut Worker,
         shared: &Arc<Shared>,
         queue: &Arc<TxQueue<Transmitter>>,
+        work_queue: &Arc<OrderedQueue>,
         slot: Slot,
         publisher: &Trigger,
-    ) -> Result {
-        let receiver = Napi::new(slot, shared.netdev.clone(), Receiver(shared.clone()), None)?;
-        let mut machine = Control::new(shared.clone(), queue.clone(), receiver, publisher.clone());
-        worker.start(move || machine.run())
+    ) -> Result<Moderator> {
+        let (moderator, meter) = Moderator::new(shared, &shared.transport.recv_cq, work_queue)?;
+        let state = ReceiverState { ring: None, meter };
+        let receiver = Napi::new(slot, shared.netdev.clone(), Receiver(shared.clone()), state)?;
+        let mut machine = Control::new(
+            shared.clone(),
+            queue.clone(),
+            work_queue.clone(),
+            receiver,
+            publisher.clone(),
+        );
+        worker.start(move || machine.run())?;
+        Ok(moderator)
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -198,6 +215,10 @@ impl Interface {
             guid: given.or(guid),
             broadcast: HardwareAddress::given(blank.broadcast())
                 .map_or(broadcast_group(Pkey::DEFAULT), |address| address.gid()),
+            coalescing: CoalesceSettings {
+                is_adaptive: transport.qp.device().attr().max_cq_moderation.is_some(),
+                ..CoalesceSettings::default()
+            },
             ..AdminState::default()
         };
         let identity = Identity::of(port, &admin_state, partition)?;
@@ -218,9 +239,13 @@ impl Interface {
                 fixed_features: transport.fixed_features(),
                 optional_features: transport.optional_features(),
                 transmit_timeout: TRANSMIT_TIMEOUT,
+                min_queue_limit: MIN_QUEUE_LIMIT,
             },
         )?;
 
+        let trusts_checksums = transport
+            .optional_features()
+            .contains(Features::RX_CHECKSUM);
         let shared = pin_init!(Shared {
             transport,
             port: port.number(),
@@ -230,6 +255,7 @@ impl Interface {
             received: Default::default(),
             received_on_connections: Default::default(),
             is_connected: Atomic::new(is_connected),
+            trusts_checksums: Atomic::new(trusts_checksums),
             umcast: Atomic::new(options.umcast == Some(true)),
             admin_state <- new_mutex!(admin_state, "ipoib::admin_state"),
             status <- new_mutex!(Status { identity, link: None }, "ipoib::status"),

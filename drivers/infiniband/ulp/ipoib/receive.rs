@@ -8,16 +8,24 @@ use crate::{
 };
 use ib_core::verbs::{Notify, WcStatus, WorkCompletion};
 use ib_wire::{Gid, Guid, Qpn};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
 use kernel_ext::{
     dma::Tagged,
     net::{napi, Counter, Frame, PacketType, RecvBuffer, RecvPool},
 };
 
+mod aggregator;
 pub(crate) mod connected;
 pub(crate) mod idle;
+pub(crate) mod moderation;
 mod poll;
 
+use aggregator::Aggregator;
+use moderation::Meter;
+pub(crate) use moderation::Moderator;
 pub(crate) use poll::RxBuffer;
 
 /// How many buffers are polled at once, and how many gather before they go back to the card.
@@ -105,10 +113,11 @@ impl Delivery {
     fn take_all(
         &mut self,
         shared: &Shared,
-        napi: &napi::Context,
+        aggregator: &mut Aggregator<'_>,
         arrivals: &mut [KBox<RxBuffer<RecvBuffer>>],
     ) -> bool {
         let mut is_working = true;
+        let trusts_checksums = shared.trusts_checksums.load(Relaxed);
         for arrival in arrivals {
             let Tagged { buffer, tag: wc } = &mut **arrival;
             if wc.status != WcStatus::Success {
@@ -116,7 +125,7 @@ impl Delivery {
                 continue;
             }
             let counters = &shared.received;
-            let frame = match self.filter.admit(wc, buffer) {
+            let mut frame = match self.filter.admit(wc, buffer) {
                 Verdict::Deliver(frame) => frame,
                 Verdict::Echo => continue,
                 Verdict::Malformed => {
@@ -124,7 +133,8 @@ impl Delivery {
                     continue;
                 }
             };
-            if self.pool.deliver(napi, buffer, &frame).is_err() {
+            frame.checksum_ok &= trusts_checksums;
+            if aggregator.take(&mut self.pool, buffer, &frame).is_err() {
                 count_rare(&counters.dropped);
                 continue;
             }
@@ -206,24 +216,38 @@ impl Ring {
 /// Polls for receives while it has a [`Ring`].
 pub(crate) struct Receiver(pub(crate) Arc<Shared>);
 
+pub(crate) struct ReceiverState {
+    pub(crate) ring: Option<Ring>,
+    pub(crate) meter: Meter,
+}
+
 impl napi::Poll for Receiver {
     const RECEIVES: bool = true;
 
-    type State = Option<Ring>;
+    type State = ReceiverState;
 
-    fn poll(&self, ring: &mut Option<Ring>, napi: &napi::Context, budget: usize) -> usize {
-        let Some(ring) = ring else { return 0 };
+    fn poll(&self, state: &mut ReceiverState, napi: &napi::Context, budget: usize) -> usize {
+        let Some(ring) = &mut state.ring else {
+            return 0;
+        };
         let shared = &*self.0;
         let cq = &shared.transport.recv_cq;
-        poll::in_batches(cq, &mut ring.unposted, budget, BATCH, |unposted, first| {
-            ring.is_flushing |= !ring.delivery.take_all(shared, napi, &mut unposted[first..]);
+        let mut aggregator = Aggregator::new(napi);
+        let done = poll::in_batches(cq, &mut ring.unposted, budget, BATCH, |unposted, first| {
+            ring.is_flushing |=
+                !ring
+                    .delivery
+                    .take_all(shared, &mut aggregator, &mut unposted[first..]);
             if unposted.len() >= BATCH
                 && !ring.is_flushing
                 && shared.transport.qp.post_recv(unposted).is_err()
             {
                 shared.raise(&shared.alarms.stuck);
             }
-        })
+        });
+        aggregator.flush();
+        state.meter.note_poll(done, &shared.received);
+        done
     }
 
     fn arm(&self) -> bool {

@@ -3,7 +3,7 @@
 //! What the parts of an interface share, and through which they talk.
 
 use crate::{control::Identity, listing::Listing, mtu::MtuPolicy, params, transport::Transport};
-use ib_core::device::{CqModeration, Device, Event, EventListener, Port, PortEvent};
+use ib_core::device::{Device, Event, EventListener, Port, PortEvent};
 use ib_wire::{Gid, Guid, Mtu, Pkey, PortNum};
 use kernel::{
     fmt,
@@ -15,7 +15,7 @@ use kernel::{
     time::{Delta, Instant, Monotonic},
 };
 use kernel_ext::{
-    net::{self, Counter},
+    net::{self, ethtool::CoalesceSettings, Counter},
     print::may_log,
     workqueue::Trigger,
 };
@@ -35,6 +35,8 @@ pub(crate) struct Shared {
     /// Whether the interface is in connected mode. Changed only under RTNL.
     #[doc(alias = "IPOIB_FLAG_ADMIN_CM")]
     pub(crate) is_connected: Atomic<bool>,
+    /// Whether `rx-checksumming` is on, so that the card's word counts, or a connection's CRC.
+    pub(crate) trusts_checksums: Atomic<bool>,
     /// Whether to leave alone the groups that programs have joined themselves.
     pub(crate) umcast: Atomic<bool>,
     #[pin]
@@ -66,7 +68,7 @@ pub(crate) struct AdminState {
     /// The groups to receive, if they have changed since the control worker took them.
     pub(crate) groups: Option<KVVec<Gid>>,
     /// The moderation of the CQs for receives.
-    pub(crate) moderation: CqModeration,
+    pub(crate) coalescing: CoalesceSettings,
 }
 
 /// What the control worker has reached.

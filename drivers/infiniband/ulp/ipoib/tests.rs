@@ -7,6 +7,7 @@ use ib_wire::{Gid, Guid};
 mod destinations;
 mod eviction;
 mod formats;
+mod moderation;
 mod settings;
 mod state;
 

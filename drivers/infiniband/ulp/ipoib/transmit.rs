@@ -5,7 +5,8 @@
 //!
 //! A finished send raises no interrupt unless something waits for it. It is reaped by a later
 //! send, or else by a timer. A short datagram is copied into its request and freed at once, if the
-//! card allows.
+//! card allows. The byte queue limit keeps the rest of a bulk sender's packets in the qdisc, where
+//! others can pass them.
 
 use crate::{
     address::Peer,
@@ -82,12 +83,15 @@ impl Transmit for Transmitter {
         if let Some(skb) = self.send_like_the_last(queue, skb, doorbell) {
             self.send(queue, skb, doorbell);
         }
+        if self.ring.has_segments() {
+            return self.make_progress(queue);
+        }
         // The rest is done once for a burst, unless a full ring is about to cut that short.
         if more && !self.ring.is_full() {
             return;
         }
         self.ring.settle_doorbell();
-        if self.ring.is_due_for_reaping() {
+        if self.ring.is_due_for_reaping() || queue.is_over_limit() {
             self.ring.reap(queue);
         }
         self.await_completions(queue);
@@ -139,12 +143,13 @@ impl Transmitter {
             let Some(ah) = self.routes[Class::Peer].recent(gid) else {
                 return Some(skb);
             };
-            self.ring.post(queue, skb, link, (ah, qpn), doorbell);
+            self.ring
+                .post_datagram(queue, skb, link, (ah, qpn), doorbell);
             return None;
         }
         match self.connected.routes.recent((gid, qpn)) {
-            Some(PeerRoute::Connection(route)) if to.offers_connections() && route.takes(&skb) => {
-                self.ring.post_connected(skb, &route.qp);
+            Some(PeerRoute::Connection(route)) if to.offers_connections() => {
+                self.ring.post_message(queue, skb, route, doorbell);
                 None
             }
             _ => Some(skb),
@@ -167,12 +172,14 @@ impl Transmitter {
             Content::Probe | Content::Data => {}
             Content::Foreign => return self.shared.sent.dropped.add(1),
         }
-        if self.is_connected {
-            // A probe must get through to a peer whose connection is dead.
-            let may_connect = content == Content::Data && header.destination.offers_connections();
-            self.send_in_connected_mode(queue, skb, &link, &peer, may_connect);
-        } else {
-            self.send_datagram(queue, skb, &link, &peer, doorbell);
+        // A probe must get through to a peer whose connection is dead.
+        let may_connect = content == Content::Data
+            && header.destination.offers_connections()
+            && !peer.0.is_multicast();
+        match (self.is_connected, may_connect) {
+            (false, _) => self.send_datagram(queue, skb, &link, &peer, doorbell),
+            (true, false) => self.send_unconnected(queue, skb, &link, &peer, true),
+            (true, true) => self.send_connected(queue, skb, &link, &peer, doorbell),
         }
     }
 
@@ -187,10 +194,15 @@ impl Transmitter {
     ) {
         let table = &mut self.routes[link.class_of(gid, &skb)];
         if let Some(ah) = table.route(gid) {
-            return self.ring.post(queue, skb, link, (ah, qpn), doorbell);
+            return self
+                .ring
+                .post_datagram(queue, skb, link, (ah, qpn), doorbell);
         }
         match table.look_up(gid, skb, self.shared.now()) {
-            Verdict::Send(ah, skb) => self.ring.post(queue, skb, link, (ah, qpn), doorbell),
+            Verdict::Send(ah, skb) => {
+                self.ring
+                    .post_datagram(queue, skb, link, (ah, qpn), doorbell)
+            }
             Verdict::Held => {}
             Verdict::Dropped => self.shared.sent.dropped.add(1),
         }
@@ -213,7 +225,8 @@ impl Transmitter {
             self.is_stopped = true;
             queue.stop();
         }
-        if (self.is_stopped || self.ring.is_awaited()) && !self.is_armed {
+        let is_awaited = self.is_stopped || queue.is_over_limit() || self.ring.is_awaited();
+        if is_awaited && !self.is_armed {
             self.is_armed = true;
             if !self.shared.transport.send_cq.arm(Notify::Next) {
                 self.poller.schedule();
@@ -225,14 +238,18 @@ impl Transmitter {
         }
     }
 
-    /// Reaps, and gives the room first to the packets that have waited for a route.
+    /// Reaps, and gives the room first to the packets that the driver holds.
     fn make_progress(&mut self, queue: &LockedQueue) {
         self.ring.reap(queue);
+        match self.link {
+            Some(_) => self.ring.post_segments(queue),
+            None => self.ring.stop_cutting(queue),
+        }
         while !self.ring.is_full() {
-            let released = self.routes.take_released();
-            let Some(skb) = released.or_else(|| self.connected.routes.take_released()) else {
-                break;
-            };
+            let next = (self.ring.take_finished())
+                .or_else(|| self.routes.take_released())
+                .or_else(|| self.connected.routes.take_released());
+            let Some(skb) = next else { break };
             self.send(queue, skb, Doorbell::Later);
         }
         self.ring.settle_doorbell();
@@ -246,6 +263,7 @@ impl Transmitter {
     pub(crate) fn on_timer(&mut self, queue: &LockedQueue) {
         self.is_timer_set = false;
         self.make_progress(queue);
+        self.ring.write_off_if_stalled(queue);
         self.ring.age_sends();
     }
 

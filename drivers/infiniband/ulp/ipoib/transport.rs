@@ -5,15 +5,14 @@
 
 use crate::{
     address::HardwareAddress,
-    mtu, params,
+    mtu, offload, params,
     receive::{RxBuffer, SPARE_BUFFERS},
     C_NAME,
 };
 use ib_core::{
-    device::{CqModeration, Device},
+    device::Device,
     verbs::{
-        CompletionHandler, Cq, OwnedCq, OwnedQp, Pd, QpCap, QpInitAttr, QpType,
-        MAX_PAYLOAD_SEGMENTS,
+        CompletionHandler, OwnedCq, OwnedQp, Pd, QpCap, QpInitAttr, QpType, MAX_PAYLOAD_SEGMENTS,
     },
 };
 use ib_wire::{Gid, PortNum};
@@ -32,14 +31,6 @@ const MAX_SEND_SGE: u32 = if SendBuffer::MAX_SEGMENTS < MAX_PAYLOAD_SEGMENTS {
 
 /// A QP that sends. That of a connection receives nothing.
 pub(crate) type SendQp = OwnedQp<SendBuffer, RxBuffer<RecvBuffer>>;
-
-/// Holds the events of `cq` back. As with the C driver, a card that cannot is no error.
-pub(crate) fn moderate(cq: &Cq, moderation: CqModeration) -> Result {
-    match cq.moderate(moderation) {
-        Err(error) if error == EOPNOTSUPP => Ok(()),
-        outcome => outcome,
-    }
-}
 
 pub(crate) struct Transport {
     pub(crate) qp: SendQp,
@@ -129,10 +120,18 @@ impl Transport {
         Features::VLAN_CHALLENGED | Features::HIGH_DMA | gather
     }
 
+    pub(crate) fn datagram_offloads(&self) -> Features {
+        offload::of_datagrams(&self.qp.device().attr().features)
+    }
+
+    /// Whether packets can come in with checksums that need no checking.
+    pub(crate) fn has_rx_checksums(&self, is_connected: bool) -> bool {
+        is_connected || self.qp.device().attr().features.checksum_offload
+    }
+
+    /// The offloads of either mode.
     pub(crate) fn optional_features(&self) -> Features {
-        let card = self.qp.device().attr().features;
-        let segmentation = Features::TCP_SEGMENTATION.when(card.segmentation_offload);
-        (Features::TX_IPV4_CHECKSUM | Features::RX_CHECKSUM | segmentation)
-            .when(card.checksum_offload)
+        let has_rx_checksums = self.has_rx_checksums(self.connected_mtu().is_some());
+        offload::of_sends() | Features::RX_CHECKSUM.when(has_rx_checksums)
     }
 }

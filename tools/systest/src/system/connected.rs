@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ironband_harness::{Node, wait_for, wait_within};
+use ironband_harness::{Node, Stack, wait_for, wait_within};
 
 use super::{Bed, Test, guest, traffic};
 use crate::check;
@@ -129,7 +129,9 @@ fn settings(bed @ Bed { subject, .. }: Bed) -> Result<()> {
 
     subject.sh("ip link set ib0 type ipoib mode connected")?;
     has("connected", 65520)?;
-    check::lacks(&offloads()?, ": on")?;
+    if subject.stack == Stack::C {
+        check::lacks(&offloads()?, ": on")?;
+    }
     subject.attempt("ip link set ib0 mtu 65521")?.failure()?;
     subject.sh(&format!("ip link set ib0 mtu 9000; echo connected >{MODE}"))?;
     has("connected", 9000)?;

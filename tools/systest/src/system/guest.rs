@@ -28,6 +28,11 @@ pub fn net_counter(node: Node, name: &str) -> Result<u64> {
         .parse()?)
 }
 
+/// One of the counters of `ib0`.
+pub fn statistic(node: Node, name: &str) -> Result<u64> {
+    node.read_number(&format!("/sys/class/net/ib0/statistics/{name}"))
+}
+
 pub fn lid(node: Node, port: u8) -> Result<u64> {
     node.read_number(&port_file(node, port, "lid"))
 }

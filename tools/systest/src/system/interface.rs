@@ -3,6 +3,7 @@
 //! `ib0`, as `ip` and `ethtool` see and change it.
 
 use anyhow::{Result, ensure};
+use ironband_harness::{Node, Stack};
 
 use super::{Bed, Test, guest, recovery};
 use crate::check;
@@ -148,8 +149,16 @@ fn coalesce_settings(Bed { subject, .. }: Bed) -> Result<()> {
         check::contains(&error, "Invalid argument")?;
     }
     shows("65535", "65534")?;
-    subject.sh("ethtool -C ib0 rx-frames 0 rx-usecs 0")?;
+    restore_moderation(subject)?;
     shows("0", "0")
+}
+
+fn restore_moderation(node: Node) -> Result<()> {
+    node.sh("ethtool -C ib0 rx-frames 0 rx-usecs 0")?;
+    if node.stack == Stack::Rust && node.card.family.has_moderation {
+        return node.sh("ethtool -C ib0 adaptive-rx on").map(drop);
+    }
+    guest::refuses(node, "ethtool -C ib0 adaptive-rx on", "not supported")
 }
 
 fn moderation(Bed { subject, peer, .. }: Bed) -> Result<()> {
@@ -170,7 +179,5 @@ fn moderation(Bed { subject, peer, .. }: Bed) -> Result<()> {
         "interrupts per packet went from {plain:.3} to {moderated:.3}"
     );
     guest::ping(peer, &subject.ipv4(), "")?;
-    subject
-        .sh("ethtool -C ib0 rx-frames 0 rx-usecs 0")
-        .map(drop)
+    restore_moderation(subject)
 }

@@ -65,6 +65,10 @@ pub const IRONBAND_ONLY: &[&str] = &[
     "path-mtu-of-refusing-peer",
     "children-during-rmmod",
     "receive-buffers",
+    "adaptive-moderation",
+    "byte-queue-limit",
+    "byte-queue-limit-when-stuck",
+    "connected-offloads-mutated",
 ];
 
 const FEATURES: &[&[Test]] = &[
@@ -132,7 +136,12 @@ pub fn groups(full: bool) -> Vec<Group> {
         group(
             STOCK,
             [(Rust, "cx3"), (C, "cx3")],
-            &[models::TESTS, ipoib::TESTS, drivers::TESTS],
+            &[
+                models::TESTS,
+                ipoib::TESTS,
+                ipoib::UNFINISHED,
+                drivers::TESTS,
+            ],
         ),
         group(
             NO_MSI,
@@ -246,6 +255,7 @@ fn every_feature() -> Vec<Group> {
             [(Rust, "arbel"), (Rust, "cx3")],
             &[
                 &[
+                    ipoib::UNFINISHED,
                     verbs::SHORT,
                     packet_loss::TESTS,
                     programs::UPHEAVALS,
@@ -275,6 +285,7 @@ fn every_combination() -> Vec<Group> {
                 (Rust, Rust) => {
                     groups.push(group(STOCK, alike, &features));
                     unlike.extend([
+                        ipoib::UNFINISHED,
                         c_api::TESTS,
                         programs::UPHEAVALS,
                         programs::STUCK,
@@ -322,6 +333,11 @@ fn under_stress() -> Vec<Group> {
         group(DEBUG, [(Rust, "sinai"), (Rust, "tavor")], with_c_api),
         group(DEBUG, [(Rust, "tavor-hidden"), (Rust, "arbel")], with_c_api),
         group(DEBUG_SMP_SUBJECT, [(C, "cx3"), (Rust, "cx2")], tests),
+        group(
+            DEBUG,
+            [(Rust, "arbel"), (Rust, "cx3")],
+            &[ipoib::UNFINISHED],
+        ),
         group(
             DEBUG_SMP_SUBJECT,
             [(C, "cx3"), (Rust, "cx3")],

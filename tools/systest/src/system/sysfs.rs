@@ -17,6 +17,7 @@ const MLX4_DIFFERENCES: &[(&str, &str)] = &[
     ("infiniband/*/device/mlx4_core.ib.0", ONE_MODULE),
 ];
 const MAD_DROPS: (&str, &str) = ("infiniband/*/ports/*/mad_drops", "C does not count them");
+const BYTE_QUEUE_LIMITS: (&str, &str) = ("net/*/queues/*/byte_queue_limits", "C uses none");
 /// Only Tavor's address vectors need one.
 const NO_POOL: (&str, &str) = ("infiniband/*/device/pools", "the driver uses no DMA pool");
 const ONE_MODULE: &str = "one module drives the card, so there are no auxiliary devices";
@@ -107,7 +108,7 @@ fn known_differences(subject: Node) -> Vec<(&'static str, &'static str)> {
     if subject.stack != Stack::Rust {
         return Vec::new();
     }
-    let mut known = vec![MAD_DROPS];
+    let mut known = vec![MAD_DROPS, BYTE_QUEUE_LIMITS];
     if *subject.card.family == MLX4 {
         known.extend(MLX4_DIFFERENCES);
     }

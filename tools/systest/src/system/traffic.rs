@@ -118,9 +118,15 @@ fn short_datagrams(Bed { subject, peer, .. }: Bed) -> Result<()> {
     })?;
     guest::ping(subject, &peer.ipv4(), "")?;
     let text = subject.sh("seq -s, 100 | tr '\\n' . | tee /tmp/text")?;
-    subject.sh(&format!("peer={}; {SEND}", peer.ipv4()))?;
+    // Ironband cuts such a write itself, unless it is told not to. The C driver never does.
+    subject.sh(&format!(
+        "peer={}; for state in off on; do
+            ethtool -K ib0 tx-udp-segmentation $state || true; {SEND}
+        done",
+        peer.ipv4()
+    ))?;
     wait_for("the datagrams", || {
-        check::equal("what arrived", peer.read("/tmp/heard")?, text.repeat(8))
+        check::equal("what arrived", peer.read("/tmp/heard")?, text.repeat(16))
     })
 }
 
@@ -141,4 +147,26 @@ fn tcp_100mb(bed: Bed) -> Result<()> {
 pub fn transfer(from: Node, to: Node, bytes: u32) -> Result<()> {
     from.sh(&format!("exec {LOAD} checked {} {bytes}", to.ipv4()))
         .map(drop)
+}
+
+/// Sends checked TCP over both IPs, and bursts of UDP. Returns the mean size of what `ib0` sent.
+pub fn send_all_kinds(from: Node, [ipv4, ipv6]: [&str; 2]) -> Result<u64> {
+    for address in [ipv4, ipv6] {
+        guest::wait_for_answer(from, address, "")?;
+    }
+    let sent = || {
+        anyhow::Ok((
+            guest::statistic(from, "tx_bytes")?,
+            guest::statistic(from, "tx_packets")?,
+        ))
+    };
+    let before = sent()?;
+    from.sh(&format!(
+        "printf '%s\n' 'checked {ipv4} 1000000' 'checked {ipv6} 1000000' | {LOAD} batch"
+    ))?;
+    let after = sent()?;
+    from.sh(&format!(
+        "printf '%s\n' 'burst {ipv4} 256' 'burst {ipv6} 256' 'echo {ipv4} 8' | {LOAD} batch"
+    ))?;
+    Ok((after.0 - before.0) / (after.1 - before.1))
 }

@@ -2,7 +2,7 @@
 
 //! The settings that both netlink and sysfs change.
 
-use crate::shared::Shared;
+use crate::{receive::Moderator, shared::Shared};
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
@@ -40,6 +40,8 @@ impl Options {
 pub(crate) struct Settings {
     pub(crate) shared: Arc<Shared>,
     pub(crate) control: Worker,
+    /// That of the datagrams.
+    pub(crate) moderator: Moderator,
 }
 
 impl Settings {

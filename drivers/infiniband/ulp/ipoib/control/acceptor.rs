@@ -4,8 +4,8 @@
 
 use super::{eviction::Limits, Context};
 use crate::{
-    header::{service_id, CmData},
-    receive::connected::{Chain, SrqReceiver},
+    header::{service_id, Terms},
+    receive::connected::{Chain, SrqReceiver, OFFLOADING},
 };
 use ib_cm::{CmId, Event, Incoming, Listener, QpParam, Request, TransportType};
 use ib_core::{
@@ -13,7 +13,7 @@ use ib_core::{
     verbs::{OwnedQp, QpAttr, QpCap, QpInitAttr, QpState, QpType, RemoteAccess},
 };
 use ib_wire::{Lid, Pkey};
-use kernel::{prelude::*, time::Delta};
+use kernel::{prelude::*, sync::atomic::Relaxed, time::Delta};
 use kernel_ext::net::SendBuffer;
 
 /// Each interface of a port needs one connection. The card's QPs are not all for one port to take.
@@ -43,6 +43,7 @@ struct Connection {
     cm_id: CmId,
     /// Where its request came from. The GID in a request is whatever its sender has written.
     peer: Lid,
+    offloads: bool,
 }
 
 impl Acceptor {
@@ -67,29 +68,34 @@ impl Acceptor {
 
     pub(super) fn update(&mut self, context: &Context) -> Result {
         let shared = &context.shared;
-        self.close_if(|connection, _| connection.has_ended());
+        // Its peer connects again, and is then told to finish its packets.
+        let is_untrusted = !shared.trusts_checksums.load(Relaxed);
+        self.close_if(|connection, _| {
+            connection.has_ended() || (connection.offloads && is_untrusted)
+        });
         while let Some(incoming) = self.listener.next_request() {
             if let Err(error) = self.accept(context, KBox::into_inner(incoming)) {
                 shared.warn(fmt!("refusing a connection: {error:?}"));
             }
         }
-        let moderation = shared.admin_state.lock().moderation;
+        let coalescing = shared.admin_state.lock().coalescing;
         self.receiver
-            .as_mut()
-            .map_or(Ok(()), |receiver| receiver.moderate(moderation))
+            .as_ref()
+            .map_or(Ok(()), |receiver| receiver.moderator.configure(coalescing))
     }
 
-    fn accept(&mut self, Context { shared, .. }: &Context, incoming: Incoming) -> Result {
+    fn accept(&mut self, context: &Context, incoming: Incoming) -> Result {
+        let shared = &context.shared;
         let Incoming {
             mut cm_id,
             port,
             request,
         } = incoming;
-        let peer = match (&request, cm_id.path()) {
+        let (peer, asked) = match (&request, cm_id.path()) {
             (Request::Req(req), Some(PathRecord::InfiniBand(path)))
                 if req.transport == TransportType::Rc =>
             {
-                path.dlid
+                (path.dlid, Terms::parse(&req.private_data.0))
             }
             _ => return Err(EINVAL),
         };
@@ -100,7 +106,7 @@ impl Acceptor {
         self.connections.reserve(1, GFP_KERNEL)?;
         let receiver = match &mut self.receiver {
             Some(receiver) => receiver,
-            none => none.insert(SrqReceiver::new(shared)?),
+            none => none.insert(SrqReceiver::new(shared, &context.work_queue)?),
         };
         let transport = &shared.transport;
         let cap = QpCap {
@@ -108,7 +114,12 @@ impl Acceptor {
             max_send_sge: 1,
             ..QpCap::default()
         };
-        let init = QpInitAttr::new(QpType::Rc, cap);
+        let offloads =
+            asked.is_some_and(|asked| asked.offloads) && shared.trusts_checksums.load(Relaxed);
+        let init = QpInitAttr {
+            qp_context: if offloads { OFFLOADING } else { 0 },
+            ..QpInitAttr::new(QpType::Rc, cap)
+        };
         let qp = OwnedQp::new(
             &transport.pd,
             &transport.send_cq,
@@ -132,11 +143,17 @@ impl Acceptor {
             ..QpParam::default()
         };
         cm_id.watch(shared.control.clone());
-        cm_id.accept(
-            qp_param,
-            CmData::new(transport.qp.number(), self.mtu).to_private_data()?,
-        )?;
-        let connection = Connection { qp, cm_id, peer };
+        let terms = Terms {
+            mtu: self.mtu,
+            offloads,
+        };
+        cm_id.accept(qp_param, terms.to_private_data(transport.qp.number())?)?;
+        let connection = Connection {
+            qp,
+            cm_id,
+            peer,
+            offloads,
+        };
         Ok(self.connections.push(connection, GFP_KERNEL)?)
     }
 

@@ -209,7 +209,7 @@ impl Group {
         if !is_known || !mem::take(&mut self.is_route_owed) {
             return;
         }
-        let Context { shared, queue } = context;
+        let Context { shared, queue, .. } = context;
         let ah = self.record.ok_or(ENOENT).and_then(|record| {
             Ah::new(
                 &shared.transport.pd,

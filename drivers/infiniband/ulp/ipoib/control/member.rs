@@ -57,7 +57,7 @@ impl Member {
 
     /// Acts on answers and requests. `wanted` are the groups that the stack listens to.
     pub(super) fn update(&mut self, context: &Context, wanted: &[Gid]) -> Result {
-        let Context { shared, queue } = context;
+        let Context { shared, queue, .. } = context;
         let polled = self.broadcast.poll(context);
         let params = self.broadcast.params();
         if params != self.link.as_ref().map(|link| link.params) {

@@ -103,7 +103,7 @@ pub(super) fn list(context: &Context, listing: &mut Listing) -> Result {
 }
 
 #[doc(alias = "path_rec_completion")]
-fn complete_query(Context { shared, queue }: &Context, gid: Gid, path: Result<PathRecord>) {
+fn complete_query(Context { shared, queue, .. }: &Context, gid: Gid, path: Result<PathRecord>) {
     let ah = path.and_then(|path| {
         let attr = path.to_ah_attr(shared.port()?)?;
         Ah::new(&shared.transport.pd, &attr, GFP_KERNEL)

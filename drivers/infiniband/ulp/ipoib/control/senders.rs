@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     address::Peer,
-    header::{service_id, CmData},
+    header::{service_id, Terms},
     listing::{Listing, Path},
     transmit::{
         connected::Route,
@@ -49,8 +49,8 @@ struct Connection {
     /// This outlives the table's reference, which is dropped where nothing may sleep.
     qp: Arc<SendQp>,
     cm_id: CmId,
-    /// The peer's MTU, once it has accepted.
-    mtu: Option<u32>,
+    /// The peer's, once it has accepted.
+    terms: Option<Terms>,
 }
 
 impl Senders {
@@ -123,7 +123,7 @@ impl Senders {
             if sender
                 .connection
                 .as_ref()
-                .is_some_and(|connection| connection.mtu.is_none())
+                .is_some_and(|connection| connection.terms.is_none())
             {
                 sender.disconnect(context);
                 sender.query_path(context, &self.source, self.mtu);
@@ -211,12 +211,14 @@ impl Sender {
 
     fn publish_route(&self, context: &Context) {
         if let Some(Connection {
-            qp, mtu: Some(mtu), ..
+            qp,
+            terms: Some(terms),
+            ..
         }) = &self.connection
         {
             let route = Route {
                 qp: qp.clone(),
-                mtu: *mtu,
+                terms: *terms,
             };
             context
                 .queue
@@ -229,10 +231,10 @@ impl Sender {
         let Some(connection) = &mut self.connection else {
             return;
         };
-        let was_ready = connection.mtu.is_some();
+        let was_ready = connection.terms.is_some();
         match connection.poll() {
             Ok(()) if was_ready => {}
-            Ok(()) if connection.mtu.is_none() => {}
+            Ok(()) if connection.terms.is_none() => {}
             Ok(()) => {
                 self.attempts = Attempts::default();
                 self.publish_route(context);
@@ -273,6 +275,10 @@ impl Connection {
             &init,
         )?;
         let qp = Arc::new(qp, GFP_KERNEL)?;
+        let terms = Terms {
+            mtu,
+            offloads: true,
+        };
         let param = ReqParam {
             service_id: service_id(qpn),
             transport: TransportType::Rc,
@@ -282,14 +288,14 @@ impl Connection {
             },
             // The protocols above send again, and would only be misled if the link did too.
             retry_count: Retries::default(),
-            private_data: CmData::new(transport.qp.number(), mtu).to_private_data()?,
+            private_data: terms.to_private_data(transport.qp.number())?,
         };
         let notify = shared.control.clone();
         let cm_id = CmId::connect(shared.device(), shared.port, path, &param, notify)?;
         Ok(Self {
             qp,
             cm_id,
-            mtu: None,
+            terms: None,
         })
     }
 
@@ -309,14 +315,14 @@ impl Connection {
                 _ => return Err(ConnectFailure::Unreachable),
             }
         }
-        let is_broken = self.mtu.is_some() && self.qp.state() != QpState::Rts;
+        let is_broken = self.terms.is_some() && self.qp.state() != QpState::Rts;
         (!is_broken)
             .then_some(())
             .ok_or(ConnectFailure::Unreachable)
     }
 
     fn on_rep(&mut self, rep: &Rep) -> Result {
-        let mtu = CmData::mtu(&rep.private_data.0).ok_or(EINVAL)?;
+        let terms = Terms::parse(&rep.private_data.0).ok_or(EINVAL)?;
         let init = self.cm_id.init_qp_attr(QpState::Init)?;
         self.qp.modify(&QpAttr {
             access: Some(RemoteAccess::default()),
@@ -326,7 +332,7 @@ impl Connection {
             self.qp.modify(&self.cm_id.init_qp_attr(state)?)?;
         }
         self.cm_id.send_rtu()?;
-        self.mtu = Some(mtu);
+        self.terms = Some(terms);
         Ok(())
     }
 }

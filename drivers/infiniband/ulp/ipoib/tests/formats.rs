@@ -5,7 +5,7 @@
 use super::{gid, peer};
 use crate::{
     address::{broadcast_group, HardwareAddress},
-    header::{protocol, Content, InfiniBand},
+    header::{protocol, Content, InfiniBand, Terms},
     receive::{Filter, Verdict},
 };
 use ib_core::verbs::WorkCompletion;
@@ -68,6 +68,24 @@ mod suite {
         let address = HardwareAddress::new(Qpn::from_low_bits(0x12_3456), peer(7));
         assert_eq!(address.as_bytes()[..4], [0, 0x12, 0x34, 0x56]);
         assert_eq!(address.as_bytes()[4..], peer(7).0);
+    }
+
+    #[test]
+    fn terms_without_offloads_are_those_of_the_rfc() -> Result {
+        for (offloads, extension) in [(false, &[0; 8]), (true, b"offload1")] {
+            let terms = Terms {
+                mtu: 65520,
+                offloads,
+            };
+            let data = terms.to_private_data::<92>(OWN_QPN)?.0;
+            assert_eq!(data[..8], [0, 0, 0, 0x48, 0, 0, 0xff, 0xf4]);
+            assert_eq!(data[8..16], *extension);
+            assert_eq!(Terms::parse(&data), Some(terms));
+        }
+        let of_stranger = Terms::parse(&[0x11; 92]).ok_or(EINVAL)?;
+        assert!(!of_stranger.offloads);
+        assert_eq!(Terms::parse(&[0; 92]), None);
+        Ok(())
     }
 
     #[test]

@@ -6,7 +6,12 @@ use super::{
     destinations::{Destinations, Failure, Verdict},
     Link, Transmitter,
 };
-use crate::{address::Peer, header::LinkHeader, mtu, transport::SendQp};
+use crate::{
+    address::Peer,
+    header::{LinkHeader, Terms},
+    mtu,
+    transport::SendQp,
+};
 use core::mem;
 use ib_core::verbs::Doorbell;
 use kernel::sync::Arc;
@@ -17,14 +22,7 @@ use kernel_ext::net::{LockedQueue, SkBuff};
 pub(crate) struct Route {
     pub(crate) qp: Arc<SendQp>,
     /// The peer's.
-    pub(crate) mtu: u32,
-}
-
-impl Route {
-    #[inline]
-    pub(super) fn takes(&self, skb: &SkBuff) -> bool {
-        !exceeds(skb, self.mtu) && !wants_offload(skb)
-    }
+    pub(crate) terms: Terms,
 }
 
 /// How packets reach a peer that offers connections.
@@ -44,62 +42,59 @@ pub(crate) struct Connected {
     pub(crate) routes: Destinations<Peer, PeerRoute>,
 }
 
-/// Such a packet was made before the mode changed, and no connection offloads.
 #[inline]
-fn wants_offload(skb: &SkBuff) -> bool {
-    skb.needs_checksum() || skb.segmentation().is_some()
-}
-
-#[inline]
-fn exceeds(skb: &SkBuff, mtu: u32) -> bool {
+pub(super) fn exceeds(skb: &SkBuff, mtu: u32) -> bool {
     skb.total_len() > size_of::<LinkHeader>() + mtu as usize
 }
 
 impl Transmitter {
+    /// Sends to a peer that offers connections.
     #[inline]
-    pub(super) fn send_in_connected_mode(
+    pub(super) fn send_connected(
         &mut self,
         queue: &LockedQueue,
         skb: SkBuff,
         link: &Link,
         peer: &Peer,
-        may_connect: bool,
+        doorbell: Doorbell,
     ) {
-        let datagram_mtu = mtu::for_ip(link.mtu);
-        if wants_offload(&skb) {
-            return self.send_datagram(queue, skb, link, peer, Doorbell::Later);
-        }
-        if !may_connect || peer.0.is_multicast() {
-            if exceeds(&skb, datagram_mtu) {
-                return self.ring.refuse(skb, datagram_mtu);
-            }
-            return self.send_datagram(queue, skb, link, peer, Doorbell::Later);
-        }
         let verdict = match self.connected.routes.route(*peer) {
             Some(route) => Verdict::Send(route, skb),
             None => self.connected.routes.look_up(*peer, skb, self.shared.now()),
         };
         match verdict {
-            Verdict::Send(PeerRoute::Connection(route), skb) if exceeds(&skb, route.mtu) => {
-                self.ring.refuse(skb, route.mtu)
-            }
             Verdict::Send(PeerRoute::Connection(route), skb) => {
-                self.ring.post_connected(skb, &route.qp)
+                self.ring.post_message(queue, skb, route, doorbell)
             }
-            Verdict::Send(_, skb) if !exceeds(&skb, datagram_mtu) => {
-                self.send_datagram(queue, skb, link, peer, Doorbell::Later);
-            }
-            Verdict::Send(PeerRoute::Datagrams { is_lasting: true }, skb) => {
-                self.ring.refuse(skb, datagram_mtu)
-            }
-            Verdict::Send(PeerRoute::Datagrams { is_lasting: false }, skb) => {
-                self.await_next_try(peer, skb)
+            Verdict::Send(&PeerRoute::Datagrams { is_lasting }, skb) => {
+                self.send_unconnected(queue, skb, link, peer, is_lasting)
             }
             Verdict::Dropped => self.shared.sent.dropped.add(1),
             Verdict::Held => self.count_dropped(),
         }
         if self.connected.routes.has_requests() {
             self.shared.control.schedule();
+        }
+    }
+
+    /// Sends a datagram in connected mode. One that is too long waits for the next try to connect,
+    /// unless the lack of a connection `is_lasting`.
+    pub(super) fn send_unconnected(
+        &mut self,
+        queue: &LockedQueue,
+        skb: SkBuff,
+        link: &Link,
+        peer: &Peer,
+        is_lasting: bool,
+    ) {
+        let datagram_mtu = mtu::for_ip(link.mtu);
+        match self.ring.finish(queue, skb) {
+            Some(skb) if !exceeds(&skb, datagram_mtu) => {
+                self.send_datagram(queue, skb, link, peer, Doorbell::Later)
+            }
+            Some(skb) if is_lasting => self.ring.refuse(skb, datagram_mtu),
+            Some(skb) => self.await_next_try(peer, skb),
+            None => {}
         }
     }
 

@@ -2,55 +2,67 @@
 
 //! The sends that the card has, and the buffers for those to come.
 
-use super::Link;
 use crate::{
-    header::ADDRESS_LEN,
-    mtu,
     shared::Shared,
     transport::{SendQp, MAX_INLINE_LEN},
 };
 use core::{mem, ops::Range};
-use ib_core::verbs::{
-    Ah, Doorbell, Rejected, SendFlag, SendFlags, SendWr, WcStatus, WorkCompletion, WrOpcode,
-};
-use ib_wire::Qpn;
+use ib_core::verbs::{Rejected, WcStatus, WorkCompletion};
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::{LockedQueue, SendBuffer, SkBuff};
+use kernel_ext::net::{Features, LockedQueue, SendBuffer, SkBuff, SkbQueue};
+
+mod datagram;
+mod message;
+mod segments;
 
 /// How many sends are posted between two looks at the CQ: a quarter of the smallest ring.
 const REAP_BATCH: usize = 32;
 
-/// How many inline sends go unsignaled before the end of a burst is signaled. Those behind the last
-/// signaled one keep their slots, so a signal within a burst would leave the next a smaller ring.
-const UNSIGNALED: u8 = 15;
-
-/// The same within a long burst: under half of the smallest ring, at which a stopped queue wakes.
-const MAX_UNSIGNALED: u8 = 47;
+/// The same in bytes. The byte queue limit grows to what two looks find, so it must be small.
+const REAP_BYTES: u32 = 96 << 10;
 
 /// How many packets may wait for their senders to be told that they are too long.
 const MAX_TOO_LONG: usize = 1024;
 
 type Posting = Result<u32, Rejected<SendBuffer>>;
 
+/// What the ring counts of a packet that it has put into a buffer.
+struct Load {
+    bytes: u32,
+    /// Whether a program waits for its end.
+    is_awaited: bool,
+}
+
 /// There is a buffer for each slot of a send queue. The connections share them with the datagram
 /// QP, so no queue is ever full while one is free.
 ///
 /// The buffer of an inline send is empty, so nothing waits for it, and the last few of those may
-/// stay out for as long as no other send follows.
+/// stay out for as long as no other send follows. The byte queue limit counts all other sends.
 pub(super) struct Ring {
     shared: Arc<Shared>,
     depth: usize,
     free: KVec<KBox<SendBuffer>>,
     posted_since_reaping: usize,
+    bytes_since_reaping: u32,
     /// Whether a send may be too new for the timer to have seen it fail.
     has_fresh_sends: bool,
     /// The inline sends since the last signaled one.
     unsignaled: u8,
-    /// How many of the card's buffers hold a packet.
+    /// How many packets the card's buffers hold.
     loaded: usize,
     /// How many of those a program waits for.
     awaited: usize,
+    /// Whether a packet has come back since the timer last looked.
+    has_advanced: bool,
+    /// Whether the datagram QP waits for its doorbell.
     owes_doorbell: bool,
+    /// The connection that does. It is let go before the queue's lock, and so before its owner.
+    owed_qp: Option<Arc<SendQp>>,
+    datagram_offloads: Features,
+    /// It goes before any other packet, so there is none unless the ring is full.
+    cutting: Option<segments::Cutting>,
+    /// The segments that the stack has made for the driver, which go next.
+    finished: SkbQueue,
     /// Where the fragments of an inline send are put together.
     scratch: [u8; MAX_INLINE_LEN],
     /// Each with the MTU that it exceeds.
@@ -62,19 +74,25 @@ impl Ring {
         let depth = shared.transport.cap.max_send_wr as usize;
         let mut free = KVec::with_capacity(depth, GFP_KERNEL)?;
         for _ in 0..depth {
-            let buffer = SendBuffer::new(shared.device().parent());
+            let buffer = SendBuffer::new(shared.device().parent())?;
             free.push(KBox::new(buffer, GFP_KERNEL)?, GFP_KERNEL)?;
         }
         Ok(Self {
+            datagram_offloads: shared.transport.datagram_offloads(),
             shared,
             depth,
             free,
             posted_since_reaping: 0,
+            bytes_since_reaping: 0,
             has_fresh_sends: false,
             unsignaled: 0,
             loaded: 0,
             awaited: 0,
+            has_advanced: false,
             owes_doorbell: false,
+            owed_qp: None,
+            cutting: None,
+            finished: SkbQueue::default(),
             scratch: [0; MAX_INLINE_LEN],
             too_long: KVec::new(),
         })
@@ -98,99 +116,44 @@ impl Ring {
         self.has_fresh_sends = false;
     }
 
+    /// Stops counting the sends against the byte queue limit, if they alone hold the queue up and
+    /// none has ended since the last call. A dead peer keeps those of its connection for seconds.
+    pub(super) fn write_off_if_stalled(&mut self, queue: &LockedQueue) {
+        if !mem::take(&mut self.has_advanced) && queue.is_over_limit() {
+            queue.credit(u32::MAX);
+        }
+    }
+
     pub(super) fn is_awaited(&self) -> bool {
         self.awaited > 0
     }
 
     pub(super) fn is_due_for_reaping(&self) -> bool {
-        self.posted_since_reaping >= REAP_BATCH
+        self.posted_since_reaping >= REAP_BATCH || self.bytes_since_reaping >= REAP_BYTES
     }
 
-    /// Gives the card a packet that starts with its link header as a datagram, or drops it.
-    #[inline(always)]
-    pub(super) fn post(
-        &mut self,
-        queue: &LockedQueue,
-        skb: SkBuff,
-        link: &Link,
-        to: (&Ah, Qpn),
-        doorbell: Doorbell,
-    ) {
-        let bytes = skb.total_len() - ADDRESS_LEN;
-        let outcome = if bytes <= self.shared.transport.cap.max_inline_data as usize
-            && skb.segmentation().is_none()
-        {
-            self.post_inline(queue, skb, link, to, doorbell)
-        } else {
-            self.post_mapped(skb, link, to, doorbell)
+    /// Does the work that the stack has left to the device. A packet that this cuts up, or loses,
+    /// does not come back.
+    #[inline]
+    pub(super) fn finish(&mut self, queue: &LockedQueue, mut skb: SkBuff) -> Option<SkBuff> {
+        let outcome = match skb.mss() {
+            0 => skb.finish_checksum().map(|()| Some(skb)),
+            _ => skb
+                .segment_into(queue, Features::default(), &mut self.finished)
+                .map(|()| None),
         };
-        if outcome.is_ok() {
-            self.owes_doorbell = doorbell == Doorbell::Later;
-        }
-        self.count(bytes, outcome);
+        outcome
+            .inspect_err(|_| self.shared.sent.dropped.add(1))
+            .ok()?
     }
 
-    #[inline(never)]
-    fn post_inline(
-        &mut self,
-        queue: &LockedQueue,
-        skb: SkBuff,
-        link: &Link,
-        (ah, qpn): (&Ah, Qpn),
-        doorbell: Doorbell,
-    ) -> Result {
-        let needs_checksum = skb.needs_checksum();
-        let Some(inline_data @ [_, ..]) = skb.bytes_from(ADDRESS_LEN, &mut self.scratch) else {
-            return Err(EFAULT);
-        };
-        let empty = self.free.pop().ok_or(ENOBUFS)?;
-        let mut wr = SendWr {
-            inline_data,
-            ..SendWr::ud(ah, qpn, link.qkey)
-        };
-        let limit = match doorbell {
-            Doorbell::Now => UNSIGNALED,
-            Doorbell::Later => MAX_UNSIGNALED,
-        };
-        let mut unsignaled = 0;
-        if self.unsignaled < limit {
-            unsignaled = self.unsignaled + 1;
-            wr.flags = SendFlags::empty();
-        }
-        if needs_checksum {
-            wr.flags |= SendFlag::IpCsum;
-        }
-        let posting = self.shared.transport.qp.post_send(wr, empty, doorbell);
-        self.note(posting)?;
-        self.unsignaled = unsignaled;
-        queue.consume(skb);
-        Ok(())
+    /// Whether segments wait for their turn.
+    pub(super) fn has_segments(&self) -> bool {
+        self.cutting.is_some() || !self.finished.is_empty()
     }
 
-    #[inline(never)]
-    fn post_mapped(
-        &mut self,
-        skb: SkBuff,
-        link: &Link,
-        (ah, qpn): (&Ah, Qpn),
-        doorbell: Doorbell,
-    ) -> Result {
-        let mut wr = SendWr::ud(ah, qpn, link.qkey);
-        let header = match plan_offload(&skb, link, &mut wr) {
-            Ok(header) => header,
-            Err(error) => return Err(self.give_up(skb, link, error)),
-        };
-        let (buffer, is_awaited) = self.load(skb, header)?;
-        let posting = self.shared.transport.qp.post_send(wr, buffer, doorbell);
-        self.note_loaded(posting, is_awaited)
-    }
-
-    #[cold]
-    fn give_up(&mut self, skb: SkBuff, link: &Link, error: Error) -> Error {
-        if error == EMSGSIZE {
-            self.tell_sender(skb, mtu::for_ip(link.mtu));
-        }
-        error
+    pub(super) fn take_finished(&mut self) -> Option<SkBuff> {
+        self.finished.pop()
     }
 
     /// Drops a packet that exceeds its path's `mtu`.
@@ -215,20 +178,6 @@ impl Ring {
         mem::take(&mut self.too_long)
     }
 
-    /// Gives the card such a packet as a message on the connection of `qp`, or drops it.
-    #[inline(never)]
-    pub(super) fn post_connected(&mut self, skb: SkBuff, qp: &SendQp) {
-        let bytes = skb.total_len() - ADDRESS_LEN;
-        let outcome = match self.load(skb, ADDRESS_LEN..ADDRESS_LEN) {
-            Ok((buffer, is_awaited)) => {
-                let posting = qp.post_send(SendWr::new(WrOpcode::SEND), buffer, Doorbell::Now);
-                self.note_loaded(posting, is_awaited)
-            }
-            Err(error) => Err(error),
-        };
-        self.count(bytes, outcome);
-    }
-
     #[inline]
     fn count(&self, bytes: usize, outcome: Result) {
         let counters = &self.shared.sent;
@@ -245,19 +194,17 @@ impl Ring {
         }
     }
 
-    /// Puts a packet into a buffer, and says whether a program waits for its end.
+    /// Puts a packet into a buffer.
     #[inline(always)]
-    fn load(&mut self, mut skb: SkBuff, header: Range<usize>) -> Result<(KBox<SendBuffer>, bool)> {
+    fn load(&mut self, mut skb: SkBuff, header: Range<usize>) -> Result<(KBox<SendBuffer>, Load)> {
         let transport = &self.shared.transport;
         if skb.fragment_count() >= transport.cap.max_send_sge as usize {
             skb.linearize()?;
         }
-        // Reaping is lazy, so no socket may wait for it.
-        skb.orphan();
-        let is_awaited = skb.is_zero_copy();
+        let load = Self::orphan(&mut skb);
         let mut buffer = self.free.pop().ok_or(ENOBUFS)?;
         match buffer.load(skb, header) {
-            Ok(()) => Ok((buffer, is_awaited)),
+            Ok(()) => Ok((buffer, load)),
             Err(error) => Err(self.take_back(Rejected {
                 error,
                 payload: buffer,
@@ -266,11 +213,26 @@ impl Ring {
     }
 
     #[inline]
-    fn note_loaded(&mut self, posting: Posting, is_awaited: bool) -> Result {
-        self.note(posting)?;
+    fn orphan(skb: &mut SkBuff) -> Load {
+        // Reaping is lazy, so no socket may wait for it.
+        skb.orphan();
+        Load {
+            bytes: skb.total_len() as u32,
+            is_awaited: skb.is_zero_copy(),
+        }
+    }
+
+    #[inline]
+    fn count_load(&mut self, queue: &LockedQueue, load: Load) {
         self.loaded += 1;
-        self.awaited += usize::from(is_awaited);
-        Ok(())
+        self.awaited += usize::from(load.is_awaited);
+        self.bytes_since_reaping = self.bytes_since_reaping.saturating_add(load.bytes);
+        queue.charge(load.bytes);
+    }
+
+    #[inline]
+    fn note_loaded(&mut self, queue: &LockedQueue, posting: Posting, load: Load) -> Result {
+        self.note(posting).map(|()| self.count_load(queue, load))
     }
 
     #[inline]
@@ -300,11 +262,15 @@ impl Ring {
         if mem::take(&mut self.owes_doorbell) {
             self.shared.transport.qp.ring_doorbell();
         }
+        if let Some(qp) = self.owed_qp.take() {
+            qp.ring_doorbell();
+        }
     }
 
     /// Frees the packets that have been sent.
     pub(super) fn reap(&mut self, queue: &LockedQueue) {
         self.posted_since_reaping = 0;
+        self.bytes_since_reaping = 0;
         let older = self.free.len();
         let mut failures = Failures::default();
         let cq = &self.shared.transport.send_cq;
@@ -332,12 +298,18 @@ impl Ring {
     /// Frees the packets of the buffers that have just come back.
     #[inline(always)]
     fn unload_from(&mut self, queue: &LockedQueue, first: usize) {
+        let mut bytes = 0;
         for skb in self.free[first..].iter_mut().filter_map(|it| it.unload()) {
             if self.awaited > 0 && skb.is_zero_copy() {
                 self.awaited -= 1;
             }
             self.loaded -= 1;
+            bytes += skb.total_len();
             queue.consume(skb);
+        }
+        if bytes > 0 {
+            self.has_advanced = true;
+            queue.credit(bytes as u32);
         }
         // A clone's owner may have copied the lent memory, which changes the packet's flag.
         if self.loaded == 0 {
@@ -385,28 +357,4 @@ impl Failures {
             self.cause = Some((wc.status, wc.vendor_err));
         }
     }
-}
-
-/// Says in `wr` what the card is to do to a packet, and returns the bytes that it repeats for that.
-/// Fails with `EMSGSIZE` if a datagram would exceed the link's MTU, which would stop the QP.
-#[inline]
-fn plan_offload(skb: &SkBuff, link: &Link, wr: &mut SendWr<'_>) -> Result<Range<usize>> {
-    let (header_end, len) = match skb.segmentation() {
-        Some(cut) if cut.headers_len <= ADDRESS_LEN => return Err(EINVAL),
-        Some(cut) => {
-            wr.opcode = WrOpcode::Lso { mss: cut.mss };
-            (
-                cut.headers_len,
-                cut.headers_len.saturating_add(cut.mss.into()),
-            )
-        }
-        None => (ADDRESS_LEN, skb.total_len()),
-    };
-    if len > ADDRESS_LEN + link.mtu.bytes() as usize {
-        return Err(EMSGSIZE);
-    }
-    if skb.needs_checksum() {
-        wr.flags |= SendFlag::IpCsum;
-    }
-    Ok(ADDRESS_LEN..header_end)
 }
