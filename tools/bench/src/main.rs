@@ -15,7 +15,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Parser, builder::PossibleValuesParser};
-use ironband_harness::{Card, Lab, NodeSpec, Stack, catch_interrupts};
+use ironband_harness::{Card, Lab, MTHCA, NodeSpec, Stack, catch_interrupts};
 
 use crate::{
     profile::Profile,
@@ -90,7 +90,17 @@ impl Args {
                 && self.selects(workload.name, runs_unasked)
                 && (card.family.has_moderation || !workload.is_moderated)
         };
-        WORKLOADS.iter().filter(is_wanted).collect()
+        // C's mthca leaves a part of each memory region uninitialised, and crashes on it.
+        let is_possible = |workload: &&Workload| {
+            let crashes = workload.uses_verbs() && *card.family == MTHCA && !self.init_on_alloc;
+            if crashes {
+                let name = workload.name;
+                eprintln!("==> Leaving out {name}, for which C's mthca needs --init-on-alloc");
+            }
+            !crashes
+        };
+        let wanted = WORKLOADS.iter().filter(is_wanted);
+        wanted.filter(is_possible).collect()
     }
 
     fn rounds(&self) -> u32 {

@@ -103,6 +103,11 @@ impl Workload {
         matches!(self.task, Task::Hoard(_) | Task::Sweep | Task::Load)
     }
 
+    /// Whether a program opens the card.
+    pub fn uses_verbs(&self) -> bool {
+        matches!(self.task, Task::Churn(_) | Task::Hoard(_))
+    }
+
     /// How many programs share the units.
     pub fn processes(&self) -> u32 {
         if self.setting == Setting::FourCpus {
