@@ -12,6 +12,13 @@ use kernel_ext::net::{ip::checksum, napi, Frame, Inbound, PacketType, RecvBuffer
 /// joins the halves.
 const MAX_SEGMENTS: u16 = 16;
 
+/// A run's checksum is not looked at again, so each segment's must be good.
+#[inline]
+fn may_join(aggregate: &Aggregate, frame: &Frame, packet: &[u8]) -> bool {
+    frame.packet_type == PacketType::Host
+        && (frame.checksum_ok || aggregate.has_good_checksum(packet, checksum))
+}
+
 /// Lasts for one poll, which must end with [`Self::flush`].
 pub(super) struct Aggregator<'a> {
     napi: &'a napi::Context,
@@ -35,11 +42,8 @@ impl<'a> Aggregator<'a> {
     ) -> Result {
         if let Some((joined, aggregate)) = &mut self.open {
             let packet = buffer.get(NETWORK_OFFSET..frame.bytes.end).ok_or(EINVAL)?;
-            let next = aggregate.next_segment(frame.protocol, packet).filter(|_| {
-                frame.packet_type == PacketType::Host
-                    && (frame.checksum_ok || aggregate.has_good_checksum(packet, checksum))
-            });
-            if let Some(segment) = next {
+            let next = aggregate.next_segment(frame.protocol, packet);
+            if let Some(segment) = next.filter(|_| may_join(aggregate, frame, packet)) {
                 let payload = NETWORK_OFFSET + aggregate.payload_start()..frame.bytes.end;
                 pool.append(joined, buffer, payload)?;
                 aggregate.push(segment);
@@ -64,11 +68,8 @@ impl<'a> Aggregator<'a> {
     ) -> Result {
         let packet = buffer.get(NETWORK_OFFSET..frame.bytes.end).ok_or(EINVAL)?;
         let max_len = self.napi.gro_max_size().try_into().unwrap_or(u16::MAX);
-        let aggregate =
-            Aggregate::start(frame.protocol, packet, MAX_SEGMENTS, max_len).filter(|it| {
-                frame.packet_type == PacketType::Host
-                    && (frame.checksum_ok || it.has_good_checksum(packet, checksum))
-            });
+        let aggregate = Aggregate::start(frame.protocol, packet, MAX_SEGMENTS, max_len)
+            .filter(|aggregate| may_join(aggregate, &frame, packet));
         frame.checksum_ok |= aggregate.is_some();
         let first = pool.take_packet(self.napi, buffer, &frame)?;
         match aggregate {

@@ -19,7 +19,7 @@ const MAX_UNSIGNALED: u8 = 47;
 
 impl Ring {
     /// Gives the card a packet that starts with its link header as a datagram, or drops it.
-    #[inline(always)]
+    #[inline]
     pub(in crate::transmit) fn post_datagram(
         &mut self,
         queue: &LockedQueue,

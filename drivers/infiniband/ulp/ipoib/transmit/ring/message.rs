@@ -4,14 +4,14 @@
 
 use super::Ring;
 use crate::{
-    header::{LinkHeader, ADDRESS_LEN},
-    offload::checksum_of,
+    header::ADDRESS_LEN,
+    offload::unfinished,
     transmit::connected::{exceeds, Route},
     transport::SendQp,
 };
 use ib_core::verbs::{Doorbell, SendWr, WrOpcode};
 use ib_wire::ip::Offload;
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 use kernel_ext::net::{LockedQueue, SkBuff};
 
 impl Ring {
@@ -68,9 +68,5 @@ fn offload_for(skb: &SkBuff, route: &Route) -> Option<Offload> {
     if !route.terms.offloads || exceeds(skb, route.terms.mtu) {
         return None;
     }
-    let (link, head) = LinkHeader::ref_from_prefix(skb.head()).ok()?;
-    let len = skb.total_len() - size_of::<LinkHeader>();
-    let offload = Offload::new(link.protocol.get(), head, len, skb.mss())?;
-    let checksum = checksum_of(offload.headers, size_of::<LinkHeader>() as u8);
-    skb.has_checksum(checksum).then_some(offload)
+    unfinished(skb, Offload::new, |offload| *offload)
 }

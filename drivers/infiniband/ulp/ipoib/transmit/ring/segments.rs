@@ -9,7 +9,7 @@ use super::Ring;
 use crate::{
     header::{LinkHeader, ADDRESS_LEN, WIRE_LEN},
     mtu,
-    offload::checksum_of,
+    offload::unfinished,
     transmit::Link,
 };
 use ib_core::verbs::{Ah, Doorbell, SendFlag, SendFlags, SendWr};
@@ -67,11 +67,8 @@ impl Ring {
     fn segmenter_for(&self, skb: &SkBuff) -> Option<Segmenter> {
         // A segment may need an SGE for its headers, the packet's head, and every fragment.
         let fits = skb.fragment_count() + 2 <= self.shared.transport.cap.max_send_sge as usize;
-        let (link, head) = LinkHeader::ref_from_prefix(skb.head()).ok()?;
-        let len = skb.total_len() - size_of::<LinkHeader>();
-        let segmenter = Segmenter::new(link.protocol.get(), head, len, skb.mss())?;
-        let checksum = checksum_of(segmenter.offload().headers, size_of::<LinkHeader>() as u8);
-        (fits && !skb.has_shared_fragments() && skb.has_checksum(checksum)).then_some(segmenter)
+        unfinished(skb, Segmenter::new, Segmenter::offload)
+            .filter(|_| fits && !skb.has_shared_fragments())
     }
 
     /// Goes on with the packet that is being cut, until it is done or the ring is full.
