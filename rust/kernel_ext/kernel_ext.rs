@@ -18,6 +18,7 @@ pub mod cred;
 mod device;
 pub mod dma;
 pub mod fs;
+pub mod id_map;
 pub mod kmod;
 #[cfg(ironband_kunit)]
 pub mod kunit;
