@@ -4,10 +4,16 @@
 #include <linux/mm_inline.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/uaccess.h>
 
 unsigned long kext_totalram_pages(void)
 {
 	return totalram_pages();
+}
+
+unsigned long kext_clear_user(void __user *to, unsigned long len)
+{
+	return clear_user(to, len);
 }
 
 unsigned long kext_memlock_limit(void)

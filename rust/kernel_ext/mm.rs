@@ -3,6 +3,7 @@
 //! What a program and a device share: the program's memory, and the device's registers.
 
 use crate::bindings;
+use kernel::prelude::*;
 
 mod large;
 mod mapping;
@@ -17,6 +18,16 @@ pub use window::{Caching, IoPage, Window};
 pub fn total_pages() -> usize {
     // SAFETY: The helper has no preconditions.
     unsafe { bindings::kext_totalram_pages() }
+}
+
+/// Fills `len` bytes of the caller's memory with zeros, or fails with `EFAULT`.
+#[inline]
+pub fn clear_user(to: UserPtr, len: usize) -> Result {
+    // SAFETY: The helper checks the addresses, and handles faults.
+    match unsafe { bindings::kext_clear_user(to.as_mut_ptr(), len) } {
+        0 => Ok(()),
+        _ => Err(EFAULT),
+    }
 }
 
 /// Runs `action` so that no allocation in it starts or waits for I/O. That is for work which

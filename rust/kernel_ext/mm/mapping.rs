@@ -4,7 +4,10 @@
 
 use super::{large::LargeVec, Pinned};
 use crate::{bindings, device, pci::Function};
-use core::{mem, ops::Range};
+use core::{
+    mem,
+    ops::{Deref, Range},
+};
 use kernel::{dma::DmaAddress, error::to_result, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// A program cannot sync, so bounce buffers will not do.
@@ -15,18 +18,16 @@ const DIRECTION: bindings::dma_data_direction = bindings::dma_data_direction_DMA
 ///
 /// # Invariants
 ///
-/// `table` is allocated, and lists the pages of `pinned`. It is mapped if `is_mapped`.
+/// `table` is allocated, and lists the pages of `pinned`. It is mapped for `function`.
 pub struct PinnedMapping {
     table: bindings::sg_table,
-    is_mapped: bool,
-    spans: LargeVec<Range<DmaAddress>>,
     pinned: Arc<Pinned>,
     function: Arc<Function>,
 }
 
 // SAFETY: Any thread may unmap and free a table.
 unsafe impl Send for PinnedMapping {}
-// SAFETY: A shared reference does not reach the table.
+// SAFETY: A shared reference only reads the table.
 unsafe impl Sync for PinnedMapping {}
 
 impl PinnedMapping {
@@ -45,43 +46,35 @@ impl PinnedMapping {
             // SAFETY: The table has an entry for each run.
             entry = unsafe { bindings::kext_sg_set_pages(entry, run.first, len) };
         }
-        // INVARIANT: The loop has listed every run in `table`, which is not mapped yet.
-        let mut this = Self {
+        let raw = device::as_raw(function.device());
+        // SAFETY: The device is set up for DMA, and the loop has listed every run in `table`.
+        let status = unsafe { bindings::dma_map_sgtable(raw, &mut table, DIRECTION, ATTRIBUTES) };
+        // SAFETY: The table is allocated, and is not used again.
+        to_result(status).inspect_err(|_| unsafe { bindings::sg_free_table(&mut table) })?;
+        // INVARIANT: It has just been mapped.
+        Ok(Self {
             table,
-            is_mapped: false,
-            spans: LargeVec::new(),
             pinned: pinned.clone(),
             function: function.clone(),
-        };
-        let raw = device::as_raw(function.device());
-        // SAFETY: The device is set up for DMA, and the table is valid by the type invariant.
-        to_result(unsafe {
-            bindings::dma_map_sgtable(raw, &mut this.table, DIRECTION, ATTRIBUTES)
-        })?;
-        this.is_mapped = true;
-        this.collect_spans()?;
-        Ok(this)
-    }
-
-    fn collect_spans(&mut self) -> Result {
-        self.spans.reserve(self.table.nents as usize, GFP_KERNEL)?;
-        let mut entry = self.table.sgl;
-        for _ in 0..self.table.nents {
-            let (mut start, mut len) = (0, 0);
-            // SAFETY: The table has so many mapped entries.
-            entry = unsafe { bindings::kext_sg_dma_segment(entry, &mut start, &mut len) };
-            let end = start + DmaAddress::from(len);
-            match self.spans.last_mut() {
-                Some(last) if last.end == start => last.end = end,
-                _ => self.spans.push_within_capacity(start..end)?,
-            }
-        }
-        Ok(())
+        })
     }
 
     /// The device's addresses of its pages, in order. No span goes on where the one before ends.
-    pub fn spans(&self) -> &[Range<DmaAddress>] {
-        &self.spans
+    pub fn spans(&self) -> Result<impl Deref<Target = [Range<DmaAddress>]> + use<>> {
+        let count = self.table.nents as usize;
+        let mut spans = LargeVec::<Range<DmaAddress>>::with_capacity(count, GFP_KERNEL)?;
+        let mut entry = self.table.sgl;
+        for _ in 0..count {
+            let (mut start, mut len) = (0, 0);
+            // SAFETY: The table has so many mapped entries, which this only reads.
+            entry = unsafe { bindings::kext_sg_dma_segment(entry, &mut start, &mut len) };
+            let end = start + DmaAddress::from(len);
+            match spans.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => spans.push_within_capacity(start..end)?,
+            }
+        }
+        Ok(spans)
     }
 
     /// The memory.
@@ -92,13 +85,10 @@ impl PinnedMapping {
 
 impl Drop for PinnedMapping {
     fn drop(&mut self) {
-        if self.is_mapped {
-            let raw = device::as_raw(self.function.device());
-            let table = &self.table;
-            let entries = table.orig_nents as c_int;
-            // SAFETY: `new` mapped it with these arguments.
-            unsafe { bindings::dma_unmap_sg_attrs(raw, table.sgl, entries, DIRECTION, ATTRIBUTES) };
-        }
+        let raw = device::as_raw(self.function.device());
+        let (first, entries) = (self.table.sgl, self.table.orig_nents as c_int);
+        // SAFETY: `new` mapped it with these arguments.
+        unsafe { bindings::dma_unmap_sg_attrs(raw, first, entries, DIRECTION, ATTRIBUTES) };
         // SAFETY: It is allocated by the type invariant.
         unsafe { bindings::sg_free_table(&mut self.table) };
     }

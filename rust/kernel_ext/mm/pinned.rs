@@ -18,6 +18,9 @@ use kernel::{
 /// How many pages are pinned at a time, and so the most in a [`Run`].
 const BATCH: usize = 512;
 
+/// So many are listed on the stack, which is enough for most queues.
+const SMALL_BATCH: usize = 16;
+
 /// Some bytes of a program's address space, whose pages do not reach its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UserRange {
@@ -130,7 +133,14 @@ impl Pinned {
             is_writable,
         };
         let flags = bindings::FOLL_LONGTERM | if is_writable { bindings::FOLL_WRITE } else { 0 };
-        let mut batch = KVec::from_elem(ptr::null_mut(), left.min(BATCH), GFP_KERNEL)?;
+        let (mut few, mut many);
+        let batch = if left <= SMALL_BATCH {
+            few = [ptr::null_mut(); SMALL_BATCH];
+            &mut few[..]
+        } else {
+            many = KVec::from_elem(ptr::null_mut(), left.min(BATCH), GFP_KERNEL)?;
+            &mut many[..]
+        };
         while left > 0 {
             let wanted = left.min(BATCH);
             this.runs.reserve(wanted, GFP_KERNEL)?;

@@ -69,13 +69,13 @@ impl PortEvent {
 }
 
 /// Events that have not been delivered: a bit for each kind, so that they take bounded room.
-struct Pending {
+pub(super) struct Pending {
     fatal: bool,
     /// Whether there has ever been a fatal event.
     has_failed: bool,
     ports: [u8; 256],
     deliver: Option<Trigger>,
-    objects: Inboxes,
+    pub(super) objects: Inboxes,
 }
 
 impl Unpin for Pending {}
@@ -87,9 +87,9 @@ impl Pending {
 }
 
 /// Takes a device's events. A driver creates it first, since its interrupts start before the
-/// device is registered. Only the locks of objects' inboxes nest inside its own.
+/// device is registered. Only the locks of objects' listeners nest inside its own.
 #[derive(Clone)]
-pub struct EventSink(Arc<SpinLockIrq<Pending>>);
+pub struct EventSink(pub(super) Arc<SpinLockIrq<Pending>>);
 
 impl EventSink {
     /// Creates a sink, which keeps events until its device is registered.
@@ -116,10 +116,6 @@ impl EventSink {
         if let Some(deliver) = &pending.deliver {
             deliver.schedule();
         }
-    }
-
-    pub(super) fn with_inboxes<V>(&self, action: impl FnOnce(&mut Inboxes) -> V) -> V {
-        action(&mut self.0.lock().objects)
     }
 }
 

@@ -2,17 +2,16 @@
 
 //! Events of a single CQ, QP or SRQ, on their way from the driver to its owner.
 
-use super::EventSink;
+use super::{event::Pending, EventSink};
 use ib_wire::Qpn;
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    sync::{Arc, SpinLockIrq},
+    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    sync::{Arc, LockedBy},
 };
 
 /// An object, by its driver's number for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// A CQ.
     Cq(u32),
@@ -20,6 +19,18 @@ pub enum Subject {
     Qp(Qpn),
     /// An SRQ.
     Srq(u32),
+}
+
+impl Subject {
+    /// One word, which a search compares faster than the variants.
+    fn key(self) -> u64 {
+        let (kind, number) = match self {
+            Self::Cq(number) => (0, number),
+            Self::Qp(number) => (1, number.get()),
+            Self::Srq(number) => (2, number),
+        };
+        (kind << u32::BITS) | u64::from(number)
+    }
 }
 
 /// Something that happened to an object, and that no completion tells.
@@ -68,78 +79,89 @@ pub(super) struct Inbox {
     listener: Option<Arc<dyn ObjectListener>>,
 }
 
-/// The inboxes of a device's objects. Their locks nest inside the [`EventSink`]'s.
-pub(super) type Inboxes = RBTree<Subject, Arc<SpinLockIrq<Inbox>>>;
+/// The inboxes of a device's objects, by [`Subject::key`].
+pub(super) type Inboxes = RBTree<u64, Inbox>;
 
 impl EventSink {
     /// Reports an event of an object. Any context. One of an object that is gone is ignored.
     pub fn report_object(&self, subject: Subject, event: ObjectEvent) {
-        self.with_inboxes(|inboxes| {
-            if let Some(inbox) = inboxes.get(&subject) {
-                let mut inbox = inbox.lock();
-                inbox.unread |= 1 << event as u8;
-                inbox.seen |= 1 << event as u8;
-                inbox
-                    .listener
-                    .iter()
-                    .for_each(|listener| listener.on_event(event));
+        if let Some(inbox) = self.0.lock().objects.get_mut(&subject.key()) {
+            inbox.unread |= 1 << event as u8;
+            inbox.seen |= 1 << event as u8;
+            if let Some(listener) = &inbox.listener {
+                listener.on_event(event);
             }
-        });
+        }
     }
 }
 
 /// The events of one object. Each kind is kept until it is taken, and repeats are merged.
 pub struct ObjectEvents {
-    inbox: Arc<SpinLockIrq<Inbox>>,
-    subject: Subject,
+    key: u64,
+    /// The inbox, once it has been taken out of the sink.
+    closed: LockedBy<Option<Inbox>, Pending>,
     sink: EventSink,
 }
 
 impl ObjectEvents {
-    /// Starts collecting the events of `subject`.
+    /// Starts collecting the events of `subject`. Fails with `EEXIST` if another object has its
+    /// number.
     pub(crate) fn new(sink: &EventSink, subject: Subject) -> Result<Self> {
-        let inbox = new_spinlock_irq!(Inbox::default(), "ib_core::inbox");
-        let inbox = Arc::pin_init(inbox, GFP_KERNEL)?;
-        let node = RBTreeNode::new(subject, inbox.clone(), GFP_KERNEL)?;
-        drop(sink.with_inboxes(|inboxes| inboxes.insert(node)));
+        let (key, node) = (subject.key(), RBTreeNodeReservation::new(GFP_KERNEL)?);
+        match sink.0.lock().objects.entry(key) {
+            Entry::Vacant(place) => place.insert(Inbox::default(), node),
+            Entry::Occupied(_) => return Err(EEXIST),
+        };
         Ok(Self {
-            inbox,
-            subject,
+            key,
+            closed: LockedBy::new(&sink.0, None),
             sink: sink.clone(),
         })
     }
 
+    fn with_inbox<V: Default>(&self, action: impl FnOnce(&mut Inbox) -> V) -> V {
+        let pending = &mut *self.sink.0.lock();
+        match self.closed.access_mut(pending) {
+            Some(inbox) => action(inbox),
+            None => pending
+                .objects
+                .get_mut(&self.key)
+                .map(action)
+                .unwrap_or_default(),
+        }
+    }
+
     /// Tells `listener` of each event from now on, in place of an earlier one. Process context.
     pub fn listen(&self, listener: Arc<dyn ObjectListener>) {
-        let earlier = self.inbox.lock().listener.replace(listener);
-        drop(earlier);
+        let _earlier = self.with_inbox(|inbox| inbox.listener.replace(listener));
     }
 
     /// Returns whether `event` has come since it was last taken. Any context but a listener's.
     pub fn take(&self, event: ObjectEvent) -> bool {
-        let (unread, bit) = (&mut self.inbox.lock().unread, 1 << event as u8);
-        core::mem::replace(unread, *unread & !bit) & bit != 0
+        let bit = 1 << event as u8;
+        self.with_inbox(|Inbox { unread, .. }| {
+            core::mem::replace(unread, *unread & !bit) & bit != 0
+        })
     }
 
     /// Whether `event` has come, even if the object's owner has taken it.
     pub(crate) fn has(&self, event: ObjectEvent) -> bool {
-        self.inbox.lock().seen & (1 << event as u8) != 0
+        self.with_inbox(|inbox| inbox.seen & (1 << event as u8) != 0)
     }
 
     /// Forgets what has come.
     pub(crate) fn clear(&self) {
-        let mut inbox = self.inbox.lock();
-        (inbox.unread, inbox.seen) = (0, 0);
+        self.with_inbox(|inbox| (inbox.unread, inbox.seen) = (0, 0));
     }
 
-    /// Ends the events, before the driver can give the object's number to another.
+    /// Ends the events, before the driver can give the object's number to another. The listener is
+    /// its owner's, and so is not dropped yet.
     pub(crate) fn close(&self) {
-        self.sink.with_inboxes(|inboxes| {
-            let listed = inboxes.get(&self.subject);
-            if listed.is_some_and(|listed| Arc::ptr_eq(listed, &self.inbox)) {
-                inboxes.remove(&self.subject);
-            }
-        });
+        let pending = &mut *self.sink.0.lock();
+        if self.closed.access_mut(pending).is_none() {
+            let inbox = pending.objects.remove(&self.key);
+            *self.closed.access_mut(pending) = inbox;
+        }
     }
 }
 

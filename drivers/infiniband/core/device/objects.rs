@@ -11,9 +11,12 @@ use core::ops::Deref;
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
     sync::{Arc, Mutex},
 };
+
+mod by_age;
+
+use by_age::ByAge;
 
 /// The part of a verbs object that holds the driver's.
 pub(crate) trait Revoke: Send + Sync + 'static {
@@ -48,14 +51,19 @@ struct User {
 
 #[derive(Default)]
 struct List {
-    by_age: RBTree<u64, Arc<dyn Revoke>>,
-    created: u64,
+    by_age: ByAge<Arc<dyn Revoke>>,
     users: KVec<User>,
     /// The object to which the holder of [`Objects::looking`] has a reference.
     looked_at: Option<u64>,
 }
 
 impl List {
+    fn forget_user(&mut self, age: u64) {
+        if let Some(index) = self.users.iter().position(|user| user.age == age) {
+            let _ = self.users.remove(index);
+        }
+    }
+
     fn user_of(&self, age: u64, resource: &Resource) -> Option<Name> {
         let parent = match resource.details {
             Details::Qp { pd, .. } | Details::Srq { pd, .. } => Some(pd),
@@ -97,7 +105,7 @@ impl Objects {
     pub(crate) fn at(&self, age: u64, freshness: Freshness) -> Option<Snapshot> {
         let _looking = self.looking.lock();
         let mut list = self.list.lock();
-        let object = list.by_age.get(&age)?.clone();
+        let object = list.by_age.get(age)?.clone();
         list.looked_at = Some(age);
         drop(list);
 
@@ -115,28 +123,25 @@ impl Objects {
 
     /// Describes each object from this age on, as the core remembers it. Each step sleeps.
     pub(crate) fn since(&self, age: u64) -> impl Iterator<Item = Snapshot> + '_ {
-        let first_from = move |age| {
-            let list = self.list.lock();
-            list.by_age
-                .cursor_lower_bound(&age)
-                .map(|cursor| *cursor.current().0)
-        };
+        let first_from = move |age| Some(self.list.lock().by_age.since(age).next()?.0);
         core::iter::successors(first_from(age), move |age| first_from(age + 1))
             .filter_map(|age| self.at(age, Freshness::Cached))
     }
 
     pub(crate) fn abandon_all(&self) {
         let list = self.list.lock();
-        list.by_age.values().for_each(|object| object.abandon());
+        list.by_age
+            .since(0)
+            .for_each(|(_, object)| object.abandon());
     }
 
     /// Revokes the youngest first, and so every object before those that it was made from.
     pub(super) fn revoke_all(&self) {
         let mut list = self.list.lock();
-        while let Some(youngest) = list.by_age.cursor_back_mut() {
-            youngest.current().1.revoke();
-            youngest.remove_current();
+        for (_, object) in list.by_age.since(0).rev() {
+            object.revoke();
         }
+        list.by_age.clear();
     }
 }
 
@@ -154,20 +159,13 @@ impl<T: Revoke> Listed<T> {
         Error: From<E>,
     {
         let object = Arc::pin_init(object, GFP_KERNEL)?;
-        let mut list = device.objects.list.lock();
-        list.created += 1;
-        let age = list.created;
-        let listed = list
-            .by_age
-            .try_create_and_insert(age, object.clone(), GFP_KERNEL);
-        drop(list);
-
+        let age = device.objects.list.lock().by_age.push(object.clone());
         let this = Self {
             object,
-            age,
+            age: age.unwrap_or(0),
             device: device.clone(),
         };
-        listed.map(|_| this)
+        age.map(|_| this)
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
@@ -182,9 +180,9 @@ impl<T: Revoke> Listed<T> {
         let resource = self.object.describe(Freshness::Cached);
         let domain = resource.filter(|it| matches!(it.details, Details::Pd { .. }));
         let (age, pd) = (self.age, domain.map(|it| it.number));
-        let users = &mut self.device.objects.list.lock().users;
-        users.retain(|user| user.age != age);
-        let _ = users.push(User { name, age, pd }, GFP_KERNEL);
+        let mut list = self.device.objects.list.lock();
+        list.forget_user(age);
+        let _ = list.users.push(User { name, age, pd }, GFP_KERNEL);
     }
 }
 
@@ -202,8 +200,8 @@ impl<T: Revoke> Drop for Listed<T> {
         self.object.revoke();
         let objects = &self.device.objects;
         let mut list = objects.list.lock();
-        list.by_age.remove(&self.age);
-        list.users.retain(|user| user.age != self.age);
+        list.by_age.remove(self.age);
+        list.forget_user(self.age);
         let is_looked_at = list.looked_at == Some(self.age);
         drop(list);
         if is_looked_at {

@@ -195,7 +195,7 @@ impl Qp {
     /// Fails with `EINVAL` for a transition that does not exist, or with the wrong attributes.
     #[doc(alias = "ib_modify_qp")]
     pub fn modify(&self, attr: &QpAttr) -> Result {
-        if *attr == QpAttr::to(QpState::Reset) {
+        if attr.state == QpState::Reset && attr.mask() == 0 {
             return self.reset(drop, drop);
         }
         self.inner.modify(attr)

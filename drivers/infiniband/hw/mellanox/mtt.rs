@@ -9,6 +9,7 @@ use crate::{
     icm::{Backing, Extent, Table, CARD_PAGE},
     ring::QueueMemory,
 };
+use core::ops::Range;
 use kernel::{
     new_mutex,
     page::PAGE_SIZE,
@@ -59,9 +60,16 @@ pub struct Translation {
     _backing: Option<Backing>,
     _block: Block,
     /// The pages that the entries list, which must outlive them.
-    queue: Option<Arc<QueueMemory>>,
-    mapping: Option<PinnedMapping>,
+    _pages: Pages,
     offset: u64,
+}
+
+#[expect(dead_code, reason = "they are only kept")]
+enum Pages {
+    /// Somebody else keeps them.
+    Lent,
+    Queue(Arc<QueueMemory>),
+    Pinned(PinnedMapping),
 }
 
 struct Block {
@@ -115,8 +123,7 @@ impl Mtt {
                 Location::Card(..) => None,
             },
             _block: block,
-            queue: None,
-            mapping: None,
+            _pages: Pages::Lent,
             offset: self.extent.offset_of(start),
         })
     }
@@ -125,17 +132,23 @@ impl Mtt {
     pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
         let pages = memory.page_addresses();
         let mut translation = self.list(pages.len(), pages)?;
-        translation.queue = Some(memory.clone());
+        translation._pages = Pages::Queue(memory.clone());
         Ok(translation)
     }
 
-    /// Lists a program's memory in pages of `1 << log_size`, which it must [fit](pages::largest).
-    pub fn translate_pinned(&self, mapping: PinnedMapping, log_size: u32) -> Result<Translation> {
-        let spans = mapping.spans();
+    /// Lists a program's memory in pages of the size that `choose` gives for its spans, as a power
+    /// of two that they [fit](pages::largest). Also returns that.
+    pub fn translate_pinned(
+        &self,
+        mapping: PinnedMapping,
+        choose: impl FnOnce(&[Range<u64>]) -> u32,
+    ) -> Result<(Translation, u32)> {
+        let spans = mapping.spans()?;
+        let log_size = choose(&spans);
         let mut translation =
-            self.list(pages::count(spans, log_size), pages::of(spans, log_size))?;
-        translation.mapping = Some(mapping);
-        Ok(translation)
+            self.list(pages::count(&spans, log_size), pages::of(&spans, log_size))?;
+        translation._pages = Pages::Pinned(mapping);
+        Ok((translation, log_size))
     }
 
     /// Lists the pages that `memory` lies in, and returns where in the first it starts.

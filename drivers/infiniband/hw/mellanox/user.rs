@@ -8,7 +8,11 @@ use ib_core::{
     driver::{DbPage, UserRequest},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kernel_ext::{mm::PinnedMapping, pci::Function};
+use kernel_ext::{
+    mm::PinnedMapping,
+    pci::Function,
+    sync::{Share, SharedMap},
+};
 use rdma_uapi::user_verbs::device_cap;
 
 /// The capabilities that some cards have, and their bits of [`Limits::features`].
@@ -58,25 +62,57 @@ pub fn reply_number(user: Option<&mut UserRequest<'_>>, number: u32) -> Result {
     user.map_or(Ok(()), |user| user.udata.reply([number, 0]))
 }
 
-/// A program's doorbell record, which the card can reach while this lives.
-pub struct UserDb {
+/// A page of a program's doorbell records, as the card reaches it.
+struct MappedPage {
+    address: u64,
     _mapping: PinnedMapping,
     _page: DbPage,
+}
+
+/// The doorbell pages of one context, by their addresses in its program.
+pub struct UserDbPages(SharedMap<u64, MappedPage>);
+
+impl UserDbPages {
+    /// Starts with none.
+    pub fn new() -> Result<Self> {
+        SharedMap::new().map(Self)
+    }
+
+    /// Maps the record that the program has at `address`, which lies in `page`.
+    pub fn map(
+        &self,
+        function: &Arc<Function>,
+        page: Option<DbPage>,
+        address: u64,
+    ) -> Result<UserDb> {
+        let page = page.filter(|page| page.is_writable()).ok_or(EINVAL)?;
+        let key = page.range().start();
+        let mapped = match self.0.get(key) {
+            Some(mapped) => mapped,
+            None => {
+                let mapping = PinnedMapping::new(function, &page)?;
+                let mapped = MappedPage {
+                    address: mapping.spans()?.first().ok_or(EINVAL)?.start,
+                    _mapping: mapping,
+                    _page: page,
+                };
+                self.0.insert(key, mapped)?.0
+            }
+        };
+        Ok(UserDb {
+            address: mapped.address + address % PAGE_SIZE as u64,
+            _page: mapped,
+        })
+    }
+}
+
+/// A program's doorbell record, which the card can reach while this lives.
+pub struct UserDb {
+    _page: Share<u64, MappedPage>,
     address: u64,
 }
 
 impl UserDb {
-    /// Maps the record that the program has at `address`, which lies in `page`.
-    pub fn new(function: &Arc<Function>, page: Option<DbPage>, address: u64) -> Result<Self> {
-        let page = page.filter(|page| page.is_writable()).ok_or(EINVAL)?;
-        let mapping = PinnedMapping::new(function, &page)?;
-        Ok(Self {
-            address: mapping.spans().first().ok_or(EINVAL)?.start + address % PAGE_SIZE as u64,
-            _mapping: mapping,
-            _page: page,
-        })
-    }
-
     /// Where the card finds the record.
     pub fn address(&self) -> u64 {
         self.address

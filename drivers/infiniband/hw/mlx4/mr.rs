@@ -63,11 +63,9 @@ impl Mr {
             }
             MrMemory::User(umem) => {
                 let mapping = PinnedMapping::new(self.hca.commands.function(), umem)?;
-                let log_page_size = pages::largest(mapping.spans(), spec.iova);
-                (
-                    Some(mtt.translate_pinned(mapping, log_page_size)?),
-                    log_page_size,
-                )
+                let choose = |spans: &[_]| pages::largest(spans, spec.iova);
+                let (translation, log_page_size) = mtt.translate_pinned(mapping, choose)?;
+                (Some(translation), log_page_size)
             }
         })
     }

@@ -18,7 +18,7 @@ use ib_mellanox::{
     ids::Id,
     management::Node,
     mtt::Translation,
-    user::{self, UserDb},
+    user::{self, UserDb, UserDbPages},
     UAR_BAR,
 };
 use kernel::{
@@ -63,6 +63,7 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
 
 struct Ucontext {
     uar: Id,
+    db_pages: UserDbPages,
     hca: Arc<Hca>,
 }
 
@@ -97,7 +98,8 @@ pub(crate) fn alloc_ucontext(hca: &Arc<Hca>, udata: &mut Udata) -> Result<NewUco
         udata.reply(plain)?;
     }
     let hca = hca.clone();
-    let ops = Arc::new(Ucontext { uar, hca }, GFP_KERNEL)?;
+    let db_pages = UserDbPages::new()?;
+    let ops = Arc::new(Ucontext { uar, db_pages, hca }, GFP_KERNEL)?;
     Ok(NewUcontext { ops, mmap_entries })
 }
 
@@ -123,10 +125,8 @@ pub(crate) fn uar_index(user: &UserRequest<'_>) -> Result<u32> {
 /// Lets the card reach the WQEs or CQEs of a program's queue.
 pub(crate) fn map_buffer(hca: &Hca, user: &UserRequest<'_>) -> Result<Translation> {
     let mapping = PinnedMapping::new(hca.commands.function(), user.umem.as_ref().ok_or(EINVAL)?)?;
-    hca.context
-        .icm
-        .mtt
-        .translate_pinned(mapping, PAGE_SHIFT as u32)
+    let mtt = &hca.context.icm.mtt;
+    Ok(mtt.translate_pinned(mapping, |_| PAGE_SHIFT as u32)?.0)
 }
 
 /// Lets the card reach the doorbell record of a program's queue.
@@ -136,7 +136,7 @@ pub(crate) fn map_db(
     user: &mut UserRequest<'_>,
     request: abi::CreateQueue,
 ) -> Result<UserDb> {
-    UserDb::new(
+    user.context::<Ucontext>()?.db_pages.map(
         hca.commands.function(),
         user.db_pages[0].take(),
         request.db_addr,

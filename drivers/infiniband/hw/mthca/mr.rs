@@ -106,7 +106,8 @@ impl Regions {
                 Some(
                     self.mode
                         .mtt()
-                        .translate_pinned(mapping, PAGE_SHIFT as u32)?,
+                        .translate_pinned(mapping, |_| PAGE_SHIFT as u32)?
+                        .0,
                 )
             }
         };

@@ -9,6 +9,7 @@ use kernel::{
     prelude::*,
     uaccess::{UserSlice, UserSliceReader},
 };
+use kernel_ext::mm::clear_user;
 use rdma_uapi::user_verbs::{command, Extension};
 use zerocopy::Immutable;
 
@@ -107,12 +108,10 @@ impl Output {
     }
 
     pub(crate) fn clear(self) -> Result {
-        static ZEROS: [u8; 512] = [0; 512];
-        let mut to = UserSlice::new(self.address, self.len).writer();
-        while !to.is_empty() {
-            to.write_slice(&ZEROS[..to.len().min(ZEROS.len())])?;
+        match self.len {
+            0 => Ok(()),
+            len => clear_user(self.address, len),
         }
-        Ok(())
     }
 
     /// Writes as much of `bytes` as fits.

@@ -5,6 +5,7 @@
 //! They come in hard interrupt context, and a program need never read them. So each source has its
 //! room from the start, in which it counts its events by kind: none is lost, and none allocates.
 
+use core::mem;
 use ib_core::{
     device::{ObjectEvent, ObjectListener},
     verbs::CompletionHandler,
@@ -13,12 +14,11 @@ use kernel::{
     fs::File,
     new_spinlock_irq,
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{RBTree, RBTreeNodeReservation},
     static_lock_class,
     sync::{
-        atomic::{Atomic, Relaxed},
         poll::{PollCondVarBox, PollTable},
-        Arc, SpinLockIrq,
+        Arc, LockedBy, SpinLockIrq,
     },
 };
 use kernel_ext::chrdev::{Readiness, Signals};
@@ -26,82 +26,103 @@ use rdma_uapi::user_verbs::{event, AsyncEvent};
 
 pub(crate) mod file;
 
-const KINDS: usize = event::GID_CHANGE as usize + 1;
-
-/// A bit of a key: the source has nothing to read, and so sorts behind those that have.
-const IDLE: u64 = 1 << 63;
+/// The most kinds of event that one source has, which are those of an [`ObjectEvent`].
+const KINDS: usize = 9;
 
 /// What a source has had.
-#[derive(Clone, Copy, Default)]
-struct EventCounts {
-    element: u64,
+#[derive(Default)]
+struct Counts {
+    /// The kinds that are unread, then zeros. The one that came last is last, so that the last one
+    /// read tells how things stand.
+    kinds: [u8; KINDS],
     unread: [u32; KINDS],
-    /// When the last of each kind came, so that the last one read tells how things stand.
-    times: [u64; KINDS],
     read: u32,
 }
 
-struct Entry {
-    counts: EventCounts,
-    /// Where its [`Source`] finds it. Written under the queue's lock.
-    key: Arc<Atomic<u64>>,
+impl Counts {
+    fn len(&self) -> usize {
+        self.unread.iter().take_while(|&&count| count > 0).count()
+    }
+
+    /// Moves the entry at `index` to the end of the first `len`.
+    fn move_back(&mut self, index: usize, len: usize) {
+        self.kinds[index..len].rotate_left(1);
+        self.unread[index..len].rotate_left(1);
+    }
+
+    fn add(&mut self, kind: u8) {
+        let len = self.len();
+        let known = self.kinds[..len].iter().position(|&it| it == kind);
+        let index = known.unwrap_or(len).min(KINDS - 1);
+        self.kinds[index] = kind;
+        self.unread[index] = self.unread[index].saturating_add(1);
+        self.move_back(index, len.max(index + 1));
+    }
+
+    fn take(&mut self) -> Option<u8> {
+        let kind = self.kinds[0];
+        self.unread[0] = self.unread[0].checked_sub(1)?;
+        self.read = self.read.wrapping_add(1);
+        if self.unread[0] == 0 {
+            self.move_back(0, KINDS);
+        }
+        Some(kind)
+    }
+}
+
+/// Where a source stands in its queue.
+enum Place {
+    /// It has nothing to read, and keeps what the queue needs for its turn. That is a cycle, which
+    /// ends with its [`Source`].
+    Idle(RBTreeNodeReservation<u64, Arc<Origin>>, Arc<Origin>),
+    Ready {
+        turn: u64,
+    },
+    Closed,
+}
+
+struct Status {
+    counts: Counts,
+    place: Place,
 }
 
 #[derive(Default)]
 struct State {
-    sources: RBTree<u64, Entry>,
-    clock: u64,
+    /// The sources that have something to read, by their turns.
+    ready: RBTree<u64, Arc<Origin>>,
+    last_turn: u64,
     is_closed: bool,
 }
 
 impl Unpin for State {}
 
 impl State {
-    fn tick(&mut self) -> u64 {
-        self.clock += 1;
-        self.clock
-    }
-
-    /// Moves a source behind all others that have something to read, or behind all that have not.
-    fn requeue(&mut self, old: u64, idle: u64) {
-        let new = self.tick() | idle;
-        let Some(entry) = self.sources.get(&old) else {
-            return;
-        };
-        entry.key.store(new, Relaxed);
-        let moved = Entry {
-            counts: entry.counts,
-            key: entry.key.clone(),
-        };
-        if let Some(node) = self.sources.remove_node(&old) {
-            self.sources
-                .insert(node.into_reservation().into_node(new, moved));
+    /// Puts a source that is idle behind all that are ready.
+    fn enqueue(&mut self, origin: &Origin) {
+        self.last_turn += 1;
+        let turn = self.last_turn;
+        let place = &mut origin.status.access_mut(self).place;
+        match mem::replace(place, Place::Ready { turn }) {
+            Place::Idle(room, this) => drop(self.ready.insert(room.into_node(turn, this))),
+            other => *place = other,
         }
     }
 
-    fn has_unread(&self) -> bool {
-        self.sources
-            .keys()
-            .next()
-            .is_some_and(|key| key & IDLE == 0)
-    }
-
     fn pop(&mut self) -> Option<AsyncEvent> {
-        let (&key, Entry { counts, .. }) = self.sources.iter_mut().next()?;
-        let waiting = (0..KINDS).filter(|&kind| counts.unread[kind] > 0);
-        let kind = waiting.min_by_key(|&kind| counts.times[kind])?;
-        counts.unread[kind] -= 1;
-        counts.read = counts.read.wrapping_add(1);
-        let (element, idle) = (
-            counts.element,
-            if counts.unread == [0; KINDS] { IDLE } else { 0 },
-        );
-        self.requeue(key, idle);
-        Some(AsyncEvent {
-            element,
-            event_type: kind as u32,
+        let first = self.ready.cursor_front_mut()?;
+        let origin = first.current().1.clone();
+        let room = first.remove_current().1.into_reservation();
+        let Status { counts, place } = origin.status.access_mut(self);
+        *place = Place::Idle(room, origin.clone());
+        let event = AsyncEvent {
+            element: origin.element,
+            event_type: counts.take()?.into(),
             reserved: 0,
-        })
+        };
+        if counts.len() > 0 {
+            self.enqueue(&origin);
+        }
+        Some(event)
     }
 }
 
@@ -126,32 +147,25 @@ impl Queue {
 
     /// Adds a source, which the program knows as `element`.
     pub(crate) fn source(self: &Arc<Self>, element: u64) -> Result<Source> {
-        let first = self.state.lock().tick() | IDLE;
-        let key = Arc::new(Atomic::new(first), GFP_KERNEL)?;
-        let entry = Entry {
-            counts: EventCounts {
-                element,
-                ..EventCounts::default()
-            },
-            key: key.clone(),
-        };
-        let node = RBTreeNode::new(first, entry, GFP_KERNEL)?;
-        self.state.lock().sources.insert(node);
-        Ok(Source {
-            queue: self.clone(),
-            key,
-        })
+        self.object(element, event::DEVICE_FATAL)
     }
 
     /// Adds the source of an object whose failure is an event of kind `failure`.
-    pub(crate) fn object(self: &Arc<Self>, element: u64, failure: u8) -> Result<Arc<ObjectSource>> {
-        Ok(Arc::new(
-            ObjectSource {
-                source: self.source(element)?,
-                failure,
-            },
-            GFP_KERNEL,
-        )?)
+    pub(crate) fn object(self: &Arc<Self>, element: u64, failure: u8) -> Result<Source> {
+        let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let status = Status {
+            counts: Counts::default(),
+            place: Place::Closed,
+        };
+        let origin = Origin {
+            queue: self.clone(),
+            element,
+            failure,
+            status: LockedBy::new(&self.state, status),
+        };
+        let origin = Arc::new(origin, GFP_KERNEL)?;
+        origin.status.access_mut(&mut self.state.lock()).place = Place::Idle(room, origin.clone());
+        Ok(Source(origin))
     }
 
     /// Takes the next event. Fails with `EIO` if there is none and the queue has been closed.
@@ -171,7 +185,7 @@ impl Queue {
     fn poll(&self, file: &File, table: &PollTable<'_>) -> Readiness {
         table.register_wait(file, &self.changed);
         match &*self.state.lock() {
-            state if state.has_unread() => Readiness::READABLE,
+            state if !state.ready.is_empty() => Readiness::READABLE,
             state if state.is_closed => Readiness::ERROR,
             _ => Readiness::NONE,
         }
@@ -189,35 +203,48 @@ impl Queue {
     }
 }
 
-/// Something that has events.
-pub(crate) struct Source {
+/// The part of a [`Source`] that its queue and its object's listener share.
+pub(crate) struct Origin {
     queue: Arc<Queue>,
-    key: Arc<Atomic<u64>>,
+    element: u64,
+    failure: u8,
+    status: LockedBy<Status, State>,
 }
+
+impl Origin {
+    fn raise(&self, kind: u8) {
+        let mut state = self.queue.state.lock();
+        self.status.access_mut(&mut state).counts.add(kind);
+        state.enqueue(self);
+        drop(state);
+        self.queue.announce();
+    }
+}
+
+/// Something that has events.
+pub(crate) struct Source(Arc<Origin>);
 
 impl Source {
     /// Any context.
     pub(crate) fn raise(&self, kind: u8) {
-        let (mut state, kind) = (self.queue.state.lock(), usize::from(kind));
-        let (key, now) = (self.key.load(Relaxed), state.tick());
-        let Some(Entry { counts, .. }) = state.sources.get_mut(&key) else {
-            return;
-        };
-        (counts.unread[kind], counts.times[kind]) = (counts.unread[kind].saturating_add(1), now);
-        if key & IDLE != 0 {
-            state.requeue(key, 0);
-        }
-        drop(state);
-        self.queue.announce();
+        self.0.raise(kind);
+    }
+
+    /// What raises the events of a CQ, a QP or an SRQ here.
+    pub(crate) fn listener(&self) -> Arc<Origin> {
+        self.0.clone()
     }
 
     /// Withdraws the unread events and ignores later ones. Returns how many have been read, which
     /// is how many the program must wait to see acknowledged.
     pub(crate) fn close(&self) -> u32 {
-        let mut state = self.queue.state.lock();
-        let entry = state.sources.remove(&self.key.load(Relaxed));
-        drop(state);
-        entry.map_or(0, |entry| entry.counts.read)
+        let state = &mut *self.0.queue.state.lock();
+        let Status { counts, place } = self.0.status.access_mut(state);
+        let read = counts.read;
+        if let Place::Ready { turn } = mem::replace(place, Place::Closed) {
+            state.ready.remove(&turn);
+        }
+        read
     }
 }
 
@@ -236,15 +263,9 @@ impl CompletionHandler for Completions {
     }
 }
 
-/// The source of a CQ's, a QP's or an SRQ's other events.
-pub(crate) struct ObjectSource {
-    pub(crate) source: Source,
-    failure: u8,
-}
-
-impl ObjectListener for ObjectSource {
+impl ObjectListener for Origin {
     fn on_event(&self, event: ObjectEvent) {
-        self.source.raise(match event {
+        self.raise(match event {
             ObjectEvent::Fatal => self.failure,
             ObjectEvent::InvalidRequest => event::QP_REQUEST_ERROR,
             ObjectEvent::AccessViolation => event::QP_ACCESS_ERROR,

@@ -6,7 +6,7 @@
 //! changed. For a method that is not here, `EPROTONOSUPPORT` tells libibverbs to use a command.
 
 use crate::{
-    call::{read_whole, Buffers, Command, Frame, Sizes},
+    call::{Buffers, Command, Frame, Sizes},
     commands,
     file::Uverbs,
     ops::device,
@@ -22,9 +22,11 @@ mod destroy;
 use attributes::{Attribute, Attributes};
 
 pub(crate) fn run(file: &Uverbs, argument: UserPtr) -> Result {
-    let header: Header = read_whole(&mut UserSlice::new(argument, size_of::<Header>()).reader())?;
+    const LEN: usize = size_of::<Header>();
+    let header = UserSlice::new(argument, LEN).reader().read::<[u8; LEN]>()?;
+    let header: Header = zerocopy::transmute!(header);
     let (len, count) = (usize::from(header.length), usize::from(header.num_attrs));
-    if len > PAGE_SIZE || len != size_of::<Header>() + count * size_of::<abi::Attribute>() {
+    if len > PAGE_SIZE || len != LEN + count * size_of::<abi::Attribute>() {
         return Err(EINVAL);
     }
     if header.reserved1 != 0 || header.reserved2 != 0 {
@@ -47,7 +49,7 @@ pub(crate) fn run(file: &Uverbs, argument: UserPtr) -> Result {
         (object::XRCD, method::XRCD_DESTROY) => destroy::xrcd,
         _ => return Err(EPROTONOSUPPORT),
     };
-    let first = argument.wrapping_byte_add(size_of::<Header>());
+    let first = argument.wrapping_byte_add(LEN);
     method(file, Attributes { first, count })
 }
 

@@ -11,13 +11,12 @@ use kernel::{
     alloc::flags::GFP_KERNEL_ACCOUNT,
     new_mutex,
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
     sync::{Arc, Mutex},
 };
-use kernel_ext::cgroup::{Charge, Resource};
-
-/// The most objects of one file. The card's tables, or the caller's cgroups, give out first.
-const MAX_OBJECTS: u32 = i32::MAX as u32;
+use kernel_ext::{
+    cgroup::{Charge, Resource},
+    id_map::IdMap,
+};
 
 /// What a handle can name.
 pub(crate) trait Kind: Sized {
@@ -62,19 +61,17 @@ struct Entry {
     _charge: Charge,
 }
 
+/// A handle has no entry while a [`Slot`] holds it. The card's tables, or the caller's cgroups,
+/// bound their number.
 #[derive(Default)]
-struct Table {
-    entries: RBTree<u32, Entry>,
-    len: u32,
-    /// Handles are given out in turn, so that a stale one is unlikely to name a new object.
-    next: u32,
-}
+struct Table(IdMap<Option<Entry>>);
 
 impl Unpin for Table {}
 
 impl Table {
     fn get<T: Kind>(&self, handle: u32) -> Result<&Arc<T>> {
-        T::within(&self.entries.get(&handle).ok_or(ENOENT)?.object).ok_or(EINVAL)
+        let entry = self.0.get(handle).and_then(Option::as_ref);
+        T::within(&entry.ok_or(ENOENT)?.object).ok_or(EINVAL)
     }
 }
 
@@ -86,8 +83,9 @@ pub(crate) struct Objects {
 /// The right to one more object.
 pub(crate) struct Slot<'a> {
     objects: &'a Objects,
-    node: RBTreeNodeReservation<u32, Entry>,
-    charge: Charge,
+    handle: u32,
+    /// It passes to the object.
+    charge: Option<Charge>,
 }
 
 impl Objects {
@@ -101,15 +99,14 @@ impl Objects {
         })
     }
 
-    /// Fails with `EAGAIN` at the limit of the caller's cgroup, and with `ENOMEM` at the file's.
+    /// Fails with `EAGAIN` at the limit of the caller's cgroup.
     pub(crate) fn reserve(&self) -> Result<Slot<'_>> {
-        if self.table.lock().len >= MAX_OBJECTS {
-            return Err(ENOMEM);
-        }
+        let charge = self.device.charge(Resource::Object)?;
+        let handles = &mut self.table.lock().0;
         Ok(Slot {
             objects: self,
-            node: RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?,
-            charge: self.device.charge(Resource::Object)?,
+            handle: handles.insert_with(|_| Ok(None), GFP_KERNEL_ACCOUNT)?,
+            charge: Some(charge),
         })
     }
 
@@ -129,28 +126,29 @@ impl Objects {
         if is_in_use(&object) {
             return Err(EBUSY);
         }
-        table.entries.remove(&handle);
-        table.len -= 1;
+        table.0.remove(handle);
         Ok(object)
     }
 }
 
 impl Slot<'_> {
     /// Returns the handle of `object`.
-    pub(crate) fn fill<T: Kind>(self, object: Arc<T>) -> u32 {
-        let table = &mut *self.objects.table.lock();
-        while table.entries.get(&table.next).is_some() {
-            table.next = table.next.wrapping_add(1);
+    pub(crate) fn fill<T: Kind>(mut self, object: Arc<T>) -> u32 {
+        if let Some(entry) = self.objects.table.lock().0.get_mut(self.handle) {
+            *entry = self.charge.take().map(|charge| Entry {
+                object: T::wrap(object),
+                _charge: charge,
+            });
         }
-        let handle = table.next;
-        let entry = Entry {
-            object: T::wrap(object),
-            _charge: self.charge,
-        };
-        table.entries.insert(self.node.into_node(handle, entry));
-        table.len += 1;
-        table.next = handle.wrapping_add(1);
-        handle
+        self.handle
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        if self.charge.is_some() {
+            self.objects.table.lock().0.remove(self.handle);
+        }
     }
 }
 
@@ -158,15 +156,10 @@ impl Drop for Objects {
     /// Every object holds those that it was made from. But the card also uses the regions that
     /// requests name, so the queues go first.
     fn drop(&mut self) {
-        let mut entries = core::mem::take(&mut self.table.lock().entries);
+        let Table(mut entries) = core::mem::take(&mut *self.table.lock());
         let mut remove = |is_next: fn(&Object) -> bool| {
-            let mut next = entries.cursor_front_mut();
-            while let Some(cursor) = next {
-                next = if is_next(&cursor.current().1.object) {
-                    cursor.remove_current().0
-                } else {
-                    cursor.move_next()
-                };
+            for entry in entries.values_mut() {
+                entry.take_if(|entry| is_next(&entry.object));
             }
         };
         remove(|object| matches!(object, Object::Qp(_)));

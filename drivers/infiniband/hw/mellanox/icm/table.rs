@@ -10,6 +10,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, CondVar, Mutex},
 };
+use kernel_ext::sync::{Share, SharedMap};
 
 /// A table of which only the chunks in use have memory, and one more. Process context.
 ///
@@ -89,25 +90,33 @@ impl Table {
 
     /// Gives `entries` memory, which they keep until the result is dropped.
     pub fn back(self: &Arc<Self>, entries: Range<u32>) -> Result<Backing> {
+        let Range { start, end } = self.chunks_of(entries)?;
+        self.get_all(start..end)?;
+        Ok(Backing {
+            table: self.clone(),
+            chunks: start..end,
+        })
+    }
+
+    fn chunks_of(&self, entries: Range<u32>) -> Result<Range<u32>> {
         if entries.end > self.extent.entries {
             return Err(EINVAL);
         }
-        let first = self.extent.offset_of(entries.start) as usize / CHUNK;
-        let end = (self.extent.offset_of(entries.end) as usize).div_ceil(CHUNK);
-        let mut backing = Backing {
-            table: self.clone(),
-            chunks: first..first,
-        };
-        while backing.chunks.end < end {
-            self.get(backing.chunks.end)?;
-            backing.chunks.end += 1;
-        }
-        Ok(backing)
+        let first = self.extent.offset_of(entries.start) / CHUNK as u64;
+        let end = self.extent.offset_of(entries.end).div_ceil(CHUNK as u64);
+        Ok(first.try_into()?..end.try_into()?)
     }
 
-    /// Gives one entry memory.
-    pub fn back_one(self: &Arc<Self>, entry: u32) -> Result<Backing> {
-        self.back(entry..entry.checked_add(1).ok_or(EINVAL)?)
+    /// Adds a user to each of `chunks`, or to none.
+    fn get_all(&self, chunks: Range<u32>) -> Result {
+        chunks.clone().try_for_each(|index| {
+            self.get(index as usize)
+                .inspect_err(|_| self.put_all(chunks.start..index))
+        })
+    }
+
+    fn put_all(&self, chunks: Range<u32>) {
+        chunks.for_each(|index| self.put(index as usize));
     }
 
     /// Adds a user to chunk `index`, and maps it if need be.
@@ -179,47 +188,74 @@ impl Table {
 /// Keeps memory behind some entries of a [`Table`].
 pub struct Backing {
     table: Arc<Table>,
-    chunks: Range<usize>,
+    chunks: Range<u32>,
 }
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        self.chunks.clone().for_each(|index| self.table.put(index));
+        self.table.put_all(self.chunks.clone());
     }
 }
 
 /// The tables in each of which an object of one kind has an entry.
 pub struct Tables {
     tables: KVec<Arc<Table>>,
-    _reserved: Entries,
+    /// So many objects in a row, as a power of two, lie in one chunk of each table.
+    log_group: u32,
+    /// The memory of each such group that has objects.
+    groups: SharedMap<u32, KVec<Backing>>,
+    _reserved: KVec<Backing>,
 }
 
 /// An object's entries in its [`Tables`].
 #[derive(Default)]
-pub struct Entries(KVec<Backing>);
+pub struct Entries {
+    _group: Option<Share<u32, KVec<Backing>>>,
+}
+
+fn back_in_each(tables: &[Arc<Table>], entries: Range<u32>) -> Result<KVec<Backing>> {
+    let mut backings = KVec::with_capacity(tables.len(), GFP_KERNEL)?;
+    for table in tables {
+        backings.push(table.back(entries.clone())?, GFP_KERNEL)?;
+    }
+    Ok(backings)
+}
 
 impl Tables {
     /// Creates them, with memory for good behind the first `reserved` entries of each.
     pub fn new(commands: &Arc<Commands>, extents: &[Extent], reserved: u32) -> Result<Self> {
         let mut tables = KVec::new();
-        let mut entries = Entries::default();
         for &extent in extents {
-            let table = Table::new(commands, extent)?;
-            entries.0.push(table.back(0..reserved)?, GFP_KERNEL)?;
-            tables.push(table, GFP_KERNEL)?;
+            tables.push(Table::new(commands, extent)?, GFP_KERNEL)?;
         }
+        let log_per_chunk = |extent: &Extent| match extent.entry_size {
+            size if size.is_power_of_two() => CHUNK.ilog2().saturating_sub(size.ilog2()),
+            _ => 0,
+        };
         Ok(Self {
+            log_group: extents.iter().map(log_per_chunk).min().unwrap_or(0),
+            groups: SharedMap::new()?,
+            _reserved: back_in_each(&tables, 0..reserved)?,
             tables,
-            _reserved: entries,
         })
     }
 
     /// Gives the entries of object `number` memory.
     pub fn back(&self, number: u32) -> Result<Entries> {
-        let mut entries = Entries::default();
-        for table in &self.tables {
-            entries.0.push(table.back_one(number)?, GFP_KERNEL)?;
+        let is_in_range = |table: &Arc<Table>| number < table.extent.entries;
+        if !self.tables.iter().all(is_in_range) {
+            return Err(EINVAL);
         }
-        Ok(entries)
+        let key = number >> self.log_group;
+        let group = match self.groups.get(key) {
+            Some(group) => group,
+            None => {
+                let backings = back_in_each(&self.tables, number..number + 1)?;
+                self.groups.insert(key, backings)?.0
+            }
+        };
+        Ok(Entries {
+            _group: Some(group),
+        })
     }
 }

@@ -12,7 +12,7 @@ use ib_core::{
 use ib_mellanox::{
     command::Commands,
     icm::{Extent, UserPage, CARD_PAGE},
-    user::UserDb,
+    user::UserDbPages,
 };
 use kernel::{
     new_mutex,
@@ -76,6 +76,7 @@ struct Page {
 pub(crate) struct Records {
     pages: Pin<KBox<[Page]>>,
     base: u64,
+    db_pages: UserDbPages,
 }
 
 /// Whether the page of `record` has yet to be mapped. Fails with `EINVAL` if it is elsewhere.
@@ -95,6 +96,7 @@ impl Records {
         Ok(Self {
             pages: KBox::pin_slice(unmapped, count, GFP_KERNEL)?,
             base: table.base + table.offset_of(uar),
+            db_pages: UserDbPages::new()?,
         })
     }
 
@@ -126,7 +128,9 @@ impl Records {
             let page = self.pages.get(record.page_number()).ok_or(EINVAL)?;
             let mut page = page.mapped.lock();
             if is_missing(&page, record)? {
-                let db = UserDb::new(commands.function(), pinned.take(), record.page)?;
+                let db = self
+                    .db_pages
+                    .map(commands.function(), pinned.take(), record.page)?;
                 let address = self.base + (record.page_number() * CARD_PAGE) as u64;
                 *page = Some((UserPage::map(commands, address, db)?, record.page));
             }

@@ -2,7 +2,7 @@
 
 //! The attributes of an ioctl, which are the arguments of its method.
 
-use crate::call::{read_whole, Input, Output};
+use crate::call::{Input, Output};
 use core::mem::offset_of;
 use kernel::{prelude::*, uaccess::UserSlice};
 use rdma_uapi::user_verbs::ioctl::{self as abi, MANDATORY, VALID_OUTPUT};
@@ -22,7 +22,7 @@ impl Attributes {
         let mut picked = [Attribute(None); N];
         let mut list = UserSlice::new(self.first, self.count * LEN).reader();
         for index in 0..self.count {
-            let raw: abi::Attribute = read_whole(&mut list)?;
+            let raw: abi::Attribute = zerocopy::transmute!(list.read::<[u8; LEN]>()?);
             match ids.iter().position(|&id| id == raw.attr_id) {
                 Some(place) if picked[place].0.is_none() && raw.reserved == 0 => {
                     picked[place].0 = Some((raw, self.first.wrapping_byte_add(index * LEN)));

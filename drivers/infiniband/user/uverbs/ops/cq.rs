@@ -3,7 +3,7 @@
 //! The operations on CQs.
 
 use crate::{
-    events::{self, Completions, ObjectSource},
+    events::{self, Completions, Source},
     session::Session,
 };
 use ib_core::verbs::{Cq, Udata};
@@ -13,7 +13,7 @@ use rdma_uapi::user_verbs::event;
 pub(crate) struct CqObject {
     cq: Cq,
     completions: Arc<Completions>,
-    events: Arc<ObjectSource>,
+    events: Source,
 }
 
 /// What a program's CQ is to be.
@@ -55,7 +55,7 @@ impl Session {
             handler,
             udata,
         )?;
-        cq.events().listen(events.clone());
+        cq.events().listen(events.listener());
         let cqe = cq.cqe()?;
         let object = CqObject {
             cq,
@@ -75,7 +75,7 @@ impl Session {
                 .0
                 .as_ref()
                 .map_or(0, |source| source.close()),
-            asynchronous: object.events.source.close(),
+            asynchronous: object.events.close(),
         })
     }
 }

@@ -3,7 +3,7 @@
 //! The operations on QPs.
 
 use super::xrc::{DomainUse, OpenTarget};
-use crate::{events::ObjectSource, session::Session};
+use crate::{events::Source, session::Session};
 use core::ops::Deref;
 use ib_core::verbs::{Pd, Qp, QpAttr, QpCap, QpInitAttr, QpState, Udata};
 use ib_wire::Qpn;
@@ -16,12 +16,18 @@ const CONTROLLED_QKEY: u32 = 1 << 31;
 enum Ownership {
     Own(Qp),
     /// An XRC target belongs to all who have opened it.
-    Shared(OpenTarget),
+    Shared(KBox<OpenTarget>),
+}
+
+impl Ownership {
+    fn shared(target: OpenTarget) -> Result<Self> {
+        Ok(Self::Shared(KBox::new(target, GFP_KERNEL)?))
+    }
 }
 
 pub(crate) struct QpObject {
     qp: Ownership,
-    events: Arc<ObjectSource>,
+    events: Source,
 }
 
 impl Deref for QpObject {
@@ -76,7 +82,7 @@ impl Session {
     fn add_qp(
         &self,
         user_handle: u64,
-        make: impl FnOnce(&Arc<ObjectSource>) -> Result<Ownership>,
+        make: impl FnOnce(&Source) -> Result<Ownership>,
     ) -> Result<AddedQp> {
         let slot = self.objects.reserve()?;
         let events = self.events.object(user_handle, event::QP_FATAL)?;
@@ -104,20 +110,20 @@ impl Session {
                 &request.init,
                 Some(udata),
             )?;
-            qp.events().listen(events.clone());
+            qp.events().listen(events.listener());
             Ok(Ownership::Own(qp))
         })
     }
 
     pub(crate) fn create_xrc_target(&self, user_handle: u64, xrcd: u32) -> Result<AddedQp> {
         self.add_qp(user_handle, |events| {
-            OpenTarget::create(DomainUse::new(self, xrcd)?, events).map(Ownership::Shared)
+            Ownership::shared(OpenTarget::create(DomainUse::new(self, xrcd)?, events)?)
         })
     }
 
     pub(crate) fn open_xrc_target(&self, user_handle: u64, xrcd: u32, qpn: Qpn) -> Result<AddedQp> {
         self.add_qp(user_handle, |events| {
-            OpenTarget::open(DomainUse::new(self, xrcd)?, qpn, events).map(Ownership::Shared)
+            Ownership::shared(OpenTarget::open(DomainUse::new(self, xrcd)?, qpn, events)?)
         })
     }
 
@@ -139,6 +145,6 @@ impl Session {
         if let Ownership::Own(qp) = &object.qp {
             qp.destroy(drop, drop);
         }
-        Ok(object.events.source.close())
+        Ok(object.events.close())
     }
 }

@@ -3,14 +3,14 @@
 //! The operations on SRQs.
 
 use super::xrc::DomainUse;
-use crate::{events::ObjectSource, session::Session};
+use crate::{events::Source, session::Session};
 use ib_core::verbs::{Pd, Srq, SrqAttr, Udata};
 use kernel::{prelude::*, sync::Arc};
 use rdma_uapi::user_verbs::event;
 
 pub(crate) struct SrqObject {
     srq: Srq,
-    events: Arc<ObjectSource>,
+    events: Source,
     _domain: Option<DomainUse>,
 }
 
@@ -39,7 +39,7 @@ impl Session {
         let events = self.events.object(request.user_handle, event::SRQ_ERROR)?;
         let xrc = domain.as_ref().map(DomainUse::domain).zip(cq.as_ref());
         let srq = Srq::new(&pd, request.attr, xrc, Some(udata))?;
-        srq.events().listen(events.clone());
+        srq.events().listen(events.listener());
         let object = SrqObject {
             srq: srq.clone(),
             events,
@@ -53,6 +53,6 @@ impl Session {
         let object = self
             .objects
             .take(handle, |object: &SrqObject| object.srq.is_in_use())?;
-        Ok(object.events.source.close())
+        Ok(object.events.close())
     }
 }

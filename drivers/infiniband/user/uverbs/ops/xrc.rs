@@ -2,7 +2,10 @@
 
 //! XRC domains and their target QPs, which programs share by naming the same file.
 
-use crate::{events::ObjectSource, session::Session};
+use crate::{
+    events::{Origin, Source},
+    session::Session,
+};
 use ib_core::{
     device::{Device, ObjectEvent, ObjectListener},
     verbs::{Qp, XrcDomain},
@@ -117,7 +120,7 @@ impl DomainUse {
 #[pin_data]
 struct Openers {
     #[pin]
-    sources: SpinLockIrq<RBTree<usize, Arc<ObjectSource>>>,
+    sources: SpinLockIrq<RBTree<usize, Arc<Origin>>>,
 }
 
 impl ObjectListener for Openers {
@@ -142,7 +145,7 @@ pub(super) struct OpenTarget {
 }
 
 impl OpenTarget {
-    pub(super) fn create(domain: DomainUse, events: &Arc<ObjectSource>) -> Result<Self> {
+    pub(super) fn create(domain: DomainUse, events: &Source) -> Result<Self> {
         let openers = pin_init!(Openers {
             sources <- new_spinlock_irq!(RBTree::new(), "ib_uverbs::openers"),
         });
@@ -158,7 +161,7 @@ impl OpenTarget {
     }
 
     /// Fails with `EINVAL` if the domain has no such target.
-    pub(super) fn open(domain: DomainUse, number: Qpn, events: &Arc<ObjectSource>) -> Result<Self> {
+    pub(super) fn open(domain: DomainUse, number: Qpn, events: &Source) -> Result<Self> {
         Self::join(
             domain.object.domain.targets.get(number).ok_or(EINVAL)?,
             domain,
@@ -166,13 +169,10 @@ impl OpenTarget {
         )
     }
 
-    fn join(
-        target: Share<Qpn, Target>,
-        domain: DomainUse,
-        events: &Arc<ObjectSource>,
-    ) -> Result<Self> {
-        let key = Arc::as_ptr(events).addr();
-        let node = RBTreeNode::new(key, events.clone(), GFP_KERNEL)?;
+    fn join(target: Share<Qpn, Target>, domain: DomainUse, events: &Source) -> Result<Self> {
+        let listener = events.listener();
+        let key = Arc::as_ptr(&listener).addr();
+        let node = RBTreeNode::new(key, listener, GFP_KERNEL)?;
         target.openers.sources.lock().insert(node);
         Ok(Self {
             target,
