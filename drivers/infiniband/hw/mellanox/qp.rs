@@ -130,6 +130,14 @@ unsafe impl QpOps for Qp {
             .or(self.qp_type.special_port())
             .map(SavedAttr::new);
         let saved = self.saved.or(first).ok_or(EINVAL)?.after(attr);
+        // rdma_cm makes this transition for every connection, only to set the rights. They mean
+        // nothing before RTR, and the move of an RC QP to that state always carries them.
+        let stays_in_init = (from, attr.state) == (QpState::Init, QpState::Init);
+        let is_in_place = self.saved.is_some_and(|old| old.has_place_of(&saved));
+        if self.qp_type == QpType::Rc && stays_in_init && is_in_place {
+            self.saved = Some(saved);
+            return Ok(());
+        }
         let mut to = Transition::new(&self.context, &saved, attr);
         self.resources.complete(&mut to, &saved, from, attr)?;
         to.execute(&self.commands, from, attr.state)?;

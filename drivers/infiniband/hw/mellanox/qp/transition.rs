@@ -54,6 +54,7 @@ pub struct SavedAttr {
     pub port: PortNum,
     /// The service level of its path.
     pub sl: ServiceLevel,
+    pkey_index: u16,
     access: RemoteAccess,
     max_dest_rd_atomic: u8,
 }
@@ -64,6 +65,7 @@ impl SavedAttr {
         Self {
             port,
             sl: ServiceLevel::default(),
+            pkey_index: 0,
             access: RemoteAccess::default(),
             max_dest_rd_atomic: 0,
         }
@@ -76,9 +78,15 @@ impl SavedAttr {
         Self {
             port: port.unwrap_or(self.port),
             sl: attr.ah_attr.map_or(self.sl, |path| path.sl),
+            pkey_index: attr.pkey_index.unwrap_or(self.pkey_index),
             access: attr.access.unwrap_or(self.access),
             max_dest_rd_atomic: attr.max_dest_rd_atomic.unwrap_or(self.max_dest_rd_atomic),
         }
+    }
+
+    /// Whether `other` has the same port and partition.
+    pub(super) fn has_place_of(&self, other: &Self) -> bool {
+        (self.port, self.pkey_index) == (other.port, other.pkey_index)
     }
 
     /// A count is given as a power of two, so a peer that may have no reads must lack the right.
