@@ -236,10 +236,13 @@ impl Header {
 }
 
 /// The first datagram's worth of `bytes`, padded with zeros.
+#[inline]
 pub fn padded(bytes: &[u8]) -> Mad {
+    if let Some(whole) = bytes.first_chunk() {
+        return *whole;
+    }
     let mut mad = [0; MAD_LEN];
-    let len = bytes.len().min(MAD_LEN);
-    mad[..len].copy_from_slice(&bytes[..len]);
+    mad[..bytes.len()].copy_from_slice(bytes);
     mad
 }
 

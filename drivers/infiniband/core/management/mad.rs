@@ -35,6 +35,7 @@ mod send_backlog;
 mod send_pacing;
 mod send_resources;
 mod send_table;
+mod spare_node;
 #[cfg(ironband_kunit)]
 pub(crate) mod tests;
 mod worker;

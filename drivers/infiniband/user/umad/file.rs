@@ -128,7 +128,9 @@ fn copy_out(message: &Packet, header_len: usize, mut buffer: UserSliceWriter) ->
     if buffer.len() < rest.len() {
         return Err(ENOSPC);
     }
-    buffer.write_slice(rest)?;
+    if !rest.is_empty() {
+        buffer.write_slice(rest)?;
+    }
     Ok(len)
 }
 

@@ -187,7 +187,9 @@ impl MadQp {
     /// back into the backlog.
     pub(super) fn complete_sends(&mut self, sends: &mut SendTable) {
         let egress = self.egress();
-        while self.outstanding > 0 && self.send_cq.poll(&mut self.sent, BATCH) > 0 {
+        let mut may_have_more = true;
+        while self.outstanding > 0 && may_have_more {
+            may_have_more = self.send_cq.poll(&mut self.sent, BATCH) == BATCH;
             for Completion { payload, wc } in self.sent.drain_all() {
                 self.outstanding -= 1;
                 let context = payload.tag;

@@ -2,12 +2,9 @@
 
 //! How agents, their tenants and peers share a bounded store.
 
-use super::Tenant;
+use super::{spare_node::SpareNode, Tenant};
 use ib_wire::Lid;
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-};
+use kernel::{prelude::*, rbtree::RBTree};
 
 /// Who is charged for something.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,8 +18,7 @@ pub(super) enum QuotaOwner {
 pub(super) struct Quota {
     free: usize,
     held: RBTree<QuotaOwner, usize>,
-    /// Mostly one owner comes and goes with each MAD.
-    spare: Option<RBTreeNodeReservation<QuotaOwner, usize>>,
+    spare: SpareNode<QuotaOwner, usize>,
 }
 
 impl Quota {
@@ -31,7 +27,7 @@ impl Quota {
         Self {
             free: 2 * share,
             held: RBTree::new(),
-            spare: None,
+            spare: SpareNode::NONE,
         }
     }
 
@@ -42,9 +38,8 @@ impl Quota {
             Some(held) if *held + amount <= free => *held += amount,
             None if amount == 0 => {}
             None if amount <= free => {
-                let new = || RBTreeNodeReservation::new(GFP_KERNEL);
-                let node = self.spare.take().map_or_else(new, Ok)?;
-                self.held.insert(node.into_node(owner, amount));
+                self.held
+                    .insert(self.spare.take()?.into_node(owner, amount));
             }
             _ => return Err(ENOMEM),
         }
@@ -53,16 +48,13 @@ impl Quota {
     }
 
     pub(super) fn uncharge(&mut self, owner: QuotaOwner, amount: usize) {
-        let Some(held) = self.held.get_mut(&owner) else {
+        let Some(mut held) = self.held.find_mut(&owner) else {
             return;
         };
-        *held -= amount;
+        *held.get_mut() -= amount;
         self.free += amount;
-        if *held == 0 {
-            self.spare = self
-                .held
-                .remove_node(&owner)
-                .map(|it| it.into_reservation());
+        if *held.get() == 0 {
+            self.spare.keep(Some(held.remove_node()));
         }
     }
 }

@@ -72,7 +72,7 @@ impl RecvPath {
             return self.mad_port.count_drop(sender, DropReason::Malformed);
         }
         if header.method == Method::TRAP && sender == Lid(0) {
-            return self.forward_trap(qp_type, mad);
+            return self.forward_trap(qp_type, &mad);
         }
         match self.reply_address(qp_type, &recv) {
             Ok(from) => self.route(&mad, &from, Some(&recv)),
@@ -105,7 +105,7 @@ impl RecvPath {
     }
 
     /// A card hands its traps to the host, as if they came from LID 0.
-    fn forward_trap(&self, qp_type: SpecialQp, trap: Mad) {
+    fn forward_trap(&self, qp_type: SpecialQp, trap: &Mad) {
         let Ok(port) = self.mad_port.device.port(self.mad_port.port) else {
             return;
         };
@@ -158,10 +158,14 @@ impl RecvPath {
 
     /// Offers `mad` to the device's agents, and then to the host's.
     fn route(&mut self, mad: &Mad, from: &Destination, recv: Option<&RecvMad<'_>>) {
+        if Header::of(mad).method.has_response_bit() {
+            self.offer_to_agents(mad, from);
+            return;
+        }
         let mut reply = [0; MAD_LEN];
         match self.offer_to_device(mad, recv, &mut reply) {
             Ok(MadOutcome::Consumed) => {}
-            Ok(MadOutcome::Replied) if recv.is_some() => self.reply(reply, from),
+            Ok(MadOutcome::Replied) if recv.is_some() => self.reply(&reply, from),
             Ok(MadOutcome::Replied) => {
                 self.offer_to_agents(&reply, from);
             }
@@ -169,7 +173,7 @@ impl RecvPath {
                 // A card fails what it wants dropped in silence, such as a wrong M_Key.
                 if !self.offer_to_agents(mad, from) && declined.is_ok() {
                     if let Some(answer) = unsupported_response(mad) {
-                        self.reply(answer, from);
+                        self.reply(&answer, from);
                     }
                 }
             }
@@ -182,9 +186,6 @@ impl RecvPath {
         recv: Option<&RecvMad<'_>>,
         reply: &mut Mad,
     ) -> Result<MadOutcome> {
-        if Header::of(mad).method.has_response_bit() {
-            return Ok(MadOutcome::NotHandled);
-        }
         let MadPort { device, port, .. } = &*self.mad_port;
         // A card checks the key only of what has a sender, and a program's SMP needs the key too.
         let looped_back = WorkCompletion {
@@ -228,7 +229,12 @@ impl RecvPath {
         is_claimed
     }
 
-    fn reply(&self, mad: Mad, to: &Destination) {
-        self.mad_port.dispatcher.lock().sends.backlog.reply(mad, to);
+    fn reply(&self, mad: &Mad, to: &Destination) {
+        self.mad_port
+            .dispatcher
+            .lock()
+            .sends
+            .backlog
+            .reply(*mad, to);
     }
 }

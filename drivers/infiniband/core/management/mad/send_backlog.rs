@@ -4,16 +4,14 @@
 
 use super::{
     quota::{Quota, QuotaOwner},
+    spare_node::SpareNode,
     Destination, SendId, SpecialQp,
 };
 use ib_wire::{
-    mad::{padded, Class, Header, Mad},
+    mad::{Class, Header, Mad, MAD_LEN},
     smp::{NextHop, Smp},
 };
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-};
+use kernel::{prelude::*, rbtree::RBTree};
 
 /// Where a MAD leaves the backlog.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,8 +54,12 @@ impl SendContext {
     }
 }
 
+/// The MAD has a box, so that it is written once and never moved. Only a pop takes that away.
+type Packet = (Option<KBox<Mad>>, SendContext);
+
 struct Queue {
-    packets: RBTree<u64, (Mad, SendContext)>,
+    packets: RBTree<u64, Packet>,
+    spare: SpareNode<u64, Packet>,
     quota: Quota,
 }
 
@@ -65,6 +67,7 @@ pub(super) struct Backlog {
     smi: Queue,
     gsi: Queue,
     local: Queue,
+    spare_mad: Option<KBox<Mad>>,
     pushed: u64,
 }
 
@@ -73,12 +76,14 @@ impl Backlog {
     pub(super) fn new(share: usize) -> Self {
         let queue = || Queue {
             packets: RBTree::new(),
+            spare: SpareNode::NONE,
             quota: Quota::new(share),
         };
         Self {
             smi: queue(),
             gsi: queue(),
             local: queue(),
+            spare_mad: None,
             pushed: 0,
         }
     }
@@ -99,13 +104,13 @@ impl Backlog {
         to: &Destination,
         owner: Option<SendId>,
     ) -> Result {
-        let mut mad = padded(bytes);
+        let mut mad = self.copy_of(bytes)?;
         let egress = Egress::route(&mut mad, qp_type, to)?;
         self.pushed += 1;
         let serial = self.pushed;
-        self.requeue(
+        self.insert(
             egress,
-            &mad,
+            mad,
             SendContext {
                 to: *to,
                 owner,
@@ -121,10 +126,27 @@ impl Backlog {
 
     /// Returns a datagram that could not leave to the place that it had.
     pub(super) fn requeue(&mut self, egress: Egress, mad: &Mad, context: SendContext) -> Result {
-        let node = RBTreeNode::new(context.serial, (*mad, context), GFP_KERNEL)?;
+        let mad = self.copy_of(mad)?;
+        self.insert(egress, mad, context)
+    }
+
+    /// The first datagram's worth of `bytes`, padded with zeros.
+    fn copy_of(&mut self, bytes: &[u8]) -> Result<KBox<Mad>> {
+        let allocate = || KBox::new([0; MAD_LEN], GFP_KERNEL);
+        let mut mad = self.spare_mad.take().map_or_else(allocate, Ok)?;
+        let (given, padding) = mad.split_at_mut(bytes.len().min(MAD_LEN));
+        given.copy_from_slice(&bytes[..given.len()]);
+        padding.fill(0);
+        Ok(mad)
+    }
+
+    fn insert(&mut self, egress: Egress, mad: KBox<Mad>, context: SendContext) -> Result {
         let queue = self.queue(egress);
+        let node = queue.spare.take()?;
         queue.quota.charge(context.quota_owner(), 1)?;
-        queue.packets.insert(node);
+        queue
+            .packets
+            .insert(node.into_node(context.serial, (Some(mad), context)));
         Ok(())
     }
 
@@ -135,11 +157,13 @@ impl Backlog {
         take: impl FnOnce(&Mad, SendContext) -> T,
     ) -> Option<T> {
         let queue = self.queue(egress);
-        let oldest = queue.packets.cursor_front_mut()?;
-        let (_, (mad, context)) = oldest.current();
+        let mut oldest = queue.packets.cursor_front_mut()?;
+        let (_, (mad, context)) = oldest.current_mut();
+        let (mad, context) = (mad.take()?, *context);
+        queue.spare.keep(Some(oldest.remove_current().1));
         queue.quota.uncharge(context.quota_owner(), 1);
-        let taken = take(mad, *context);
-        oldest.remove_current();
+        let taken = take(&mad, context);
+        self.spare_mad = Some(mad);
         Some(taken)
     }
 

@@ -5,7 +5,7 @@
 //! Only a window of requests is out. Room in it goes to one request of each tenant in each round.
 //! A tenant that has none out needs no room, so nobody waits for answers to others' requests.
 
-use super::SendId;
+use super::{spare_node::SpareNode, SendId};
 use kernel::{prelude::*, rbtree::RBTree};
 
 /// On whose behalf an agent asks, such as a user or a peer. The agent chooses the numbers.
@@ -25,6 +25,7 @@ pub(super) struct RoundRobin {
     /// That of the request that entered the window last.
     round: u64,
     queues: RBTree<Tenant, TenantQueue>,
+    spare: SpareNode<Tenant, TenantQueue>,
     /// By tenant and round.
     held: RBTree<(Tenant, u64), SendId>,
 }
@@ -36,12 +37,18 @@ impl RoundRobin {
             outstanding: 0,
             round: 0,
             queues: RBTree::new(),
+            spare: SpareNode::NONE,
             held: RBTree::new(),
         }
     }
 
-    pub(super) fn is_window_open(&self) -> bool {
+    fn is_window_open(&self) -> bool {
         self.outstanding < self.window
+    }
+
+    /// Whether a request is held, and there is room for it.
+    pub(super) fn may_release(&self) -> bool {
+        self.is_window_open() && !self.held.is_empty()
     }
 
     fn first_held(&self, tenant: Tenant) -> Option<SendId> {
@@ -67,15 +74,12 @@ impl RoundRobin {
                 return Ok(Some(round));
             }
             None => {
-                let (outstanding, last_round) = (1, 0);
-                self.queues.try_create_and_insert(
-                    tenant,
-                    TenantQueue {
-                        outstanding,
-                        last_round,
-                    },
-                    GFP_KERNEL,
-                )?;
+                let queue = TenantQueue {
+                    outstanding: 1,
+                    last_round: 0,
+                };
+                self.queues
+                    .insert(self.spare.take()?.into_node(tenant, queue));
             }
         }
         self.outstanding += 1;
@@ -110,7 +114,7 @@ impl RoundRobin {
         }
         let next = self.first_held(tenant);
         if next.is_none() {
-            self.queues.remove(&tenant);
+            self.spare.keep(self.queues.remove_node(&tenant));
         }
         next
     }

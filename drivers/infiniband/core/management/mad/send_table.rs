@@ -8,13 +8,14 @@ use super::{
     send::{Action, Transaction},
     send_backlog::Backlog,
     send_pacing::{RoundRobin, Tenant},
+    spare_node::SpareNode,
     Destination, Outcome, Outgoing, MAX_MESSAGE_LEN,
 };
 use crate::verbs::LinkAddress;
 use ib_wire::{mad::Header, Lid};
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
+    rbtree::RBTree,
     time::{Delta, Instant, Monotonic},
 };
 
@@ -59,7 +60,7 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum SendState {
     /// The agent has yet to be told.
     Finished,
@@ -67,6 +68,23 @@ enum SendState {
     InFlight(Delta),
     /// The agent has too many requests out, and one of them is this tenant's.
     Held { agent: u32, round: u64 },
+}
+
+/// Orders sends by their state and then their serial number. Plain words compare fastest.
+type Rank = (u64, u64, u64);
+
+impl SendState {
+    const FINISHED: u64 = 0;
+    const IN_FLIGHT: u64 = 1;
+    const HELD: u64 = 2;
+
+    fn rank(self, serial: u64) -> Rank {
+        match self {
+            Self::Finished => (Self::FINISHED, 0, serial),
+            Self::InFlight(end) => (Self::IN_FLIGHT, end.as_nanos().unsigned_abs(), serial),
+            Self::Held { agent, round } => (Self::HELD + u64::from(agent), round, serial),
+        }
+    }
 }
 
 struct SendEntry {
@@ -85,8 +103,9 @@ struct Account {
 /// Once a send has been accepted, nothing that leads to its outcome depends on an allocation.
 pub(super) struct SendTable {
     by_id: RBTree<SendId, SendEntry>,
-    /// Each send by its state and then its serial number.
-    by_state: RBTree<(SendState, u64), SendId>,
+    by_state: RBTree<Rank, SendId>,
+    spare_entry: SpareNode<SendId, SendEntry>,
+    spare_state: SpareNode<Rank, SendId>,
     accounts: RBTree<u32, Account>,
     started: u64,
     epoch: Instant<Monotonic>,
@@ -98,6 +117,8 @@ impl SendTable {
         Self {
             by_id: RBTree::new(),
             by_state: RBTree::new(),
+            spare_entry: SpareNode::NONE,
+            spare_state: SpareNode::NONE,
             accounts: RBTree::new(),
             started: 0,
             epoch: Instant::now(),
@@ -126,8 +147,8 @@ impl SendTable {
             ..SendId::lowest(agent, header, requester)
         };
 
-        let entry_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let state_node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let entry_node = self.spare_entry.take()?;
+        let state_node = self.spare_state.take()?;
         if self.accounts.get(&agent).is_none() {
             let account = Account {
                 sends: Quota::new(MAX_SENDS),
@@ -166,7 +187,7 @@ impl SendTable {
         };
         self.by_id.insert(entry_node.into_node(id, entry));
         self.by_state
-            .insert(state_node.into_node((state, id.serial), id));
+            .insert(state_node.into_node(state.rank(id.serial), id));
         Ok(id)
     }
 
@@ -257,28 +278,24 @@ impl SendTable {
         let Some(entry) = self.by_id.get_mut(&id) else {
             return;
         };
-        if let Some(node) = self.by_state.remove_node(&(entry.state, id.serial)) {
-            let node = node.into_reservation().into_node((state, id.serial), id);
+        if let Some(node) = self.by_state.remove_node(&entry.state.rank(id.serial)) {
+            let node = node.into_reservation().into_node(state.rank(id.serial), id);
             self.by_state.insert(node);
         }
         entry.state = state;
     }
 
-    fn first_from(&self, state: SendState) -> Option<(SendState, SendId)> {
-        let cursor = self.by_state.cursor_lower_bound(&(state, 0))?;
-        let (&(state, _), &id) = cursor.current();
-        Some((state, id))
-    }
-
     /// Lets a held request of `agent` follow one of `tenant` that is no longer out.
     fn release_held(&mut self, agent: u32, tenant: Tenant) {
-        let first = self.first_from(SendState::Held { agent, round: 0 });
         let Some(Account { round_robin, .. }) = self.accounts.get_mut(&agent) else {
             return;
         };
         let next = round_robin.finish(tenant).or_else(|| {
-            let (_, id) = first?;
-            (id.agent == agent && round_robin.is_window_open()).then_some(id)
+            if !round_robin.may_release() {
+                return None;
+            }
+            let first = SendState::Held { agent, round: 0 }.rank(0);
+            Some(*self.by_state.cursor_lower_bound(&first)?.current().1)
         });
         let Some((id, entry)) = next.and_then(|id| Some((id, self.by_id.get(&id)?))) else {
             return;
@@ -294,20 +311,25 @@ impl SendTable {
     /// Acts on the timers that have ended, and returns the time until the next.
     pub(super) fn expire(&mut self) -> Option<Delta> {
         let now = self.now();
-        while let (SendState::InFlight(end), id) =
-            self.first_from(SendState::InFlight(Delta::ZERO))?
-        {
-            if end > now {
-                return Some(end - now);
+        loop {
+            let first = SendState::InFlight(Delta::ZERO).rank(0);
+            let cursor = self.by_state.cursor_lower_bound(&first)?;
+            let id = *cursor.current().1;
+            match self.by_id.get(&id)?.state {
+                SendState::InFlight(end) if end > now => return Some(end - now),
+                SendState::InFlight(_) => {}
+                _ => return None,
             }
             self.advance(id, |send, backlog| send.on_timeout(id, backlog));
         }
-        None
     }
 
-    fn remove(&mut self, id: SendId) -> Option<SendEntry> {
-        let entry = self.by_id.remove(&id)?;
-        self.by_state.remove(&(entry.state, id.serial));
+    /// Returns what `take` has made of the send's entry.
+    fn remove<T>(&mut self, id: SendId, take: impl FnOnce(&mut SendEntry) -> T) -> Option<T> {
+        let mut found = self.by_id.find_mut(&id)?;
+        let entry = found.get_mut();
+        let node = self.by_state.remove_node(&entry.state.rank(id.serial));
+        self.spare_state.keep(node);
         if let Some(account) = self.accounts.get_mut(&id.agent) {
             account.sends.uncharge(QuotaOwner::Tenant(entry.tenant), 1);
             account.bytes -= entry.transaction.send.bytes.len();
@@ -315,18 +337,24 @@ impl SendTable {
                 account.round_robin.leave(entry.tenant, round);
             }
         }
-        Some(entry)
+        let taken = take(entry);
+        self.spare_entry.keep(Some(found.remove_node()));
+        Some(taken)
     }
 
     /// Takes out a send that has finished, with its agent. With `or_any`, the others fail.
     pub(super) fn take_finished(&mut self, or_any: bool) -> Option<(u32, Outgoing, Outcome)> {
-        let (state, id) = self.first_from(SendState::Finished)?;
-        if state != SendState::Finished && !or_any {
+        let cursor = self.by_state.cursor_front()?;
+        let (&(state, ..), &id) = cursor.current();
+        if state != SendState::FINISHED && !or_any {
             return None;
         }
-        let entry = self.remove(id)?;
-        let outcome = entry.outcome.unwrap_or(Outcome::Failed(ENODEV));
-        Some((id.agent, entry.transaction.send, outcome))
+        self.remove(id, |entry| {
+            let send = &mut entry.transaction.send;
+            let bytes = core::mem::take(&mut send.bytes);
+            let outcome = entry.outcome.take().unwrap_or(Outcome::Failed(ENODEV));
+            (id.agent, Outgoing { bytes, ..*send }, outcome)
+        })
     }
 
     pub(super) fn cancel(&mut self, id: SendId) -> bool {
@@ -334,11 +362,12 @@ impl SendTable {
         if !self.by_id.get(&id).is_some_and(is_unfinished) {
             return false;
         }
-        let was_outstanding = |entry: &SendEntry| {
-            matches!(entry.state, SendState::InFlight(_)) && entry.transaction.is_paced()
+        let outstanding_tenant = |entry: &mut SendEntry| {
+            let is_in_flight = matches!(entry.state, SendState::InFlight(_));
+            (is_in_flight && entry.transaction.is_paced()).then_some(entry.tenant)
         };
-        if let Some(entry) = self.remove(id).filter(was_outstanding) {
-            self.release_held(id.agent, entry.tenant);
+        if let Some(tenant) = self.remove(id, outstanding_tenant).flatten() {
+            self.release_held(id.agent, tenant);
         }
         true
     }
@@ -350,7 +379,7 @@ impl SendTable {
         };
         let first_of = |this: &Self| Some(*this.by_id.cursor_lower_bound(&lowest)?.current().0);
         while let Some(id) = first_of(self).filter(|id| id.agent == agent) {
-            self.remove(id);
+            self.remove(id, |_| ());
         }
         self.accounts.remove(&agent);
     }
