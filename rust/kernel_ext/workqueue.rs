@@ -216,11 +216,16 @@ impl Worker {
 
     /// Schedules a first run, which stands for any that were asked for earlier.
     pub fn enable(&mut self) {
+        self.enable_idle();
+        self.trigger.schedule();
+    }
+
+    /// Enables the worker with no first run, for one that nobody can have asked for a run yet.
+    pub fn enable_idle(&mut self) {
         if !core::mem::replace(&mut self.started, true) {
             // SAFETY: The work is initialised, and `drop` disables it again.
             unsafe { bindings::enable_work(self.trigger.0.work.get()) };
         }
-        self.trigger.schedule();
     }
 
     /// Waits for a run that is queued or under way.

@@ -14,7 +14,7 @@ use ib_core::{
 };
 use ib_wire::{
     cm::CLASS_VERSION,
-    mad::{padded, Class, Method},
+    mad::{Class, Method},
 };
 use kernel::{
     new_mutex,
@@ -74,7 +74,8 @@ impl CmDevice {
 
 impl Handler for CmDevice {
     fn on_receive(&self, mad: Received) -> Result<(), DropReason> {
-        self.table.lock().receive(&padded(&mad.bytes), &mad.from)
+        let bytes = mad.bytes.first_chunk().ok_or(DropReason::Malformed)?;
+        self.table.lock().receive(bytes, &mad.from)
     }
 
     fn on_finish(&self, send: Outgoing, _outcome: Outcome) {

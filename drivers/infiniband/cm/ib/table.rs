@@ -14,12 +14,14 @@ use ib_wire::{
     PortNum,
 };
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
-use kernel_ext::{random, workqueue::Trigger};
+use kernel_ext::{id_map::IdMap, random, workqueue::Trigger};
 
+mod events;
 mod recv;
 mod services;
 mod timers;
 
+use events::{EventQueue, Room};
 use recv::RemoteId;
 pub(crate) use services::PendingReq;
 use services::Services;
@@ -28,9 +30,6 @@ use timers::{IdTimer, TimerQueue};
 /// The most IDs that go on without a consumer. One more sends its last message only once, and has
 /// no timewait. The others are bounded by their consumers, so nobody is refused for another's sake.
 const MAX_ORPHANS: usize = 131_072;
-
-/// The most events of one ID: the outcome of its request, the disconnection, and timewait's exit.
-const MAX_EVENTS: usize = 3;
 
 /// How long an unanswered message keeps others back, so that a dead peer holds nobody up for long.
 const MAX_PACED_MS: u32 = 1_000;
@@ -45,10 +44,10 @@ fn tenant_of(peer: &Destination) -> Tenant {
 }
 
 /// Whoever holds a [`crate::CmId`].
+#[derive(Default)]
 struct Consumer {
     notify: Option<Trigger>,
-    /// Has room for all events that can come.
-    events: KVec<Event>,
+    events: EventQueue,
 }
 
 /// A message that needs a response, while it is held back or counts among those that are out.
@@ -71,7 +70,8 @@ struct CmIdPrivate {
     timer: IdTimer,
     /// The peer's communication ID, and its QP.
     remote_ids: [Option<RemoteId>; 2],
-    consumer: Option<Consumer>,
+    /// Apart, so that the rest fits in 512 bytes.
+    consumer: Option<KBox<Consumer>>,
 }
 
 pub(crate) struct Table {
@@ -79,14 +79,14 @@ pub(crate) struct Table {
     /// Empty once the device has gone.
     pub(crate) agents: KVec<(PortNum, Agent)>,
     pub(crate) services: Services,
-    /// By local communication ID.
+    /// By local communication ID. Those start at one that a peer cannot remember from before a
+    /// reload.
     #[doc(alias = "local_id_table")]
-    ids: RBTree<u32, CmIdPrivate>,
+    ids: IdMap<KBox<CmIdPrivate>>,
     orphans: usize,
     #[doc(alias("remote_id_table", "remote_qp_table", "remote_sidr_table"))]
     remote_ids: RBTree<RemoteId, u32>,
-    /// IDs are given out in turn, from one that a peer cannot remember from before a reload.
-    last_id: u32,
+    event_room: Room,
     paced_sends: u32,
     timers: TimerQueue,
 }
@@ -100,10 +100,10 @@ impl Table {
             device,
             agents: KVec::new(),
             services: Services::default(),
-            ids: RBTree::new(),
+            ids: IdMap::after(random::word()),
             orphans: 0,
             remote_ids: RBTree::new(),
-            last_id: random::word(),
+            event_room: None,
             paced_sends: 0,
             timers: TimerQueue::new(timer),
         }
@@ -136,7 +136,7 @@ impl Table {
         self.paced_sends = self.paced_sends.wrapping_add(1);
         let context = (u64::from(self.paced_sends) << u32::BITS) | u64::from(id);
         let timeout_ms = wait_ms.min(MAX_PACED_MS);
-        let send = self.ids.get(&id).and_then(|entry| {
+        let send = self.ids.get(id).and_then(|entry| {
             let outgoing = Outgoing {
                 to: entry.peer,
                 bytes: message_of(mad).ok()?,
@@ -151,7 +151,7 @@ impl Table {
             self.count(&entry.peer, |counters| counters.sent.count(AttrId::of(mad)));
             Some(send)
         });
-        let Some(entry) = self.ids.get_mut(&id) else {
+        let Some(entry) = self.ids.get_mut(id) else {
             return;
         };
         entry.paced = send.map(|send| PacedSend {
@@ -167,7 +167,7 @@ impl Table {
 
     /// The message with `context` has stopped counting for pacing, and has no response yet.
     pub(crate) fn on_paced_send_done(&mut self, context: u64) {
-        let Some(entry) = self.ids.get_mut(&(context as u32)) else {
+        let Some(entry) = self.ids.get_mut(context as u32) else {
             return;
         };
         if let Some(paced) = entry.paced.take_if(|paced| paced.context == context) {
@@ -186,26 +186,22 @@ impl Table {
         if self.agents.is_empty() {
             return Err(ENODEV);
         }
-        let mut id = self.last_id;
-        while id == self.last_id || id == 0 || self.ids.get(&id).is_some() {
-            id = id.wrapping_add(1);
-        }
-        let (machine, effects) = start(id).ok_or(EINVAL)?;
-        let consumer = Some(Consumer {
-            notify: None,
-            events: KVec::with_capacity(MAX_EVENTS, GFP_KERNEL)?,
-        });
-        let entry = CmIdPrivate {
-            machine,
-            peer,
-            tenant,
-            paced: None,
-            timer: IdTimer::new(id)?,
-            remote_ids: [None; 2],
-            consumer,
+        let mut effects = Effects::default();
+        let make = |id| {
+            let machine;
+            (machine, effects) = start(id).ok_or(EINVAL)?;
+            let entry = CmIdPrivate {
+                machine,
+                peer,
+                tenant,
+                paced: None,
+                timer: IdTimer::new(id)?,
+                remote_ids: [None; 2],
+                consumer: Some(KBox::new(Consumer::default(), GFP_KERNEL)?),
+            };
+            Ok(KBox::new(entry, GFP_KERNEL)?)
         };
-        self.ids.try_create_and_insert(id, entry, GFP_KERNEL)?;
-        self.last_id = id;
+        let id = self.ids.insert_with(make, GFP_KERNEL)?;
         self.apply(id, &effects);
         Ok(id)
     }
@@ -219,7 +215,7 @@ impl Table {
         if self.agents.is_empty() {
             return Err(ENODEV);
         }
-        let entry = self.ids.get_mut(&id).ok_or(EINVAL)?;
+        let entry = self.ids.get_mut(id).ok_or(EINVAL)?;
         let effects = step(&mut entry.machine).map_err(|InvalidState| EINVAL)?;
         self.apply(id, &effects);
         Ok(())
@@ -228,7 +224,7 @@ impl Table {
     /// The consumer lets go. The ID stays for as long as the protocol needs it.
     #[doc(alias = "ib_destroy_cm_id")]
     pub(crate) fn release(&mut self, id: u32) {
-        if let Some(entry) = self.ids.get_mut(&id) {
+        if let Some(entry) = self.ids.get_mut(id) {
             entry.consumer = None;
             entry.tenant = ORPHANS;
             self.orphans += 1;
@@ -241,7 +237,7 @@ impl Table {
     }
 
     fn consumer(&mut self, id: u32) -> Option<&mut Consumer> {
-        self.ids.get_mut(&id)?.consumer.as_mut()
+        self.ids.get_mut(id)?.consumer.as_deref_mut()
     }
 
     pub(crate) fn watch(&mut self, id: u32, notify: Trigger) {
@@ -254,15 +250,15 @@ impl Table {
     }
 
     pub(crate) fn next_event(&mut self, id: u32) -> Option<Event> {
-        self.consumer(id)?.events.remove(0).ok()
+        self.consumer(id)?.events.pop()
     }
 
     pub(crate) fn machine(&self, id: u32) -> Option<&StateMachine> {
-        self.ids.get(&id).map(|entry| &entry.machine)
+        self.ids.get(id).map(|entry| &entry.machine)
     }
 
     fn apply(&mut self, id: u32, effects: &Effects) {
-        let Some(entry) = self.ids.get_mut(&id) else {
+        let Some(entry) = self.ids.get_mut(id) else {
             return;
         };
         let ended_send = entry.paced.take_if(|_| effects.timer != TimerAction::Keep);
@@ -277,8 +273,8 @@ impl Table {
             }
             TimerAction::Start(millis) => self.timers.start(&mut entry.timer, millis),
         }
-        if let (Some(event), Some(consumer)) = (effects.event, &mut entry.consumer) {
-            let _ = consumer.events.push_within_capacity(event);
+        if let (Some(event), Some(consumer)) = (&effects.event, &mut entry.consumer) {
+            consumer.events.push(event, &mut self.event_room);
             consumer.notify.iter().for_each(Trigger::schedule);
         }
 
@@ -291,7 +287,7 @@ impl Table {
             }
         }
         if is_closed && entry.consumer.is_none() {
-            self.ids.remove(&id);
+            self.ids.remove(id);
             self.orphans -= 1;
         }
         if let Some((paced, agent)) = ended_send.zip(self.agent_for(&peer)) {
@@ -307,7 +303,7 @@ impl Table {
     /// Acts on the timers that have run out.
     pub(crate) fn expire(&mut self) {
         while let Some(id) = self.timers.first_due() {
-            let Some(entry) = self.ids.get_mut(&id) else {
+            let Some(entry) = self.ids.get_mut(id) else {
                 return;
             };
             self.timers.stop(&mut entry.timer);

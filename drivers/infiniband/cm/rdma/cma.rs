@@ -9,13 +9,13 @@ use ib_wire::PortNum;
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
     sync::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex,
     },
 };
 use kernel_ext::{
+    id_map::IdMap,
     net::ip::LinkWatch,
     new_worker,
     workqueue::{OrderedQueue, Trigger, Worker},
@@ -52,8 +52,7 @@ impl CmaDevice {
 struct Registry {
     cma_devs: KVec<Arc<CmaDevice>>,
     /// What wakes each ID, by its number.
-    ids: RBTree<u32, Trigger>,
-    last_number: u32,
+    ids: IdMap<Trigger>,
 }
 
 /// The RDMA CM's state that all IDs share.
@@ -104,21 +103,14 @@ impl Cma {
 
     /// Gives an ID a number that no other has.
     pub(crate) fn add_id(&self, notify: Trigger) -> Result<u32> {
-        let registry = &mut *self.registry.lock();
-        loop {
-            registry.last_number = registry.last_number.wrapping_add(1);
-            let number = registry.last_number;
-            if registry.ids.get(&number).is_none() {
-                return registry
-                    .ids
-                    .try_create_and_insert(number, notify, GFP_KERNEL)
-                    .map(|_| number);
-            }
-        }
+        self.registry
+            .lock()
+            .ids
+            .insert_with(|_| Ok(notify), GFP_KERNEL)
     }
 
     pub(crate) fn remove_id(&self, number: u32) {
-        self.registry.lock().ids.remove(&number);
+        self.registry.lock().ids.remove(number);
     }
 
     fn wake_all(&self) {

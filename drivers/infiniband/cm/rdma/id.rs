@@ -10,7 +10,7 @@ use crate::{
 };
 use ib_cm::{CmId, PrivateData};
 use ib_core::{
-    device::cm::{CmIdInfo, RestrackEntry},
+    device::cm::RestrackEntry,
     mad::Tenant,
     sa::{current_tenant, PathQuery, PathRecord, ServiceQuery, ServiceRecord},
     verbs::{AhAttr, QpType},
@@ -30,6 +30,7 @@ use kernel_ext::{
 mod connect;
 mod multicast;
 mod resolve;
+mod restrack;
 
 pub use connect::ConnParam;
 
@@ -153,7 +154,10 @@ pub struct Id {
     qkey: Option<Qkey>,
     groups: multicast::Multicasts,
     services: KVVec<ServiceRecord>,
+    /// How resolving an address has ended, until that has been told.
+    addr_outcome: Option<Result>,
     restrack: KVec<RestrackEntry>,
+    shown: Option<restrack::Shown>,
 
     tos: u8,
     reuseaddr: bool,
@@ -205,7 +209,9 @@ impl Id {
             qkey: None,
             groups: multicast::Multicasts::default(),
             services: KVVec::new(),
+            addr_outcome: None,
             restrack: KVec::new(),
+            shown: None,
             tos: 0,
             reuseaddr: false,
             afonly: None,
@@ -422,6 +428,9 @@ impl Id {
             self.release_port();
             return Some(Event::DeviceRemoval);
         }
+        if let Some(outcome) = self.addr_outcome.take() {
+            return Some(Event::AddrResolved(outcome));
+        }
         let event = match self.state {
             State::Listen => {
                 let oldest =
@@ -451,59 +460,6 @@ impl Id {
         let gid = gid_in(bond.address()).ok()?;
         (self.link_gid.replace(gid) != Some(gid) && gid != dev_addr.sgid)
             .then_some(Event::AddrChange)
-    }
-
-    /// Shows the ID as it is now in `rdma resource`, on each device that it is on.
-    pub fn update_restrack(&mut self) {
-        let info = CmIdInfo {
-            port: self.dev_addr.as_ref().map(|dev_addr| dev_addr.port),
-            qp: self.qpn.zip(self.qp_type.map(QpType::code)),
-            space: self.ps as u16,
-            // The numbers of `enum rdma_cm_state`, which the `rdma` tool knows.
-            state: match self.state {
-                State::Idle => 0,
-                State::AddrQuery(_) => 1,
-                State::AddrResolved => 2,
-                State::RouteQuery(_) => 3,
-                State::RouteResolved => 4,
-                State::Connect(_) => 5,
-                State::Disconnect(_) => 6,
-                State::AddrBound => 7,
-                State::Listen => 8,
-                State::DeviceRemoval => 9,
-                State::AddrInfoQuery(_) => 11,
-                State::AddrInfoResolved => 12,
-            },
-            addresses: self
-                .addresses()
-                .map(|address| address.map(|it| it.to_bytes())),
-        };
-        if let (Some(dev_addr), [entry]) = (&self.dev_addr, &self.restrack[..]) {
-            if Arc::ptr_eq(entry.device(), dev_addr.device()) {
-                return entry.update(info);
-            }
-        }
-        let devices = match (&self.dev_addr, &self.state) {
-            (Some(dev_addr), _) => self
-                .cma
-                .devices(|device| Arc::ptr_eq(device, dev_addr.device())),
-            (None, State::Listen) => self
-                .cma
-                .devices(|device| device.is_visible_in(&self.owner.namespace)),
-            (None, _) => KVec::new(),
-        };
-        let is_on = |entry: &RestrackEntry, device| Arc::ptr_eq(entry.device(), device);
-        self.restrack
-            .retain(|entry| devices.iter().any(|device| is_on(entry, device)));
-        for device in &devices {
-            if let Some(entry) = self.restrack.iter().find(|entry| is_on(entry, device)) {
-                entry.update(info);
-            } else if let Ok(new) =
-                RestrackEntry::new(device, self.number, self.owner.process.clone(), info)
-            {
-                let _ = self.restrack.push(new, GFP_KERNEL);
-            }
-        }
     }
 }
 

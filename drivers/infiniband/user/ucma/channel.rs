@@ -97,11 +97,11 @@ struct State {
 impl Unpin for State {}
 
 impl State {
-    fn insert(&mut self, number: u32, node: EntryNode) {
+    fn insert(&mut self, number: u32, node: EntryNode, enable: fn(&mut Worker)) {
         self.entries.insert(node);
         self.len += 1;
         if let Some(entry) = self.entries.get_mut(&number) {
-            entry.worker.enable();
+            enable(&mut entry.worker);
         }
     }
 
@@ -198,8 +198,9 @@ impl Channel {
         has_room.then_some(()).ok_or(ENOMEM)
     }
 
+    /// Adds an ID that is new and unbound, so nothing has happened to it yet.
     pub(crate) fn add(&self, number: u32, entry: EntryNode) {
-        self.state.lock().insert(number, entry);
+        self.state.lock().insert(number, entry, Worker::enable_idle);
     }
 
     /// Fails with `ENOENT` unless the channel has the ID.
@@ -241,11 +242,11 @@ impl Channel {
     pub(crate) fn adopt(&self, number: u32, removed: &mut Removed) {
         let state = &mut *self.state.lock();
         if let Some(entry) = removed.entry.take() {
-            state.insert(number, entry);
+            state.insert(number, entry, Worker::enable);
         }
         while let Some(cursor) = removed.unreported.cursor_front_mut() {
             let number = *cursor.current().0;
-            state.insert(number, cursor.remove_current().1);
+            state.insert(number, cursor.remove_current().1, Worker::enable);
         }
         while let Some(cursor) = removed.events.cursor_front_mut() {
             let event = *cursor.current().1;
@@ -279,7 +280,7 @@ impl Channel {
             return new;
         }
         if let Some(new) = new {
-            state.insert(event.info.id, new);
+            state.insert(event.info.id, new, Worker::enable);
         }
         state.append(slot, event);
         self.changed.notify_all();

@@ -28,6 +28,7 @@ pub(crate) struct State {
     pub(crate) uid: u64,
     /// How many requests to a listener may be unread.
     pub(crate) backlog: u32,
+    worker: Trigger,
 }
 
 #[doc(alias = "ucma_context")]
@@ -45,23 +46,19 @@ impl Context {
         make: impl FnOnce(Trigger) -> Result<KBox<Id>>,
     ) -> Result<(u32, EntryNode)> {
         let mut worker = new_worker!(channel.cma.queue(), "rdma_ucm::events")?;
-        let again = worker.trigger().clone();
-        let id = make(again.clone())?;
+        let id = make(worker.trigger().clone())?;
         let number = id.number();
         let state = State {
             cm_id: id,
             channel: channel.clone(),
             uid,
             backlog: 0,
+            worker: worker.trigger().clone(),
         };
         let this = pin_init!(Self { state <- new_mutex!(state, "rdma_ucm::context") });
         let this = Arc::pin_init(this, GFP_KERNEL_ACCOUNT)?;
         let context = this.clone();
-        worker.load(move || {
-            if context.state.lock().queue_events().is_err() {
-                again.schedule_after(RETRY);
-            }
-        })?;
+        worker.load(move || context.state.lock().queue_events())?;
         Ok((number, Entry::new(number, this, worker)?))
     }
 
@@ -80,12 +77,14 @@ impl Context {
 impl State {
     /// Moves the ID's events to its channel.
     #[doc(alias = "ucma_event_handler")]
-    pub(crate) fn queue_events(&mut self) -> Result {
+    pub(crate) fn queue_events(&mut self) {
         loop {
-            let slot = EventSlot::new(GFP_KERNEL)?;
+            let Ok(slot) = EventSlot::new(GFP_KERNEL) else {
+                return self.worker.schedule_after(RETRY);
+            };
             let event = self.cm_id.next_event();
             self.cm_id.update_restrack();
-            let Some(event) = event else { return Ok(()) };
+            let Some(event) = event else { return };
             let id = self.cm_id.number();
             let uid = self.uid;
             let info = marshal::event(&event);

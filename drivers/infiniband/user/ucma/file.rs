@@ -12,6 +12,7 @@ use kernel::{
 use kernel_ext::{
     chrdev::{FileKind, Number, Operations, Readiness},
     cred,
+    mm::clear_user,
 };
 use rdma_uapi::user_cm::Header;
 use zerocopy::Immutable;
@@ -34,7 +35,10 @@ impl Operations for Ucma {
             return Err(EACCES);
         }
         let len = buffer.len();
-        let header: Header = read(&mut buffer, len)?;
+        if len < size_of::<Header>() {
+            return Err(EINVAL);
+        }
+        let header: Header = zerocopy::transmute!(buffer.read::<[u8; size_of::<Header>()]>()?);
         if usize::from(header.in_len) > buffer.len() {
             return Err(EINVAL);
         }
@@ -96,7 +100,7 @@ impl Command {
 
     /// Writes what `make` returns to `address`, as far as the program has room. Fails with `ENOSPC`
     /// if that is less than `least`. A bad address shows before anything is made.
-    pub(crate) fn respond<T: Default + IntoBytes + Immutable>(
+    pub(crate) fn respond<T: IntoBytes + Immutable>(
         &self,
         address: u64,
         least: usize,
@@ -107,12 +111,8 @@ impl Command {
             return Err(ENOSPC);
         }
         let address = UserPtr::from_addr(address.try_into()?);
-        let write = |value: &T| {
-            UserSlice::new(address, len)
-                .writer()
-                .write_slice(&value.as_bytes()[..len])
-        };
-        write(&T::default())?;
-        write(&make()?)
+        clear_user(address, len)?;
+        let mut to = UserSlice::new(address, len).writer();
+        to.write_slice(&make()?.as_bytes()[..len])
     }
 }

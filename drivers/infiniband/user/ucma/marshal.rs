@@ -20,10 +20,8 @@ const EXACTLY: u8 = 2;
 /// Fills the start of `room`, as far as it goes.
 pub(crate) fn fill<T: Default + FromBytes + IntoBytes>(bytes: &[u8]) -> T {
     let mut room = T::default();
-    room.as_mut_bytes()
-        .iter_mut()
-        .zip(bytes)
-        .for_each(|(to, from)| *to = *from);
+    let len = bytes.len().min(size_of::<T>());
+    room.as_mut_bytes()[..len].copy_from_slice(&bytes[..len]);
     room
 }
 

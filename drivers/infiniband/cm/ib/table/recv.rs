@@ -117,6 +117,12 @@ impl Table {
         message: &Message,
         from: &Destination,
     ) -> Result<Disposition, RejReason> {
+        if self.event_room.is_none() {
+            let Ok(room) = KBox::new_uninit(GFP_KERNEL) else {
+                return Ok(Disposition::NoRoom);
+            };
+            self.event_room = Some(room);
+        }
         let state = self.machine(id).map(StateMachine::state);
         let is_new_rep = state == Some(State::ReqSent) && matches!(message.body, Body::Rep(_));
         if is_new_rep {
@@ -129,7 +135,7 @@ impl Table {
                 }
             }
         }
-        let Some(entry) = self.ids.get_mut(&id) else {
+        let Some(entry) = self.ids.get_mut(id) else {
             return Ok(Disposition::New);
         };
         let effects = entry.machine.on_message(message);
@@ -163,7 +169,7 @@ impl Table {
             || RBTreeNodeReservation::new(GFP_KERNEL).map_err(|_| RejReason::NO_RESOURCES);
         let nodes = [reserve()?, reserve()?];
         self.ids
-            .get_mut(&id)
+            .get_mut(id)
             .ok_or(RejReason::STALE_CONN)?
             .remote_ids = remote_ids;
         for (node, remote_id) in nodes.into_iter().zip(remote_ids.into_iter().flatten()) {

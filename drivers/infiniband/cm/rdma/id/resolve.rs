@@ -44,6 +44,9 @@ pub(super) fn sa_errno(error: Error) -> Error {
 impl Id {
     /// Looks for the port that has `dst_addr`, and for the local port to reach it from. Unless the
     /// ID is bound, it first binds to `src_addr` or else to any address.
+    ///
+    /// The caller looks for the [next event](Self::next_event) itself, since a peer that is known
+    /// has been found by then. Only a later outcome is notified.
     #[doc(alias = "rdma_resolve_addr")]
     pub fn resolve_addr(
         &mut self,
@@ -55,14 +58,16 @@ impl Id {
             self.bind_with_dst(src_addr.unwrap_or(dst_addr.any_source()), Some(dst_addr))?;
         }
         // What is wrong from the start is told at once.
-        self.try_resolve(dst_addr)?;
+        let resolution = self.try_resolve(dst_addr)?;
         self.dst_addr = Some(dst_addr);
         self.with_binding(|binding| binding.dst_addr = Some(dst_addr));
-        self.state = State::AddrQuery(AddrQuery {
-            started: Instant::now(),
-            timeout,
-        });
-        self.notify.schedule();
+        match resolution {
+            Some(resolution) => self.addr_outcome = Some(self.end_addr_query(Ok(resolution))),
+            None => {
+                let started = Instant::now();
+                self.state = State::AddrQuery(AddrQuery { started, timeout });
+            }
+        }
         Ok(())
     }
 
@@ -156,8 +161,13 @@ impl Id {
                 .schedule_after(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
             return None;
         }
+        Some(self.end_addr_query(resolution.unwrap_or(Err(ETIMEDOUT))))
+    }
+
+    fn end_addr_query(&mut self, resolution: Result<Resolution>) -> Result {
         self.state = State::AddrBound;
-        Some(resolution.unwrap_or(Err(ETIMEDOUT)).and_then(|resolution| {
+        self.shown = None;
+        resolution.and_then(|resolution| {
             // Neither is kept unless both are known.
             let dev_addr = resolution.dev_addr?;
             self.dgid = resolution.dgid?;
@@ -166,7 +176,7 @@ impl Id {
             self.state = State::AddrResolved;
             self.with_binding(|binding| binding.address = resolution.src_addr);
             Ok(())
-        }))
+        })
     }
 
     /// Asks the subnet manager where a service is. The first that it names becomes the peer.

@@ -45,6 +45,22 @@ pub(super) fn bind(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     with(channel, request.id, |state| state.cm_id.bind(address))
 }
 
+fn resolve(
+    channel: &Channel,
+    id: u32,
+    src_addr: Option<Address>,
+    dst_addr: Address,
+    timeout_ms: u32,
+) -> Result {
+    channel.check_room()?;
+    with(channel, id, |state| {
+        let timeout = Delta::from_millis(timeout_ms.into());
+        state.cm_id.resolve_addr(src_addr, dst_addr, timeout)?;
+        state.queue_events();
+        Ok(())
+    })
+}
+
 pub(super) fn resolve_ip(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
     let request: ResolveIp = cmd.request()?;
     let has_family = !request.src_addr.starts_with(&[0, 0]);
@@ -52,10 +68,7 @@ pub(super) fn resolve_ip(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
         .then(|| Address::parse(&request.src_addr))
         .transpose()?;
     let dst_addr = Address::parse(&request.dst_addr)?;
-    let timeout = Delta::from_millis(request.timeout_ms.into());
-    start(channel, request.id, |id| {
-        id.resolve_addr(src_addr, dst_addr, timeout)
-    })
+    resolve(channel, request.id, src_addr, dst_addr, request.timeout_ms)
 }
 
 pub(super) fn resolve_addr(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
@@ -66,10 +79,7 @@ pub(super) fn resolve_addr(channel: &Arc<Channel>, cmd: &mut Command) -> Result 
         .then(|| sized(&request.src_addr, request.src_size))
         .transpose()?;
     let dst_addr = sized(&request.dst_addr, request.dst_size)?;
-    let timeout = Delta::from_millis(request.timeout_ms.into());
-    start(channel, request.id, |id| {
-        id.resolve_addr(src_addr, dst_addr, timeout)
-    })
+    resolve(channel, request.id, src_addr, dst_addr, request.timeout_ms)
 }
 
 pub(super) fn resolve_ib_service(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
@@ -127,7 +137,7 @@ pub(super) fn set_option(channel: &Arc<Channel>, cmd: &mut Command) -> Result {
             return with(channel, request.id, |state| {
                 state.cm_id.set_ib_path(path)?;
                 // A program may connect at once. If this fails, the worker tries again.
-                let _ = state.queue_events();
+                state.queue_events();
                 Ok(())
             });
         }
