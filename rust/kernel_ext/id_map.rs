@@ -75,7 +75,8 @@ impl<T> IdMap<T> {
 
     fn grow(&mut self, flags: Flags) -> Result {
         let count = MIN_SLOTS.max(2 * self.slots.len());
-        let mut slots = KVVec::with_capacity(count, flags)?;
+        // A program can ask for more than `kvmalloc` gives, which is no bug of the kernel's.
+        let mut slots = KVVec::with_capacity(count, flags | __GFP_NOWARN)?;
         for _ in 0..count {
             slots.push_within_capacity(None)?;
         }

@@ -214,7 +214,13 @@ pub(crate) struct Origin {
 impl Origin {
     fn raise(&self, kind: u8) {
         let mut state = self.queue.state.lock();
-        self.status.access_mut(&mut state).counts.add(kind);
+        match self.status.access_mut(&mut state) {
+            Status {
+                place: Place::Closed,
+                ..
+            } => return,
+            Status { counts, .. } => counts.add(kind),
+        }
         state.enqueue(self);
         drop(state);
         self.queue.announce();

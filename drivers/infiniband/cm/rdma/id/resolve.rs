@@ -54,6 +54,9 @@ impl Id {
         dst_addr: Address,
         timeout: Delta,
     ) -> Result {
+        if self.addr_outcome.is_some() {
+            return Err(EINVAL);
+        }
         if !matches!(self.state, State::AddrBound) {
             self.bind_with_dst(src_addr.unwrap_or(dst_addr.any_source()), Some(dst_addr))?;
         }

@@ -27,7 +27,7 @@ impl<T> ByAge<T> {
     pub(super) fn push(&mut self, value: T) -> Result<u64> {
         self.last_age += 1;
         self.entries
-            .push((self.last_age, Some(value)), GFP_KERNEL)?;
+            .push((self.last_age, Some(value)), GFP_KERNEL | __GFP_NOWARN)?;
         Ok(self.last_age)
     }
 
