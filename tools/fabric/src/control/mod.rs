@@ -60,6 +60,11 @@ pub struct Stats {
     pub send_doorbells: u64,
     /// The part of `send_doorbells` that were WQEs copied to a BlueFlame page.
     pub blueflame_sends: u64,
+    /// Changes of memory keys that have succeeded. The last were asked for by peers.
+    pub fast_registrations: u64,
+    pub window_binds: u64,
+    pub local_invalidations: u64,
+    pub remote_invalidations: u64,
     /// Interrupts of both kinds.
     pub interrupts: u64,
     /// The part of `interrupts` that were MSI-X messages.

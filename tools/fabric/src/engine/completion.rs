@@ -14,6 +14,8 @@ pub enum Syndrome {
     QpOperation = 0x02,
     Protection = 0x04,
     Flushed = 0x05,
+    /// Of a bind, a fast registration or an invalidation.
+    MemoryManagement = 0x06,
     BadResponse = 0x10,
     RemoteInvalidRequest = 0x12,
     RemoteAccess = 0x13,
@@ -31,6 +33,7 @@ pub fn syndrome(fault: &Fault) -> Syndrome {
         | Rule::MttPresent
         | Rule::DmaAddress
         | Rule::ScatterList => Syndrome::Protection,
+        Rule::FastRegister | Rule::PageList | Rule::LocalInvalidate => Syndrome::MemoryManagement,
         _ => Syndrome::QpOperation,
     }
 }
@@ -41,6 +44,8 @@ pub struct Arrival {
     pub base: Base,
     pub source_qp: u32,
     pub immediate: Option<u32>,
+    /// The key that it has invalidated.
+    pub invalidated: Option<u32>,
     /// Whether its data went where the sender said, and not into the request's buffers.
     pub is_write: bool,
     pub length: u32,

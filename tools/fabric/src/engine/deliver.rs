@@ -135,6 +135,7 @@ impl Hca {
                 base,
                 source_qp: headers.source_qp,
                 immediate: headers.immediate,
+                invalidated: None,
                 is_write: false,
                 length: (GRH_SIZE + payload.len()) as u32,
                 path_bits: (headers.dlid & port.info.path_mask()) as u8,

@@ -31,6 +31,13 @@ use crate::{
 const WAITING_POLL: Duration = Duration::from_millis(1);
 const FLUSH_POLL: Duration = Duration::from_millis(20);
 
+/// That of a window, which uses its region's MTT entries.
+static NO_FOOTPRINT: Footprint = Footprint {
+    icm: Vec::new(),
+    region: None,
+    tags: Vec::new(),
+};
+
 /// What the card does for a datagram, beside sending and receiving it.
 #[derive(Clone, Copy)]
 pub struct Offloads {
@@ -42,6 +49,8 @@ pub struct Hca {
     pub tables: Tables,
     pub offloads: Offloads,
     pub regions: Regions,
+    /// Whether it knows the opcodes of a send with invalidate.
+    pub takes_invalidations: bool,
     pub eqs: Eqs,
     pub cqs: Cqs,
     pub srqs: BTreeMap<u32, Srq>,
@@ -74,6 +83,7 @@ impl Hca {
             tables,
             offloads,
             regions,
+            takes_invalidations: false,
             eqs: Eqs::default(),
             cqs,
             srqs: BTreeMap::new(),
@@ -225,7 +235,14 @@ impl Hca {
             .cache
             .iter()
             .map(|(number, region)| (Kind::Mpt, number, &region.footprint));
-        let all = qps.chain(srqs).chain(cqs).chain(eqs).chain(regions);
+        let windows = self.regions.windows.keys();
+        let windows = windows.map(|number| (Kind::Mpt, number, &NO_FOOTPRINT));
+        let all = qps
+            .chain(srqs)
+            .chain(cqs)
+            .chain(eqs)
+            .chain(regions)
+            .chain(windows);
         all.map(|(kind, &number, footprint)| (kind, self.tables.index(kind, number), footprint))
     }
 

@@ -35,6 +35,7 @@ pub enum Status {
     BadResourceState = 0x09,
     IcmError = 0x0c,
     BadQpState = 0x10,
+    RegionBound = 0x21,
     NoAttachedMemory = 0x22,
     BadPacket = 0x30,
     BadSize = 0x40,

@@ -207,13 +207,19 @@ impl Tables {
     /// WRITE_MTT, whose mailbox gives the place of its entries counting from `origin`.
     pub fn write_mtts(&self, host: &Host, command: &Command, origin: u64) -> Checked {
         let mailbox: [u8; 4096] = command.read_mailbox(host)?;
-        let (entries, count) = (mailbox[16..].chunks(MTT_ENTRY as usize), command.modifier);
+        let (entries, count) = (&mailbox[16..], command.modifier);
         require!(
-            (1..=entries.len()).contains(&(count as usize)),
+            (1..=entries.len() / MTT_ENTRY as usize).contains(&(count as usize)),
             CommandParameter,
             "{count} MTT entries in one command"
         );
         let places = self.mtts(origin.saturating_add(mailbox.be64(0)), count.into())?;
+        self.store_mtts(host, places, entries)
+    }
+
+    /// Copies `entries` to the MTT table, as many as there are `places` for.
+    pub fn store_mtts(&self, host: &Host, places: Range<u64>, entries: &[u8]) -> Checked {
+        let entries = entries.chunks(MTT_ENTRY as usize);
         for (place, entry) in places.step_by(MTT_ENTRY as usize).zip(entries) {
             host.memory.write(host.locate(place, self.in_icm)?, entry)?;
         }

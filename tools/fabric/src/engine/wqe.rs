@@ -2,7 +2,7 @@
 
 //! The segments of work requests, which both families lay out alike.
 
-use super::{offload::Checksums, regions::Segment};
+use super::{offload::Checksums, regions::Segment, registration::Registration, windows::Bind};
 use crate::{
     fields::{Fields, bit},
     link::{Gid, Grh, Port},
@@ -13,6 +13,7 @@ use crate::{
 pub const END_OF_LIST: u32 = 0x100;
 
 pub const OPCODE_NOP: u8 = 0x00;
+pub const OPCODE_SEND_WITH_INVALIDATE: u8 = 0x01;
 pub const OPCODE_WRITE: u8 = 0x08;
 pub const OPCODE_WRITE_WITH_IMMEDIATE: u8 = 0x09;
 pub const OPCODE_SEND: u8 = 0x0a;
@@ -124,6 +125,14 @@ impl Piece {
     }
 }
 
+/// What a request does to a memory key of its own card.
+#[derive(Clone, Copy)]
+pub enum KeyChange {
+    Register(Registration),
+    Bind(Bind),
+    Invalidate(u32),
+}
+
 /// A send WQE, read from its control segment onwards.
 pub struct SendRequest {
     wqe: Vec<u8>,
@@ -134,6 +143,9 @@ pub struct SendRequest {
     pub force_loopback: bool,
     /// Whether the card reads it in chunks, which no inline segment may cross.
     pub chunked: bool,
+    /// These two come only from a family that has such requests. The second is a key of the peer.
+    pub key_change: Option<KeyChange>,
+    pub invalidate: Option<u32>,
 }
 
 impl SendRequest {
@@ -147,6 +159,8 @@ impl SendRequest {
             fenced: false,
             force_loopback: false,
             chunked: false,
+            key_change: None,
+            invalidate: None,
         }
     }
 

@@ -16,6 +16,8 @@ const ANSWER: u8 = 0x11;
 const ORIGINAL: u8 = 0x12;
 const COMPARE_AND_SWAP: u8 = 0x13;
 const FETCH_AND_ADD: u8 = 0x14;
+const SEND_LAST_WITH_INVALIDATE: u8 = 0x16;
+const SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
 
 pub const ATOMIC_SIZE: u32 = 8;
 
@@ -46,6 +48,8 @@ pub struct Part {
     pub first: bool,
     pub last: bool,
     pub immediate: Option<u32>,
+    /// The key in the IETH, which the last packet of a send may have instead.
+    pub invalidate: Option<u32>,
 }
 
 impl Part {
@@ -214,8 +218,12 @@ impl Header {
 }
 
 fn encode_request(request: Request, bytes: &mut Vec<u8>) -> u8 {
-    let (operation, target, immediate) = match request {
-        Request::Send(part) => (SEND + part.code(), None, part.immediate),
+    let (operation, target, last_word) = match request {
+        Request::Send(part) => match (part.invalidate, part.first) {
+            (None, _) => (SEND + part.code(), None, part.immediate),
+            (key, false) => (SEND_LAST_WITH_INVALIDATE, None, key),
+            (key, true) => (SEND_ONLY_WITH_INVALIDATE, None, key),
+        },
         Request::Write(part, target) => (WRITE + part.code(), target, part.immediate),
         Request::Read(target) => (READ, Some(target), None),
         Request::Atomic(target, Atomic::Swap { .. }) => (COMPARE_AND_SWAP, Some(target), None),
@@ -234,7 +242,7 @@ fn encode_request(request: Request, bytes: &mut Vec<u8>) -> u8 {
             _ => bytes.extend(target.length.to_be_bytes()),
         }
     }
-    bytes.extend(immediate.into_iter().flat_map(u32::to_be_bytes));
+    bytes.extend(last_word.into_iter().flat_map(u32::to_be_bytes));
     operation
 }
 
@@ -290,12 +298,19 @@ impl Reader<'_> {
                 3 | 5 => Some(self.word()?),
                 _ => None,
             },
+            invalidate: None,
         })
     }
 
     fn request(&mut self, operation: u8) -> Option<Request> {
         Some(match operation {
             SEND..WRITE => Request::Send(self.part(operation - SEND)?),
+            SEND_LAST_WITH_INVALIDATE | SEND_ONLY_WITH_INVALIDATE => Request::Send(Part {
+                first: operation == SEND_ONLY_WITH_INVALIDATE,
+                last: true,
+                immediate: None,
+                invalidate: Some(self.word()?),
+            }),
             WRITE..READ => {
                 let target = match operation - WRITE {
                     0 | 4 | 5 => Some(self.target()?),
@@ -364,6 +379,6 @@ mod tests {
             assert!((0..length).all(|cut| Header::parse(opcode, &body[..cut]).is_none()));
             known += 1;
         }
-        assert_eq!(known, 21 + 12 + 21);
+        assert_eq!(known, 23 + 12 + 23);
     }
 }

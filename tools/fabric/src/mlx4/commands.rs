@@ -129,6 +129,7 @@ fn diagnostics(hca: &Hca, only: Option<u8>) -> [u8; 512] {
             Syndrome::QpOperation => pair(0x08),
             Syndrome::Protection => pair(0x18),
             Syndrome::Flushed => pair(0x20),
+            Syndrome::MemoryManagement => pair(0x28),
             Syndrome::BadResponse => 0x34,
             Syndrome::RemoteInvalidRequest => 0x44,
             Syndrome::RemoteAccess => 0x4c,

@@ -36,7 +36,8 @@ pub fn encode(completion: &Completion, mut entry: [u8; 32]) -> [u8; 32] {
             let Arrival {
                 base, checksums, ..
             } = arrival;
-            entry.put32(4, arrival.immediate.unwrap_or(arrival.pkey_index as u32));
+            let word = arrival.immediate.or(arrival.invalidated);
+            entry.put32(4, word.unwrap_or(arrival.pkey_index as u32));
             entry.put32(8, arrival.source_qp);
             entry[8] = (u8::from(base.grh.is_some()) << 7) | arrival.path_bits;
             entry.put16(12, u16::from(base.sl) << 12);
@@ -46,6 +47,7 @@ pub fn encode(completion: &Completion, mut entry: [u8; 32]) -> [u8; 32] {
             entry.put16(26, checksums.as_ref().map_or(0, |verdict| verdict.sum));
             entry[31] = match arrival.immediate {
                 _ if arrival.is_write => 0,
+                _ if arrival.invalidated.is_some() => 3,
                 None => 1,
                 Some(_) => 2,
             };

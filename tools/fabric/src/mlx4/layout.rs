@@ -9,7 +9,7 @@ use super::{
     profile::{
         EQ_UAR_PAGES, FLOW_COUNTERS, FUNCTION_EQS, LOG_MAX_EQS, Profile, SYSTEM_EQS, UAR_PAGES,
     },
-    regions::Mpts,
+    regions::{KEY_ROTATION, Mpts},
 };
 use crate::{
     engine::{
@@ -59,7 +59,9 @@ impl Layout {
         require!(!bit(flags, 6), InitHca, "flow steering was not offered");
         let (has_counters, has_system_eqs) =
             (bit(flags, 4), parameters[0x87] & 0x1f == USES_SYSTEM_EQS);
+        let has_windows = bit(parameters[0xf8], 7);
         for (option, is_on) in [
+            ("memory windows", has_windows),
             ("64-byte entries", (large >> 29) & 3 != 0),
             ("flow counters", has_counters),
             ("system EQs", has_system_eqs),
@@ -161,16 +163,17 @@ impl Layout {
             parameters,
             cqe_size: if bit(large, 30) { 64 } else { 32 },
             eqe_size: if bit(large, 29) { 64 } else { 32 },
-            mpts: Mpts::default(),
+            mpts: Mpts::new(has_windows),
             eqs,
         };
         let offloads = Offloads {
             checksums: bit(flags, 3),
             segmentation: true,
         };
-        let regions = Regions::new(&tables, 8, profile.reserved_lkey);
+        let regions = Regions::new(&tables, KEY_ROTATION, profile.reserved_lkey);
         let groups = Groups::new(host, Members::Counted, groups, buckets)?;
         let mut hca = Hca::new(tables, offloads, regions, Cqs::new(cq::encode), groups);
+        hca.takes_invalidations = true;
         if has_counters {
             hca.flow_counters.resize(FLOW_COUNTERS, Default::default());
         }

@@ -6,6 +6,7 @@ mod blueflame;
 mod commands;
 mod cq;
 mod function;
+mod keys;
 mod layout;
 mod ports;
 mod profile;

@@ -45,6 +45,7 @@ mod flag {
     pub const KEY_VIOLATION_COUNTERS: u64 = 3 << 8;
     pub const MIXED_PORT_TYPES: u64 = 1 << 12;
     pub const LONG_LSO_HEADERS: u64 = 1 << 15;
+    pub const MEMORY_WINDOWS: u64 = 1 << 16;
     pub const PATH_MIGRATION: u64 = 1 << 17;
     pub const ATOMICS: u64 = 1 << 18;
     pub const AV_PORT_CHECK: u64 = 1 << 20;
@@ -54,6 +55,14 @@ mod flag {
     pub const PORT_SENSING: u64 = 1 << 55;
     pub const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
     pub const LARGE_EQES_AND_CQES: u64 = 3 << 61;
+}
+
+/// The base memory management extensions.
+mod bmme {
+    pub const TYPE_2B_WINDOWS: u32 = (1 << 1) | (1 << 9);
+    pub const LOCAL_AND_REMOTE_INVALIDATION: u32 = 3 << 6;
+    pub const RESERVED_LKEY: u32 = 1 << 10;
+    pub const FAST_REGISTRATION: u32 = 1 << 11;
 }
 
 pub struct Profile {
@@ -230,8 +239,11 @@ impl Profile {
             | flag::ATOMICS
             | flag::AV_PORT_CHECK
             | flag::UD_MULTICAST;
+        let mut extensions = bmme::LOCAL_AND_REMOTE_INVALIDATION | bmme::FAST_REGISTRATION;
         if self.is_cx3() {
-            flags |= flag::PATH_MIGRATION
+            extensions |= bmme::TYPE_2B_WINDOWS;
+            flags |= flag::MEMORY_WINDOWS
+                | flag::PATH_MIGRATION
                 | flag::B0_STEERING
                 | flag::FLOW_COUNTERS
                 | flag::PORT_SENSING
@@ -295,9 +307,10 @@ impl Profile {
             out.put16(0x80 + 2 * index, size);
         }
         if let Some(key) = self.reserved_lkey {
-            out.put32(0x94, 1 << 10);
+            extensions |= bmme::RESERVED_LKEY;
             out.put32(0x98, key);
         }
+        out.put32(0x94, extensions);
         out.put64(0xa0, MAX_ICM);
         if self.is_cx3() {
             out.put16(0x26, SYSTEM_EQS);

@@ -32,6 +32,7 @@ const PD: usize = 4;
 const RQ_SHAPE: usize = 9;
 const SQ_SHAPE: usize = 10;
 const RESERVED_KEY: usize = 11;
+const FAST_REGISTRATION: usize = 114;
 const PAGE_OFFSET: usize = 144;
 const RECORD: usize = 160;
 const TRANSLATION: usize = 200;
@@ -160,6 +161,7 @@ impl QpFormat for Profile {
         let domain = Domain {
             pd: hca.tables.check_pd(context.low24(PD))?,
             may_use_reserved_key: bit(context[RESERVED_KEY], 4),
+            may_register: bit(context[FAST_REGISTRATION], 3),
         };
         hca.tables
             .check_doorbell_page(context.low24(DOORBELL_PAGE))?;

@@ -2,16 +2,16 @@
 
 //! A send queue: a ring of WQEs, each of which is handed over by its owner bit.
 
-use super::{profile::STATIC_RATES, qp::Shape};
+use super::{keys, profile::STATIC_RATES, qp::Shape};
 use crate::{
     engine::{
         Host,
         buffer::Buffer,
         queues::{SendQueue, SendWqe},
         regions::Regions,
-        wqe::{AddressVector, SendRequest, UNIT},
+        wqe::{AddressVector, OPCODE_SEND_WITH_INVALIDATE, SendRequest, UNIT},
     },
-    fields::bit,
+    fields::{Fields, bit},
     rules::{Checked, Fault, fault, require},
 };
 
@@ -44,7 +44,10 @@ fn parse(mut slot: Vec<u8>) -> Checked<SendRequest> {
     );
     slot.truncate(size);
     let (opcode, fenced) = (slot[3] & 0x1f, bit(slot[7], 6));
+    let invalidate = (opcode == OPCODE_SEND_WITH_INVALIDATE).then(|| slot.be32(12));
     let mut request = SendRequest::new(slot, opcode);
+    request.invalidate = invalidate;
+    request.key_change = keys::parse(&mut request)?;
     request.fenced = fenced;
     request.force_loopback = request.flag(0);
     request.signalled = request.flag(2) && request.flag(3);

@@ -82,6 +82,7 @@ impl QpFormat for Layout {
         let domain = Domain {
             pd: hca.tables.check_pd(context.low24(PD))?,
             may_use_reserved_key: false,
+            may_register: false,
         };
         let page = hca
             .tables

@@ -9,7 +9,7 @@ use crate::{
         buffer::{Buffer, Footprint},
         hca::Hca,
         hcr::Command,
-        regions::{Region, Translation},
+        regions::{LOCAL_READ, Region, Translation},
         ring::{ENTRY, EntryRing},
         tables::Kind,
     },
@@ -17,7 +17,6 @@ use crate::{
     rules::{Checked, require},
 };
 
-const LOCAL_READ: u32 = 10;
 /// In an EQ or CQ context: its address is one in its region, not a bus address.
 const TRANSLATED: u32 = 18;
 

@@ -29,8 +29,10 @@ fn only_connectx_3_has_the_newer_features() {
     for (card, has_them) in [("cx2", false), ("cx3", true)] {
         let mut rig = Rig::cold(card, 0);
         rig.open();
-        let flags = [17, 41, 42, 48].map(|flag| bit(rig.capabilities.be64(0x40), flag));
-        assert_eq!(flags, [has_them; 4]);
+        let flags = [16, 17, 41, 42, 48].map(|flag| bit(rig.capabilities.be64(0x40), flag));
+        assert_eq!(flags, [has_them; 5]);
+        let extensions = if has_them { 0xec2 } else { 0x8c0 };
+        assert_eq!(rig.capabilities.be32(0x94), extensions);
         assert_eq!(rig.capabilities.be16(0x26) == 1024, has_them);
         assert_eq!(rig.capabilities.be32(0xb0) == 1, has_them);
         assert_eq!(rig.firmware[0x28] == 1 << 6, has_them);

@@ -126,7 +126,7 @@ impl Hca {
         let answer = match setback {
             Setback::NotReady => Answer::NotReady(connection.parameters.rnr_timer),
             Setback::Invalid | Setback::TooLong => Answer::Refused(Refusal::InvalidRequest),
-            Setback::Denied => Answer::Refused(Refusal::Access),
+            Setback::Denied | Setback::NotInvalidated => Answer::Refused(Refusal::Access),
             Setback::BadBuffers(_) | Setback::Broken(_) => Answer::Refused(Refusal::Operation),
         };
         connection.responder.answer(visit.base.psn, answer);
@@ -175,6 +175,7 @@ impl Hca {
             Setback::Broken(fault) => return self.break_qp(host, index, fault),
             Setback::Invalid => self.eqs.raise(host, Event::InvalidRequest { qpn }),
             Setback::Denied => self.eqs.raise(host, Event::AccessViolation { qpn }),
+            Setback::NotInvalidated => self.fail_message(host, index, Syndrome::MemoryManagement),
             Setback::TooLong => self.fail_message(host, index, Syndrome::Length),
             Setback::BadBuffers(fault) => {
                 self.fail_message(host, index, syndrome(&fault));

@@ -55,13 +55,14 @@ impl Entry {
             first,
             last,
             immediate: self.work.immediate.filter(|_| last),
+            invalidate: self.work.invalidate.filter(|_| last),
         };
         let read = |payload: &Payload| {
             let length = local.parameters.mtu.min(payload.length - offset);
             payload.read(local.host, local.regions, local.domain, offset, length)
         };
         let (request, payload) = match &self.work.operation {
-            Operation::Nothing => return Ok(None),
+            Operation::Nothing | Operation::ChangeKey(_) => return Ok(None),
             Operation::Send(payload) => (Request::Send(part), read(payload)?),
             Operation::Write(target, payload) => (
                 Request::Write(part, first.then_some(*target)),

@@ -11,7 +11,8 @@ use crate::{
         Host,
         completion::{Arrival, Ending},
         hca::Hca,
-        regions::{Grant, RemoteAccess},
+        invalidation::Origin,
+        regions::{Accessor, Grant, RemoteAccess},
     },
     link::{
         Base,
@@ -38,6 +39,8 @@ pub enum Setback {
     Invalid,
     /// No region allows it.
     Denied,
+    /// Its key cannot be invalidated.
+    NotInvalidated,
     /// It does not fit the receive request.
     TooLong,
     BadBuffers(Fault),
@@ -84,6 +87,10 @@ impl Hca {
         target: Option<Target>,
         is_write: bool,
     ) -> Attempt {
+        ensure(
+            part.invalidate.is_none() || self.takes_invalidations,
+            Setback::Invalid,
+        )?;
         let connection = self.connection(visit.index);
         let mut message = match connection.responder.message {
             None if part.first => Message {
@@ -104,12 +111,15 @@ impl Hca {
             None => self.scatter(host, visit, message.received)?,
         }
         message.received += visit.payload.len();
+        if let Some(key) = part.invalidate {
+            self.invalidate(host, visit, key)?;
+        }
 
         let responder = &mut self.connection(visit.index).responder;
         responder.message = (!part.last).then_some(message);
         responder.accept(visit.base.psn, 1);
         if part.last && (!is_write || part.immediate.is_some()) {
-            self.announce(host, visit, part.immediate, is_write, message.received);
+            self.announce(host, visit, part, is_write, message.received);
         }
         Ok(())
     }
@@ -121,6 +131,16 @@ impl Hca {
         let taken = taken.ok_or(Setback::NotReady)?;
         let fitted = taken.fill(host, &self.regions, offset, visit.payload);
         ensure(fitted.map_err(Setback::BadBuffers)?, Setback::TooLong)
+    }
+
+    fn invalidate(&mut self, host: &mut Host, visit: &Visit, key: u32) -> Attempt {
+        let by = self.accessor(visit)?;
+        if let Err(why) = self.regions.invalidate(by, key, Origin::Remote) {
+            log::debug!("{}: a peer's key {key:#x}: {why}", host.ledger.node());
+            return Err(Setback::NotInvalidated);
+        }
+        host.stats.remote_invalidations += 1;
+        Ok(())
     }
 
     fn write(
@@ -162,7 +182,7 @@ impl Hca {
         &mut self,
         host: &mut Host,
         visit: &Visit,
-        immediate: Option<u32>,
+        last: Part,
         is_write: bool,
         length: usize,
     ) {
@@ -171,7 +191,8 @@ impl Hca {
         let arrival = Arrival {
             base: visit.base,
             source_qp: connection.parameters.remote_qp,
-            immediate,
+            immediate: last.immediate,
+            invalidated: last.invalidate,
             is_write,
             length: length as u32,
             path_bits: visit.path_bits,
@@ -197,7 +218,7 @@ impl Hca {
     pub(super) fn read(&mut self, visit: &Visit, target: Target) -> Attempt<u32> {
         self.grant(visit, target, RemoteAccess::Read)?;
         let content = Content::Data {
-            pd: self.protection_domain(visit)?,
+            by: self.accessor(visit)?,
             rest: target,
             first: true,
         };
@@ -247,13 +268,20 @@ impl Hca {
         ensure(shared, Setback::Invalid).map(|()| srq.pd)
     }
 
+    fn accessor(&self, visit: &Visit) -> Attempt<Accessor> {
+        Ok(Accessor {
+            pd: self.protection_domain(visit)?,
+            qpn: self.qps[&visit.index].qpn,
+        })
+    }
+
     /// Both the QP and the region have to allow an access.
     fn grant(&self, visit: &Visit, target: Target, access: RemoteAccess) -> Attempt<Grant<'_>> {
         let connection = self.qps[&visit.index].connection.as_ref();
         let allowed = connection.is_some_and(|own| own.parameters.peer_rights.allow(access));
         ensure(allowed, Setback::Invalid)?;
-        let pd = self.protection_domain(visit)?;
-        let grant = self.regions.grant_remote(pd, target, access);
+        let by = self.accessor(visit)?;
+        let grant = self.regions.grant_remote(by, target, access);
         grant.ok_or(Setback::Denied)
     }
 }

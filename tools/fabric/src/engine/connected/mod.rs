@@ -4,11 +4,13 @@
 //!
 //! [`requester`] and [`responder`] keep the sequence numbers of the two ends of a connection.
 //! [`transmit`] feeds them to the port, [`arrival`] sorts what comes from it, and [`execute`]
-//! carries out the requests that are due. [`migration`] moves them to another path.
+//! carries out the requests that are due. [`migration`] moves them to another path. [`keys`] has
+//! the requests that stay on the card.
 
 mod arrival;
 mod entry;
 mod execute;
+mod keys;
 mod migration;
 mod parameters;
 mod requester;

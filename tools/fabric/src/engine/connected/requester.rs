@@ -68,9 +68,11 @@ impl Requester {
         self.paused_until.or(self.timeout_at)
     }
 
-    /// Whether it has sent all that it has.
+    /// Whether it has sent all that it has. A change of a key waits until all before it have
+    /// finished, which may need the old key again, and holds back all that may need the new one.
     pub fn wants_work(&self) -> bool {
-        self.cursor == self.end && !self.failed
+        let change = self.entries.back().and_then(|last| last.work.key_change());
+        self.cursor == self.end && !self.failed && change.is_none()
     }
 
     pub fn is_resending(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         Host,
         receive_queue::Taken,
-        regions::{Regions, RemoteAccess},
+        regions::{Accessor, Regions, RemoteAccess},
     },
     fields::{MASK_24, distance24},
     link::connected::{Answer, Header, Refusal, Response, Target},
@@ -45,7 +45,7 @@ pub enum Content {
     /// What is left of a read. Memory is read as late as it can be, so only a fence keeps a later
     /// write out of it.
     Data {
-        pd: u32,
+        by: Accessor,
         rest: Target,
         first: bool,
     },
@@ -163,9 +163,9 @@ impl Responder {
         let (response, payload) = match reply.content {
             Content::Answer(answer) => (Response::Answer(answer), Vec::new()),
             Content::Original(value) => (Response::Original(value), Vec::new()),
-            Content::Data { pd, rest, first } => {
+            Content::Data { by, rest, first } => {
                 let mut data = vec![0; mtu.min(rest.length as usize)];
-                let grant = regions.grant_remote(pd, rest, RemoteAccess::Read);
+                let grant = regions.grant_remote(by, rest, RemoteAccess::Read);
                 let last = psn == reply.last_psn;
                 if grant.is_none_or(|grant| grant.read(host, 0, &mut data).is_err()) {
                     self.replies.clear();
@@ -177,7 +177,7 @@ impl Responder {
                     if !last {
                         let rest = rest.after(mtu);
                         reply.content = Content::Data {
-                            pd,
+                            by,
                             rest,
                             first: false,
                         };

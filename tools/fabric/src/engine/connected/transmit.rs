@@ -185,11 +185,12 @@ impl Hca {
         Ok(())
     }
 
-    /// Completes the requests that have finished.
+    /// Completes the requests that have finished, and changes a key once that is next.
     pub(super) fn complete_sends(&mut self, host: &mut Host, index: u32) {
         let (qpn, cqn) = (self.qps[&index].qpn, self.qps[&index].send_cq);
         while let Some(entry) = self.connection(index).requester.take_finished() {
-            if let Some(why) = entry.failure {
+            let change = || self.change_key(host, index, entry.work.key_change()?).err();
+            if let Some(why) = entry.failure.or_else(change) {
                 self.fail_sends(host, index, &entry, why);
             } else if entry.work.signalled {
                 let length = match entry.work.operation {

@@ -18,6 +18,7 @@ use crate::{
 pub enum Operation {
     #[default]
     Nothing,
+    ChangeKey(KeyChange),
     Send(Payload),
     Write(Target, Payload),
     Read(Target, Vec<Segment>),
@@ -29,6 +30,7 @@ pub struct Work {
     pub operation: Operation,
     pub opcode: u8,
     pub immediate: Option<u32>,
+    pub invalidate: Option<u32>,
     pub remote_srq: u32,
     pub signalled: bool,
     pub solicited: bool,
@@ -42,6 +44,9 @@ impl Work {
         let operation = match opcode {
             OPCODE_NOP => Operation::Nothing,
             OPCODE_SEND | OPCODE_SEND_WITH_IMMEDIATE => {
+                Operation::Send(Payload::parse(&mut request, most)?)
+            }
+            OPCODE_SEND_WITH_INVALIDATE if reliable && request.invalidate.is_some() => {
                 Operation::Send(Payload::parse(&mut request, most)?)
             }
             OPCODE_WRITE | OPCODE_WRITE_WITH_IMMEDIATE => {
@@ -71,18 +76,16 @@ impl Work {
                 );
                 Operation::Atomic(target(size), atomic, buffers.scatter_list()?)
             }
-            _ => {
+            _ => Operation::ChangeKey(request.key_change.ok_or_else(|| {
                 let transport = parameters.transport;
-                return Err(fault!(
-                    WqeFormat,
-                    "opcode {opcode:#x} on transport {transport:?}"
-                ));
-            }
+                fault!(WqeFormat, "opcode {opcode:#x} on transport {transport:?}")
+            })?),
         };
         Ok(Self {
             operation,
             opcode,
             immediate: request.immediate(),
+            invalidate: request.invalidate,
             remote_srq: request.remote_srq(),
             signalled: request.signalled,
             solicited: request.solicited(),
@@ -93,12 +96,19 @@ impl Work {
     /// How many sequence numbers it takes. A read takes one for each packet of its response.
     pub fn packets(&self, parameters: &Parameters) -> u32 {
         match &self.operation {
-            Operation::Nothing => 0,
+            Operation::Nothing | Operation::ChangeKey(_) => 0,
             Operation::Send(payload) | Operation::Write(_, payload) => {
                 parameters.packets(payload.length)
             }
             Operation::Read(target, _) => parameters.packets(target.length as usize),
             Operation::Atomic(..) => 1,
+        }
+    }
+
+    pub fn key_change(&self) -> Option<KeyChange> {
+        match self.operation {
+            Operation::ChangeKey(change) => Some(change),
+            _ => None,
         }
     }
 

@@ -3,11 +3,14 @@
 //! The connected transports, on ConnectX. What InfiniHost does otherwise is tested with that card.
 
 mod errors;
+mod invalidation;
 mod migration;
 mod operations;
+mod registration;
 mod retries;
 mod shared;
 mod states;
+mod windows;
 mod wire;
 
 /// The indices of two regions that the rig leaves free.
@@ -18,6 +21,7 @@ const SECOND_REGION: u32 = 0x182;
 const WRITTEN: u32 = 0;
 const RECEIVED: u32 = 1;
 const RECEIVED_WITH_IMMEDIATE: u32 = 2;
+const RECEIVED_WITH_INVALIDATE: u32 = 3;
 
 // The states in a context.
 const READY: u8 = 3;

@@ -111,3 +111,15 @@ fn an_xrc_access_is_checked_in_the_pd_of_its_srq() {
     link.post_all(&[to_srq(SRQS[0], read.clone()), to_srq(0x82, read)]);
     assert_eq!(link.at_a(), [(0, Ok(READ)), (1, Err(ACCESS_DENIED))]);
 }
+
+#[test]
+fn an_xrc_send_invalidates_a_key_in_the_pd_of_its_srq() {
+    let (mut link, [_, (mut cq, _)]) = xrc([DOMAIN; 2]);
+    let entry = link.rig.fast_entry();
+    link.rig.command_with(SW2HW_MPT, FAST_MPT, &entry);
+    let send = to_srq(SRQS[1], send_with_invalidate(FAST_KEY, &[]));
+    assert_eq!(link.run_at_a(&send), Ok(SEND_WITH_INVALIDATE));
+    let entries = link.rig.poll(&mut cq);
+    assert_eq!(outcomes(&entries), [(0, Ok(RECEIVED_WITH_INVALIDATE))]);
+    assert_eq!(entries[0].be32(4), FAST_KEY);
+}

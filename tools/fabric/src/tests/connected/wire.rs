@@ -41,6 +41,7 @@ fn part(first: bool, last: bool) -> Part {
         first,
         last,
         immediate: None,
+        invalidate: None,
     }
 }
 
@@ -160,7 +161,7 @@ fn random_packets_break_no_rule_and_leave_no_request_without_its_completion() {
         link.post(if transport == 0 { READ } else { WRITE }, &[&segments]);
         for _ in 0..100 {
             let qp = if random.bool() { &link.a } else { &link.b };
-            let base = addressed_to(qp, transport | random.u8(..0x16), random.u32(..6));
+            let base = addressed_to(qp, transport | random.u8(..0x18), random.u32(..6));
             let mut headers = window.segment();
             headers.put32(12, random.u32(..600));
             if random.bool() {
@@ -180,4 +181,33 @@ fn random_packets_break_no_rule_and_leave_no_request_without_its_completion() {
         );
         link.rig.assert_no_rule_broken();
     }
+}
+
+#[test]
+fn the_ieth_follows_the_bth_and_a_repeated_one_invalidates_nothing() {
+    const SEND_FIRST: u8 = 0x00;
+    const SEND_LAST_WITH_INVALIDATE: u8 = 0x16;
+    const SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
+    let mut link = Connected::with_fast_region();
+    let (register, _) = link.rig.fast_register(1);
+    let ieth = register.key.to_be_bytes();
+    (0..3).for_each(|_| _ = link.receive(2 * MTU));
+    let only = addressed_to(&link.b, SEND_ONLY_WITH_INVALIDATE, 0);
+    assert_eq!(link.run_at_b(&register.wqe()), Ok(FAST_REGISTER));
+    arrive(&mut link.rig, only, &ieth, b"only");
+    link.rig.settle();
+    assert_eq!(link.at_b(), [(0, Ok(RECEIVED_WITH_INVALIDATE))]);
+
+    assert_eq!(link.run_at_b(&register.wqe()), Ok(FAST_REGISTER));
+    arrive(&mut link.rig, only, &ieth, b"only");
+    link.rig.settle();
+    assert_eq!(link.rig.stats().remote_invalidations, 1);
+
+    let first = addressed_to(&link.b, SEND_FIRST, 1);
+    let last = addressed_to(&link.b, SEND_LAST_WITH_INVALIDATE, 2);
+    arrive(&mut link.rig, first, &[], &[1; MTU]);
+    arrive(&mut link.rig, last, &ieth, b"last");
+    link.rig.settle();
+    assert_eq!(link.at_b(), [(1, Ok(RECEIVED_WITH_INVALIDATE))]);
+    assert_eq!(link.rig.stats().remote_invalidations, 2);
 }

@@ -3,10 +3,12 @@
 //! Connected QPs, whose packets loop back within the first port.
 
 use super::{CARDS, driver::*, queues::*};
+use crate::link::Base;
 use crate::tests::rig::{
-    ACCESS_DENIED, ACK_TIMEOUT, COMPARE_AND_SWAP, FETCH_AND_ADD, FLUSHED, IMMEDIATE, MAY_ALL,
-    NEVER_READY, NO_ANSWER, READ, RELIABLE, RNR_DELAY, SEND, SEND_WITH_IMMEDIATE, Settings,
-    TO_ERROR, UNRELIABLE, WRITE, WRITE_WITH_IMMEDIATE, Window, operands, pattern, segment,
+    ACCESS_DENIED, ACK_TIMEOUT, BAD_OPERATION, BIND, COMPARE_AND_SWAP, FAST_REGISTER,
+    FETCH_AND_ADD, FLUSHED, IMMEDIATE, LOCAL_INVALIDATE, MAY_ALL, NEVER_READY, NO_ANSWER, READ,
+    RELIABLE, RNR_DELAY, SEND, SEND_WITH_IMMEDIATE, SEND_WITH_INVALIDATE, Settings, TO_ERROR,
+    UNRELIABLE, WRITE, WRITE_WITH_IMMEDIATE, Window, operands, pattern, segment,
 };
 
 const SEND_ERROR: u8 = 0xff;
@@ -181,4 +183,40 @@ fn the_rnr_retry_count_is_in_the_path() {
     assert_eq!(driver.poll(&mut a.cq)[0][16], NEVER_READY);
     assert_eq!(driver.rig.stats().resent_packets, 2);
     assert_eq!(driver.rig.context_of(a.qpn)[36], 2 << 5);
+}
+
+#[test]
+fn no_request_changes_a_key() {
+    for card in CARDS {
+        for opcode in [SEND_WITH_INVALIDATE, BIND, FAST_REGISTER, LOCAL_INVALIDATE] {
+            let Pair { driver, a, .. } = &mut connect(card, RELIABLE);
+            driver.send(a, &[request(opcode, &[])]);
+            let entry = driver.poll(&mut a.cq)[0];
+            assert_eq!((entry[28], entry[16]), (SEND_ERROR, BAD_OPERATION));
+            assert_eq!(driver.rig.fabric.violations()[0].rule, "wqe-format");
+        }
+    }
+}
+
+#[test]
+fn a_send_with_invalidate_from_a_peer_is_an_invalid_request() {
+    const REQUEST_ERROR: u8 = 0x10;
+    for card in CARDS {
+        let Pair { driver, b, .. } = &mut connect(card, RELIABLE);
+        driver.receive(b, 1);
+        let base = Base {
+            dlid: LID,
+            slid: LID,
+            opcode: 0x17,
+            pkey: 0xffff,
+            destination_qp: b.qpn,
+            psn: RELIABLE.psn,
+            ..Base::default()
+        };
+        let packet = base.packet(&driver.key(MPT).to_be_bytes(), &[]);
+        driver.rig.card().node().port(1).inbound.push(packet);
+        driver.rig.settle();
+        assert_eq!(driver.events(), [REQUEST_ERROR]);
+        driver.rig.assert_no_rule_broken();
+    }
 }

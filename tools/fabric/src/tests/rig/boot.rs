@@ -133,6 +133,8 @@ impl Rig {
         parameters[0] = 2;
         parameters.put32(0x14, 0x9);
         parameters.put32(0x58, if self.entry_size() == 64 { 3 << 29 } else { 0 });
+        // Memory windows, if they are offered.
+        parameters[0xf8] = self.capabilities[0x45] << 7;
         for (offset, log) in [
             (0x37, 11),
             (0x4f, 10),

@@ -6,6 +6,7 @@
 
 mod boot;
 mod connection;
+mod keys;
 mod management;
 mod queues;
 
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use vm_memory::MmapRegion;
 
-pub use self::{boot::*, connection::*, management::*, queues::*};
+pub use self::{boot::*, connection::*, keys::*, management::*, queues::*};
 use crate::{
     control::Stats,
     engine::{Access, Card},

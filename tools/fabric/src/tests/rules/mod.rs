@@ -22,6 +22,7 @@ macro_rules! cases {
 
 mod commands;
 mod infinihost;
+mod keys;
 mod memory;
 mod queues;
 
@@ -73,6 +74,7 @@ fn every_rule_has_a_case() {
     let covered = [
         commands::COVERED,
         infinihost::COVERED,
+        keys::COVERED,
         memory::COVERED,
         queues::COVERED,
     ]
