@@ -30,6 +30,7 @@ pub mod modules;
 mod mutation;
 mod netlink;
 mod no_memory;
+mod nvme;
 mod offloads;
 mod own_kernel;
 mod packet_loss;

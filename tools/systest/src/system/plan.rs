@@ -13,8 +13,8 @@ use super::{
     Group, LoneTest, Test, administration, c_api, capture, card, cm, connected, devices,
     diagnostics, doorbell_page, drivers, failures, hostile, interface, ipoib, kernel_patch,
     kernel_verbs, lab_commands, load_guards, many_nodes, misuse, models, module_files, modules,
-    netlink, no_memory, offloads, own_kernel, packet_loss, partitions, probe, programs, pyverbs,
-    rdma_cm, recovery, site, stress, subnet_settings, sysfs, traffic, user_abi, verbs,
+    netlink, no_memory, nvme, offloads, own_kernel, packet_loss, partitions, probe, programs,
+    pyverbs, rdma_cm, recovery, site, stress, subnet_settings, sysfs, traffic, user_abi, verbs,
 };
 
 /// A prefix for the names of a lab's tests, and its options.
@@ -177,6 +177,7 @@ pub fn lone_tests(full: bool, witness: bool) -> Vec<LoneTest> {
     if full {
         tests.extend(many_nodes::FULL_TESTS);
         tests.extend(pyverbs::FULL_TESTS);
+        tests.extend(nvme::FULL_TESTS);
         tests.extend(devices::FULL_TESTS);
         tests.extend(drivers::FULL_TESTS);
         tests.extend(ipoib::FULL_TESTS);
