@@ -32,6 +32,8 @@ pub mod command {
         REG_MR = 9,
         REREG_MR = 11,
         DEREG_MR = 13,
+        ALLOC_MW = 14,
+        DEALLOC_MW = 16,
         CREATE_COMP_CHANNEL = 17,
         CREATE_CQ = 18,
         RESIZE_CQ = 19,

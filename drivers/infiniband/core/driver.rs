@@ -15,7 +15,7 @@
 
 use crate::{
     device::{NodeDescription, PortAttr},
-    verbs::{AhAttr, Udata, WorkCompletion},
+    verbs::{AhAttr, MwType, Udata, WorkCompletion},
 };
 use ib_wire::{Gid, Pkey, PortNum};
 use kernel::{alloc::Flags, prelude::*};
@@ -92,6 +92,11 @@ pub trait DeviceOps: Send + Sync {
 
     /// Registers a memory region. Each driver must take [`MrMemory::AllDma`].
     fn reg_mr(&self, spec: &MrSpec<'_>, user: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>>;
+
+    /// Allocates a program's memory window in domain `pd`.
+    fn alloc_mw(&self, _pd: u32, _: MwType, _: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
+        Err(EOPNOTSUPP)
+    }
 
     /// Creates an address handle in domain `pd`. Any context: it allocates with `flags`.
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh>;

@@ -37,6 +37,16 @@ fn read_a_shared_receive(srq: &OwnedSrq<Incoming>, mut buffers: KVec<KBox<Incomi
     bytes[0]
 }
 
+fn touch_what_is_lent(
+    qp: &kernel::sync::Arc<Pair>,
+    region: FastMr,
+    mut buffer: Buffer<Bidirectional>,
+    spare: KBox<Outgoing>,
+) {
+    let _loan = LentMr::new(qp, region, buffer, RemoteAccess::ALL, spare, Doorbell::Now);
+    buffer.fill(0); // E0382
+}
+
 fn touch_what_peers_can_reach(pd: &Pd, mut buffer: Buffer<Bidirectional>) {
     let _region = RemoteMr::new(pd, buffer, RemoteAccess::ALL);
     buffer.fill(0); // E0382

@@ -163,6 +163,7 @@ impl TestDevice {
                 max_qp_rd_atom: 0,
                 num_comp_vectors: 1,
                 max_cq_moderation: options.max_cq_moderation,
+                fast_reg: None,
                 features: options.features,
             },
             node_description: [0; 64],

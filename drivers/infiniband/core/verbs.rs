@@ -5,8 +5,8 @@
 //! They come in two layers. The raw verbs ([`Qp`], [`Cq`], [`Srq`], [`Mr`]) are those of the
 //! specification, so posting on them is `unsafe`. A program's objects are raw ones that were made
 //! with its [`Udata`], and whose queues lie in its own memory. The owned queues ([`OwnedQp`],
-//! [`OwnedCq`], [`OwnedSrq`], [`RemoteMr`]) wrap the raw ones for safe kernel code, and hold each
-//! buffer for as long as the card may use it.
+//! [`OwnedCq`], [`OwnedSrq`], [`RemoteMr`], [`LentMr`]) wrap the raw ones for safe kernel code, and
+//! hold each buffer for as long as the card may use it.
 //!
 //! An object holds whatever it was made from, and is destroyed by dropping it. That sleeps, except
 //! for an [`Ah`].
@@ -22,7 +22,9 @@ use kernel::prelude::*;
 mod ah;
 mod ah_attr;
 mod cq;
+mod fast_mr;
 mod mr;
+mod mw;
 mod owned;
 mod parent;
 mod pd;
@@ -42,7 +44,9 @@ pub use ah::Ah;
 pub(crate) use ah::AhTable;
 pub use ah_attr::*;
 pub use cq::{CompletionHandler, Cq, Notify};
+pub use fast_mr::FastMr;
 pub use mr::{Access, Mr, RemoteAccess, UserRegion};
+pub use mw::{Mw, MwType};
 pub use owned::*;
 pub use pd::Pd;
 pub use qp::*;

@@ -16,8 +16,11 @@ pub mod device_cap {
         PORT_ACTIVE_EVENT = 1 << 10,
         SYS_IMAGE_GUID = 1 << 11,
         RC_RNR_NAK_GEN = 1 << 12,
+        MEM_WINDOW = 1 << 17,
         UD_IP_CSUM = 1 << 18,
         XRC = 1 << 20,
+        MEM_MGT_EXTENSIONS = 1 << 21,
+        MEM_WINDOW_TYPE_2B = 1 << 24,
     }
 }
 

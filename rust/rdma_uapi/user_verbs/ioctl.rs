@@ -19,6 +19,7 @@ pub mod object {
         SRQ = 5,
         AH = 6,
         MR = 7,
+        MW = 8,
         XRCD = 10,
     }
 }
@@ -36,6 +37,7 @@ pub mod method {
         SRQ_DESTROY = 1,
         AH_DESTROY = 0,
         MR_DESTROY = 1,
+        MW_DESTROY = 0,
         XRCD_DESTROY = 0,
     }
 }

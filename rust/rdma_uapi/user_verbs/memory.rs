@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Regions, address handles and XRC domains.
+//! Regions, windows, address handles and XRC domains.
 
 /// The rights of a region or of a QP's peer. A device may ignore those of `OPTIONAL`.
 pub mod access {
@@ -53,6 +53,19 @@ structs! {
     /// Its response.
     struct Keys[8] {
         lkey: u32,
+        rkey: u32,
+    }
+
+    /// `ALLOC_MW`.
+    struct AllocMw[8] {
+        pd_handle: u32,
+        mw_type: u8,
+        reserved: [u8; 3],
+    }
+
+    /// Its response.
+    struct NewMw[8] {
+        mw_handle: u32,
         rkey: u32,
     }
 

@@ -4,7 +4,7 @@
  * is ready for that.
  */
 
-#include "cases.h"
+#include "windows.h"
 #include <pthread.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
@@ -17,6 +17,7 @@ static void everything(void)
 	struct ibv_qp *qp = new_qp(IBV_QPT_RC, cq, new_srq());
 
 	connect_to(qp, qp->qp_num);
+	leave_bound_window(qp);
 	/* More than one part of a netlink dump has room for. */
 	for (int i = 0; i < 500; i++)
 		new_region(3 * PAGE);
@@ -67,6 +68,7 @@ static void unbound(void)
 	bool is_due = true;
 	long *doorbells;
 
+	leave_bound_window(qp);
 	doorbells = MADE(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, context->cmd_fd, 0));
 	DONE(pthread_create(&sleeper, NULL, sleep_in_channel, channel));
 	DONE(fcntl(context->async_fd, F_SETFL, O_NONBLOCK));

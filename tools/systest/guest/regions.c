@@ -74,6 +74,7 @@ static void rights(void)
 	long before = pinned_kib();
 
 	REFUSED(ibv_reg_mr(pd, constant, PAGE, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+	REFUSED(ibv_reg_mr(pd, constant, PAGE, IBV_ACCESS_MW_BIND), EFAULT);
 	REFUSED(ibv_reg_mr(pd, constant, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	REFUSED(ibv_reg_mr(pd, writable, PAGE, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
 	REFUSED(ibv_reg_mr(pd, writable, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
@@ -109,6 +110,8 @@ static void reregistration(void)
 
 	constant = MADE(ibv_reg_mr(pd, mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, file, 0), PAGE, 0));
 	EQUAL(ibv_rereg_mr(constant, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, EVERY_RIGHT),
+	      IBV_REREG_MR_ERR_CMD);
+	EQUAL(ibv_rereg_mr(constant, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_MW_BIND),
 	      IBV_REREG_MR_ERR_CMD);
 }
 

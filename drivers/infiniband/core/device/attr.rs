@@ -45,6 +45,8 @@ pub struct DeviceAttr {
     pub num_comp_vectors: u32,
     /// The largest CQ moderation, if the device has any.
     pub max_cq_moderation: Option<CqModeration>,
+    /// Its fast registration, if it has that.
+    pub fast_reg: Option<FastRegAttr>,
     /// What the device can do beyond the mandatory.
     pub features: Features,
     /// What programs are told, if they can use the device.
@@ -126,6 +128,17 @@ pub struct Features {
     pub xrc: bool,
     /// Its driver reports what a subnet manager changes. Otherwise the MAD layer watches for that.
     pub management_events: bool,
+}
+
+/// What a device offers whose RC QPs register and invalidate regions, and send with invalidate.
+#[doc(alias = "IB_DEVICE_MEM_MGT_EXTENSIONS")]
+#[derive(Clone, Copy, Debug)]
+pub struct FastRegAttr {
+    /// The most pages of one registration.
+    #[doc(alias = "max_fast_reg_page_list_len")]
+    pub max_pages: u32,
+    /// A page list has big-endian addresses, each with these low bits set.
+    pub page_flags: u64,
 }
 
 /// Holds a CQ's event back until `count` completions have come, or `period_us` microseconds have

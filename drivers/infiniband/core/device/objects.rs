@@ -28,6 +28,11 @@ pub(crate) trait Revoke: Send + Sync + 'static {
     /// nothing of a user's.
     fn abandon(&self) {}
 
+    /// Whether the card may tie it to an object that is made later, as a window is to a region.
+    fn may_hold_younger(&self) -> bool {
+        false
+    }
+
     /// Describes the object, unless it is gone or only a part of another. It may sleep.
     fn describe(&self, _freshness: Freshness) -> Option<Resource> {
         None
@@ -135,12 +140,13 @@ impl Objects {
             .for_each(|(_, object)| object.abandon());
     }
 
-    /// Revokes the youngest first, and so every object before those that it was made from.
+    /// Revokes the windows and then the youngest first, so every object before those that it holds.
     pub(super) fn revoke_all(&self) {
         let mut list = self.list.lock();
-        for (_, object) in list.by_age.since(0).rev() {
-            object.revoke();
-        }
+        let objects = || list.by_age.since(0).rev().map(|(_, object)| object);
+        let holders = objects().filter(|object| object.may_hold_younger());
+        holders.for_each(|object| object.revoke());
+        objects().for_each(|object| object.revoke());
         list.by_age.clear();
     }
 }

@@ -15,6 +15,11 @@ pub enum MrMemory<'a> {
     Contiguous(Segment),
     /// A program's pages, which the driver maps.
     User(&'a Arc<Pinned>),
+    /// None yet: work requests will register some.
+    Free {
+        /// The most pages at a time, within the device's limit.
+        max_pages: u32,
+    },
 }
 
 impl<'a> MrMemory<'a> {
@@ -24,6 +29,7 @@ impl<'a> MrMemory<'a> {
             Self::AllDma => u64::MAX,
             Self::Contiguous(segment) => segment.len.into(),
             Self::User(umem) => umem.range().size(),
+            Self::Free { .. } => 0,
         }
     }
 
@@ -48,7 +54,7 @@ pub struct MrSpec<'a> {
     pub access: Access,
 }
 
-/// A memory region.
+/// A memory region, or a window.
 ///
 /// # Safety
 ///
@@ -68,5 +74,11 @@ pub unsafe trait MrOps: Send {
     /// Makes it another region under the same keys. After a failure it may be neither.
     fn rereg(&mut self, _spec: &MrSpec<'_>) -> Result {
         Err(EOPNOTSUPP)
+    }
+
+    /// Readies a program's region for being dropped, or fails with `EBUSY` and leaves it as it is
+    /// while a window is bound to it.
+    fn release(&mut self) -> Result {
+        Ok(())
     }
 }

@@ -57,6 +57,8 @@ pub struct Access {
     pub local_write: bool,
     /// What peers may do.
     pub remote: RemoteAccess,
+    /// Bind windows to it, which have rights of their own.
+    pub mw_bind: bool,
 }
 
 impl Access {
@@ -67,7 +69,14 @@ impl Access {
             write: false,
             atomic: false,
         },
+        mw_bind: false,
     };
+
+    /// Whether the card may come to write to the memory. A window has rights of its own.
+    #[doc(alias = "ib_access_writable")]
+    pub fn needs_writable(self) -> bool {
+        self.local_write || self.mw_bind
+    }
 
     fn check(self, pd: &Pd) -> Result {
         let is_valid = self.local_write || !self.remote.modifies();
@@ -123,11 +132,16 @@ struct State {
     generation: u64,
 }
 
+impl State {
+    fn end(&mut self) {
+        self.driver = None;
+        self.umem = None;
+    }
+}
+
 impl Revoke for Inner {
     fn revoke(&self) {
-        let mut state = self.state.lock();
-        state.driver = None;
-        state.umem = None;
+        self.state.lock().end();
     }
 
     fn describe(&self, _: Freshness) -> Option<Resource> {
@@ -158,7 +172,7 @@ impl Mr {
         udata: &mut Udata,
     ) -> Result<Self> {
         access.check(pd)?;
-        let umem = Pinned::new(region.range, access.local_write)?;
+        let umem = Pinned::new(region.range, access.needs_writable())?;
         Self::reg(pd, MrMemory::User(&umem), region.iova, access, Some(udata))
     }
 
@@ -173,6 +187,11 @@ impl Mr {
         access.check(pd)?;
         let iova = memory.address % PAGE_SIZE as u64;
         Self::reg(pd, MrMemory::Contiguous(memory), iova, access, None)
+    }
+
+    /// Creates the region of a [`FastMr`](super::FastMr).
+    pub(super) fn reg_free(pd: &Pd, max_pages: u32) -> Result<Self> {
+        Self::reg(pd, MrMemory::Free { max_pages }, 0, Access::default(), None)
     }
 
     fn reg(
@@ -228,7 +247,7 @@ impl Mr {
     /// Changes what is given of a program's region, and keeps the keys.
     ///
     /// Fails with `EACCES` if memory that the caller cannot write would become writable, and with
-    /// `EBUSY` if another thread has changed the region meanwhile.
+    /// `EBUSY` if a window is bound to the region or another thread has changed it meanwhile.
     #[doc(alias = "rereg_user_mr")]
     pub fn rereg_user(
         &self,
@@ -248,8 +267,8 @@ impl Mr {
         require(pd.device(), is_own, EINVAL, "the PD is another context's")?;
         access.check(&pd)?;
         let umem = match region {
-            Some(region) => Pinned::new(region.range, access.local_write)?,
-            None if pinned.is_writable() || !access.local_write => pinned,
+            Some(region) => Pinned::new(region.range, access.needs_writable())?,
+            None if pinned.is_writable() || !access.needs_writable() => pinned,
             None => Pinned::new(pinned.range(), true).map_err(|error| match error {
                 EFAULT => EACCES,
                 _ => error,
@@ -277,8 +296,21 @@ impl Mr {
     }
 
     /// Shuts the card out at once, whoever else holds the region.
+    ///
+    /// No window may be bound to it, now or when it is dropped, or the card has to be stopped.
     #[doc(alias = "ib_dereg_mr")]
     pub fn dereg(&self) {
         self.0.revoke();
+    }
+
+    /// The same for a program's region. Fails with `EBUSY` while a window is bound to it.
+    pub fn try_dereg(&self) -> Result {
+        // Under one lock, or a re-registration could revive the region in between.
+        let mut state = self.0.state.lock();
+        if let Some(driver) = &mut state.driver {
+            driver.release()?;
+        }
+        state.end();
+        Ok(())
     }
 }

@@ -15,11 +15,13 @@ use kernel::prelude::*;
 use kernel_ext::dma::{Mapped, Sink};
 
 mod cq;
+mod lent_mr;
 mod qp;
 mod remote_mr;
 mod srq;
 
 pub use cq::{Completion, OwnedCq};
+pub use lent_mr::{LentMr, NotLent};
 pub use qp::{OwnedQp, Rejected};
 pub use remote_mr::RemoteMr;
 pub use srq::OwnedSrq;

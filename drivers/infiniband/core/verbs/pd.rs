@@ -143,7 +143,7 @@ impl Pd {
         self.0.inner.set_user(name);
     }
 
-    /// Whether an address handle, a region, a QP or an SRQ of the domain is left.
+    /// Whether an address handle, a region, a window, a QP or an SRQ of the domain is left.
     pub fn is_in_use(&self) -> bool {
         self.usecnt().load(Relaxed) > 0
     }

@@ -3,8 +3,11 @@
 //! Queue pairs.
 
 use super::{
-    parent::Held, require, ucontext::call_driver, wq::WorkQueues, Cq, Doorbell, Pd, RecvChain,
-    SendChain, Srq, Udata, XrcDomain,
+    parent::Held,
+    require,
+    ucontext::call_driver,
+    wq::{Fate, SqMark, WorkQueues},
+    Cq, Doorbell, Pd, RecvChain, SendChain, Srq, Udata, XrcDomain,
 };
 use crate::{
     device::{
@@ -143,6 +146,11 @@ impl Qp {
     /// How many more requests the kernel's send queue takes. Any context.
     pub fn send_room(&self) -> u32 {
         self.queues().map_or(0, WorkQueues::send_room)
+    }
+
+    pub(super) fn fate_of(&self, mark: SqMark) -> Fate {
+        let fate = self.queues().map(|queues| queues.sq.lock().fate_of(mark));
+        fate.unwrap_or(Fate::Unknown)
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod ah;
 mod connected;
 mod cq;
 mod failure;
+mod page_lists;
 mod qp;
 mod raw;
 

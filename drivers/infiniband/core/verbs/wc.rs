@@ -38,6 +38,9 @@ pub struct WorkCompletion {
     pub pkey_index: u16,
     /// The immediate data, in wire order.
     pub imm_data: Option<[u8; 4]>,
+    /// The key of the region that the sender has invalidated.
+    #[doc(alias = "IB_WC_WITH_INVALIDATE")]
+    pub invalidated_rkey: Option<u32>,
     /// Whether the buffer starts with a global route header.
     pub has_grh: bool,
     /// Whether the card found the IP and the TCP or UDP checksums right.
@@ -53,7 +56,7 @@ pub enum WcOpcode {
     Recv,
     /// A receive that an RDMA write with immediate data has used up, leaving its buffer alone.
     RecvRdmaWithImm,
-    /// A send, with or without LSO.
+    /// A send of any kind.
     Send,
     /// An RDMA write.
     RdmaWrite,
@@ -63,6 +66,10 @@ pub enum WcOpcode {
     CompareAndSwap,
     /// A fetch and add.
     FetchAndAdd,
+    /// A fast registration.
+    RegMr,
+    /// A local invalidation.
+    LocalInv,
 }
 
 impl WcOpcode {
@@ -86,11 +93,15 @@ impl From<WrOpcode> for WcOpcode {
     #[inline]
     fn from(opcode: WrOpcode) -> Self {
         match opcode {
-            WrOpcode::Send { .. } | WrOpcode::Lso { .. } => Self::Send,
+            WrOpcode::Send { .. } | WrOpcode::SendWithInv { .. } | WrOpcode::Lso { .. } => {
+                Self::Send
+            }
             WrOpcode::RdmaWrite { .. } => Self::RdmaWrite,
             WrOpcode::RdmaRead { .. } => Self::RdmaRead,
             WrOpcode::CompareAndSwap { .. } => Self::CompareAndSwap,
             WrOpcode::FetchAndAdd { .. } => Self::FetchAndAdd,
+            WrOpcode::RegMr(_) => Self::RegMr,
+            WrOpcode::LocalInv { .. } => Self::LocalInv,
         }
     }
 }

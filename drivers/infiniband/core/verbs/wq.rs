@@ -30,6 +30,7 @@ pub use post_recv::RecvChain;
 pub use post_send::{Doorbell, SendChain};
 use recv::RecvQueue;
 use send::SendQueue;
+pub(super) use send::{Fate, SqMark};
 pub(super) use shared::SharedQueue;
 
 /// What a QP's queue does with requests.
@@ -108,7 +109,10 @@ impl WorkQueues {
 
     /// Has polls flush the queues of a QP that has been reset because its card has failed.
     pub(super) fn abandon(&self) {
-        self.sq.lock().state = WqState::Abandoned;
+        let mut sq = self.sq.lock();
+        sq.state = WqState::Abandoned;
+        sq.note_loss();
+        drop(sq);
         self.rq.lock().state = WqState::Abandoned;
     }
 

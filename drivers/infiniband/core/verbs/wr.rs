@@ -2,7 +2,7 @@
 
 //! Work requests.
 
-use super::Ah;
+use super::{Access, Ah};
 use ib_wire::{Qkey, Qpn};
 use kernel::impl_flags;
 
@@ -39,6 +39,24 @@ impl RemoteAddress {
     }
 }
 
+/// What makes a free region valid. [`FastMr::map`](super::FastMr::map) gives one.
+#[doc(alias = "ib_reg_wr")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FastReg {
+    /// The region's key from now on, of which the low byte can be chosen.
+    pub key: u32,
+    /// The rights. No window can be bound to it.
+    pub access: Access,
+    /// The address by which requests name the first byte. It is as far into a page as that byte.
+    pub iova: u64,
+    /// The number of bytes.
+    pub len: u64,
+    /// The size of the pages, as a power of two.
+    pub log_page_size: u8,
+    /// The DMA address of their list.
+    pub page_list: u64,
+}
+
 /// What a [`SendWr`] does with its data.
 ///
 /// Immediate data is in wire order. An atomic operation works on a number in the peer's byte order,
@@ -50,6 +68,11 @@ pub enum WrOpcode {
     Send {
         /// Bytes for that receive's completion.
         imm_data: Option<[u8; 4]>,
+    },
+    /// Sends the data, and invalidates a fast region or a window of the peer's.
+    SendWithInv {
+        /// That region's or window's key.
+        rkey: u32,
     },
     /// Large send offload: sends a TCP packet as datagrams. Each starts with a copy of
     /// [`SendWr::inline_data`], in which the card sets lengths, sequence numbers and checksums.
@@ -84,6 +107,13 @@ pub enum WrOpcode {
         remote: RemoteAddress,
         /// What is added.
         add: u64,
+    },
+    /// Registers a fast region, for the requests behind this one too. It has no data.
+    RegMr(FastReg),
+    /// Makes a fast region free again, once the requests before this one are done. It has no data.
+    LocalInv {
+        /// The region's key.
+        rkey: u32,
     },
 }
 

@@ -21,6 +21,7 @@ pub struct Ids(Arc<Mutex<Pool>>);
 struct Pool {
     first: u32,
     taken: BitmapVec,
+    free: usize,
     next: usize,
 }
 
@@ -33,6 +34,7 @@ impl Ids {
         let pool = Pool {
             first: range.start,
             taken: BitmapVec::new(range.len(), GFP_KERNEL)?,
+            free: range.len(),
             next: 0,
         };
         let pool = new_mutex!(pool, "ib_mellanox::ids");
@@ -41,7 +43,15 @@ impl Ids {
 
     /// Takes the next free number, or fails with `ENOMEM`.
     pub fn take(&self) -> Result<Id> {
+        self.take_leaving(0)
+    }
+
+    /// The same, but it fails unless `reserve` numbers stay free for others.
+    pub fn take_leaving(&self, reserve: usize) -> Result<Id> {
         let pool = &mut *self.0.lock();
+        if pool.free <= reserve {
+            return Err(ENOMEM);
+        }
         let found = pool.taken.next_zero_bit(pool.next);
         let bit = found.or_else(|| pool.taken.next_zero_bit(0));
         let bit = bit.ok_or(ENOMEM)?;
@@ -75,6 +85,7 @@ impl Ids {
 
     fn mark(&self, pool: &mut Pool, bit: usize) -> Id {
         pool.taken.set_bit(bit);
+        pool.free -= 1;
         Id {
             number: pool.first + bit as u32,
             pool: self.0.clone(),
@@ -106,5 +117,6 @@ impl Drop for Id {
     fn drop(&mut self) {
         let pool = &mut *self.pool.lock();
         pool.taken.clear_bit((self.number - pool.first) as usize);
+        pool.free += 1;
     }
 }

@@ -25,7 +25,8 @@ use kernel_ext::{
 pub mod pages;
 
 const ADDRESS_LEN: u32 = 8;
-const PRESENT: u64 = 1;
+/// Beside the address of a page.
+pub const PRESENT: u64 = 1;
 
 /// How many addresses the driver writes at a time. They never cross a page of the table.
 const BATCH: usize = 32;
@@ -128,6 +129,18 @@ impl Mtt {
         })
     }
 
+    fn allocate_for(&self, pages: usize) -> Result<Translation> {
+        let per_entry = (self.extent.entry_size / ADDRESS_LEN).trailing_zeros();
+        let entries = (pages + (1 << per_entry) - 1) >> per_entry;
+        self.allocate(entries.try_into().map_err(|_| ENOMEM)?)
+    }
+
+    /// Makes room for `pages` addresses, which the card writes itself.
+    pub fn reserve_for_card(&self, pages: u32) -> Result<Translation> {
+        // The CPU writes other entries, so these must not share a cache line with any.
+        self.allocate_for((pages as usize).max(CACHE_LINE / ADDRESS_LEN as usize))
+    }
+
     /// Lists the pages of `memory`.
     pub fn translate(&self, memory: &Arc<QueueMemory>) -> Result<Translation> {
         let pages = memory.page_addresses();
@@ -161,9 +174,7 @@ impl Mtt {
 
     fn list(&self, count: usize, pages: impl Iterator<Item = u64>) -> Result<Translation> {
         let mut addresses = pages.map(|page| page | PRESENT);
-        let per_entry = (self.extent.entry_size / ADDRESS_LEN).trailing_zeros();
-        let entries = (count + (1 << per_entry) - 1) >> per_entry;
-        let translation = self.allocate(entries.try_into().map_err(|_| ENOMEM)?)?;
+        let translation = self.allocate_for(count)?;
         let mut done = 0;
         while done < count {
             let offset = translation.offset + done as u64 * u64::from(ADDRESS_LEN);

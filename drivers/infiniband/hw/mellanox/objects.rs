@@ -3,7 +3,7 @@
 //! Handing a card the contexts of its objects, and taking them back.
 
 use crate::{
-    command::{Commands, Request, Undo},
+    command::{Commands, Request, Status, Undo},
     commands,
     layout::{bytes_of, Encode},
     Family,
@@ -66,18 +66,37 @@ impl Initialised {
     }
 }
 
-/// Keeps a region in the card's hands.
+/// Keeps a region or a window in the card's hands.
 pub struct LiveRegion {
-    _destroy: Undo<Hw2SwMpt>,
+    commands: Arc<Commands>,
+    /// Gone once it has been released.
+    destroy: Option<Hw2SwMpt>,
 }
 
 impl LiveRegion {
     /// Gives the card entry `number` of its memory protection table.
     pub fn new(commands: &Arc<Commands>, number: u32, context: &dyn Encode) -> Result<Self> {
         let context = bytes_of(context);
-        let create = Sw2HwMpt { number, context };
-        let destroy = Hw2SwMpt { number };
-        Undo::after(commands, &create, destroy).map(|_destroy| Self { _destroy })
+        commands.execute(&Sw2HwMpt { number, context })?;
+        Ok(Self {
+            commands: commands.clone(),
+            destroy: Some(Hw2SwMpt { number }),
+        })
+    }
+
+    /// Takes the entry back, as dropping it does. But while a window is bound to the region, this
+    /// fails with `EBUSY` where that would stop the card.
+    pub fn release(&mut self) -> Result {
+        let is_bound = Some(Status::REGION_BOUND);
+        self.destroy
+            .take_if(|destroy| self.commands.revoke_unless(destroy, is_bound));
+        self.destroy.is_none().then_some(()).ok_or(EBUSY)
+    }
+}
+
+impl Drop for LiveRegion {
+    fn drop(&mut self) {
+        self.destroy.iter().for_each(|it| self.commands.revoke(it));
     }
 }
 

@@ -4,6 +4,7 @@
 
 use crate::params;
 use core::ops::{Deref, Range};
+use ib_core::verbs::MwType;
 use ib_mellanox::{
     command::{Commands, Request},
     commands,
@@ -20,6 +21,13 @@ const PHYSICAL_EQS: u32 = 1024;
 
 /// How many EQs have their doorbells on one page of the user access region (UAR).
 pub(crate) const EQS_PER_UAR: u32 = 4;
+
+// The bits of `Own::memory_features`.
+const WINDOWS_OUTLIVE_QPS: u32 = 1 << 1;
+const LOCAL_INVALIDATION: u32 = 1 << 6;
+const REMOTE_INVALIDATION: u32 = 1 << 7;
+const TYPE_2_WINDOWS: u32 = 1 << 9;
+const FAST_REGISTRATION: u32 = 1 << 11;
 
 layout! {
     pub(crate) struct Own[0x100] {
@@ -38,6 +46,7 @@ layout! {
         0x86 => altc_entry_size: u16,
         0x8e => cmpt_entry_size: u16,
         0x90 => mtt_entry_size: u16,
+        0x94 => memory_features: u32,
         0x9c => more_features: u32,
         0xb0 => management_features: u32,
     }
@@ -98,6 +107,26 @@ impl Caps {
 
     pub(crate) fn has(&self, feature: Feature) -> bool {
         self.features & feature.bit() != 0
+    }
+
+    fn has_memory_features(&self, all: u32) -> bool {
+        self.own.memory_features & all == all
+    }
+
+    pub(crate) fn has_fast_reg(&self) -> bool {
+        self.has_memory_features(FAST_REGISTRATION | LOCAL_INVALIDATION | REMOTE_INVALIDATION)
+    }
+
+    /// Type 2 counts only as 2B. With 2A, a program's bound window could keep its QP from a reset.
+    pub(crate) fn has_windows(&self, mw_type: MwType) -> bool {
+        match mw_type {
+            MwType::Type1 => self.has(Feature::MemoryWindows),
+            MwType::Type2 => self.has_memory_features(TYPE_2_WINDOWS | WINDOWS_OUTLIVE_QPS),
+        }
+    }
+
+    pub(crate) fn has_any_windows(&self) -> bool {
+        self.has_windows(MwType::Type1) || self.has_windows(MwType::Type2)
     }
 
     pub(crate) fn counts_errors_per_port(&self) -> bool {

@@ -105,7 +105,7 @@ impl Setup {
             steering: flag(can_steer, UNICAST_STEERING),
             log_multicast_entries: log(profile.multicast.entries),
             mpt_base: profile.mpt.base,
-            windows: flag(caps.has(Feature::MemoryWindows), MEMORY_WINDOWS),
+            windows: flag(caps.has_any_windows(), MEMORY_WINDOWS),
             log_mpts: log(profile.mpt.entries),
             mtt_base: profile.mtt.base,
             cmpt_base: profile.cmpt.base,

@@ -7,7 +7,7 @@ use crate::{
     caps::Feature,
     counters, cq,
     hca::Hca,
-    mr::Mr,
+    mr::{self, Mpt},
     profile::LOG_RDMA_PER_QP,
     qp::{self, layout},
     srq, user,
@@ -20,7 +20,7 @@ use ib_core::{
         CqSpec, DeviceOps, MadOutcome, MadRequest, MrOps, MrSpec, NewAh, NewCq, NewQp, NewSrq,
         NewUcontext, PdOps, QpSpec, SrqSpec, UserRequest, MAD_LEN,
     },
-    verbs::{AhAttr, Udata},
+    verbs::{AhAttr, MwType, Udata},
 };
 use ib_mellanox::{
     command::Request,
@@ -88,6 +88,7 @@ fn attr(hca: &Hca, node: &Node) -> Result<DeviceAttr> {
         max_qp_rd_atom: 1 << LOG_RDMA_PER_QP,
         num_comp_vectors: hca.completion_eqs().len().try_into()?,
         max_cq_moderation: Some(cq::MAX_MODERATION),
+        fast_reg: caps.has_fast_reg().then_some(mr::FAST_REG),
         features: Features {
             checksum_offload: caps.has_checksums(),
             inline_checksums: true,
@@ -175,7 +176,16 @@ impl DeviceOps for Device {
     }
 
     fn reg_mr(&self, spec: &MrSpec<'_>, _: Option<UserRequest<'_>>) -> Result<KBox<dyn MrOps>> {
-        Ok(KBox::new(Mr::new(&self.hca, spec)?, GFP_KERNEL)?)
+        Ok(KBox::new(Mpt::region(&self.hca, spec)?, GFP_KERNEL)?)
+    }
+
+    fn alloc_mw(
+        &self,
+        pd: u32,
+        mw_type: MwType,
+        _: Option<UserRequest<'_>>,
+    ) -> Result<KBox<dyn MrOps>> {
+        Ok(KBox::new(Mpt::window(&self.hca, pd, mw_type)?, GFP_KERNEL)?)
     }
 
     fn create_ah(&self, pd: u32, attr: &AhAttr, flags: Flags) -> Result<NewAh> {

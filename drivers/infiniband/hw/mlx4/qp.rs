@@ -22,6 +22,7 @@ use rdma_uapi::mlx4 as abi;
 
 pub(crate) mod context;
 pub(crate) mod layout;
+mod memory_segs;
 pub(crate) mod send;
 
 use context::{Fixed, QpOwner};

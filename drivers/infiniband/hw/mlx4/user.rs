@@ -11,7 +11,7 @@ use core::any::Any;
 use ib_core::{
     device::UserAttr,
     driver::{NewUcontext, QueueSpec, UcontextOps, UmemRanges, UserRequest},
-    verbs::Udata,
+    verbs::{MwType, Udata},
 };
 use ib_mellanox::{
     flag,
@@ -46,7 +46,14 @@ pub(crate) fn attr(hca: &Hca, node: &Node) -> UserAttr {
             abi::PLAIN_ABI_VERSION
         },
         part_id: hca.commands.function().pci().device_id().into(),
-        device_cap_flags: common.device_cap_flags | flag(caps.has(Feature::Xrc), device_cap::XRC),
+        device_cap_flags: common.device_cap_flags
+            | flag(caps.has(Feature::Xrc), device_cap::XRC)
+            | flag(caps.has_fast_reg(), device_cap::MEM_MGT_EXTENSIONS)
+            | flag(caps.has_windows(MwType::Type1), device_cap::MEM_WINDOW)
+            | flag(
+                caps.has_windows(MwType::Type2),
+                device_cap::MEM_WINDOW_TYPE_2B,
+            ),
         max_pd: profile::PDS - caps.reserved_pds(),
         max_mr: profile::MPTS - caps.reserved_mpts(),
         max_ah: i32::MAX as u32,

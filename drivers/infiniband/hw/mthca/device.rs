@@ -78,6 +78,7 @@ impl Device {
             max_qp_rd_atom: hca.mode.basics().profile.reads_per_qp(),
             num_comp_vectors: 1,
             max_cq_moderation: None,
+            fast_reg: None,
             features: Features {
                 checksum_offload: limits.has_checksums(),
                 connections: limits.has_connections(),

@@ -100,6 +100,7 @@ impl Regions {
         };
         let mtt = match spec.memory {
             MrMemory::AllDma => None,
+            MrMemory::Free { .. } => return Err(EOPNOTSUPP),
             MrMemory::Contiguous(segment) => Some(self.mode.mtt().translate_segment(segment)?),
             MrMemory::User(umem) => {
                 let mapping = PinnedMapping::new(self.commands.function(), umem)?;

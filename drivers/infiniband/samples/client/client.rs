@@ -40,6 +40,7 @@ macro_rules! expect {
 
 mod bench;
 mod connections;
+mod fast_regions;
 mod peer;
 mod sharing;
 
@@ -110,9 +111,14 @@ fn run(bench: &Bench) -> Result {
         );
     }
     let xrc = [sharing::xrc_case(bench)];
-    let cases = [connections::CASES, sharing::CASES, &xrc]
-        .into_iter()
-        .flatten();
+    let cases = [
+        connections::CASES,
+        sharing::CASES,
+        &xrc,
+        fast_regions::cases(bench),
+    ]
+    .into_iter()
+    .flatten();
     let failures = cases.filter(|(name, case)| report(name, case(bench)).is_err());
     expect!(failures.count(), 0);
     Ok(())

@@ -90,6 +90,26 @@ fn lend_and_read(
 }
 
 #[rustfmt::skip]
+fn lend_for_a_request(
+    qp: &Arc<OwnedQp<Payload, Payload>>,
+    region: FastMr,
+    buffer: Payload,
+    [request, spare, other_spare]: [KBox<Payload>; 3],
+) -> Result {
+    // The registration goes out with the send that tells the peer of `loan.start()`.
+    let access = RemoteAccess::ALL;
+    let mut loan = LentMr::new(qp, region, buffer, access, spare, Doorbell::Later)?;
+    qp.post_send(SendWr::new(WrOpcode::SEND), request, Doorbell::Now)?;
+
+    // When the peer has answered:
+    loan.post_invalidate(other_spare, Doorbell::Now)?;
+
+    // When that has been polled, the region is ready for its next loan.
+    let (region, buffer) = loan.try_withdraw(qp).map_err(|_| EBUSY)?;
+    Ok(())
+}
+
+#[rustfmt::skip]
 fn share_receives(pd: Pd, cq: OwnedCq<Payload>, mut buffers: KVec<KBox<Payload>>) -> Result {
     let srq = OwnedSrq::new(&pd, SrqAttr { max_wr: 256, max_sge: 1 }, None)?;
     srq.post_recv(&mut buffers)?;

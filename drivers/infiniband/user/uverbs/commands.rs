@@ -50,6 +50,7 @@ pub(crate) fn run(file: &Uverbs, frame: &dyn Frame) -> Result {
     match command {
         (DEALLOC_PD, PLAIN) => return it.whole(memory::dealloc_pd),
         (DEREG_MR, PLAIN) => return it.whole(memory::dereg_mr),
+        (DEALLOC_MW, PLAIN) => return it.whole(memory::dealloc_mw),
         (DESTROY_AH, PLAIN) => return it.whole(memory::destroy_ah),
         (DESTROY_CQ, PLAIN) => return it.whole(cq::destroy),
         (DESTROY_SRQ, PLAIN) => return it.whole(srq::destroy),
@@ -71,6 +72,7 @@ pub(crate) fn run(file: &Uverbs, frame: &dyn Frame) -> Result {
         (ALLOC_PD, PLAIN) => it.whole(memory::alloc_pd),
         (REG_MR, PLAIN) => it.whole(memory::reg_mr),
         (REREG_MR, PLAIN) => it.whole(memory::rereg_mr),
+        (ALLOC_MW, PLAIN) => it.whole(memory::alloc_mw),
         (CREATE_AH, PLAIN) => it.whole(memory::create_ah),
         (CREATE_COMP_CHANNEL, PLAIN) => it.whole(cq::create_channel),
         (CREATE_CQ, PLAIN) => it.part(Sizes::of::<CreateCq, CqSize>(), cq::create),

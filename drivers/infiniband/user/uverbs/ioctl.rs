@@ -46,6 +46,7 @@ pub(crate) fn run(file: &Uverbs, argument: UserPtr) -> Result {
         (object::SRQ, method::SRQ_DESTROY) => destroy::srq,
         (object::AH, method::AH_DESTROY) => destroy::ah,
         (object::MR, method::MR_DESTROY) => destroy::mr,
+        (object::MW, method::MW_DESTROY) => destroy::mw,
         (object::XRCD, method::XRCD_DESTROY) => destroy::xrcd,
         _ => return Err(EPROTONOSUPPORT),
     };

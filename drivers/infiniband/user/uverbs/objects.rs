@@ -5,7 +5,7 @@
 use crate::ops::{cq::CqObject, qp::QpObject, srq::SrqObject, xrc::XrcdObject};
 use ib_core::{
     device::Device,
-    verbs::{Ah, Mr, Pd},
+    verbs::{Ah, Mr, Mw, Pd},
 };
 use kernel::{
     alloc::flags::GFP_KERNEL_ACCOUNT,
@@ -49,6 +49,7 @@ macro_rules! kinds {
 kinds! {
     Pd(Pd),
     Mr(Mr),
+    Mw(Mw),
     Ah(Ah),
     Cq(CqObject),
     Srq(SrqObject),
@@ -154,7 +155,7 @@ impl Drop for Slot<'_> {
 
 impl Drop for Objects {
     /// Every object holds those that it was made from. But the card also uses the regions that
-    /// requests name, so the queues go first.
+    /// requests name or windows are bound to, so the queues and the windows go first.
     fn drop(&mut self) {
         let Table(mut entries) = core::mem::take(&mut *self.table.lock());
         let mut remove = |is_next: fn(&Object) -> bool| {
@@ -163,6 +164,6 @@ impl Drop for Objects {
             }
         };
         remove(|object| matches!(object, Object::Qp(_)));
-        remove(|object| matches!(object, Object::Srq(_)));
+        remove(|object| matches!(object, Object::Srq(_) | Object::Mw(_)));
     }
 }

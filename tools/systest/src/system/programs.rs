@@ -23,6 +23,9 @@ pub const TESTS: &[Test] = &[
     ("user-reregistration", |bed| {
         cases(bed, "regions", "reregistration")
     }),
+    ("user-windows", |bed| {
+        cases(bed, "windows", "type-1 type-2 in-use")
+    }),
     ("user-moderation", |bed| cases(bed, "queues", "moderation")),
     ("user-shared-domain", |bed| {
         cases(bed, "queues", "shared-domain")

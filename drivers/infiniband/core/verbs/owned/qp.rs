@@ -5,7 +5,10 @@
 use super::{
     check_sges, lend, post_buffers, reclaim, sg_list, wr_id_of, OwnedCq, OwnedSrq, NO_SGES,
 };
-use crate::verbs::{Doorbell, Pd, Qp, QpAttr, QpInitAttr, QpState, SendChain, SendWr, WcOpcode};
+use crate::verbs::{
+    wq::SqMark, Doorbell, Pd, Qp, QpAttr, QpInitAttr, QpState, SendChain, SendFlags, SendWr,
+    WcOpcode, WrOpcode,
+};
 use core::{marker::PhantomData, ops::Deref};
 use kernel::prelude::*;
 use kernel_ext::dma::{Mapped, Sink, Source};
@@ -90,7 +93,8 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
     ///
     /// The request's `wr_id`, its `sg_list` and the headers of an LSO are those of `payload`. But
     /// if `wr` has `inline_data`, that is sent instead, and `payload` only stands for it until it
-    /// comes back. A read or an atomic operation needs a payload that the card may write.
+    /// comes back. A read or an atomic operation needs a payload that the card may write, and a
+    /// fast registration a [`LentMr`](super::LentMr).
     #[inline(always)]
     pub fn post_send(
         &self,
@@ -110,6 +114,37 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
         }
     }
 
+    /// Queues a request that has no data, and for which `payload` stands.
+    ///
+    /// # Safety
+    ///
+    /// A registration must be as [`SendChain::post_send`] says.
+    pub(super) unsafe fn post_local(
+        &self,
+        opcode: WrOpcode,
+        flags: SendFlags,
+        payload: KBox<S>,
+        doorbell: Doorbell,
+    ) -> Result<SqMark, Rejected<S>> {
+        let wr = SendWr {
+            wr_id: wr_id_of(&payload),
+            flags,
+            ..SendWr::new(opcode)
+        };
+        let posted = self.qp.send_chain(doorbell).and_then(|mut chain| {
+            // SAFETY: There is no SGE, and our caller answers for a registration. The payload is
+            // lent before a poll can take the queue's lock, and the CQ expects an `S`.
+            unsafe { chain.post_send(&wr) }.map(|()| chain)
+        });
+        match posted {
+            Ok(chain) => {
+                lend(payload);
+                Ok(chain.mark())
+            }
+            Err(error) => Err(Rejected { error, payload }),
+        }
+    }
+
     /// On success the caller must lend `payload` before it drops the chain.
     #[inline(always)]
     fn write_wqe(
@@ -118,7 +153,8 @@ impl<S: Source, R: Mapped> OwnedQp<S, R> {
         payload: &mut KBox<S>,
         doorbell: Doorbell,
     ) -> Result<SendChain<'_>> {
-        if WcOpcode::from(wr.opcode).fetches() && !S::IS_SINK {
+        let opcode = WcOpcode::from(wr.opcode);
+        if opcode == WcOpcode::RegMr || (opcode.fetches() && !S::IS_SINK) {
             return Err(EINVAL);
         }
         let mut sges = NO_SGES;

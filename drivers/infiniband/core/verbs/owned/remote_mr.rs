@@ -25,6 +25,7 @@ impl<B: Source + Sink> RemoteMr<B> {
         let access = Access {
             local_write: remote.modifies(),
             remote,
+            mw_bind: false,
         };
         // SAFETY: The card may read and write the segment, whose owner is out of reach until the
         // region has been dropped or deregistered.

@@ -7,7 +7,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{send::SendWqe, SendQueue, WorkQueues, WqState};
+use super::{send::SendWqe, SendQueue, SqMark, WorkQueues, WqState};
 use crate::verbs::{require, Pd, QpType, SendDest, SendFlag, SendWr, WrOpcode, ATOMIC_LEN};
 use kernel::{prelude::*, sync::SpinLockIrqGuard};
 
@@ -47,6 +47,11 @@ impl<'a> SendChain<'a> {
         self.sq.wqes.room()
     }
 
+    /// Marks the request that was posted last.
+    pub(in crate::verbs) fn mark(&self) -> SqMark {
+        self.sq.mark()
+    }
+
     /// Writes `wr` into the next WQE. The queue holds its address handle for as long as needed.
     ///
     /// Fails with `ENOMEM` for a full queue, with `ENODEV` for a device that is gone, and else
@@ -58,6 +63,10 @@ impl<'a> SendChain<'a> {
     /// that fetches also write, until this or a later request of the queue has been polled or
     /// [`Qp::reset`](crate::verbs::Qp::reset) has succeeded. If the CQ is an
     /// [`OwnedCq`](crate::verbs::OwnedCq), the `wr_id` must be what that expects.
+    ///
+    /// A [`FastReg`](crate::verbs::FastReg) must be that of a region which lives, and is not mapped
+    /// again, for as long. Its pages must be the card's to use as it says, until the region has
+    /// been invalidated or dropped.
     #[doc(alias = "ib_post_send")]
     #[inline(always)]
     pub unsafe fn post_send(&mut self, wr: &SendWr<'_>) -> Result {
@@ -112,10 +121,21 @@ impl<'a> SendChain<'a> {
             EINVAL,
             "the send's data does not fit",
         )?;
-        if let WrOpcode::CompareAndSwap { .. } | WrOpcode::FetchAndAdd { .. } = wr.opcode {
-            let has_atomics = device.attr().features.atomics;
-            require(device, has_atomics, EOPNOTSUPP, "the device has no atomics")?;
-        }
+        let is_supported = match wr.opcode {
+            WrOpcode::CompareAndSwap { .. } | WrOpcode::FetchAndAdd { .. } => {
+                device.attr().features.atomics
+            }
+            WrOpcode::SendWithInv { .. } | WrOpcode::RegMr(_) | WrOpcode::LocalInv { .. } => {
+                device.attr().fast_reg.is_some()
+            }
+            _ => true,
+        };
+        require(
+            device,
+            is_supported,
+            EOPNOTSUPP,
+            "the device has no such operation",
+        )?;
         (!self.sq.wqes.is_full()).then_some(()).ok_or(ENOMEM)
     }
 
@@ -135,8 +155,13 @@ impl<'a> SendChain<'a> {
             (SendDest::Ud(dest), QpType::Smi(port) | QpType::Gsi(port), WrOpcode::Send { .. }) => {
                 dest.ah.attr().port == port
             }
+            (SendDest::Peer, QpType::Rc, _) => true,
+            (
+                _,
+                _,
+                WrOpcode::SendWithInv { .. } | WrOpcode::RegMr(_) | WrOpcode::LocalInv { .. },
+            ) => false,
             (SendDest::Peer, QpType::Uc, WrOpcode::Send { .. } | WrOpcode::RdmaWrite { .. })
-            | (SendDest::Peer, QpType::Rc, _)
             | (SendDest::XrcSrq(..0x100_0000), QpType::XrcIni, _) => true,
             _ => false,
         }
@@ -154,10 +179,12 @@ impl<'a> SendChain<'a> {
             (WrOpcode::RdmaRead { .. }, 0) => {
                 wr.sg_list.len() <= self.pd.device().attr().max_sge_rd as usize
             }
+            (WrOpcode::RegMr(_) | WrOpcode::LocalInv { .. }, 0) => wr.sg_list.is_empty(),
             (_, 0) => true,
-            (WrOpcode::Send { .. } | WrOpcode::RdmaWrite { .. }, len) => {
-                wr.sg_list.is_empty() && len <= cap.max_inline_data as usize
-            }
+            (
+                WrOpcode::Send { .. } | WrOpcode::SendWithInv { .. } | WrOpcode::RdmaWrite { .. },
+                len,
+            ) => wr.sg_list.is_empty() && len <= cap.max_inline_data as usize,
             _ => false,
         };
         suits_opcode && wr.sg_list.len() <= cap.max_send_sge as usize

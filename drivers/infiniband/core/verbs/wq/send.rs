@@ -17,6 +17,24 @@ pub(in crate::verbs) struct SendWqe {
     pub(super) opcode: WcOpcode,
 }
 
+/// Names a request of a send queue, and stays meaningful when that has left.
+#[derive(Clone, Copy)]
+pub(in crate::verbs) struct SqMark {
+    resets: u64,
+    /// The number of the WQE behind it.
+    end: u32,
+}
+
+/// What polls have shown of a request of an RC QP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::verbs) enum Fate {
+    /// The card may still run it.
+    Pending,
+    Succeeded,
+    /// The card will not run it any more, and may not have.
+    Unknown,
+}
+
 pub(in crate::verbs) struct SendQueue {
     /// Gone once the QP has been destroyed.
     pub(super) ring: Option<KBox<dyn SendRing>>,
@@ -33,6 +51,9 @@ pub(in crate::verbs) struct SendQueue {
     pub(in crate::verbs) has_failed: bool,
     /// Whether a query has shown such a failure whose completion has yet to be polled.
     expects_failure: bool,
+    resets: u64,
+    /// The fate of all requests since the last reset, once one has left without success.
+    common_fate: Option<Fate>,
 }
 
 impl SendQueue {
@@ -56,6 +77,8 @@ impl SendQueue {
             signaled_end: 0,
             has_failed: false,
             expects_failure: false,
+            resets: 0,
+            common_fate: None,
         })
     }
 
@@ -107,8 +130,35 @@ impl SendQueue {
 
     #[inline]
     fn note_status(&mut self, status: WcStatus) {
-        if !matches!(status, WcStatus::Success | WcStatus::Flushed) {
+        if status == WcStatus::Success {
+            return;
+        }
+        self.note_loss();
+        if status != WcStatus::Flushed {
             self.has_failed |= !mem::take(&mut self.expects_failure);
+        }
+    }
+
+    /// Takes note that the card has stopped, with a request that has not succeeded.
+    pub(super) fn note_loss(&mut self) {
+        self.common_fate.get_or_insert(Fate::Unknown);
+    }
+
+    pub(super) fn mark(&self) -> SqMark {
+        SqMark {
+            resets: self.resets,
+            end: self.wqes.head,
+        }
+    }
+
+    /// Once the queue's counters have wrapped, a request that has succeeded may seem pending.
+    pub(in crate::verbs) fn fate_of(&self, mark: SqMark) -> Fate {
+        match self.common_fate {
+            Some(Fate::Pending) => Fate::Pending,
+            _ if mark.resets != self.resets => Fate::Unknown,
+            Some(fate) => fate,
+            None if self.wqes.has_any_before(mark.end) => Fate::Pending,
+            None => Fate::Succeeded,
         }
     }
 
@@ -131,6 +181,7 @@ impl SendQueue {
 
     /// Takes back the oldest send of a QP that has been reset.
     pub(super) fn take_back(&mut self) -> Option<u64> {
+        self.note_loss();
         let wqe = self.wqes.pop();
         self.release_ahs();
         wqe.map(|wqe| wqe.wr_id)
@@ -145,13 +196,17 @@ impl SendQueue {
         self.signaled_end = 0;
         self.has_failed = false;
         self.expects_failure = false;
+        self.resets += 1;
+        self.common_fate.take_if(|&mut fate| fate == Fate::Unknown);
     }
 
     pub(super) fn close(&mut self, has_let_go: bool) -> Option<KBox<dyn SendRing>> {
         if !has_let_go {
             self.wqes.rewind();
             self.ahs.leak();
+            self.common_fate = Some(Fate::Pending);
         }
+        self.note_loss();
         self.state = WqState::Closed;
         self.ring.take()
     }

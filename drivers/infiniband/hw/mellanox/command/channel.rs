@@ -140,9 +140,22 @@ impl Commands {
     /// Runs a command that takes memory back from the card, and stops the card if it fails. Either
     /// way the card does not touch that memory again.
     pub fn revoke<C: Command<Reply = ()>>(&self, command: &C) {
-        if let Err(failure) = self.attempt(command) {
-            self.stop(fmt!("{} failed: {failure}", C::NAME));
+        self.revoke_unless(command, None);
+    }
+
+    /// The same, unless the card refuses with `excuse` and keeps the memory. Returns whether it has
+    /// let go.
+    pub fn revoke_unless<C: Command<Reply = ()>>(
+        &self,
+        command: &C,
+        excuse: Option<Status>,
+    ) -> bool {
+        match self.attempt(command) {
+            Err(Failure::Refused(status)) if Some(status) == excuse => return false,
+            Err(failure) => self.stop(fmt!("{} failed: {failure}", C::NAME)),
+            Ok(()) => {}
         }
+        true
     }
 
     /// Has commands run side by side and end with a call of [`Self::on_event`], if a trial shows

@@ -11,6 +11,8 @@ pub struct Status(pub u8);
 impl Status {
     /// Success.
     pub const OK: Self = Self(0);
+    /// A window is bound to the region.
+    pub const REGION_BOUND: Self = Self(0x21);
     /// The board has no memory of its own.
     pub const NO_ATTACHED_MEMORY: Self = Self(0x22);
     /// The management datagram is to be dropped.

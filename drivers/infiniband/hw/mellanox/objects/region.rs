@@ -11,10 +11,14 @@ use kernel::{
 
 /// A flag of an entry: the region's addresses are bus addresses.
 const PHYSICAL: u32 = 1 << 9;
+/// The card may read the region for this host.
+pub const LOCAL_READ: u32 = 1 << 10;
 /// The card may write to the region for this host.
 pub const WRITABLE: u32 = 1 << 11;
+/// The bits of an entry's state. All are set in one that becomes valid as the card gets it.
+pub const STATE: u32 = 0xf << 28;
 /// What each entry has: it is the driver's so far, for memory, a region, and readable.
-pub const READABLE: u32 = (0xf << 28) | (1 << 17) | (1 << 8) | (1 << 10);
+pub const READABLE: u32 = STATE | (1 << 17) | (1 << 8) | LOCAL_READ;
 const REMOTE_READ: u32 = 1 << 12;
 const REMOTE_WRITE: u32 = 1 << 13;
 const REMOTE_ATOMIC: u32 = 1 << 14;
@@ -23,7 +27,7 @@ const REMOTE_ATOMIC: u32 = 1 << 14;
 /// that the program cannot.
 pub fn mpt_flags(spec: &MrSpec<'_>) -> Result<u32> {
     let access = spec.access;
-    if access.local_write && spec.memory.umem().is_some_and(|umem| !umem.is_writable()) {
+    if access.needs_writable() && spec.memory.umem().is_some_and(|umem| !umem.is_writable()) {
         return Err(EACCES);
     }
     Ok(READABLE

@@ -13,11 +13,14 @@ use kernel_ext::dma::write_barrier;
 
 const OPCODE_RDMA_WRITE: u32 = 0x08;
 const OPCODE_SEND: u32 = 0x0a;
-/// Only ConnectX has this one.
-const OPCODE_LSO: u32 = 0x0e;
 const OPCODE_RDMA_READ: u32 = 0x10;
 const OPCODE_COMPARE_AND_SWAP: u32 = 0x11;
 const OPCODE_FETCH_AND_ADD: u32 = 0x12;
+// Only ConnectX has these four.
+const OPCODE_SEND_WITH_INV: u32 = 0x01;
+const OPCODE_LSO: u32 = 0x0e;
+const OPCODE_REG_MR: u32 = 0x19;
+const OPCODE_LOCAL_INV: u32 = 0x1b;
 /// Beside the opcode of a send or a write.
 const WITH_IMM: u32 = 1;
 
@@ -160,7 +163,10 @@ pub fn transport_units(qp_type: QpType, is_inline: bool) -> usize {
 #[inline]
 pub fn write_remote_segs(body: &[DataSeg], opcode: &WrOpcode) -> Option<usize> {
     let (remote, operands) = match *opcode {
-        WrOpcode::Send { .. } | WrOpcode::Lso { .. } => return Some(0),
+        WrOpcode::Send { .. } | WrOpcode::SendWithInv { .. } | WrOpcode::Lso { .. } => {
+            return Some(0)
+        }
+        WrOpcode::RegMr(_) | WrOpcode::LocalInv { .. } => return None,
         WrOpcode::RdmaWrite { remote, .. } | WrOpcode::RdmaRead { remote } => (remote, None),
         WrOpcode::CompareAndSwap {
             remote,
@@ -188,7 +194,7 @@ pub struct Ctrl {
     pub opcode: u32,
     /// The options, but for the one that asks for a CQE.
     pub flags: u32,
-    /// The immediate data, or the DLID of QP0 or QP1.
+    /// The immediate data, the key to invalidate, or the DLID of QP0 or QP1.
     pub imm: u32,
     /// The WQE's size in units, and [`FENCE`].
     pub size: u32,
@@ -205,6 +211,9 @@ impl Ctrl {
             WrOpcode::RdmaRead { .. } => (OPCODE_RDMA_READ, None),
             WrOpcode::CompareAndSwap { .. } => (OPCODE_COMPARE_AND_SWAP, None),
             WrOpcode::FetchAndAdd { .. } => (OPCODE_FETCH_AND_ADD, None),
+            WrOpcode::SendWithInv { .. } => (OPCODE_SEND_WITH_INV, None),
+            WrOpcode::RegMr(_) => (OPCODE_REG_MR, None),
+            WrOpcode::LocalInv { .. } => (OPCODE_LOCAL_INV, None),
         };
         let srqn = match wr.dest {
             SendDest::XrcSrq(srqn) => srqn,

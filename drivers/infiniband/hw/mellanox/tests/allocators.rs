@@ -35,6 +35,18 @@ mod suite {
     }
 
     #[test]
+    fn a_reserve_is_left_for_others() -> Result {
+        let ids = Ids::new(0..3)?;
+        let first = ids.take_leaving(2)?;
+        assert_eq!(ids.take_leaving(2).err(), Some(ENOMEM));
+        let second = ids.take()?;
+        drop(first);
+        assert_eq!(ids.take_leaving(2).err(), Some(ENOMEM));
+        drop(second);
+        ids.take_leaving(2).map(drop)
+    }
+
+    #[test]
     fn a_chosen_number_is_taken_once() -> Result {
         let ids = Ids::new(8..10)?;
         let held = ids.take_exactly(8)?;

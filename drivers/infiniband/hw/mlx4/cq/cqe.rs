@@ -18,6 +18,7 @@ pub(super) const OPCODE_MASK: u8 = 0x1f;
 const OPCODE_RDMA_WRITE_IMM: u8 = 0x00;
 const OPCODE_SEND: u8 = 0x01;
 const OPCODE_SEND_IMM: u8 = 0x02;
+const OPCODE_SEND_INV: u8 = 0x03;
 /// The last CQE of a ring that has been replaced.
 pub(super) const OPCODE_RESIZE: u8 = 0x16;
 const OPCODE_ERROR: u8 = 0x1e;
@@ -97,7 +98,7 @@ impl Cqe {
         }
     }
 
-    /// Adds a receive's XRC SRQ and its immediate data.
+    /// Adds a receive's XRC SRQ, and its immediate data or the key that it has invalidated.
     #[cold]
     fn decode_rare_recv(&self, opcode: u8, wc: &mut WorkCompletion) {
         if wc.qpn.get() & XRC_TARGET != 0 {
@@ -105,6 +106,10 @@ impl Cqe {
         }
         if let OPCODE_RDMA_WRITE_IMM | OPCODE_SEND_IMM = opcode {
             wc.imm_data = Some(self.imm_or_pkey_index.get().to_be_bytes());
+            wc.pkey_index = 0;
+        }
+        if opcode == OPCODE_SEND_INV {
+            wc.invalidated_rkey = Some(self.imm_or_pkey_index.get());
             wc.pkey_index = 0;
         }
         if opcode == OPCODE_RDMA_WRITE_IMM {

@@ -8,7 +8,10 @@
 
 #![allow(unsafe_code)]
 
-use super::layout::{headroom, QpLayout, PREFETCH_CHUNK};
+use super::{
+    layout::{headroom, QpLayout, PREFETCH_CHUNK},
+    memory_segs,
+};
 use crate::port::Sl2Vl;
 use ib_core::{
     driver::SendRing,
@@ -28,6 +31,8 @@ use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::write_barrier;
 
 const CQ_UPDATE: u32 = 3 << 2;
+/// Among the flags: the request waits for all before it, and all behind it wait for it.
+const STRONG_ORDER: u32 = 1 << 7;
 const OWNER: u32 = 1 << 31;
 /// Beside the opcode of an LSO: its header reaches into another chunk.
 const LARGE_LSO_HEADER: u32 = 1 << 6;
@@ -131,7 +136,7 @@ impl SendQueue {
         Some(before + data)
     }
 
-    /// Like the three that follow, this gives `None` if the request does not fit.
+    /// Like those that follow, this gives `None` if the request does not fit.
     #[inline]
     fn post_ud(&mut self, wr: &SendWr<'_>, dest: &UdDest<'_>) -> Option<()> {
         let segs = self.write_datagram_seg(dest)?;
@@ -159,7 +164,24 @@ impl SendQueue {
         let body = self.ring.rest(self.head);
         let before = wqe::write_remote_segs(body, &wr.opcode)?;
         let units = self.write_data(body.get(before..)?, before, wr)?;
-        self.publish(wr, Ctrl::new(wr, units));
+        let mut ctrl = Ctrl::new(wr, units);
+        if let WrOpcode::SendWithInv { rkey } = wr.opcode {
+            ctrl.imm = rkey;
+        }
+        self.publish(wr, ctrl);
+        Some(())
+    }
+
+    /// A request about a region has the body that `write` gives it, within the first chunk.
+    #[inline(never)]
+    fn post_local(
+        &mut self,
+        wr: &SendWr<'_>,
+        write: impl FnOnce(&[DataSeg]) -> Option<usize>,
+    ) -> Option<()> {
+        let mut ctrl = Ctrl::new(wr, write(self.ring.rest(self.head))?);
+        ctrl.flags |= STRONG_ORDER;
+        self.publish(wr, ctrl);
         Some(())
     }
 
@@ -208,6 +230,12 @@ impl SendRing for SendQueue {
             (SendDest::Ud(dest), WrOpcode::Send { .. }) => self.post_ud(wr, dest),
             (SendDest::Ud(dest), WrOpcode::Lso { mss }) => self.post_lso(wr, dest, mss),
             (SendDest::Ud(_), _) => None,
+            (_, WrOpcode::RegMr(reg)) => {
+                self.post_local(wr, |body| memory_segs::write_reg(body, &reg))
+            }
+            (_, WrOpcode::LocalInv { rkey }) => {
+                self.post_local(wr, |body| memory_segs::write_invalidate(body, rkey))
+            }
             _ => self.post_connected(wr),
         }
         .ok_or(EINVAL)

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands about protection domains, regions and address handles.
+//! The commands about protection domains, regions, windows and address handles.
 
 use super::qp::attr;
 use crate::{call::Call, session::Session};
-use ib_core::verbs::{Access, Mr, RemoteAccess, UserRegion};
+use ib_core::verbs::{Access, Mr, MwType, RemoteAccess, UserRegion};
 use kernel::prelude::*;
-use rdma_uapi::user_verbs::{access, rereg, CreateAh, Keys, NewMr, QpDest, RegMr, ReregMr, Word};
+use rdma_uapi::user_verbs::{
+    access, rereg, AllocMw, CreateAh, Keys, NewMr, NewMw, QpDest, RegMr, ReregMr, Word,
+};
 
 pub(super) fn alloc_pd(session: &Session, (): (), mut call: Call<Word>) -> Result {
     let value = session.alloc_pd(&mut call.udata)?;
@@ -18,12 +20,15 @@ pub(super) fn dealloc_pd(session: &Session, handle: Word, _: Call<()>) -> Result
 }
 
 /// The flags that ask for nothing that these cards could do otherwise.
-const IGNORED: u32 = access::WINDOW_BIND | access::ZERO_BASED | access::HUGETLB | access::OPTIONAL;
+const IGNORED: u32 = access::ZERO_BASED | access::HUGETLB | access::OPTIONAL;
 
 fn rights(flags: u32) -> Result<Access> {
     let lacking = access::ON_DEMAND | access::FLUSH;
-    let granted =
-        access::LOCAL_WRITE | access::REMOTE_WRITE | access::REMOTE_READ | access::REMOTE_ATOMIC;
+    let granted = access::LOCAL_WRITE
+        | access::REMOTE_WRITE
+        | access::REMOTE_READ
+        | access::REMOTE_ATOMIC
+        | access::WINDOW_BIND;
     if flags & !(granted | lacking | IGNORED) != 0 {
         return Err(EINVAL);
     }
@@ -33,6 +38,7 @@ fn rights(flags: u32) -> Result<Access> {
     Ok(Access {
         local_write: flags & access::LOCAL_WRITE != 0,
         remote: RemoteAccess::from_flags(flags),
+        mw_bind: flags & access::WINDOW_BIND != 0,
     })
 }
 
@@ -73,6 +79,20 @@ pub(super) fn rereg_mr(session: &Session, cmd: ReregMr, call: Call<Keys>) -> Res
 
 pub(super) fn dereg_mr(session: &Session, handle: Word, _: Call<()>) -> Result {
     session.dereg_mr(handle.value)
+}
+
+pub(super) fn alloc_mw(session: &Session, cmd: AllocMw, mut call: Call<NewMw>) -> Result {
+    let mw_type = match cmd.mw_type {
+        1 => MwType::Type1,
+        2 => MwType::Type2,
+        _ => return Err(EINVAL),
+    };
+    let (mw_handle, rkey) = session.alloc_mw(cmd.pd_handle, mw_type, &mut call.udata)?;
+    call.answer(NewMw { mw_handle, rkey })
+}
+
+pub(super) fn dealloc_mw(session: &Session, handle: Word, _: Call<()>) -> Result {
+    session.dealloc_mw(handle.value)
 }
 
 pub(super) fn create_ah(session: &Session, cmd: CreateAh, call: Call<Word>) -> Result {

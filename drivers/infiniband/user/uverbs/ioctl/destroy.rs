@@ -23,6 +23,10 @@ pub(super) fn mr(file: &Uverbs, attributes: Attributes) -> Result {
     without_events(file, attributes, Session::dereg_mr)
 }
 
+pub(super) fn mw(file: &Uverbs, attributes: Attributes) -> Result {
+    without_events(file, attributes, Session::dealloc_mw)
+}
+
 pub(super) fn xrcd(file: &Uverbs, attributes: Attributes) -> Result {
     without_events(file, attributes, Session::close_xrcd)
 }

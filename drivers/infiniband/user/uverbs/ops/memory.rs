@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The operations on protection domains, regions and address handles.
+//! The operations on protection domains, regions, windows and address handles.
 
 use crate::session::Session;
-use ib_core::verbs::{Access, Ah, AhAttr, Mr, Pd, Udata, UserRegion};
+use ib_core::verbs::{Access, Ah, AhAttr, Mr, Mw, MwType, Pd, Udata, UserRegion};
 use kernel::{alloc::flags::GFP_KERNEL_ACCOUNT, prelude::*, sync::Arc};
 
 impl Session {
@@ -43,7 +43,26 @@ impl Session {
     }
 
     pub(crate) fn dereg_mr(&self, handle: u32) -> Result {
-        self.objects.take::<Mr>(handle, |_| false)?.dereg();
+        self.objects.get::<Mr>(handle)?.try_dereg()?;
+        self.objects.take::<Mr>(handle, |_| false).map(drop)
+    }
+
+    /// Returns the window's handle and its key.
+    pub(crate) fn alloc_mw(
+        &self,
+        pd: u32,
+        mw_type: MwType,
+        udata: &mut Udata,
+    ) -> Result<(u32, u32)> {
+        let pd = self.objects.get::<Pd>(pd)?;
+        let slot = self.objects.reserve()?;
+        let mw = Arc::new(Mw::new(&pd, mw_type, udata)?, GFP_KERNEL)?;
+        let rkey = mw.rkey();
+        Ok((slot.fill(mw), rkey))
+    }
+
+    pub(crate) fn dealloc_mw(&self, handle: u32) -> Result {
+        self.objects.take::<Mw>(handle, |_| false)?.dealloc();
         Ok(())
     }
 
