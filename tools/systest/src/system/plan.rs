@@ -115,7 +115,9 @@ fn can_run(test: &str, subject: &Card, peer: &Card) -> bool {
         // InfiniHost has none of these.
         "xsrq-pingpong" => subject.family.has_xrc && peer.family.has_xrc,
         "user-shared-domain" => subject.family.has_xrc,
-        "user-reregistration" | "user-windows" => *subject.family == MLX4,
+        "user-reregistration" => *subject.family == MLX4,
+        // ConnectX-2 has none either.
+        "user-windows" => subject.name == "cx3",
         "blueflame" => subject.family.has_blueflame,
         _ => true,
     }
