@@ -56,6 +56,19 @@ impl<K: Ord + Copy, V> SharedMap<K, V> {
         Ok((share, true))
     }
 
+    /// A share of the value under `key`, or else of what `make` returns. Two callers may both make
+    /// one, and then the later is dropped.
+    pub fn get_or_insert_with(
+        &self,
+        key: K,
+        make: impl FnOnce() -> Result<V>,
+    ) -> Result<Share<K, V>> {
+        match self.get(key) {
+            Some(share) => Ok(share),
+            None => Ok(self.insert(key, make()?)?.0),
+        }
+    }
+
     fn share(&self, key: K, entry: &mut Entry<V>) -> Share<K, V> {
         entry.shares += 1;
         Share {

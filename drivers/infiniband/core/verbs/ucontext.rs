@@ -119,11 +119,8 @@ impl Ucontext {
 
     fn pin_db_page(&self, record: u64) -> Result<DbPage> {
         let address = record & PAGE_MASK as u64;
-        if let Some(page) = self.0.db_pages.get(address) {
-            return Ok(page);
-        }
-        let page = Pinned::new(UserRange::new(address, PAGE_SIZE as u64)?, true)?;
-        Ok(self.0.db_pages.insert(address, page)?.0)
+        let pin = || Pinned::new(UserRange::new(address, PAGE_SIZE as u64)?, true);
+        self.0.db_pages.get_or_insert_with(address, pin)
     }
 }
 

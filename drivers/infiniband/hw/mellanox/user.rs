@@ -86,19 +86,14 @@ impl UserDbPages {
         address: u64,
     ) -> Result<UserDb> {
         let page = page.filter(|page| page.is_writable()).ok_or(EINVAL)?;
-        let key = page.range().start();
-        let mapped = match self.0.get(key) {
-            Some(mapped) => mapped,
-            None => {
-                let mapping = PinnedMapping::new(function, &page)?;
-                let mapped = MappedPage {
-                    address: mapping.spans()?.first().ok_or(EINVAL)?.start,
-                    _mapping: mapping,
-                    _page: page,
-                };
-                self.0.insert(key, mapped)?.0
-            }
-        };
+        let mapped = self.0.get_or_insert_with(page.range().start(), || {
+            let mapping = PinnedMapping::new(function, &page)?;
+            Ok(MappedPage {
+                address: mapping.spans()?.first().ok_or(EINVAL)?.start,
+                _mapping: mapping,
+                _page: page,
+            })
+        })?;
         Ok(UserDb {
             address: mapped.address + address % PAGE_SIZE as u64,
             _page: mapped,

@@ -246,14 +246,10 @@ impl Tables {
         if !self.tables.iter().all(is_in_range) {
             return Err(EINVAL);
         }
-        let key = number >> self.log_group;
-        let group = match self.groups.get(key) {
-            Some(group) => group,
-            None => {
-                let backings = back_in_each(&self.tables, number..number + 1)?;
-                self.groups.insert(key, backings)?.0
-            }
-        };
+        let back = || back_in_each(&self.tables, number..number + 1);
+        let group = self
+            .groups
+            .get_or_insert_with(number >> self.log_group, back)?;
         Ok(Entries {
             _group: Some(group),
         })
